@@ -1,6 +1,5 @@
 import json
 import shutil
-import sys
 
 import pytest
 
@@ -8,7 +7,6 @@ from cooperbench.analysis.difficulty import midpoints
 from cooperbench.analysis.facts import read_runs
 from cooperbench.analysis.matching import arms_of
 from cooperbench.analysis.traits import Traits
-from cooperbench.cli.report import show_deficit
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.records.config import Limits
 from tests.support.runs import add_episode, new_run, small_study
@@ -206,15 +204,3 @@ def test_bad_input_names_its_cause(cli, tmp_path, command, cause):
     new_run(tmp_path / "logs/empty")
     ran = cli(*command.split())
     assert ran.status == 1 and cause in ran.err
-
-
-def test_only_intervals_need_the_stats_extra(cli, capsys, tmp_path, monkeypatch):
-    run = small_study(tmp_path / "r")
-    for name in ("numpy", "scipy"):
-        monkeypatch.setitem(sys.modules, name, None)
-    assert "`stats` extra" in cli("report", "r").err
-    assert "`stats` extra" in cli("compare", "r", "r").err
-    for command in ("diagnose r", "export r", "view r --export site"):
-        assert cli(*command.split()).status == 0
-    show_deficit(run)
-    assert "deficit: 50.0 points on 6 matched pairs" in capsys.readouterr().out

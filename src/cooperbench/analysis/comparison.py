@@ -1,6 +1,5 @@
 """Two runs, pair by pair."""
 
-from cooperbench.analysis import stats
 from cooperbench.analysis.conditions import warnings_for
 from cooperbench.analysis.estimates import Difference, tally
 from cooperbench.analysis.facts import names_of, pair_label, read_runs
@@ -40,7 +39,6 @@ class Comparison(Record):
 
 def compare(a: RunDir, b: RunDir, *, only_complete: bool = False) -> Comparison:
     """Each setting that both runs hold. Runs of one setting each are compared whatever it is."""
-    stats.require()
     everything, names = read_runs([a, b], Traits(None)), names_of([a, b])
     kept = complete(everything) if only_complete else everything
     pairs = {each.pair for each in kept}

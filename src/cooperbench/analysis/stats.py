@@ -1,37 +1,19 @@
-"""95% intervals and areas. This is the only module that imports NumPy and SciPy."""
+"""95% intervals and areas."""
 
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from typing import Any
 
-from cooperbench.errors import InputError
+import numpy
+import scipy  # loads `scipy.special` on first use, in a fraction of the time of `scipy.stats`
 
 Interval = tuple[float, float]
 
 
-class MissingExtra(InputError):
-    """NumPy or SciPy is not installed."""
-
-
-def _libraries() -> tuple[Any, Any]:
-    try:
-        import numpy
-        from scipy import special  # loads in a fraction of the time that scipy.stats takes
-    except ImportError:
-        raise MissingExtra(
-            "Intervals need NumPy and SciPy, the `stats` extra: pip install numpy scipy"
-        ) from None
-    return numpy, special
-
-
-def require() -> None:
-    _libraries()
-
-
 def _critical(freedom: float | None = None) -> float:
-    _, special = _libraries()
-    return float(special.ndtri(0.975) if freedom is None else special.stdtrit(freedom, 0.975))
+    return float(
+        scipy.special.ndtri(0.975) if freedom is None else scipy.special.stdtrit(freedom, 0.975)
+    )
 
 
 def wilson(passed: int, total: int) -> Interval | None:
@@ -50,7 +32,6 @@ def _jackknife(values: Sequence[float], tasks: Sequence[Hashable]) -> float:
 
     The usual sandwich estimate is too small when a few large tasks hold most of the pairs.
     """
-    numpy, _ = _libraries()
     numbers = {task: number for number, task in enumerate(dict.fromkeys(tasks))}
     index = [numbers[task] for task in tasks]
     sums, sizes = numpy.bincount(index, values), numpy.bincount(index)
@@ -81,17 +62,15 @@ def clustered_mean(
 
     None for a single task, or when every pair differs by the same amount.
     """
-    numpy, special = _libraries()
     if len(set(tasks)) < 2 or numpy.ptp(differences) < 1e-12:
         return None
     independent = numpy.var(differences, ddof=1) / len(differences)
     error = math.sqrt(max(_jackknife(differences, tasks), independent))
     mean, half = float(numpy.mean(differences)), error * _critical(_freedom(tasks))
-    p_value = float(2 * special.stdtr(_freedom(tasks), -abs(mean) / error))
+    p_value = float(2 * scipy.special.stdtr(_freedom(tasks), -abs(mean) / error))
     return (max(-1.0, mean - half), min(1.0, mean + half)), p_value
 
 
 def area(midpoints: Sequence[float], rates: Sequence[float]) -> float:
     """The area under a curve, by trapezoids."""
-    numpy, _ = _libraries()
     return float(numpy.diff(midpoints) @ numpy.add(rates[1:], rates[:-1]) / 2)

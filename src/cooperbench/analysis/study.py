@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import median, stdev
 from typing import get_args
 
-from cooperbench.analysis import stats
 from cooperbench.analysis.conditions import warnings_for
 from cooperbench.analysis.difficulty import Curve, midpoints
 from cooperbench.analysis.estimates import Difference, Rate, tally
@@ -161,7 +160,6 @@ class Study(Record):
 
 
 def study(runs: Sequence[RunDir], traits: Traits, *, only_complete: bool = False) -> Study:
-    stats.require()
     everything = read_runs(runs, traits)
     episodes = complete(everything) if only_complete else everything
     pairs = {each.pair for each in episodes}

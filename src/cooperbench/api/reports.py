@@ -1,4 +1,4 @@
-"""The figures of runs. Their statistics need the `stats` extra."""
+"""The figures of runs."""
 
 from argparse import Namespace
 from pathlib import Path

@@ -19,7 +19,7 @@ from cooperbench.records.base import FORMAT
 from cooperbench.records.results import SOLO
 from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.records.summary import Tally, row_of
-from cooperbench.report.sheets import counted, gap_sheet
+from cooperbench.report.tables import counted, gap_table
 from cooperbench.report.terminal import dollars
 
 
@@ -93,7 +93,7 @@ def diagnose(args: Namespace) -> int:
             _show(episode, each)
         display.show(f"Teams passed: {tally}. {counted(len(failed), 'failure')} to explain.")
         if found:
-            reading.show_sheet(gap_sheet(gaps, "Why teams fail"))
+            reading.show_table(gap_table(gaps, "Why teams fail"))
         if readings := [each.reading for each in found.values() if each.reading]:
             rejected = sum(bool(each.rejected) for each in readings)
             agreed = sum(

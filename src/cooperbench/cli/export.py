@@ -7,7 +7,7 @@ from cooperbench.cli import display, reading
 from cooperbench.errors import InputError
 from cooperbench.records.base import write_json
 from cooperbench.report import atif, spreadsheets
-from cooperbench.report.sheets import counted
+from cooperbench.report.tables import counted
 
 
 def export(args: Namespace) -> int:

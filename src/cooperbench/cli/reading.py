@@ -11,7 +11,7 @@ from cooperbench.dataset.catalog import Dataset
 from cooperbench.errors import InputError
 from cooperbench.files import write_atomically
 from cooperbench.records.rundir import RunDir
-from cooperbench.report.sheets import Sheet
+from cooperbench.report.tables import ReportTable
 from cooperbench.report.terminal import table
 
 
@@ -44,12 +44,12 @@ def deliver(text: str, output: Path | None) -> None:
         display.say(f"Wrote {output}")
 
 
-def show_sheet(sheet: Sheet) -> None:
+def show_table(content: ReportTable) -> None:
     display.out.print()
-    display.show(sheet.title, "bold")
-    grid = table(sheet.headings, sheet.rows)
+    display.show(content.title, "bold")
+    grid = table(content.headings, content.rows)
     grid.show_edge = grid.pad_edge = False
     grid.collapse_padding = True
     display.out.print(grid)
-    if sheet.note:
-        display.show(sheet.note, "dim")
+    if content.note:
+        display.show(content.note, "dim")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from rich.text import Text
 
-from cooperbench.analysis import comparison, stats
+from cooperbench.analysis import comparison
 from cooperbench.analysis.estimates import Difference
 from cooperbench.analysis.facts import read_runs
 from cooperbench.analysis.matching import against_solo, arms_of
@@ -15,8 +15,8 @@ from cooperbench.analysis.traits import Traits
 from cooperbench.cli import display, reading
 from cooperbench.records.base import Record
 from cooperbench.records.rundir import RunDir
-from cooperbench.report import charts, page, sheets, spreadsheets
-from cooperbench.report.sheets import Document
+from cooperbench.report import charts, page, spreadsheets, tables
+from cooperbench.report.tables import Document
 
 _SUFFIXES = {".json": "json", ".csv": "csv", ".md": "markdown", ".html": "html", ".txt": "terminal"}
 
@@ -24,7 +24,7 @@ _SUFFIXES = {".json": "json", ".csv": "csv", ".md": "markdown", ".html": "html",
 def report(args: Namespace) -> int:
     form = reading.format_of(args, _SUFFIXES, "terminal")
     found = study(reading.runs(args), reading.traits(args), only_complete=args.complete)
-    document = sheets.of_study(found)
+    document = tables.of_study(found)
 
     def html() -> str:
         return page.html(document, page.headlines(found), charts.charts_of(found))
@@ -37,21 +37,18 @@ def compare(args: Namespace) -> int:
     form = reading.format_of(args, _SUFFIXES, "terminal")
     a, b = (RunDir.existing(args.log_dir, name) for name in (args.a, args.b))
     found = comparison.compare(a, b, only_complete=args.complete)
-    document, rows = sheets.of_comparison(found), spreadsheets.comparison_rows(found)
+    document, rows = tables.of_comparison(found), spreadsheets.comparison_rows(found)
     _write(args, form, found, document, rows, lambda: page.html(document))
     return 0
 
 
 def show_deficit(run: RunDir) -> None:
-    """A line for each team that has graded solo episodes beside it. It needs no `stats` extra."""
+    """A line for each team that has graded solo episodes beside it."""
     if not run.episodes():
         return
     for team, (solo, match) in against_solo(arms_of(read_runs([run], Traits(None)))).items():
-        display.show(sheets.deficit_line(team, solo, match.rates, len(match.scores)), "bold")
-        try:
-            display.show(sheets.interval_line(Difference.of(match)))
-        except stats.MissingExtra as error:
-            display.show(error, "dim")
+        display.show(tables.deficit_line(team, solo, match.rates, len(match.scores)), "bold")
+        display.show(tables.interval_line(Difference.of(match)))
 
 
 def _write(
@@ -69,7 +66,7 @@ def _write(
         "terminal": lambda: _captured(document),
         "json": lambda: json.dumps(record.model_dump(), indent=2) + "\n",
         "csv": lambda: spreadsheets.as_csv(list(rows)),
-        "markdown": lambda: sheets.markdown(document),
+        "markdown": lambda: tables.markdown(document),
         "html": html,
     }
     for warning in document.warnings:
@@ -82,8 +79,8 @@ def _show(document: Document) -> None:
         display.show(line, "bold" if number else "")
     for warning in document.warnings:
         display.show(f"Warning: {warning}", "yellow")
-    for sheet in document.sheets:
-        reading.show_sheet(sheet)
+    for table in document.tables:
+        reading.show_table(table)
 
 
 def _captured(document: Document) -> str:

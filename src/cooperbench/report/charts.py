@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from cooperbench.analysis.difficulty import Curve
 from cooperbench.analysis.estimates import Rate
 from cooperbench.analysis.study import Arm, Gaps, Slice, Study
-from cooperbench.report.sheets import CRITERIA, percent
+from cooperbench.report.tables import CRITERIA, percent
 from cooperbench.report.terminal import plain
 
 # Okabe and Ito's colours, which stay apart for readers with colour blindness.

@@ -10,9 +10,9 @@ import jinja2
 from cooperbench import __version__
 from cooperbench.analysis.study import Study
 from cooperbench.files import read_text
-from cooperbench.report import sheets
+from cooperbench.report import tables
 from cooperbench.report.charts import Chart
-from cooperbench.report.sheets import Document
+from cooperbench.report.tables import Document
 
 Headline = tuple[str, str, str]  # a label, a figure, and what it rests on
 
@@ -27,10 +27,10 @@ def headlines(study: Study) -> list[Headline]:
         (deficit.solo, paired.first_mean, paired.first.counts),
         (deficit.team, paired.second_mean, paired.second.counts),
     )
-    interval = f"95% interval {sheets.between(paired.clustered)}" if paired.clustered else ""
+    interval = f"95% interval {tables.between(paired.clustered)}" if paired.clustered else ""
     return [
-        *((n, sheets.percent(mean), f"{c.passed} of {c.judged} episodes") for n, mean, c in sides),
-        ("deficit", f"{sheets.points(paired.difference)} points", interval),
+        *((n, tables.percent(mean), f"{c.passed} of {c.judged} episodes") for n, mean, c in sides),
+        ("deficit", f"{tables.points(paired.difference)} points", interval),
         ("retention", "-" if retention is None else f"{retention:.2f}", "across difficulty"),
     ]
 

@@ -17,7 +17,7 @@ _CLUSTERED = "95% by task"
 
 
 @dataclass(frozen=True)
-class Sheet:
+class ReportTable:
     title: str
     headings: Sequence[str]
     rows: Sequence[Sequence[object]]
@@ -29,7 +29,7 @@ class Document:
     title: str
     lead: Sequence[str]
     warnings: Sequence[str]
-    sheets: Sequence[Sheet]
+    tables: Sequence[ReportTable]
 
 
 def counted(number: int, noun: str) -> str:
@@ -97,13 +97,13 @@ def of_study(study: Study) -> Document:
             each.team, each.solo, (paired.first_mean, paired.second_mean), paired.pairs
         )
         lead.append(f"{line} {interval_line(paired)}")
-    sheets = [sheet for sheet in _study_sheets(study) if sheet.rows]
-    return Document("CooperBench report", lead, study.warnings, sheets)
+    tables = [table for table in _study_tables(study) if table.rows]
+    return Document("CooperBench report", lead, study.warnings, tables)
 
 
-def _study_sheets(study: Study) -> Iterator[Sheet]:
+def _study_tables(study: Study) -> Iterator[ReportTable]:
     arms = study.arms
-    yield Sheet(
+    yield ReportTable(
         "Success",
         ("Setting", "Rule", "Passed", "95% Wilson", _CLUSTERED, "Pairs"),
         [
@@ -123,7 +123,7 @@ def _study_sheets(study: Study) -> Iterator[Sheet]:
             f" Left out of {a.name}: {_parts(a.left_out)}." for a in arms if _parts(a.left_out)
         ),
     )
-    yield Sheet(
+    yield ReportTable(
         "Coordination deficit",
         ("Team", "Pairs", "Unmatched", "Solo", "Together", "Deficit", _CLUSTERED, "p"),
         [
@@ -139,7 +139,7 @@ def _study_sheets(study: Study) -> Iterator[Sheet]:
         "Solo minus team, in points, on the pairs that both have."
         + _weighting([each.paired for each in study.deficits]),
     )
-    yield Sheet(
+    yield ReportTable(
         "Retention",
         ("Team", "Retention", "Solo area", "Team area", "Buckets"),
         [
@@ -155,7 +155,7 @@ def _study_sheets(study: Study) -> Iterator[Sheet]:
         "The team's area under success against difficulty, over solo's. Difficulty comes from "
         "this report's solo episodes, so it says little with one model and few repeats.",
     )
-    yield Sheet(
+    yield ReportTable(
         "Where episodes are lost",
         ("Setting", *CRITERIA.values(), "Error"),
         [
@@ -165,8 +165,8 @@ def _study_sheets(study: Study) -> Iterator[Sheet]:
         ],
         "The first criterion that each failure missed. Solo has only the last.",
     )
-    yield from (gap_sheet(arm.gaps, f"Why teams fail: {arm.name}") for arm in arms if arm.gaps)
-    yield Sheet(
+    yield from (gap_table(arm.gaps, f"Why teams fail: {arm.name}") for arm in arms if arm.gaps)
+    yield ReportTable(
         "Spread between repeats",
         ("Setting", "Each repeat", "Standard deviation", "Pairs that both passed and failed"),
         [
@@ -180,7 +180,7 @@ def _study_sheets(study: Study) -> Iterator[Sheet]:
             if arm.spread
         ],
     )
-    yield Sheet(
+    yield ReportTable(
         "Cost and effort",
         ("Setting", "Total cost", "Mean cost", "Cost of a pass", "Steps", "Time", "Messages"),
         [
@@ -218,7 +218,7 @@ def _paired(paired: Difference) -> tuple[str, ...]:
     )
 
 
-def _breakdown(by: str, slices: Sequence[Slice]) -> Sheet:
+def _breakdown(by: str, slices: Sequence[Slice]) -> ReportTable:
     paired = [each.paired for each in slices if each.paired]
     several = len({each.arm for each in slices}) > 1
     rows = []
@@ -229,10 +229,10 @@ def _breakdown(by: str, slices: Sequence[Slice]) -> Sheet:
         rows.append((each.group, *[each.arm] * several, each.success.pairs, *cells))
     columns = ("Solo", "Together", "Deficit", _CLUSTERED) if paired else ("Passed", _CLUSTERED)
     headings = (by.capitalize(), *["Setting"] * several, "Pairs", *columns)
-    return Sheet(f"By {by}", headings, rows, _weighting(paired).strip())
+    return ReportTable(f"By {by}", headings, rows, _weighting(paired).strip())
 
 
-def gap_sheet(gaps: Gaps, title: str) -> Sheet:
+def gap_table(gaps: Gaps, title: str) -> ReportTable:
     total = sum(each.by_detectors + each.by_model for each in gaps.counts)
     note = "No label is a model's: all come from detectors."
     if gaps.models:
@@ -243,7 +243,7 @@ def gap_sheet(gaps: Gaps, title: str) -> Sheet:
         (c.gap.capitalize(), _share(c.by_detectors + c.by_model, total), c.by_detectors, c.by_model)
         for c in gaps.counts
     ]
-    return Sheet(title, ("Gap", "Failures", "By detectors", "By a model"), rows, note)
+    return ReportTable(title, ("Gap", "Failures", "By detectors", "By a model"), rows, note)
 
 
 def of_comparison(comparison: Comparison) -> Document:
@@ -278,18 +278,18 @@ def of_comparison(comparison: Comparison) -> Document:
             ("B", comparison.b, each.setting_b, each.all_b),
         )
     ]
-    sheets = [
-        Sheet("All episodes", ("Run", "Setting", "Passed"), whole),
-        Sheet(
+    tables = [
+        ReportTable("All episodes", ("Run", "Setting", "Passed"), whole),
+        ReportTable(
             "Paired difference",
             ("Setting", "Pairs", "Unmatched", "A", "B", "B minus A", _CLUSTERED, "p"),
             differences,
             _weighting([each.paired for each in comparison.contrasts]).strip(),
         ),
-        Sheet("Pairs that flipped", ("Setting", "Pair", "A", "B", "Better"), flips),
+        ReportTable("Pairs that flipped", ("Setting", "Pair", "A", "B", "Better"), flips),
     ]
     title = "CooperBench comparison"
-    return Document(title, lead, comparison.warnings, [each for each in sheets if each.rows])
+    return Document(title, lead, comparison.warnings, [each for each in tables if each.rows])
 
 
 def _outcomes(tally: Tally) -> str:
@@ -308,7 +308,7 @@ def markdown(document: Document) -> str:
 
     parts = [f"# {document.title}", *map(text, document.lead)]
     parts += [f"> **Warning:** {text(warning)}" for warning in document.warnings]
-    for sheet in document.sheets:
-        lines = [row(sheet.headings), "|---" * len(sheet.headings) + "|", *map(row, sheet.rows)]
-        parts += filter(None, [f"## {text(sheet.title)}", "\n".join(lines), text(sheet.note)])
+    for table in document.tables:
+        lines = [row(table.headings), "|---" * len(table.headings) + "|", *map(row, table.rows)]
+        parts += filter(None, [f"## {text(table.title)}", "\n".join(lines), text(table.note)])
     return "\n\n".join(parts) + "\n"
