@@ -1,0 +1,110 @@
+"""What a chart shows, as plain data. `drawing` turns it into a file."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from cooperbench.analysis.stats import Interval
+
+# Okabe and Ito's and Paul Tol's colours, for readers with colour blindness. They are ordered so
+# that neighbours differ in lightness, and each has a marker of its own, for grey print.
+_COLOURS = ("#0072b2", "#e69f00", "#882255", "#009e73", "#88ccee", "#332288", "#d55e00", "#cc79a7")
+_MARKERS = ("o", "s", "^", "D", "v", "P", "X", "<", ">")
+# For the parts of a bar: greys and patterns, since a colour always means an arm.
+_SHADES = (
+    ("#39424f", ""),
+    ("#737e8e", "////"),
+    ("#dde1e7", ""),
+    ("#a3acb9", ""),
+    ("#dde1e7", "...."),
+    ("#fdfdfd", "xxxx"),
+    ("#737e8e", ""),
+    ("#fdfdfd", "\\\\\\\\"),
+)
+
+
+@dataclass(frozen=True)
+class Series:
+    """How an arm, or a part of a bar, looks wherever it is drawn."""
+
+    name: str
+    colour: str
+    marker: str | None = None  # None: it is drawn as an area
+    hatch: str = ""
+    hollow: bool = False
+
+
+def arm_series(names: Iterable[str]) -> dict[str, Series]:
+    """A colour and a marker for each arm. No two of the first 72 share both."""
+    return {
+        name: Series(name, _COLOURS[number % len(_COLOURS)], _MARKERS[number % len(_MARKERS)])
+        for number, name in enumerate(dict.fromkeys(names))
+    }
+
+
+def part_series(names: Iterable[str]) -> list[Series]:
+    """A shade and a pattern for each part of a stacked bar."""
+    return [
+        Series(name, colour, hatch=hatch)
+        for name, (colour, hatch) in zip(names, itertools.cycle(_SHADES))
+    ]
+
+
+@dataclass(frozen=True)
+class Point:
+    series: Series
+    value: float
+    interval: Interval | None = None
+
+
+@dataclass(frozen=True)
+class Bar:
+    series: Series
+    start: float
+    end: float
+    interval: Interval | None = None
+    text: str = ""  # written on the bar, where it fits
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    marks: Sequence[Point | Bar] = ()
+    note: str = ""  # the row's figures, at its right
+    heading: str = ""  # begins a group of rows
+
+
+@dataclass(frozen=True)
+class Axis:
+    label: str
+    limits: Interval | None = None  # None: wide enough for zero and every mark
+    scale: float = 100  # of the ticks. Shares are shown as percentages or points
+
+
+@dataclass(frozen=True)
+class RowPlot:
+    """Labelled rows against one horizontal scale."""
+
+    rows: Sequence[Row]
+    axis: Axis
+    legend: Sequence[Series] = ()
+
+
+@dataclass(frozen=True)
+class Line:
+    series: Series
+    points: Sequence[tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class LinePlot:
+    lines: Sequence[Line]
+    x: Axis
+    y: Axis
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    caption: str  # what is shown, and of which episodes
+    plot: RowPlot | LinePlot
