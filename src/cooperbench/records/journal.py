@@ -1,0 +1,201 @@
+"""`journal.jsonl`: all that it takes to carry an episode on from any step.
+
+Entries are appended in the order in which things ended, over all seats. So every beginning of the
+file is a state that the episode really was in. `records.steps` reads it as numbered steps.
+"""
+
+import base64
+import functools
+import json
+import time
+import zlib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, TypeAdapter
+
+from cooperbench.records.base import FORMAT, Record, check_format
+from cooperbench.records.results import Ending, Usage
+
+JOURNAL_FILE = "journal.jsonl"
+
+Packed = str  # bytes, compressed with zlib and written in Base64
+
+
+def pack(data: bytes) -> Packed:
+    return base64.b64encode(zlib.compress(data)).decode()
+
+
+def unpack(packed: Packed) -> bytes:
+    return zlib.decompress(base64.b64decode(packed))
+
+
+class BaseFile(Record):
+    """A file as the base commit has it."""
+
+    mode: str
+    content: Packed
+
+
+class Snapshot(Record):
+    """A seat's repository, as what has changed since the seat's previous snapshot."""
+
+    tree: str | None  # git's id for the working tree. None: it could not be read
+    diff: Packed | None = None  # git's, with binary files
+    paths: list[str] = []  # those in `diff`
+    base_files: dict[str, BaseFile] = {}  # of the paths that the seat changes for the first time
+    left_out: list[str] = []  # new files and folders that are too large to follow from here on
+    refs: dict[str, str | None] = {}  # those that have moved; None: deleted. HEAD may name a ref
+    commits: Packed | None = None  # a git pack of what is new under `refs`
+
+
+class _Entry(Record):
+    t: float = Field(default_factory=time.time)  # seconds since the epoch
+    seat: str | None = None
+    events: int = 0  # how many events the episode's log held
+    clock: float = 0.0  # seconds that the seat had used of its time limit
+    heard: int = 0  # how many of its teammates' texts the seat had been shown
+    channels: Any = None  # how the channels' state has changed: see `journal.deltas`
+    snapshot: Snapshot | None = None
+
+
+class Started(_Entry):
+    """The first entry."""
+
+    kind: Literal["started"] = "started"
+    run_id: str
+    started_at: str
+    conditions: str  # a digest of the experiment and the task
+    base_commit: str
+    briefings: dict[str, str] = {}  # what the protocol added to each seat's task
+
+
+class Resumed(_Entry):
+    """The episode was carried on from the entries above. `fork`: with something changed."""
+
+    kind: Literal["resumed"] = "resumed"
+    fork: bool = False
+
+
+class Faulted(_Entry):
+    """A fault that was particular to this episode ended an attempt."""
+
+    kind: Literal["faulted"] = "faulted"
+    fault: str
+
+
+class Checkpoint(_Entry):
+    """Nothing but a snapshot, or a change in the channels."""
+
+    kind: Literal["checkpoint"] = "checkpoint"
+
+
+class ObjectsReceived(_Entry):
+    """Git objects reached the host, by a push or through a protocol."""
+
+    kind: Literal["objects"] = "objects"
+    objects: Packed
+
+
+class ModelReplied(_Entry):
+    kind: Literal["reply"] = "reply"
+    key: str  # a digest of what was asked
+    purpose: str
+    usage: Usage
+    cost: float | None
+    completion: Packed  # JSON
+    request: Packed | None = None  # an agent program's, as a change to its previous one
+
+
+class ModelFailed(_Entry):
+    """A model call raised an error that an agent may catch, such as a context that is too long."""
+
+    kind: Literal["failure"] = "failure"
+    key: str
+    purpose: str
+    error: str  # the exception's class
+    reason: str
+    ending: Ending | None = None  # of a limit
+
+
+class CommandRan(_Entry):
+    kind: Literal["ran"] = "ran"
+    key: str
+    exit_code: int | None
+    output: Packed
+    truncated: bool = False
+
+
+class FileRead(_Entry):
+    kind: Literal["read"] = "read"
+    key: str
+    content: Packed | None
+
+
+class FilesWritten(_Entry):
+    kind: Literal["written"] = "written"
+    key: str
+
+
+class InboxRead(_Entry):
+    kind: Literal["inbox"] = "inbox"
+    texts: list[str] = []
+
+
+class DoorAnswered(_Entry):
+    """A program in the sandbox, such as `send_message` or `git push`, called the host."""
+
+    kind: Literal["door"] = "door"
+    key: str
+    exit_code: int
+    stdout: Packed
+    stderr: str = ""
+
+
+class SeatLeft(_Entry):
+    kind: Literal["left"] = "left"
+    ending: Ending
+    detail: str | None
+
+
+Entry = (
+    Started
+    | Resumed
+    | Faulted
+    | Checkpoint
+    | ObjectsReceived
+    | ModelReplied
+    | ModelFailed
+    | CommandRan
+    | FileRead
+    | FilesWritten
+    | InboxRead
+    | DoorAnswered
+    | SeatLeft
+)
+
+
+def line_of(entry: Entry) -> bytes:
+    fields = {"format": FORMAT, "kind": entry.kind, **entry.model_dump(exclude_defaults=True)}
+    return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
+
+
+@functools.cache
+def _parser() -> TypeAdapter[Entry]:
+    return TypeAdapter(Annotated[Entry, Field(discriminator="kind")])
+
+
+def read_journal(path: Path) -> list[Entry]:
+    """The entries before the first line that is cut short or damaged, if there is a file."""
+    entries = []
+    for line in path.read_bytes().splitlines() if path.exists() else []:
+        try:
+            data = json.loads(line)
+        except ValueError:
+            break
+        check_format(data, path)
+        try:
+            entries.append(_parser().validate_python(data))
+        except ValueError:
+            break
+    return entries
