@@ -12,6 +12,8 @@ from cooperbench.runner.site import Site
 from tests.support.modelserver import ModelServer
 from tests.support.services import Engine, Redis
 
+_ACCOUNTS = ("ANTHROPIC", "OPENAI", "CLAUDE", "GEMINI", "VERTEX", "GOOGLE", "AWS", "HF_TOKEN")
+
 
 @pytest.fixture(scope="session")
 def shared(tmp_path_factory):
@@ -25,9 +27,13 @@ def apart_from_the_machine(shared, tmp_path, monkeypatch):
     """No test sees the user's keys, cache, container engine or working folder."""
     before = dict(os.environ)
     for name in before:
-        if name.startswith(("ANTHROPIC", "OPENAI", "CLAUDE", "GEMINI", "VERTEX", "HF_TOKEN")):
+        if name.startswith(_ACCOUNTS):
             del os.environ[name]
     os.environ |= {
+        # Google's and AWS's libraries would look in the home folder, and at a metadata address.
+        "CLOUDSDK_CONFIG": str(tmp_path / "gcloud"),
+        "NO_GCE_CHECK": "true",
+        "AWS_EC2_METADATA_DISABLED": "true",
         "COOPERBENCH_CACHE": str(shared / "cache"),
         "COOPERBENCH_ENGINE": "docker",
         "DOCKER_HOST": f"unix://{tmp_path}/none.sock",
