@@ -27,8 +27,8 @@ def test_areas_give_the_papers_retention():
 def test_no_interval_claims_a_certainty_that_the_data_lack():
     assert stats.wilson(0, 0) is None
     assert stats.clustered_rate([True, False], ["a", "a"]) is None
-    assert stats.clustered_mean([1, 0], ["a", "a"]) is None
-    assert stats.clustered_mean([1, 1, 1], "abc") is None
+    assert stats.clustered_precision([1, 0], ["a", "a"]) is None
+    assert stats.clustered_precision([1, 1, 1], "abc") is None
     assert stats.clustered_rate([False] * 30, "abc" * 10) == stats.wilson(0, 3)
     # Tasks that happen to agree do not make the pairs worth more than independent ones.
     low, high = stats.clustered_rate([True, False] * 10, "aabbccddee" * 2)
@@ -37,7 +37,8 @@ def test_no_interval_claims_a_certainty_that_the_data_lack():
 
 def test_with_a_pair_to_a_task_the_difference_is_a_paired_t_test():
     differences = [1, 0, 0, 1, -1, 1, 0, 1, 1, 0]
-    interval, p_value = stats.clustered_mean(differences, range(10))
+    precision = stats.clustered_precision(differences, range(10))
+    interval, p_value = precision.interval(0.4), precision.p_value(0.4)
     expected = ttest_1samp(differences, 0)
     assert interval == pytest.approx(tuple(expected.confidence_interval()))
     assert p_value == pytest.approx(expected.pvalue)
@@ -58,7 +59,10 @@ def test_clustered_intervals_cover_95_in_100_where_wilsons_do_not():
         solo, coop = ((random.random(len(tasks)) < each[tasks]) * 1.0 for each in chances(30))
         found = [
             (stats.clustered_rate(coop.tolist(), labels), coop_truth),
-            (stats.clustered_mean(solo - coop, labels)[0], solo_truth - coop_truth),
+            (
+                stats.clustered_precision(solo - coop, labels).interval((solo - coop).mean()),
+                solo_truth - coop_truth,
+            ),
             (stats.wilson(coop.sum(), len(coop)), coop_truth),
         ]
         covered += [low <= truth <= high for (low, high), truth in found]

@@ -3,10 +3,6 @@ import shutil
 
 import pytest
 
-from cooperbench.analysis.difficulty import midpoints
-from cooperbench.analysis.facts import read_runs
-from cooperbench.analysis.matching import arms_of
-from cooperbench.analysis.traits import Traits
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.records.config import Limits
 from tests.support.runs import add_episode, new_run, small_study
@@ -36,9 +32,7 @@ def test_the_figures_of_a_small_run(report, tmp_path):
     assert (effort["total_cost"], effort["cost_per_pass"], effort["message_share"]) == (6, 3, 0.1)
     (deficit,) = study["deficits"]
     assert deficit["paired"]["difference"] == pytest.approx(0.5)
-    assert deficit["curve"]["retention"] == pytest.approx(0.4)
     assert slices(study, "repository")["b_task"]["paired"]["difference"] == 0.5
-    assert list(slices(study, "difficulty")) == ["0.0 to 0.1", "0.9 to 1.0"]
 
 
 def test_errors_count_and_only_matched_pairs_make_the_deficit(report, cli, tmp_path):
@@ -104,16 +98,6 @@ def test_models_are_never_pooled_and_a_mixed_team_has_its_members_as_baseline(re
     assert pairings["builtin/x + builtin/y"]["paired"]["difference"] == 0.5
     assert pairings["builtin/y + builtin/x"]["paired"]["difference"] == -0.5
     assert any("team (builtin/z, 3 seats) has no deficit" in each for each in study["warnings"])
-
-
-def test_difficulty_is_the_mean_over_models_rescaled(tmp_path):
-    run = new_run(tmp_path / "r")
-    for other, passes in [(2, 4), (3, 3), (4, 1)]:
-        for n, model in enumerate("abcde"):
-            outcome = "pass" if n < passes else "merged_tests"
-            add_episode(run, "solo", outcome, features=(1, other), models=model, repeat=n + 1)
-    found = midpoints(arms_of(read_runs([run], Traits(None))).values())
-    assert [found["shop_task", 1, (1, other)] for other in (2, 3, 4)] == [0.05, 0.35, 0.95]
 
 
 def test_runs_made_under_other_conditions_are_warned_of(report, tmp_path):

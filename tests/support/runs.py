@@ -8,7 +8,7 @@ from cooperbench.records import events
 from cooperbench.records.config import Experiment, RunConfig
 from cooperbench.records.results import SOLO, EpisodeResult, SeatResult
 from cooperbench.records.rundir import RunDir
-from cooperbench.records.verdicts import Evaluation, Failure, FeatureResult, MergeResult
+from cooperbench.records.verdicts import Criteria, Evaluation, Failure, FeatureResult, MergeResult
 
 CART = """\
 def subtotal(items):
@@ -111,6 +111,7 @@ def add_episode(
         **place,
         rule=rule,
         both_passed=passed,
+        criteria=Criteria(own_tests=None if setting == SOLO else outcome != "own_tests"),
         failure=None if passed else Failure(criterion=outcome, why=why),
         merge=None if setting == SOLO else merge,
         merged=[suite] * len(features),

@@ -3,7 +3,7 @@
 from cooperbench.analysis.conditions import warnings_for
 from cooperbench.analysis.estimates import Difference, tally
 from cooperbench.analysis.facts import names_of, pair_label, read_runs
-from cooperbench.analysis.matching import Match, complete, grouped
+from cooperbench.analysis.matching import Match, complete_pairs, grouped
 from cooperbench.analysis.traits import Traits
 from cooperbench.errors import InputError
 from cooperbench.records.base import FORMAT, Record
@@ -40,8 +40,8 @@ class Comparison(Record):
 def compare(a: RunDir, b: RunDir, *, only_complete: bool = False) -> Comparison:
     """Each setting that both runs hold. Runs of one setting each are compared whatever it is."""
     everything, names = read_runs([a, b], Traits(None)), names_of([a, b])
-    kept = complete(everything) if only_complete else everything
-    pairs = {each.pair for each in kept}
+    pairs = complete_pairs(everything) if only_complete else {e.pair for e in everything}
+    kept = [each for each in everything if each.pair in pairs]
     old, new = (grouped((e for e in everything if e.run == n), lambda e: e.setting) for n in names)
     settings = [(setting, setting) for setting in old if setting in new]
     if len(old) == len(new) == 1:
@@ -49,8 +49,8 @@ def compare(a: RunDir, b: RunDir, *, only_complete: bool = False) -> Comparison:
 
     contrasts = []
     for ours, theirs in settings:
-        sides = ([e for e in side if e.pair in pairs] for side in (new[theirs], old[ours]))
-        if (match := Match.of(*sides)).scores:
+        b_side, a_side = ([e for e in side if e.pair in pairs] for side in (new[theirs], old[ours]))
+        if (match := Match.of(b_side, a_side)).scores:
             contrasts.append(
                 Contrast(
                     setting_a=ours,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from cooperbench.analysis import stats
+from cooperbench.analysis.endpoints import Unit
 from cooperbench.analysis.facts import Facts
 from cooperbench.analysis.matching import Match
 from cooperbench.analysis.stats import Interval
@@ -33,37 +34,69 @@ class Rate(Record):
         )
 
 
-class Difference(Record):
-    """First minus second, on the pairs that both have."""
+class Estimate(Record):
+    """First minus second, as a mean over the pairs that both have."""
 
     pairs: int
     tasks: int
     unmatched_pairs: int
-    first: Rate
-    second: Rate
-    # With each pair weighing the same. They equal the rates above if all were tried equally often.
     first_mean: float
     second_mean: float
     difference: float
     clustered: Interval | None
     p_value: float | None
+    unit: Unit = "share"
+    standard_error: float | None = None
+    degrees_of_freedom: float | None = None
+    # True for forks of one episode. `clustered` is then an interval over their repeats.
+    over_repeats: bool = False
 
-    @classmethod
-    def of(cls, match: Match) -> "Difference":
+    @staticmethod
+    def of_match(match: Match, unit: Unit = "share") -> "Estimate":
         tasks = [pair[:2] for pair in match.scores]
-        test = stats.clustered_mean([a - b for a, b in match.scores.values()], tasks)
-        first, second = match.rates
-        return cls(
+        first, second = match.means
+        differences = [ours - theirs for ours, theirs in match.scores.values()]
+        precision = stats.clustered_precision(differences, tasks, match.pair_weights)
+        interval = precision.interval(first - second) if precision else None
+        return Estimate(
             pairs=len(tasks),
             tasks=len(set(tasks)),
             unmatched_pairs=match.unmatched,
-            first=Rate.of(match.first),
-            second=Rate.of(match.second),
             first_mean=first,
             second_mean=second,
             difference=first - second,
-            clustered=test[0] if test else None,
-            p_value=test[1] if test else None,
+            clustered=stats.clipped(interval) if interval and unit == "share" else interval,
+            p_value=precision.p_value(first - second) if precision else None,
+            unit=unit,
+            standard_error=precision.standard_error if precision else None,
+            degrees_of_freedom=precision.degrees_of_freedom if precision else None,
+        )
+
+    def detectable(self, comparisons: int = 1) -> float | None:
+        """The smallest true difference that these pairs would show 80% of the time."""
+        if self.standard_error is None or self.degrees_of_freedom is None:
+            return None
+        return stats.Precision(self.standard_error, self.degrees_of_freedom).detectable(comparisons)
+
+
+class Difference(Estimate):
+    """A difference in passes, with the episodes behind it.
+
+    The two means equal the two rates if every pair was tried equally often.
+    """
+
+    first: Rate
+    second: Rate
+    without_errors: Estimate | None = None  # on the graded episodes, if there are errors too
+
+    @classmethod
+    def of(cls, match: Match) -> "Difference":
+        graded = match.without_errors()
+        return cls(
+            **dict(Estimate.of_match(match)),
+            first=Rate.of(match.first),
+            second=Rate.of(match.second),
+            without_errors=Estimate.of_match(graded) if graded else None,
         )
 
 

@@ -1,9 +1,11 @@
 """One flat record for each episode. Every figure in a report is computed from these."""
 
 import functools
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from cooperbench.analysis.findings import Diagnosis, Gap
 from cooperbench.analysis.traits import Traits
@@ -11,10 +13,14 @@ from cooperbench.errors import InputError
 from cooperbench.records.config import RunConfig
 from cooperbench.records.results import SOLO, EpisodeResult
 from cooperbench.records.rundir import EpisodeDir, RunDir
-from cooperbench.records.summary import Standing, row_of
+from cooperbench.records.summary import Row, Standing, row_of
 from cooperbench.records.verdicts import Criterion, Evaluation
 
 PairKey = tuple[str, int, tuple[int, ...]]
+ErrorKind = Literal["never_started", "cut_short", "unfinished", "fault", "grading"]
+
+# An overflowing history is the agent's own doing, whatever status the reference tool gave it.
+_CONTEXT_OVERFLOW = re.compile(r"context.?(window|length)|prompt is too long", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -49,10 +55,19 @@ class Facts:
     gap: Gap | None
     gap_source: str | None
     path: str
+    arm: str  # its folder's name at first. `arms_of` gives it the name that a report uses
+    own_tests: bool | None  # each patch passed its own tests alone. None: not measured
+    clean_merge: bool | None  # a plain merge needed no remedy
+    one_patch: bool  # a pass for which the rule tested one seat's patch alone
+    error_kind: ErrorKind | None  # also where --as-logged lets the verdict stand
 
     @property
     def pair(self) -> PairKey:
         return self.repo, self.task_id, self.features
+
+    @property
+    def is_solo(self) -> bool:
+        return self.setting == SOLO
 
     @property
     def graded(self) -> bool:
@@ -81,10 +96,17 @@ class _ReadOnce(EpisodeDir):
         return self._evaluation
 
 
-def facts_of(episode: EpisodeDir, run: str, config: RunConfig, traits: Traits) -> Facts:
+def facts_of(
+    episode: EpisodeDir, run: str, config: RunConfig, traits: Traits, *, as_logged: bool = False
+) -> Facts:
+    """`as_logged` lets a verdict of the reference tool stand although a seat was in error."""
     episode = _ReadOnce(**vars(episode))
     row, result = row_of(episode), episode.result()
+    broken = seat_error(result) if result else None
+    if broken and not as_logged:
+        row = replace(row, standing="error", why=broken[1], finished=False)
     verdict = episode.evaluation() if row.finished else None
+    graded = verdict if row.standing in ("pass", "fail") else None
     merge = verdict.merge if verdict else None
     failed = verdict if row.standing == "fail" else None
     team = episode.setting != SOLO
@@ -130,7 +152,49 @@ def facts_of(episode: EpisodeDir, run: str, config: RunConfig, traits: Traits) -
         gap=diagnosis.gap if diagnosis else None,
         gap_source=diagnosis.source if diagnosis else None,
         path=str(episode.path),
+        arm=episode.setting,
+        own_tests=_own_tests(graded) if graded and team else None,
+        clean_merge=merge.status in ("clean", "identical") if graded and merge else None,
+        one_patch=row.standing == "pass" and merge is not None and merge.strategy == "solo-agent1",
+        error_kind=broken[0] if broken else _error_kind(row, result),
     )
+
+
+def seat_error(result: EpisodeResult) -> tuple[ErrorKind, str] | None:
+    """The kind and the reason, if an episode of the reference tool was not a fair attempt.
+
+    That tool grades whatever a seat in error left. Our own logs name each seat's ending.
+    """
+    in_error = {
+        name: seat
+        for name, seat in result.seats.items()
+        if seat.status == "Error"
+        and seat.ending is None
+        and not _CONTEXT_OVERFLOW.search(seat.error or "")
+    }
+    # A call that the provider refused is logged as one step, at no cost.
+    idle = [name for name, seat in in_error.items() if not seat.cost and seat.steps <= 1]
+    if not in_error:
+        return None
+    name = (idle or list(in_error))[0]
+    detail = f": {in_error[name].error}" if in_error[name].error else "."
+    if idle:
+        return "never_started", f"{name} never started{detail}"
+    return "cut_short", f"{name} was ended by an error of its provider or engine{detail}"
+
+
+def _error_kind(row: Row, result: EpisodeResult | None) -> ErrorKind | None:
+    if row.standing != "error":
+        return None
+    if result is None:
+        return "unfinished"
+    return "fault" if result.fault else "grading"
+
+
+def _own_tests(verdict: Evaluation) -> bool | None:
+    if verdict.criteria.own_tests is not None:
+        return verdict.criteria.own_tests
+    return all(each.passed for each in verdict.own) if verdict.own else None
 
 
 def player(agent: str | None, model: str | None) -> str:
@@ -157,16 +221,21 @@ def why_failed(verdict: Evaluation) -> str:
         return "The patches conflict." if conflicts else "A patch does not apply."
     own = criterion == "own_tests"
     results = zip(verdict.features, verdict.own if own else verdict.merged, strict=False)
-    failing = " and ".join(str(feature) for feature, result in results if not result.passed)
-    which = f" of feature{'s' * (' and ' in failing)} {failing}" if failing else ""
-    return f"The tests{which} fail{' even before the merge' * own}."
+    failing = [str(feature) for feature, result in results if not result.passed]
+    noun = "feature" if len(failing) == 1 else "features"
+    which = f" of {noun} {' and '.join(failing)}" if failing else ""
+    when = " even before the merge" if own else ""
+    return f"The tests{which} fail{when}."
 
 
-def read_runs(runs: Sequence[RunDir], traits: Traits) -> list[Facts]:
+def read_runs(runs: Sequence[RunDir], traits: Traits, *, as_logged: bool = False) -> list[Facts]:
     found: list[Facts] = []
     for run, name in zip(runs, names_of(runs), strict=True):
         config = run.config() or RunConfig()
-        episodes = [facts_of(episode, name, config, traits) for episode in run.episodes()]
+        episodes = [
+            facts_of(episode, name, config, traits, as_logged=as_logged)
+            for episode in run.episodes()
+        ]
         if not episodes:
             raise InputError(f"The run in {run.path} has no episodes yet.")
         found += _with_players(episodes, config)

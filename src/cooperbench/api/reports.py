@@ -5,6 +5,7 @@ from pathlib import Path
 
 from cooperbench.analysis import comparison
 from cooperbench.analysis.comparison import Comparison
+from cooperbench.analysis.scope import Scope
 from cooperbench.analysis.study import Study, study
 from cooperbench.api.options import StrPath
 from cooperbench.api.runs import find
@@ -20,7 +21,7 @@ def report(
 ) -> Study:
     """What `cooperbench report` shows. `complete` keeps only the pairs graded in every run."""
     traits = reading.traits(Namespace(dataset_dir=dataset_dir and Path(dataset_dir)))
-    return study([find(each, log_dir) for each in (run, *more)], traits, only_complete=complete)
+    return study([find(each, log_dir) for each in (run, *more)], traits, Scope(complete=complete))
 
 
 def compare(

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from cooperbench.analysis import diagnosis
 from cooperbench.analysis.case import Case
 from cooperbench.analysis.findings import DETECTORS, Diagnosis, Finding
+from cooperbench.analysis.gaps import Gaps
 from cooperbench.analysis.judge import judge
-from cooperbench.analysis.study import Gaps
 from cooperbench.cli import display, options, reading
 from cooperbench.errors import FatalFault, Fault, InputError
 from cooperbench.models.meter import Account
@@ -19,7 +19,8 @@ from cooperbench.records.base import FORMAT
 from cooperbench.records.results import SOLO
 from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.records.summary import Tally, row_of
-from cooperbench.report.tables import counted, gap_table
+from cooperbench.report.gap_tables import gap_table
+from cooperbench.report.tables import counted
 from cooperbench.report.terminal import dollars
 
 

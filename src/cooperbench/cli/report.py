@@ -7,15 +7,19 @@ from collections.abc import Callable, Iterable
 from rich.text import Text
 
 from cooperbench.analysis import comparison
+from cooperbench.analysis.arms import against_solo, arms_of
 from cooperbench.analysis.estimates import Difference
 from cooperbench.analysis.facts import read_runs
-from cooperbench.analysis.matching import against_solo, arms_of
+from cooperbench.analysis.scope import Scope
 from cooperbench.analysis.study import study
 from cooperbench.analysis.traits import Traits
 from cooperbench.cli import display, reading
 from cooperbench.records.base import Record
 from cooperbench.records.rundir import RunDir
 from cooperbench.report import charts, page, spreadsheets, tables
+from cooperbench.report.comparison_tables import of_comparison
+from cooperbench.report.estimate_text import deficit_line
+from cooperbench.report.study_tables import of_study
 from cooperbench.report.tables import Document
 
 _SUFFIXES = {".json": "json", ".csv": "csv", ".md": "markdown", ".html": "html", ".txt": "terminal"}
@@ -23,8 +27,8 @@ _SUFFIXES = {".json": "json", ".csv": "csv", ".md": "markdown", ".html": "html",
 
 def report(args: Namespace) -> int:
     form = reading.format_of(args, _SUFFIXES, "terminal")
-    found = study(reading.runs(args), reading.traits(args), only_complete=args.complete)
-    document = tables.of_study(found)
+    found = study(reading.runs(args), reading.traits(args), Scope(complete=args.complete))
+    document = of_study(found)
 
     def html() -> str:
         return page.html(document, page.headlines(found), charts.charts_of(found))
@@ -37,7 +41,7 @@ def compare(args: Namespace) -> int:
     form = reading.format_of(args, _SUFFIXES, "terminal")
     a, b = (RunDir.existing(args.log_dir, name) for name in (args.a, args.b))
     found = comparison.compare(a, b, only_complete=args.complete)
-    document, rows = tables.of_comparison(found), spreadsheets.comparison_rows(found)
+    document, rows = of_comparison(found), spreadsheets.comparison_rows(found)
     _write(args, form, found, document, rows, lambda: page.html(document))
     return 0
 
@@ -47,8 +51,7 @@ def show_deficit(run: RunDir) -> None:
     if not run.episodes():
         return
     for team, (solo, match) in against_solo(arms_of(read_runs([run], Traits(None)))).items():
-        display.show(tables.deficit_line(team, solo, match.rates, len(match.scores)), "bold")
-        display.show(tables.interval_line(Difference.of(match)))
+        display.show(deficit_line(team, solo, Difference.of(match)), "bold")
 
 
 def _write(

@@ -4,9 +4,12 @@ import html
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from cooperbench.analysis.arm_figures import Arm
+from cooperbench.analysis.breakdowns import Slice
 from cooperbench.analysis.difficulty import Curve
 from cooperbench.analysis.estimates import Rate
-from cooperbench.analysis.study import Arm, Gaps, Slice, Study
+from cooperbench.analysis.gaps import Gaps
+from cooperbench.analysis.study import Study
 from cooperbench.report.tables import CRITERIA, percent
 from cooperbench.report.terminal import plain
 

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 
 from cooperbench.analysis.comparison import Comparison
-from cooperbench.analysis.estimates import Difference, Rate
+from cooperbench.analysis.estimates import Estimate, Rate
 from cooperbench.analysis.facts import Facts, pair_label
 from cooperbench.analysis.stats import Interval
 from cooperbench.analysis.study import Study
@@ -103,6 +103,6 @@ def _rate(rate: Rate) -> Row:
     }
 
 
-def _difference(paired: Difference) -> Row:
+def _difference(paired: Estimate) -> Row:
     sizes = {"pairs": paired.pairs, "tasks": paired.tasks, "p_value": paired.p_value}
     return {"value": paired.difference, **_bounds("", paired.clustered), **sizes}

@@ -1,0 +1,190 @@
+"""The figures of one arm by itself: its rates, errors, effort and spread between repeats."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import median, stdev
+from typing import Any, get_args
+
+from cooperbench.analysis.estimates import Rate, tally
+from cooperbench.analysis.facts import ErrorKind, Facts, PairKey
+from cooperbench.analysis.gaps import Gaps
+from cooperbench.analysis.matching import grouped
+from cooperbench.records.base import Record, total_cost
+from cooperbench.records.summary import Tally
+from cooperbench.records.verdicts import Criterion
+
+
+class Effort(Record):
+    """Means are for an episode that finished, all its seats together."""
+
+    episodes: int
+    total_cost: float | None
+    mean_cost: float | None
+    cost_per_pass: float | None
+    mean_steps: float | None
+    median_seconds: float | None
+    messages: int
+    steps: int
+    message_share: float | None  # messages for each step
+
+    @classmethod
+    def of(cls, episodes: Sequence[Facts]) -> "Effort":
+        done = [each for each in episodes if each.finished]
+        total, paid = total_cost(e.cost for e in episodes), total_cost(e.cost for e in done)
+        messages, steps = sum(e.messages for e in done), sum(e.steps for e in done)
+        passed = tally(episodes).passed
+        return cls(
+            episodes=len(done),
+            total_cost=total,
+            mean_cost=paid / len(done) if done and paid is not None else None,
+            cost_per_pass=total / passed if passed and total is not None else None,
+            mean_steps=steps / len(done) if done else None,
+            median_seconds=median(each.seconds for each in done) if done else None,
+            messages=messages,
+            steps=steps,
+            message_share=messages / steps if steps else None,
+        )
+
+
+class Repeat(Record):
+    run: str
+    repeat: int
+    counts: Tally
+    rate: float | None
+
+
+class Spread(Record):
+    """How an arm's rate moves from one repeat, or one run, to the next, on the same pairs."""
+
+    repeats: list[Repeat]
+    deviation: float  # the sample standard deviation of their rates
+    repeated_pairs: int
+    unsteady_pairs: int  # those that both passed and failed
+    shared_pairs: int = 0  # graded in each of `repeats`, whose rates are on these alone
+    repeats_left_out: int = 0
+
+    @classmethod
+    def of(cls, episodes: Sequence[Facts]) -> "Spread | None":
+        by_pair = grouped((each for each in episodes if each.graded), lambda e: e.pair)
+        repeated = {
+            pair: attempts
+            for pair, attempts in by_pair.items()
+            if len({(each.run, each.repeat) for each in attempts}) > 1
+        }
+        if not repeated:
+            return None
+        kept, shared = _largest_block(repeated)
+        repeats = []
+        by_repeat = grouped(episodes, lambda e: (e.run, e.repeat))
+        for (run, repeat), attempts in by_repeat.items():
+            if (run, repeat) in kept:
+                counts = tally([each for each in attempts if each.pair in shared])
+                repeats.append(Repeat(run=run, repeat=repeat, counts=counts, rate=counts.rate))
+        outcomes = [{each.standing for each in attempts} for attempts in repeated.values()]
+        return cls(
+            repeats=repeats,
+            deviation=stdev(each.rate or 0.0 for each in repeats),
+            repeated_pairs=len(repeated),
+            unsteady_pairs=sum(len(each) > 1 for each in outcomes),
+            shared_pairs=len(shared),
+            repeats_left_out=len(by_repeat) - len(repeats),
+        )
+
+
+def _largest_block(
+    by_pair: dict[PairKey, list[Facts]],
+) -> tuple[frozenset[tuple[str, int]], set[PairKey]]:
+    """Repeats and the pairs graded in all of them, chosen to say the most about the spread.
+
+    So a repeat that has barely begun is left out, and does not cut all the others down to its size.
+    """
+    graded_in = {
+        pair: frozenset((each.run, each.repeat) for each in attempts)
+        for pair, attempts in by_pair.items()
+    }
+    blocks = [
+        (repeats, {pair for pair, its in graded_in.items() if repeats <= its})
+        for repeats in dict.fromkeys(graded_in.values())
+    ]
+    return max(blocks, key=lambda block: ((len(block[0]) - 1) * len(block[1]), len(block[0])))
+
+
+class Count(Record):
+    """How many episodes met a criterion, among the graded ones in which it was measured."""
+
+    met: int
+    measured: int
+
+    @classmethod
+    def of(cls, outcomes: Sequence[bool | None]) -> "Count | None":
+        measured = [each for each in outcomes if each is not None]
+        return cls(met=sum(measured), measured=len(measured)) if measured else None
+
+
+class ErrorCount(Record):
+    kind: ErrorKind
+    episodes: int
+    as_errors: int  # fewer than `episodes` where --as-logged lets their verdicts stand
+    example: str | None  # the most common reason
+
+
+class Arm(Record):
+    """Episodes made under the same conditions. Its figures are on all of them, matched or not."""
+
+    name: str
+    setting: str
+    players: list[str]
+    protocol: str | None  # None: solo, or not recorded
+    rules: list[str]
+    success: Rate
+    left_out: Tally  # by --complete
+    lost_at: dict[Criterion, int]
+    effort: Effort
+    spread: Spread | None
+    gaps: Gaps | None
+    runs: list[str] = []
+    conditions: dict[str, Any] = {}  # those that its logs record
+    without_errors: Rate | None = None  # `success` on the graded episodes, if there are errors too
+    one_patch_passes: int = 0  # the patches did not merge, and the rule tested one of them alone
+    own_tests: Count | None = None  # None: not measured, and `lost_at` cannot tell
+    clean_merges: Count | None = None
+    errors: list[ErrorCount] = []
+
+    @classmethod
+    def of(cls, episodes: Sequence[Facts], left_out: Sequence[Facts] = ()) -> "Arm":
+        first, lost = episodes[0], Counter(each.lost_at for each in episodes)
+        graded = [each for each in episodes if each.graded]
+        labels = [(each.gap, each.gap_source) for each in episodes if each.standing == "fail"]
+        success = Rate.of(episodes)
+        return cls(
+            name=first.arm,
+            setting=first.setting,
+            players=sorted(first.players),
+            protocol=first.protocol,
+            rules=sorted({each.rule for each in episodes if each.rule}),
+            success=success,
+            left_out=tally(left_out),
+            lost_at={criterion: lost[criterion] for criterion in get_args(Criterion)},
+            effort=Effort.of(episodes),
+            spread=Spread.of(episodes),
+            gaps=Gaps.of(labels) if any(gap for gap, _ in labels) else None,
+            runs=list(dict.fromkeys(each.run for each in episodes)),
+            without_errors=Rate.of(graded) if graded and success.counts.errors else None,
+            one_patch_passes=sum(each.one_patch for each in episodes),
+            own_tests=Count.of([each.own_tests for each in graded]),
+            clean_merges=Count.of([each.clean_merge for each in graded]),
+            errors=error_counts(episodes),
+        )
+
+
+def error_counts(episodes: Sequence[Facts]) -> list[ErrorCount]:
+    counts = []
+    for kind in get_args(ErrorKind):
+        if found := [each for each in episodes if each.error_kind == kind]:
+            errors = [each for each in found if each.standing == "error"]
+            reasons = Counter(each.why for each in errors).most_common(1)
+            example = reasons[0][0] if reasons else None
+            counts.append(
+                ErrorCount(kind=kind, episodes=len(found), as_errors=len(errors), example=example)
+            )
+    return counts

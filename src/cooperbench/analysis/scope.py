@@ -1,0 +1,26 @@
+"""Which episodes a report is about: the selection, `--complete` and `--as-logged`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from cooperbench.analysis.facts import Facts, PairKey, read_runs
+from cooperbench.analysis.traits import Traits
+from cooperbench.errors import InputError
+from cooperbench.records.rundir import RunDir
+
+
+@dataclass(frozen=True)
+class Scope:
+    complete: bool = False
+    as_logged: bool = False
+    selects: Callable[[PairKey], bool] | None = None  # None: every pair
+    selection: str | None = None  # `selects` in words
+    named_arms: Mapping[str, Sequence[str]] = field(default_factory=dict)  # --arm's globs, by name
+
+    def read(self, runs: Sequence[RunDir], traits: Traits) -> list[Facts]:
+        """The selected episodes, before `complete` is applied."""
+        episodes = read_runs(runs, traits, as_logged=self.as_logged)
+        selected = [each for each in episodes if not self.selects or self.selects(each.pair)]
+        if not selected:
+            raise InputError(f"No episode of these runs is in the selection: {self.selection}.")
+        return selected
