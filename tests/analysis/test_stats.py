@@ -1,7 +1,9 @@
+from statistics import fmean
+
 import numpy
 import pytest
 from scipy import special
-from scipy.stats import binomtest, ttest_1samp
+from scipy.stats import binom, binomtest, ttest_1samp, ttest_ind
 
 from cooperbench.analysis import stats
 
@@ -70,3 +72,34 @@ def test_clustered_intervals_cover_95_in_100_where_wilsons_do_not():
     print(f"coverage: rate {rate:.1%}, deficit {deficit:.1%}, Wilson {wilson:.1%}")
     assert 0.935 <= rate <= 0.97 and 0.935 <= deficit <= 0.97
     assert wilson < 0.7
+
+
+def test_holm_gives_what_p_adjust_gives_in_r():
+    # p.adjust(c(0.01, 0.04, NA, 0.03, 0.005, 0.6), "holm")
+    found = stats.holm([0.01, 0.04, None, 0.03, 0.005, 0.6])
+    assert found == pytest.approx([0.04, 0.09, None, 0.09, 0.025, 0.6])
+
+
+def test_two_means_is_welchs_test():
+    first, second = [3.1, 4.0, 5.2, 4.4], [1.0, 3.9, 2.2]
+    expected, difference = ttest_ind(first, second, equal_var=False), fmean(first) - fmean(second)
+    precision = stats.two_means(first, second)
+    assert precision.interval(difference) == pytest.approx(tuple(expected.confidence_interval()))
+    assert precision.p_value(difference) == pytest.approx(expected.pvalue)
+    assert stats.two_means([1, 1], [2, 2]) is None and stats.two_means([1], [2, 3]) is None
+
+
+@pytest.mark.parametrize("repeats", [1, 2, 3, 4, 5, 10, 20])
+def test_equal_forks_seldom_differ_whatever_their_pass_rate(repeats):
+    """Not simulated: the chance of every outcome is added up."""
+    outcomes = [[1] * passes + [0] * (repeats - passes) for passes in range(repeats + 1)]
+    differ = numpy.array([[stats.two_shares(a, b)[1] < 0.05 for a in outcomes] for b in outcomes])
+    for rate in (0.1, 0.3, 0.5):
+        chances = binom.pmf(range(repeats + 1), repeats, rate)
+        assert chances @ differ @ chances < 0.071
+
+
+def test_two_shares_gives_the_interval_of_agresti_and_caffo():
+    # (7 + 1) / 12 - (2 + 1) / 12, with 1.96 standard errors of 0.1848 either way.
+    interval, p_value = stats.two_shares([1] * 7 + [0] * 3, [1] * 2 + [0] * 8)
+    assert interval == pytest.approx((0.0545, 0.7789), abs=1e-3) and 0.02 < p_value < 0.03
