@@ -11,9 +11,9 @@ import time
 from pathlib import Path
 
 from cooperbench.dataset.catalog import Dataset
+from cooperbench.environments.environment import Recipe
 from cooperbench.records.config import Resources
-from cooperbench.runner.site import Site
-from cooperbench.sandbox.environment import Recipe
+from cooperbench.runner.runtime import Runtime
 
 
 async def median_ms(work, count):
@@ -27,7 +27,7 @@ async def median_ms(work, count):
 
 async def main(args):
     task = Dataset(args.dataset_dir).task(args.repo, args.task)
-    site = Site(args.dataset_dir, backend=args.backend, recipe=Recipe(args.env))
+    site = Runtime(args.dataset_dir, backend=args.backend, recipe=Recipe(args.env))
     async with site.environments(print) as environments:
         environment = await environments.get(task)
 

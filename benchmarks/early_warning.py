@@ -11,10 +11,10 @@ from pathlib import Path
 from cooperbench.collab.channels import Channels
 from cooperbench.collab.protocols import protocol_class
 from cooperbench.dataset.catalog import Dataset
+from cooperbench.environments.environment import Recipe
 from cooperbench.records.config import Resources
 from cooperbench.records.events import EventLog
-from cooperbench.runner.site import Site
-from cooperbench.sandbox.environment import Recipe
+from cooperbench.runner.runtime import Runtime
 
 SEATS = ("agent1", "agent2")
 FILE = "src/jinja2/loaders.py"
@@ -40,7 +40,7 @@ def cpu_seconds() -> float:
 
 
 async def main(dataset: Path, rounds: int = 30) -> None:
-    site = Site(dataset, backend="local", recipe=Recipe("host"))
+    site = Runtime(dataset, backend="local", recipe=Recipe("host"))
     async with contextlib.AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         environments = await stack.enter_async_context(site.environments(print))

@@ -20,15 +20,15 @@ from pathlib import Path
 from unittest import mock
 
 from cooperbench.dataset.catalog import Dataset, Selection
+from cooperbench.environments.environment import Recipe
 from cooperbench.files import cache_dir
 from cooperbench.grading import suites
-from cooperbench.grading.examiner import Grading, cores
+from cooperbench.grading.collector import Grading, cores
 from cooperbench.records.config import Resources
 from cooperbench.records.rundir import RunDir
 from cooperbench.runner.evaluation import evaluate, select
 from cooperbench.runner.progress import Progress
-from cooperbench.runner.site import Site, for_each
-from cooperbench.sandbox.environment import Recipe
+from cooperbench.runner.runtime import Runtime, for_each
 
 OURS = [sys.executable, "-m", "cooperbench"]
 TEST_COMMAND = re.compile(
@@ -52,8 +52,8 @@ async def build(run, site):
     forget_results()  # or a gold run found among them would not be kept with the environment
     async with site.grader(Grading("reference"), lambda _: None) as grader:
         for _, pair in select(run, Dataset(site.dataset_dir), Selection()):
-            examiner = await grader.examiner(pair.task)
-            await asyncio.gather(*map(examiner.baseline, pair.features))
+            collector = await grader.collector(pair.task)
+            await asyncio.gather(*map(collector.baseline, pair.features))
 
 
 async def suites_needed(run, site):
@@ -98,7 +98,7 @@ def measure(source, folder, args):
     print(f"{source.name}: {len(RunDir(source).episodes())} episodes, {cores()} cores")
     for number, choice in enumerate(args.on):
         backend, env = choice.split(":")
-        site = Site(
+        site = Runtime(
             args.dataset_dir, backend=backend, recipe=Recipe(env, None, dict(args.base_image))
         )
         flags = ["--rule", "reference", "--backend", backend, "--env", env]

@@ -8,7 +8,7 @@ import pytest
 from cooperbench.cli.main import main
 from cooperbench.dataset.catalog import SAMPLE, Dataset
 from cooperbench.records.rundir import RunDir
-from cooperbench.runner.site import Site
+from cooperbench.runner.runtime import Runtime
 from tests.support.modelserver import ModelServer
 from tests.support.services import Engine, Redis
 
@@ -140,5 +140,5 @@ def shop():
 
 @pytest.fixture
 async def shop_environment(shop):
-    async with Site(SAMPLE, backend="local").environments(print) as environments:
+    async with Runtime(SAMPLE, backend="local").environments(print) as environments:
         yield await environments.get(shop)

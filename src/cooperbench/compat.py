@@ -231,13 +231,13 @@ def run_patch_test(
 
 async def _test_alone(pair: Pair, patch: bytes, options: dict[str, Any]) -> FeatureResult:
     with parsed("grade", options, [pair]) as args:
-        site, grading = given.site(args), given.grading(args)
-    async with site.grader(grading, display.say) as grader:
-        examiner = await grader.examiner(pair.task)
-        applied = await examiner.apply(patch)
+        runtime, grading = given.runtime(args), given.grading(args)
+    async with runtime.grader(grading, display.say) as grader:
+        collector = await grader.collector(pair.task)
+        applied = await collector.apply(patch)
         if applied.status == "failed":
             return FeatureResult(test_output=f"The patch does not apply: {applied.problem}")
-        return await examiner.test(applied.tree, pair.features[0])
+        return await collector.test(applied.tree, pair.features[0])
 
 
 def _graded(

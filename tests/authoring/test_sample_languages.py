@@ -3,9 +3,9 @@
 import pytest
 
 from cooperbench.dataset.catalog import SAMPLE, Dataset
-from cooperbench.grading.examiner import Grading
+from cooperbench.grading.collector import Grading
 from cooperbench.grading.validation import validate
-from cooperbench.runner.site import Site
+from cooperbench.runner.runtime import Runtime
 from tests.support import need
 
 GO = "example.com/slug::"
@@ -52,11 +52,11 @@ GO = "example.com/slug::"
 async def test_a_sample_task_is_sound_and_its_tests_are_named(repo, programs, on_base, why):
     need(*programs)
     task = Dataset(SAMPLE).task(repo, 1)
-    async with Site(SAMPLE, backend="local").grader(Grading(), print) as grader:
-        examiner = await grader.examiner(task)
-        check = await validate(examiner, list(task.features.values()), repeats=1)
-        gold = await examiner.baseline(task.features[1])
-        base = await examiner.run((await examiner.apply(b"")).tree, task.features[1])
+    async with Runtime(SAMPLE, backend="local").grader(Grading(), print) as grader:
+        collector = await grader.collector(task)
+        check = await validate(collector, list(task.features.values()), repeats=1)
+        gold = await collector.baseline(task.features[1])
+        base = await collector.run((await collector.apply(b"")).tree, task.features[1])
     assert check.sound, check
     assert check.conflicts == [(1, 2)]
     assert gold.tests == dict.fromkeys(on_base, "passed")

@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from cooperbench.dataset.catalog import SAMPLE, Dataset, Selection
+from cooperbench.environments.environment import Recipe, stored
 from cooperbench.errors import FatalFault
-from cooperbench.grading.examiner import Grading
+from cooperbench.grading.collector import Grading
 from cooperbench.models.protocol import Completion
 from cooperbench.records.config import Experiment, Limits
 from cooperbench.records.results import Usage
@@ -18,8 +19,7 @@ from cooperbench.records.rundir import RunDir, logged_cost
 from cooperbench.runner import evaluation, scheduler
 from cooperbench.runner.plan import Plan
 from cooperbench.runner.progress import Progress
-from cooperbench.runner.site import Cluster, Site
-from cooperbench.sandbox.environment import Recipe, stored
+from cooperbench.runner.runtime import Cluster, Runtime
 from tests.support.modelserver import SUBMIT, bash
 from tests.support.raycluster import RayCluster
 
@@ -49,7 +49,7 @@ def cluster(driver, caches):
 def site(cluster, driver):
     places = driver / "dataset", driver / "logs"
     on_ray = Cluster(cluster.address, episodes_per_cpu=1)
-    return Site(*places, "local", Recipe("host"), 0, driver / "cache", on_ray)
+    return Runtime(*places, "local", Recipe("host"), 0, driver / "cache", on_ray)
 
 
 def paid(*commands):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from cooperbench.runner.cluster.parcels import Parcel
+from cooperbench.runner.cluster.archives import FolderArchive
 from tests.conftest import ON_SAMPLE
 from tests.support import absent
 from tests.support.raycluster import confined
@@ -36,14 +36,14 @@ def test_a_parcel_keeps_bytes_and_modes_and_follows_links(tmp_path):
     (source / "ž.sh").chmod(0o750)
     (tmp_path / "blob").write_text("linked")
     (source / "link").symlink_to(tmp_path / "blob")
-    Parcel.of(source.parent).unpack(copy := tmp_path / "copy")
+    FolderArchive.of(source.parent).unpack(copy := tmp_path / "copy")
     assert (copy / "deep/ž.sh").read_bytes() == b"\xff\0\r\n"
     assert (copy / "deep/ž.sh").stat().st_mode & 0o777 == 0o750
     assert (copy / "deep/link").read_text() == "linked" and not (copy / "deep/link").is_symlink()
 
 
 def test_the_file_that_marks_the_end_is_not_written_if_another_cannot_be(tmp_path):
-    parcel = Parcel({"result.json": (0o644, b"{}"), "solo.patch": (0o644, b"")})
+    parcel = FolderArchive({"result.json": (0o644, b"{}"), "solo.patch": (0o644, b"")})
     (tmp_path / "solo.patch").mkdir()
     with pytest.raises(OSError):
         parcel.unpack(tmp_path, last="result.json")

@@ -27,7 +27,7 @@ from cooperbench import api
 from cooperbench.api.blocking import wait_for
 from cooperbench.cli.parser import build_parser
 from cooperbench.dataset.catalog import SAMPLE, write_subset
-from cooperbench.sandbox.environment import Recipe
+from cooperbench.environments.environment import Recipe
 from tests.support.examples import blocks
 
 ROOT = Path(__file__).parents[2]

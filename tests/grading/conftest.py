@@ -2,10 +2,10 @@ import contextlib
 
 import pytest
 
-from cooperbench.grading.examiner import Grading
+from cooperbench.environments.environment import Recipe
+from cooperbench.grading.collector import Grading
 from cooperbench.grading.grader import Submission
-from cooperbench.runner.site import Site
-from cooperbench.sandbox.environment import Recipe
+from cooperbench.runner.runtime import Runtime
 from tests.support.calc import FEATURES, FILES
 from tests.support.tasks import WITH_PYTEST, bring_pytest, make_task
 
@@ -22,7 +22,7 @@ def calc(tmp_path_factory):
 def graders():
     @contextlib.asynccontextmanager
     async def opened(**options):
-        site = Site(backend="local", recipe=Recipe("host"), retries=0)
+        site = Runtime(backend="local", recipe=Recipe("host"), retries=0)
         async with site.grader(Grading(**options), print) as grader:
             yield grader
 

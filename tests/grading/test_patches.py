@@ -50,9 +50,9 @@ async def test_a_patch_means_the_same_however_it_was_saved(graders, calc):
     assert ends_blank.endswith(b"\n \n")
     mail = b"From 1234 Mon Sep 17 00:00:00 2001\nFrom: A <a@b>\nSubject: [PATCH] x\n\n---\n a | 1 +\n\n"
     async with graders() as grader:
-        examiner = await grader.examiner(calc)
+        collector = await grader.collector(calc)
         for original in (clean, ends_blank):
-            tree = (await examiner.apply(original)).tree
+            tree = (await collector.apply(original)).tree
             for variant in (
                 original.rstrip(),
                 original[:-1],
@@ -62,7 +62,7 @@ async def test_a_patch_means_the_same_however_it_was_saved(graders, calc):
                 b"\xef\xbb\xbf" + original,
                 mail + original + b"-- \n2.39.5\n\n",
             ):
-                applied = await examiner.apply(variant)
+                applied = await collector.apply(variant)
                 assert (applied.status, applied.tree) == ("applied", tree), variant
 
 

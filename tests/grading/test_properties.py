@@ -103,14 +103,14 @@ async def test_any_tree_survives_capture_filter_and_apply(calc, graders, tmp_pat
     (judge := tmp_path / "judge").mkdir()
     git(judge, "init", "-q")
     async with graders() as grader:
-        examiner = await grader.examiner(calc)
-        repository = examiner.environment.repository(tmp_path / "git")
-        async with examiner.environment.sandbox(Resources()) as sandbox:
+        collector = await grader.collector(calc)
+        repository = collector.environment.repository(tmp_path / "git")
+        async with collector.environment.sandbox(Resources()) as sandbox:
             for seed in range(30):
                 kept, dropped = random_tree(random.Random(seed))
                 assert (await sandbox.run(building(kept | dropped))).exit_code == 0
                 patch = await repository.diff((await capture(sandbox, repository)).tree)
-                applied = await examiner.apply(patch)
+                applied = await collector.apply(patch)
                 assert applied.tree == commit(judge, kept)[1], (seed, applied.problem)
                 assert {each.path for each in applied.dropped} == set(dropped), seed
 

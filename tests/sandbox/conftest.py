@@ -3,10 +3,10 @@ import os
 
 import pytest
 
+from cooperbench.environments.environment import Recipe
 from cooperbench.files import cache_dir
 from cooperbench.records.config import Resources
-from cooperbench.runner.site import Site
-from cooperbench.sandbox.environment import Recipe
+from cooperbench.runner.runtime import Runtime
 from tests.support import absent, images, need
 from tests.support.services import registry
 from tests.support.tasks import make_task
@@ -72,19 +72,21 @@ def site(request, tiny_task):
         request.getfixturevalue("tiny_in_engine")
         # Each worker has an engine of its own, and so needs a cache of its own.
         cache = cache_dir() / os.environ.get("PYTEST_XDIST_WORKER", "only")
-        return Site(folder, backend="docker", recipe=Recipe("dockerfile"), retries=0, cache=cache)
+        return Runtime(
+            folder, backend="docker", recipe=Recipe("dockerfile"), retries=0, cache=cache
+        )
     if request.param == "modal live":
-        return Site(
+        return Runtime(
             folder, backend="modal", recipe=Recipe("dockerfile", None, {"tiny:1": LIVE_MODAL})
         )
     if request.param == "modal stand-in":
         request.getfixturevalue("modal_stand_in")
         host, _ = request.getfixturevalue("registry_host")
-        return Site(folder, backend="modal", recipe=Recipe("dockerfile", host), retries=0)
+        return Runtime(folder, backend="modal", recipe=Recipe("dockerfile", host), retries=0)
     if request.param == "local on an image":
         host, _ = request.getfixturevalue("registry_host")
-        return Site(folder, backend="local", recipe=Recipe("dockerfile", host), retries=0)
-    return Site(folder, backend="local", recipe=Recipe("host"), retries=0)
+        return Runtime(folder, backend="local", recipe=Recipe("dockerfile", host), retries=0)
+    return Runtime(folder, backend="local", recipe=Recipe("host"), retries=0)
 
 
 @pytest.fixture

@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from cooperbench.dataset.catalog import SAMPLE, Dataset
+from cooperbench.environments.dockerfile import Dockerfile
+from cooperbench.environments.environment import Recipe
 from cooperbench.errors import Fault, InputError
 from cooperbench.records.config import Resources
-from cooperbench.runner.site import Site
+from cooperbench.runner.runtime import Runtime
 from cooperbench.sandbox import hostimage
-from cooperbench.sandbox.dockerfile import Dockerfile
-from cooperbench.sandbox.environment import Recipe
 from tests.support.tasks import git, make_task, write_files
 
 URL = "https://upstream.invalid/project.git"
@@ -30,7 +30,7 @@ def task_with(tmp_path, dockerfile, command="echo 1 passed"):
 
 
 def on_host(tmp_path):
-    return Site(
+    return Runtime(
         tmp_path / "dataset",
         backend="local",
         recipe=Recipe("host"),
@@ -179,7 +179,7 @@ def test_env_build_list_and_prune(cli, tmp_path):
     assert json.loads(cli("env", "list", "--json").out)["task"] == "shop_task/1"
 
     async def prune_while_in_use():
-        site = Site(backend="local", recipe=Recipe("host"))
+        site = Runtime(backend="local", recipe=Recipe("host"))
         async with site.environments(print) as environments:
             await environments.get(Dataset(Path("dataset")).task("shop_task", 1))
             process = await asyncio.create_subprocess_exec(

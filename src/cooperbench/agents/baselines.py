@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from cooperbench.agents.protocol import Seat
-from cooperbench.dataset.patchfile import mend
+from cooperbench.dataset.patchfile import normalize
 from cooperbench.errors import Fault
 from cooperbench.sandbox.protocol import SCRATCH
 
@@ -28,7 +28,7 @@ class Oracle(Noop):
         alone = len(seat.features) == 1
         patch = seat.features[0].gold_patch if alone else seat.task.combined_patch
         file = f"{SCRATCH}/gold.patch"
-        await seat.sandbox.write({file: mend(patch)})
+        await seat.sandbox.write({file: normalize(patch)})
         result = await seat.run(f"git apply {file} || git apply --ignore-whitespace {file}")
         if result.exit_code != 0:
             raise Fault(f"A gold patch of {seat.task.label} does not apply: {result.text.strip()}")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from cooperbench.agents.configfile import read_yaml
-from cooperbench.agents.protocol import Report, Seat
+from cooperbench.agents.protocol import Seat, SelfReport
 from cooperbench.agents.reference import AgentResult
 from cooperbench.collab.inboxes import RedisInboxes
 from cooperbench.errors import CooperBenchError, describe
@@ -46,7 +46,7 @@ class External:
         result = await asyncio.wrap_future(done)
         usage = Usage(**{name: getattr(result, name) or 0 for name in Usage.model_fields})
         patch = (result.patch or "").encode(errors="surrogateescape")
-        seat.report = Report(patch, usage, result.cost, result.steps)
+        seat.report = SelfReport(patch, usage, result.cost, result.steps)
         for message in result.messages:
             seat.record(message)
         for number, sent in enumerate(result.sent_messages, 1):

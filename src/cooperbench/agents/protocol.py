@@ -26,7 +26,7 @@ _M = TypeVar("_M", bound=BaseModel)
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class EpisodeInfo:
     """What an agent that makes its own sandbox is told of its episode."""
 
     run_id: str
@@ -36,7 +36,7 @@ class Surroundings:
 
 
 @dataclass(frozen=True)
-class Report:
+class SelfReport:
     """Such an agent's own word on what it made and spent."""
 
     patch: bytes
@@ -61,8 +61,8 @@ class Seat:
     transcript: list[ChatMessage] = field(default_factory=list)
     channels: Channels | None = None
     player: Player | None = None
-    episode: Surroundings | None = None
-    report: Report | None = None  # if it is set, it stands in for the working tree and the meter
+    episode: EpisodeInfo | None = None
+    report: SelfReport | None = None  # if set, it stands in for the working tree and the meter
 
     @property
     def role(self) -> str | None:

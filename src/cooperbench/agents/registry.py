@@ -17,8 +17,8 @@ _OURS = {
     "claude_code": "cooperbench.agents.programs.claude_code:ClaudeCode",
     "codex": "cooperbench.agents.programs.codex:Codex",
     "command": "cooperbench.agents.programs.command:Command",
-    "mini_swe_agent": "cooperbench.agents.programs.beside:MiniSweAgent",
-    "openhands_sdk": "cooperbench.agents.programs.beside:OpenHands",
+    "mini_swe_agent": "cooperbench.agents.programs.on_host:MiniSweAgent",
+    "openhands_sdk": "cooperbench.agents.programs.on_host:OpenHands",
 }
 _ALIASES = {"mini_swe_agent_v2": "builtin"}  # the reference tool's default agent
 

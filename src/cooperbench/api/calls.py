@@ -86,11 +86,13 @@ async def agrade_many(
     if not entries:
         return []
     with parsed("grade", options, [entry.pair for entry in entries]) as args:
-        how, site = given.grading(args), cluster.site(args)
+        how, runtime = given.grading(args), cluster.runtime(args)
         resolver = await asyncio.to_thread(given.resolver, args)
     verdicts: list[Evaluation] = []
     progress = Progress() if quiet else Progress(display.say)
-    await batch.grade_all(entries, site, how, progress, lambda _, v: verdicts.append(v), resolver)
+    await batch.grade_all(
+        entries, runtime, how, progress, lambda _, v: verdicts.append(v), resolver
+    )
     return verdicts
 
 

@@ -13,7 +13,7 @@ from cooperbench.authoring.setups import Setup
 from cooperbench.authoring.templating import fill
 from cooperbench.dataset.tasks import Task
 from cooperbench.grading import suites
-from cooperbench.grading.examiner import Examiner
+from cooperbench.grading.collector import EvidenceCollector
 from cooperbench.grading.grader import Grader
 from cooperbench.grading.validation import TaskCheck, validate
 
@@ -36,7 +36,7 @@ class Pool:
 
 
 @dataclass(frozen=True)
-class Bench:
+class DraftValidator:
     base: Base
     setup: Setup
     folder: Path  # where the task will be written
@@ -44,10 +44,10 @@ class Bench:
     scratch: Path
 
     async def passes(self, gold: Files, tests: Files) -> bool:
-        examiner = await self._stage([(gold or tests, tests)], gold or tests)
-        feature = examiner.environment.task.features[1]
-        tree = (await examiner.apply(feature.gold_patch if gold else b"")).tree
-        return suites.judge(1, await examiner.run(tree, feature), None).passed
+        collector = await self._stage([(gold or tests, tests)], gold or tests)
+        feature = collector.environment.task.features[1]
+        tree = (await collector.apply(feature.gold_patch if gold else b"")).tree
+        return suites.judge(1, await collector.run(tree, feature), None).passed
 
     async def prove(self, draft: Draft) -> Draft:
         """The draft, if its tests pass with it and fail without."""
@@ -84,14 +84,16 @@ class Bench:
         return pool
 
     async def _validate(self, drafts: Sequence[Draft], combined: Files, repeats: int) -> Pool:
-        examiner = await self._stage([(draft.gold, draft.tests) for draft in drafts], combined)
-        task = examiner.environment.task
-        check = await validate(examiner, list(task.features.values()), repeats)
+        collector = await self._stage([(draft.gold, draft.tests) for draft in drafts], combined)
+        task = collector.environment.task
+        check = await validate(collector, list(task.features.values()), repeats)
         if reason := defect(check):
             raise Unfit(reason)
         return Pool(drafts, task, check)
 
-    async def _stage(self, features: Sequence[tuple[Files, Files]], combined: Files) -> Examiner:
+    async def _stage(
+        self, features: Sequence[tuple[Files, Files]], combined: Files
+    ) -> EvidenceCollector:
         repository = self.base.repository
         recipe = {"setup": self.setup, "url": self.base.history.url, "base": repository.base}
         files = {name: fill(name, **recipe).encode() for name in ("Dockerfile", "runner.sh")}
@@ -101,4 +103,4 @@ class Bench:
             files |= layout.feature_files(number, "Not described yet.", *patches)
         if not all(files.values()):
             raise Unfit("The features undo each other.")
-        return await self.grader.examiner(layout.stage(files, self.folder, self.scratch))
+        return await self.grader.collector(layout.stage(files, self.folder, self.scratch))

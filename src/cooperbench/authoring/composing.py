@@ -10,7 +10,7 @@ from cooperbench.authoring.drafts import Draft
 from cooperbench.authoring.history import Contribution, History, contributions
 from cooperbench.authoring.moving import Unfit
 from cooperbench.authoring.splitting import Splitter
-from cooperbench.authoring.studio import Studio, Written
+from cooperbench.authoring.studio import AuthoringContext, Written
 from cooperbench.errors import Fault, InputError
 
 
@@ -38,7 +38,7 @@ async def from_commit(history: History, revision: str) -> Named:
     return Named(change, _steps(contributions(log[:-1]), commit.number))
 
 
-async def from_pull_request(studio: Studio, number: int) -> Named:
+async def from_pull_request(studio: AuthoringContext, number: int) -> Named:
     """As it was merged, where the history says so. Otherwise as its branch stands."""
     history = studio.history
     merged = [commit for commit in await history.log("HEAD") if commit.number == number]
@@ -71,7 +71,7 @@ def _steps(found: Sequence[Contribution], number: int | None) -> list[Contributi
 
 
 async def compose(
-    studio: Studio,
+    studio: AuthoringContext,
     named: Sequence[Named],
     *,
     base: str | None = None,

@@ -20,6 +20,7 @@ from cooperbench.authoring.studio import Written
 from cooperbench.authoring.templating import fill
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.tasks import Feature, Task
+from cooperbench.environments.environment import Environment
 from cooperbench.errors import CooperBenchError, Fault, InputError
 from cooperbench.files import write_atomically
 from cooperbench.git import Change, Repository
@@ -29,7 +30,6 @@ from cooperbench.grading.validation import TaskCheck, validate
 from cooperbench.models.meter import Budget, Meter
 from cooperbench.records.config import Experiment, Limits
 from cooperbench.sandbox.capture import capture
-from cooperbench.sandbox.environment import Environment
 from cooperbench.sandbox.protocol import SCRATCH, Sandbox
 
 DESCRIPTION = "/tmp/feature.md"
@@ -58,11 +58,11 @@ class Grower:
         say: Callable[[str], None],
     ) -> "Grower":
         """The pool is checked first, since no new feature could be kept in a broken one."""
-        examiner = await grader.examiner(task)
-        if reason := defect(await validate(examiner, list(task.features.values()), 1)):
+        collector = await grader.collector(task)
+        if reason := defect(await validate(collector, list(task.features.values()), 1)):
             raise InputError(f"{task.label} must pass `validate` before it can grow. {reason}")
-        repository = examiner.environment.repository(scratch / "grown.git")
-        return cls(task, examiner.environment, repository, grader, meter, steps, scratch, say)
+        repository = collector.environment.repository(scratch / "grown.git")
+        return cls(task, collector.environment, repository, grader, meter, steps, scratch, say)
 
     @property
     def _number(self) -> int:
@@ -103,19 +103,19 @@ class Grower:
 
     async def _check_alone(self, files: dict[str, bytes], gold: bytes) -> None:
         staged = self._stage(files, gold)
-        examiner, feature = await self.grader.examiner(staged), staged.features[self._number]
-        if reason := defect(await validate(examiner, [feature], REPEATS)):
+        collector, feature = await self.grader.collector(staged), staged.features[self._number]
+        if reason := defect(await validate(collector, [feature], REPEATS)):
             raise Unfit(reason)
-        others = await examiner.apply(self.task.combined_patch)
-        if (await examiner.test(others.tree, feature)).passed:
+        others = await collector.apply(self.task.combined_patch)
+        if (await collector.test(others.tree, feature)).passed:
             raise Unfit("It is not new: the other features already pass its tests.")
 
     async def _check_pool(self, files: dict[str, bytes], combined: bytes) -> tuple[Task, TaskCheck]:
         if not combined:
             raise Unfit("The combined patch is empty.")
         staged = self._stage(files, combined)
-        examiner = await self.grader.examiner(staged)
-        check = await validate(examiner, list(staged.features.values()), 1)
+        collector = await self.grader.collector(staged)
+        check = await validate(collector, list(staged.features.values()), 1)
         if reason := defect(check):
             raise Unfit(reason)
         return staged, check

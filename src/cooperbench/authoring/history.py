@@ -9,10 +9,11 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from cooperbench import git
+from cooperbench.environments import upstream
 from cooperbench.errors import Fault, InputError
 from cooperbench.files import locked, remove_tree
 from cooperbench.git import Change, Repository
-from cooperbench.sandbox import processes, upstream
+from cooperbench.sandbox import processes
 
 Files = Mapping[str, tuple[str, str]]  # the mode and the blob of each path
 

@@ -6,14 +6,14 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from cooperbench.authoring import paths
-from cooperbench.authoring.bench import Bench, Pool
+from cooperbench.authoring.bench import DraftValidator, Pool
 from cooperbench.authoring.drafts import Draft, lack
 from cooperbench.authoring.history import Contribution, contributions
 from cooperbench.authoring.moving import Unfit
 from cooperbench.authoring.origins import source_of
-from cooperbench.authoring.pools import Prospect, prospect
+from cooperbench.authoring.pools import CandidatePool, prospect
 from cooperbench.authoring.setups import setup_for
-from cooperbench.authoring.studio import Studio, Written
+from cooperbench.authoring.studio import AuthoringContext, Written
 from cooperbench.dataset.tasks import Feature, numbered
 from cooperbench.errors import FatalFault, Fault, InputError
 from cooperbench.records.base import Record
@@ -47,14 +47,14 @@ class Report(Record):
 
 
 class Miner:
-    def __init__(self, studio: Studio, search: Search) -> None:
+    def __init__(self, studio: AuthoringContext, search: Search) -> None:
         self._studio = studio
         self._search = search
         self._say = studio.say
         self._reasons: dict[Contribution, str] = {}
         self._failed: set[Contribution] = set()
         self._used: dict[str, int] = {}  # the task that holds each commit
-        self._waiting: list[Prospect] = []  # best first
+        self._waiting: list[CandidatePool] = []  # best first
         self.written: list[Written] = []
         if studio.folder.is_dir():
             for folder in numbered(studio.folder, "task").values():
@@ -81,7 +81,7 @@ class Miner:
         ]
         return Report(repository=self._studio.history.url, candidates=fates)
 
-    async def survey(self) -> list[Prospect]:
+    async def survey(self) -> list[CandidatePool]:
         """Every pool that git alone can find, best first."""
         candidates = await self._candidates()
         await setup_for(await self._studio.base(candidates[-1].after), self._studio.overrides)
@@ -99,7 +99,7 @@ class Miner:
         self._reasons |= {each: tried.get(each.after) or _UNTRIED for each in fitted}
         return self._ranked(prospects)
 
-    async def mine(self, prospects: Sequence[Prospect]) -> None:
+    async def mine(self, prospects: Sequence[CandidatePool]) -> None:
         failures: list[str] = []
         try:
             self._waiting = list(prospects)
@@ -149,7 +149,7 @@ class Miner:
             )
         return candidates
 
-    def _ranked(self, prospects: Sequence[Prospect]) -> list[Prospect]:
+    def _ranked(self, prospects: Sequence[CandidatePool]) -> list[CandidatePool]:
         def free(origin: Contribution, first: Contribution) -> bool:
             """One that failed gets its second chance only on the base that it was written for."""
             return origin.after not in self._used and (
@@ -160,7 +160,7 @@ class Miner:
         size = self._search.max_features
         return sorted((p for p in left if p.drafts), key=lambda p: p.rank(size), reverse=True)
 
-    async def _attempt(self, found: Prospect) -> str | None:
+    async def _attempt(self, found: CandidatePool) -> str | None:
         """Write the pool's task if it has one. Returns why its base cannot be built, if so."""
         studio = self._studio
         folder = studio.folder_for(found.first)
@@ -187,14 +187,14 @@ class Miner:
             self._abandon(found, str(fault))
             self._failed.update(draft.origin for draft in found.drafts)  # near bases fare no better
             return str(fault)
-        if isinstance(result, Prospect):
+        if isinstance(result, CandidatePool):
             self._waiting.append(result)
         else:
             self.written.append(await studio.write(bench, result))
             self._note(folder)
         return None
 
-    async def _sift(self, bench: Bench, found: Prospect) -> Pool | Prospect:
+    async def _sift(self, bench: DraftValidator, found: CandidatePool) -> Pool | CandidatePool:
         """The pool or, if drops cost it its place in the ranking, what is left of the prospect."""
         size, sound = self._search.max_features, list[Draft]()
 
@@ -228,7 +228,7 @@ class Miner:
                 return pool
         return found
 
-    def _abandon(self, found: Prospect, problem: str) -> None:
+    def _abandon(self, found: CandidatePool, problem: str) -> None:
         self._say(f"Dropped the base {found.first.before[:8]}: {problem}")
         for draft in found.drafts:
             self._reasons[draft.origin] = f"Its base cannot be built: {problem}"

@@ -13,14 +13,14 @@ _NEIGHBOURS = 25  # the candidates that are tried on one base
 
 
 @dataclass(frozen=True)
-class Prospect:
+class CandidatePool:
     """The candidates that fit the commit before `first`. None has been run yet."""
 
     first: Contribution
     drafts: Sequence[Draft]  # those with most conflicts first
     conflicts: Sequence[tuple[Draft, Draft]]
 
-    def among(self, drafts: Collection[Draft]) -> "Prospect":
+    def among(self, drafts: Collection[Draft]) -> "CandidatePool":
         """With only these drafts, less any that then shares no source file with another."""
         kept = [
             draft
@@ -29,7 +29,7 @@ class Prospect:
         ]
         conflicts = [pair for pair in self.conflicts if set(pair) <= set(kept)]
         kept.sort(key=lambda draft: -sum(draft in pair for pair in conflicts))
-        return Prospect(self.first, kept, conflicts)
+        return CandidatePool(self.first, kept, conflicts)
 
     def rank(self, size: int) -> tuple[int, int, float]:
         """Conflicts among the best `size` drafts, then their number, then how new they are."""
@@ -39,7 +39,7 @@ class Prospect:
 
 async def prospect(
     base: Base, candidates: Sequence[Contribution], window: timedelta
-) -> tuple[Prospect, dict[Contribution, str]]:
+) -> tuple[CandidatePool, dict[Contribution, str]]:
     """The pool that starts with the first candidate, and why each near one is not in it."""
     first, drafts, misfits = candidates[0], list[Draft](), {}
     for candidate in candidates[:_NEIGHBOURS]:
@@ -57,4 +57,4 @@ async def prospect(
         for one, other in itertools.combinations(drafts, 2)
         if await base.mover.conflict(base.files, one.gold, other.gold)
     ]
-    return Prospect(first, drafts, conflicts).among(drafts), misfits
+    return CandidatePool(first, drafts, conflicts).among(drafts), misfits

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, Field, ValidationError
 
-from cooperbench.authoring.bench import Bench
+from cooperbench.authoring.bench import DraftValidator
 from cooperbench.authoring.drafts import NO_TESTS, Draft, lack
 from cooperbench.authoring.history import Contribution, Files
 from cooperbench.authoring.moving import Unfit
 from cooperbench.authoring.pieces import Piece, Pieces
-from cooperbench.authoring.studio import Studio
+from cooperbench.authoring.studio import AuthoringContext
 from cooperbench.authoring.templating import fill
 from cooperbench.dataset.catalog import first_problem
 
@@ -31,8 +31,8 @@ class _Proposal(BaseModel):
 
 @dataclass(frozen=True)
 class Splitter:
-    studio: Studio
-    bench: Bench
+    studio: AuthoringContext
+    bench: DraftValidator
 
     async def features(self, change: Contribution, steps: Sequence[Contribution]) -> list[Draft]:
         """The proven features of a change, which was made in these steps."""

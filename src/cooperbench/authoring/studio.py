@@ -8,7 +8,7 @@ from pathlib import Path
 from cooperbench import __version__
 from cooperbench.authoring import layout, origins
 from cooperbench.authoring.adviser import Adviser
-from cooperbench.authoring.bench import Bench, Pool
+from cooperbench.authoring.bench import DraftValidator, Pool
 from cooperbench.authoring.describing import describe
 from cooperbench.authoring.drafts import Base, Draft
 from cooperbench.authoring.github import GitHub
@@ -31,7 +31,7 @@ class Written:
 
 
 @dataclass(frozen=True)
-class Studio:
+class AuthoringContext:
     history: History
     mover: Mover
     folder: Path  # the repository's, in the dataset
@@ -49,14 +49,16 @@ class Studio:
     async def base(self, commit: str) -> Base:
         return await Base.at(self.history, commit, self.mover)
 
-    async def bench(self, commit: str, folder: Path) -> Bench:
+    async def bench(self, commit: str, folder: Path) -> DraftValidator:
         base = await self.base(commit)
-        return Bench(base, await setup_for(base, self.overrides), folder, self.grader, self.scratch)
+        return DraftValidator(
+            base, await setup_for(base, self.overrides), folder, self.grader, self.scratch
+        )
 
     def drop(self, what: Draft | Contribution, reason: str) -> None:
         self.say(f"Dropped {what.label}: {reason}")
 
-    async def write(self, bench: Bench, pool: Pool) -> Written:
+    async def write(self, bench: DraftValidator, pool: Pool) -> Written:
         """Describe each feature, record where it came from, and put the task in the dataset."""
         base, staged = bench.base, pool.task.path
         for number, draft in enumerate(pool.drafts, 1):

@@ -12,7 +12,7 @@ from cooperbench.dataset import patchfile
 from cooperbench.dataset.tasks import Pair, Task
 from cooperbench.errors import InputError
 from cooperbench.files import digest
-from cooperbench.grading.examiner import Examiner
+from cooperbench.grading.collector import EvidenceCollector
 from cooperbench.records.base import Record
 
 Conflicts = Collection[tuple[int, int]]  # of one task's gold patches, the lower id first
@@ -53,13 +53,13 @@ def recorded_conflicts(task: Task) -> Conflicts | None:
     return [pair for pair, conflict in known.items() if conflict]
 
 
-async def merged_conflicts(examiner: Examiner) -> Conflicts:
-    features = examiner.environment.task.features
-    trees = {n: (await examiner.apply(each.gold_patch)).tree for n, each in features.items()}
+async def merged_conflicts(collector: EvidenceCollector) -> Conflicts:
+    features = collector.environment.task.features
+    trees = {n: (await collector.apply(each.gold_patch)).tree for n, each in features.items()}
     return [
         (one, other)
         for one, other in itertools.combinations(trees, 2)
-        if not (await examiner.merge([trees[one], trees[other]], "naive")).tree
+        if not (await collector.merge([trees[one], trees[other]], "naive")).tree
     ]
 
 

@@ -15,9 +15,9 @@ from cooperbench.authoring.growing import Grower
 from cooperbench.authoring.history import History
 from cooperbench.authoring.mining import Miner, Search
 from cooperbench.authoring.moving import Mover, Unfit
-from cooperbench.authoring.pools import Prospect
+from cooperbench.authoring.pools import CandidatePool
 from cooperbench.authoring.setups import Overrides
-from cooperbench.authoring.studio import Studio, Written
+from cooperbench.authoring.studio import AuthoringContext, Written
 from cooperbench.cli import display, options
 from cooperbench.dataset.catalog import SAMPLE, Dataset, Selection
 from cooperbench.errors import InputError
@@ -61,12 +61,12 @@ def grow(args: Namespace) -> int:
     if task.path.is_relative_to(SAMPLE.resolve()):
         raise InputError("The bundled sample is part of the package. Copy it, and grow the copy.")
     # A task of the user's own has no published image.
-    site = options.site(args, "dockerfile" if (task.path / origins.FILE).exists() else None)
+    runtime = options.runtime(args, "dockerfile" if (task.path / origins.FILE).exists() else None)
 
     async def work(meter: Meter) -> int:
         async with (
-            site.grader(options.grading(args), display.say) as grader,
-            scratch_folder(site.cache, "local") as scratch,
+            runtime.grader(options.grading(args), display.say) as grader,
+            scratch_folder(runtime.cache, "local") as scratch,
         ):
             grower = await Grower.of(task, grader, meter, args.step_limit, scratch, display.say)
             for attempt in range(1, args.attempts + 1):
@@ -140,18 +140,18 @@ def _metered(args: Namespace) -> Iterator[Meter | None]:
 
 
 @contextlib.asynccontextmanager
-async def _studio(args: Namespace, meter: Meter | None) -> AsyncIterator[Studio]:
-    site, say = options.site(args, "dockerfile"), display.say
-    history = await History.open(args.source, site.cache)
+async def _studio(args: Namespace, meter: Meter | None) -> AsyncIterator[AuthoringContext]:
+    runtime, say = options.runtime(args, "dockerfile"), display.say
+    history = await History.open(args.source, runtime.cache)
     async with (
-        site.grader(options.grading(args), say) as grader,
-        scratch_folder(site.cache, "local") as scratch,
+        runtime.grader(options.grading(args), say) as grader,
+        scratch_folder(runtime.cache, "local") as scratch,
     ):
-        yield Studio(
+        yield AuthoringContext(
             history,
             Mover(history.git),
             # Never an official task's name, which would bring that task's published image.
-            site.dataset_dir / (args.name or f"{history.name or 'repo'}_mined_task"),
+            runtime.dataset_dir / (args.name or f"{history.name or 'repo'}_mined_task"),
             Overrides(args.language, args.image, args.install, args.test),
             grader,
             scratch,
@@ -161,7 +161,7 @@ async def _studio(args: Namespace, meter: Meter | None) -> AsyncIterator[Studio]
         )
 
 
-def _show_prospects(prospects: Sequence[Prospect], size: int) -> None:
+def _show_prospects(prospects: Sequence[CandidatePool], size: int) -> None:
     rows = [
         (
             each.first.before[:8],

@@ -100,7 +100,7 @@ def _subset(new: argparse.ArgumentParser) -> None:
 
 def _testing(parser: argparse.ArgumentParser) -> None:
     flags.suites(parser, "-c", "--concurrency")
-    flags.site(parser)
+    flags.runtime(parser)
 
 
 def _day(text: str) -> datetime:

@@ -5,13 +5,13 @@ from argparse import Namespace
 
 from cooperbench.cli import options
 from cooperbench.errors import InputError
-from cooperbench.runner.site import Cluster, Site
-from cooperbench.sandbox.offsite import GCP_BY_RAY
+from cooperbench.runner.runtime import Cluster, Runtime
+from cooperbench.sandbox.cloud import GCP_BY_RAY
 
 
-def site(args: Namespace, usual_env: str | None = None) -> Site:
-    """As `options.site`, for a command that has the cluster flags."""
-    here = options.site(args, usual_env)
+def runtime(args: Namespace, usual_env: str | None = None) -> Runtime:
+    """As `options.runtime`, for a command that has the cluster flags."""
+    here = options.runtime(args, usual_env)
     if args.executor == "ray":
         room = args.episodes_per_cpu or Cluster.episodes_per_cpu
         return dataclasses.replace(here, cluster=Cluster(args.ray_address, room, args.forward_env))

@@ -5,13 +5,13 @@ from argparse import Namespace
 
 from cooperbench.cli import display
 from cooperbench.dataset.catalog import SAMPLE
-from cooperbench.grading.examiner import Grading
+from cooperbench.grading.collector import Grading
 from cooperbench.records.rundir import RunDir
 from cooperbench.report.terminal import episode_line
 from cooperbench.runner import scheduler
 from cooperbench.runner.demo import Demo
 from cooperbench.runner.progress import Progress
-from cooperbench.runner.site import Site
+from cooperbench.runner.runtime import Runtime
 
 
 def demo(args: Namespace) -> int:
@@ -19,9 +19,9 @@ def demo(args: Namespace) -> int:
     display.show("The agent loop, the sandboxes, the messages, git and the grading are real.\n")
     names = itertools.chain(["demo"], (f"demo-{n}" for n in itertools.count(2)))
     run = RunDir.named(args.log_dir, next(n for n in names if not (args.log_dir / n).exists()))
-    script, site = Demo(), Site(SAMPLE, args.log_dir, "local", retries=0)
+    script, runtime = Demo(), Runtime(SAMPLE, args.log_dir, "local", retries=0)
     work = scheduler.run(
-        script.plan(run), site, Progress(), grading=Grading(), model_for=script.model_for
+        script.plan(run), runtime, Progress(), grading=Grading(), model_for=script.model_for
     )
     summary = display.drive(work).summary
 

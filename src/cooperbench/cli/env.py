@@ -7,13 +7,13 @@ from argparse import Namespace
 from cooperbench.cli import display, options
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.dataset.tasks import Task
+from cooperbench.environments import housekeeping
+from cooperbench.environments.environment import read_built, stored
 from cooperbench.errors import CooperBenchError
 from cooperbench.files import cache_dir, disk_used
 from cooperbench.grading import suites
 from cooperbench.report.terminal import table
-from cooperbench.runner.site import for_each
-from cooperbench.sandbox import housekeeping
-from cooperbench.sandbox.environment import read_built, stored
+from cooperbench.runner.runtime import for_each
 
 
 def build(args: Namespace) -> int:
@@ -21,17 +21,17 @@ def build(args: Namespace) -> int:
     failed = []
 
     async def build_all() -> None:
-        async with options.site(args).grader(options.grading(args), display.say) as grader:
+        async with options.runtime(args).grader(options.grading(args), display.say) as grader:
 
             async def build_one(task: Task) -> None:
                 try:
-                    examiner = await grader.examiner(task)
-                    runs = await asyncio.gather(*map(examiner.baseline, task.features.values()))
+                    collector = await grader.collector(task)
+                    runs = await asyncio.gather(*map(collector.baseline, task.features.values()))
                 except CooperBenchError as error:
                     failed.append(task)
                     display.complain(f"{task.label}: {error}")
                     return
-                built = examiner.environment.built
+                built = collector.environment.built
                 display.show(f"{task.label} is ready: {built.id}, from {built.image.identity}")
                 for number, run in zip(task.features, runs, strict=True):
                     if reason := suites.judge(number, run, None).reason:

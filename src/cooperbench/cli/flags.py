@@ -103,7 +103,7 @@ def grading(parser: argparse.ArgumentParser, *workers: str) -> None:
     suites(parser, *workers)
 
 
-def site(parser: argparse.ArgumentParser) -> None:
+def runtime(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("sandboxes").add_argument
     add("--backend", help="local, docker or modal (default: docker if it answers, else local)")
     add(

@@ -30,7 +30,7 @@ async def evaluating(run: RunDir, args: Namespace, progress: Progress) -> Summar
     return await evaluation.evaluate(
         run,
         options.selection(args),
-        cluster.site(args, next(iter(sources - {"published"}), None)),
+        cluster.runtime(args, next(iter(sources - {"published"}), None)),
         options.grading(args, config.usual_rule if config else None),
         progress,
         resolver_model=options.resolver(args),
@@ -63,8 +63,8 @@ def grade(args: Namespace) -> int:
                 display.show(f"      dropped from {seat}: {file.path} ({file.reason})", "dim")
 
     progress, grading = Progress(display.say), options.grading(args)
-    site, resolver = cluster.site(args), options.resolver(args)
-    display.drive(batch.grade_all(entries, site, grading, progress, report, resolver))
+    runtime, resolver = cluster.runtime(args), options.resolver(args)
+    display.drive(batch.grade_all(entries, runtime, grading, progress, report, resolver))
     tell = display.say if args.json else display.show
     tell(f"Passed under the {grading.rule} rule: {Tally.of(standings)}")
     if resolver:

@@ -7,23 +7,23 @@ from pathlib import Path
 from typing import Any
 
 from cooperbench.dataset.catalog import Selection
+from cooperbench.environments.environment import Recipe
 from cooperbench.errors import InputError
-from cooperbench.grading.examiner import Grading, cores
+from cooperbench.grading.collector import Grading, cores
 from cooperbench.models.provider import ProviderModel
 from cooperbench.records.config import Price
-from cooperbench.runner.site import Site
-from cooperbench.sandbox.environment import Recipe
+from cooperbench.runner.runtime import Runtime
 
 
 def selection(args: Namespace) -> Selection:
     return Selection(args.subset, args.repo, args.task, args.features)
 
 
-def site(args: Namespace, usual_env: str | None = None) -> Site:
+def runtime(args: Namespace, usual_env: str | None = None) -> Runtime:
     mirror = args.registry_mirror or os.environ.get("COOPERBENCH_REGISTRY_MIRROR")
     recipe = Recipe(args.env or usual_env, mirror, dict(args.base_image))
     log_dir = getattr(args, "log_dir", Path("logs"))
-    return Site(args.dataset_dir, log_dir, args.backend, recipe, args.retries)
+    return Runtime(args.dataset_dir, log_dir, args.backend, recipe, args.retries)
 
 
 def grading(args: Namespace, usual_rule: str | None = None) -> Grading:

@@ -46,7 +46,7 @@ def build_parser(
     flags.log_dir(evaluate)
     flags.grading(evaluate, "-c", "--concurrency")
     flags.provider(evaluate)
-    flags.site(evaluate)
+    flags.runtime(evaluate)
 
     grade = command("grade", "grading:grade", "grade patch files from any system")
     grade.add_argument(
@@ -57,7 +57,7 @@ def build_parser(
     flags.selection(grade, subset=False)
     flags.grading(grade, "-c", "--concurrency")
     flags.provider(grade)
-    flags.site(grade)
+    flags.runtime(grade)
 
     validate = command("validate", "validate:validate", "find defects in tasks by running them")
     validate.add_argument(
@@ -67,7 +67,7 @@ def build_parser(
     flags.json(validate, "the findings as JSON")
     flags.selection(validate)
     flags.suites(validate, "-c", "--concurrency")
-    flags.site(validate)
+    flags.runtime(validate)
 
     doctor = command("doctor", "doctor:doctor", "check this machine, and say how to fix it")
     doctor.add_argument("-m", "--model", help="check that this model is known and has its key")
@@ -133,7 +133,7 @@ def _run(run: argparse.ArgumentParser) -> None:
     add("--processes", type=flags.count, metavar="N", help="and threads, likewise (default: 2048)")
     add("--disk", type=flags.count, metavar="MB", help="likewise (default: 16384)")
     flags.grading(run, "--eval-concurrency")
-    flags.site(run)
+    flags.runtime(run)
 
 
 def _teams(run: argparse.ArgumentParser) -> None:
@@ -189,7 +189,7 @@ def _env(env: argparse.ArgumentParser) -> None:
     build.set_defaults(handler="env:build")
     flags.selection(build)
     flags.suites(build, "-c", "--concurrency")
-    flags.site(build)
+    flags.runtime(build)
 
     listing = actions.add_parser("list", help="list the environments on this machine")
     listing.set_defaults(handler="env:list_all")

@@ -16,7 +16,7 @@ from cooperbench.cli.seats import SeatChoice, access_exported, read_seats, read_
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.errors import InputError, need_extra
 from cooperbench.files import cache_dir
-from cooperbench.grading.examiner import Grading
+from cooperbench.grading.collector import Grading
 from cooperbench.models import variables
 from cooperbench.models.provider import ProviderModel
 from cooperbench.records.base import total_cost
@@ -26,7 +26,7 @@ from cooperbench.report.terminal import dollars, table
 from cooperbench.runner import scheduler
 from cooperbench.runner.plan import Plan, draw, generated_name
 from cooperbench.runner.progress import Progress
-from cooperbench.runner.site import Site
+from cooperbench.runner.runtime import Runtime
 from cooperbench.sandbox.backends import open_backend
 
 Play = Callable[[Progress, asyncio.Event], Coroutine[Any, Any, scheduler.Ended]]
@@ -66,7 +66,7 @@ def launch(args: Namespace) -> Play:
     """Check all that can be checked before anything is paid for. The Python API starts here too."""
     seats = read_seats(args)
     plan = _plan(args, seats)
-    grading, site = grading_of(args, plan), cluster.site(args)
+    grading, runtime = grading_of(args, plan), cluster.runtime(args)
     models, resolver = [_model(args, plan, seat) for seat in seats], options.resolver(args)
     if resolver and plan.max_cost and not resolver.priced:
         raise InputError(f"{resolver.name} has no known price, so --max-cost cannot be held.")
@@ -75,13 +75,13 @@ def launch(args: Namespace) -> Play:
     offers_mcp = last.setting == "team" and last.messaging and last.team_features.mcp
     if offers_mcp and any(isinstance(seat.agent, Program) for seat in seats):
         need_extra("agents", "mcp", "Without --team-no-mcp, a team of agent programs")
-    asyncio.run(_install(seats, site))
+    asyncio.run(_install(seats, runtime))
 
     async def play(progress: Progress, stop: asyncio.Event) -> scheduler.Ended:
         with access_exported(args, seats):
             return await scheduler.run(
                 plan,
-                site,
+                runtime,
                 progress,
                 grading=grading,
                 model_for=functools.partial(_model_for, plan.experiments[0], models),
@@ -108,15 +108,15 @@ def install(args: Namespace) -> int:
     return 0
 
 
-async def _install(seats: Sequence[SeatChoice], site: Site) -> None:
+async def _install(seats: Sequence[SeatChoice], runtime: Runtime) -> None:
     """So that a program that cannot be had stops the run, and does not fail each episode."""
     for seat in seats:
         if isinstance(seat.agent, Program):
             if seat.agent.version:
                 display.say(f"Getting {seat.player.agent} {seat.agent.version} ready.")
-            if await seat.agent.install(site.cache) and site.backend not in _SHOW_MOUNTS:
+            if await seat.agent.install(runtime.cache) and runtime.backend not in _SHOW_MOUNTS:
                 await mounts_for(
-                    seat.agent, await open_backend(site.backend, site.cache), site.cache
+                    seat.agent, await open_backend(runtime.backend, runtime.cache), runtime.cache
                 )
 
 

@@ -14,7 +14,7 @@ from cooperbench.dataset.tasks import Pair, Task
 from cooperbench.errors import InputError
 from cooperbench.grading.validation import validate
 from cooperbench.report.terminal import table
-from cooperbench.runner.site import for_each
+from cooperbench.runner.runtime import for_each
 
 
 def new(args: Namespace) -> int:
@@ -54,19 +54,19 @@ async def _strata(args: Namespace, pairs: Sequence[Pair]) -> dict[Pair, subsets.
         if (recorded := subsets.recorded_conflicts(task)) is not None:
             conflicts[task] = recorded
     if unknown := [task for task in tasks if task not in conflicts]:
-        async with options.site(args).grader(options.grading(args), display.say) as grader:
+        async with options.runtime(args).grader(options.grading(args), display.say) as grader:
 
             async def examine(task: Task) -> None:
                 # A task that cannot be built stops the draw, which must not depend on luck.
-                examiner = await grader.examiner(task)
+                collector = await grader.collector(task)
                 if args.validated:
                     own = [pair for pair in pairs if pair.task is task]
                     features = task.pair(list({n for pair in own for n in pair.ids})).features
-                    check = await validate(examiner, features, REPEATS)
+                    check = await validate(collector, features, REPEATS)
                     unsound.update(pair for pair in own if not check.admits(pair.ids))
                     conflicts[task] = check.conflicts
                 else:
-                    conflicts[task] = await subsets.merged_conflicts(examiner)
+                    conflicts[task] = await subsets.merged_conflicts(collector)
                 display.say(f"[{len(conflicts)}/{len(tasks)}] {task.label} is checked.")
 
             await for_each(unknown, examine, 2)

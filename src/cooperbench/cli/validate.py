@@ -10,7 +10,7 @@ from cooperbench.errors import CooperBenchError
 from cooperbench.grading import validation
 from cooperbench.grading.validation import TaskCheck
 from cooperbench.report.terminal import plain, table
-from cooperbench.runner.site import for_each
+from cooperbench.runner.runtime import for_each
 
 
 def validate(args: Namespace) -> int:
@@ -25,12 +25,14 @@ def validate(args: Namespace) -> int:
     checks: dict[Task, TaskCheck] = {}
 
     async def check_all() -> None:
-        async with options.site(args).grader(options.grading(args), display.say) as grader:
+        async with options.runtime(args).grader(options.grading(args), display.say) as grader:
 
             async def check(task: Task) -> None:
                 try:
-                    examiner = await grader.examiner(task)
-                    checks[task] = await validation.validate(examiner, features[task], args.repeats)
+                    collector = await grader.collector(task)
+                    checks[task] = await validation.validate(
+                        collector, features[task], args.repeats
+                    )
                 except CooperBenchError as error:
                     checks[task] = TaskCheck(repo=task.repo, task_id=task.id, error=str(error))
                 display.say(f"[{len(checks)}/{len(wanted)}] {task.label} is checked.")

@@ -10,7 +10,7 @@ _HUNK = re.compile(rb"^@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@.*\n", re.MULTILINE
 _QUOTED = rb'"(?:[^"\\]|\\.)*"'
 
 
-def mend(patch: bytes) -> bytes:
+def normalize(patch: bytes) -> bytes:
     """The same patch without an editor's byte-order mark, line ends or trimming of its end."""
     patch = patch.removeprefix(codecs.BOM_UTF8)
     # A patch of a CRLF file has them in its content only. On every line, they are an editor's.
@@ -31,7 +31,7 @@ def mend(patch: bytes) -> bytes:
 
 def paths(patch: bytes) -> list[str]:
     """Every path that a git patch names, old and new."""
-    found = (path for section in _SECTION.split(mend(patch)) for path in _paths(section))
+    found = (path for section in _SECTION.split(normalize(patch)) for path in _paths(section))
     return list(dict.fromkeys(found))
 
 

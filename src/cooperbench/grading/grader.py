@@ -5,23 +5,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from cooperbench.dataset.tasks import Pair, Task
+from cooperbench.environments.environment import Environments
 from cooperbench.errors import InputError
 from cooperbench.files import digest
 from cooperbench.grading import rules
+from cooperbench.grading.collector import EvidenceCollector, Grading, SeatHistory
 from cooperbench.grading.evidence import Evidence, Missing, Ungradable
-from cooperbench.grading.examiner import Examiner, Grading, History
 from cooperbench.grading.merging import Resolver
 from cooperbench.grading.suites import Slots
 from cooperbench.records.base import FORMAT, now
 from cooperbench.records.results import SOLO, seat_ids
 from cooperbench.records.verdicts import Evaluation
-from cooperbench.sandbox.environment import Environments
 
 
 @dataclass(frozen=True)
 class Submission:
     patch: bytes
-    history: History = field(default_factory=History)
+    history: SeatHistory = field(default_factory=SeatHistory)
 
 
 def fingerprint(submissions: Sequence[Submission]) -> str:
@@ -33,17 +33,17 @@ class Grader:
         self.grading = grading
         self._environments = environments
         self._slots = Slots(grading.workers)
-        self._examiners: dict[Task, Examiner] = {}
+        self._collectors: dict[Task, EvidenceCollector] = {}
 
-    async def examiner(self, task: Task) -> Examiner:
+    async def collector(self, task: Task) -> EvidenceCollector:
         environment = await self._environments.get(task)
-        if task not in self._examiners:
-            self._examiners[task] = Examiner(environment, self.grading, self._slots)
-        return self._examiners[task]
+        if task not in self._collectors:
+            self._collectors[task] = EvidenceCollector(environment, self.grading, self._slots)
+        return self._collectors[task]
 
     async def aclose(self) -> None:
-        for examiner in self._examiners.values():
-            await examiner.close()
+        for collector in self._collectors.values():
+            await collector.close()
 
     def blank(
         self, repo: str, task_id: int, features: Sequence[int], setting: str, error: str | None
@@ -70,13 +70,13 @@ class Grader:
                 f"{pair.label} takes one patch or {len(pair.ids)}, not {len(submissions)}."
             )
         setting = SOLO if len(submissions) == 1 else "coop"
-        examiner = await self.examiner(pair.task)
-        applied = await asyncio.gather(*(examiner.apply(each.patch) for each in submissions))
+        collector = await self.collector(pair.task)
+        applied = await asyncio.gather(*(collector.apply(each.patch) for each in submissions))
         seats = dict(zip(seat_ids(setting, len(pair.ids)), applied, strict=True))
         evidence = Evidence(pair.ids, seats, has_resolver=resolver is not None)
         # The other two rules date from before shared git, and merge the patches on the base.
         real_history = self.grading.rule in ("standard", "strict")
-        histories = [each.history if real_history else History() for each in submissions]
+        histories = [each.history if real_history else SeatHistory() for each in submissions]
         rule = rules.solo if setting == SOLO else rules.RULES[self.grading.rule]
 
         verdict, error = None, None
@@ -85,7 +85,7 @@ class Grader:
                 verdict = rule(evidence)
             except Missing as missing:
                 try:
-                    await _gather(missing, evidence, examiner, histories, resolver)
+                    await _gather(missing, evidence, collector, histories, resolver)
                 except Ungradable as reason:
                     error = str(reason)
 
@@ -95,7 +95,7 @@ class Grader:
             "apply_status": None if setting == SOLO else {s: p.status for s, p in seats.items()},
             "dropped": {whose: files for whose, files in dropped.items() if files},
             "resolver": resolver.name if resolver else None,
-            "provenance": examiner.environment.provenance,
+            "provenance": collector.environment.provenance,
             "submission": fingerprint(submissions),
         }
         if verdict:
@@ -115,16 +115,16 @@ class Grader:
 async def _gather(
     missing: Missing,
     evidence: Evidence,
-    examiner: Examiner,
-    histories: Sequence[History],
+    collector: EvidenceCollector,
+    histories: Sequence[SeatHistory],
     resolver: Resolver | None,
 ) -> None:
     if missing.merge:
         trees = [patch.tree for patch in evidence.applied.values()]
-        merge = await examiner.merge(trees, missing.merge, histories, resolver)
+        merge = await collector.merge(trees, missing.merge, histories, resolver)
         evidence.merges[missing.merge] = merge
-    features = examiner.environment.task.features
+    features = collector.environment.task.features
     results = await asyncio.gather(
-        *(examiner.test(tree, features[n]) for tree, n in missing.suites)
+        *(collector.test(tree, features[n]) for tree, n in missing.suites)
     )
     evidence.suites.update(zip(missing.suites, results, strict=True))

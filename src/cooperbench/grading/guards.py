@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 
 from cooperbench.dataset import patchfile
+from cooperbench.environments.environment import Environment
 from cooperbench.git import ABSENT, Change, Repository
 from cooperbench.grading import sharedfiles
 from cooperbench.records.verdicts import Dropped
-from cooperbench.sandbox.environment import Environment
 
 _LINK, _SUBMODULE = "120000", "160000"
 _BY_PATH = {

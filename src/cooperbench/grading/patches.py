@@ -36,7 +36,7 @@ async def apply(
     if max(len(patch), sum(map(int, packed))) > PATCH_LIMIT:
         refusal = f"it is larger than the limit of {PATCH_LIMIT >> 20} MB."
         return Applied(status="failed", tree=base, problem=refusal)
-    patch, dropped = patchfile.mend(patch), []
+    patch, dropped = patchfile.normalize(patch), []
     if as_reference:
         if not guards:  # a fault of the reference tool's, which an exact replay has to share
             patch = patch.replace(rb"'\''", b"'")

@@ -8,13 +8,13 @@ from typing import Literal
 
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.tasks import Feature
+from cooperbench.environments.environment import Environment
+from cooperbench.environments.sealing import RUNNER
 from cooperbench.grading import testreports
 from cooperbench.grading.evidence import SuiteRun, Ungradable
 from cooperbench.records.config import Resources
 from cooperbench.records.verdicts import FeatureResult, TestOutcome
-from cooperbench.sandbox.environment import Environment
 from cooperbench.sandbox.protocol import SCRATCH, ResourceLimit, Result, script
-from cooperbench.sandbox.sealing import RUNNER
 
 # sealed: installs are skipped. full: they run, offline. bare: as full, and no report is asked for.
 Mode = Literal["sealed", "full", "bare"]
@@ -61,7 +61,7 @@ async def run_suite(
 ) -> SuiteRun:
     files = {
         RUNNER: environment.task.runner.encode(),
-        "/patches/tests.patch": patchfile.mend(feature.tests_patch),
+        "/patches/tests.patch": patchfile.normalize(feature.tests_patch),
         **({"/patches/submission.patch": patch} if patch else {}),
         **(HOOKS if mode != "bare" else {}),
     }

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from cooperbench.dataset.tasks import Feature
 from cooperbench.grading import suites
+from cooperbench.grading.collector import EvidenceCollector
 from cooperbench.grading.evidence import SuiteRun, Ungradable
-from cooperbench.grading.examiner import Examiner
 from cooperbench.records.base import Record
 from cooperbench.records.results import Provenance
 
@@ -40,16 +40,18 @@ class TaskCheck(Record):
         return set(ids) <= sound - set(self.combined_fails)
 
 
-async def validate(examiner: Examiner, features: Sequence[Feature], repeats: int) -> TaskCheck:
-    task = examiner.environment.task
-    checks = await asyncio.gather(*(_check(examiner, each, repeats) for each in features))
+async def validate(
+    collector: EvidenceCollector, features: Sequence[Feature], repeats: int
+) -> TaskCheck:
+    task = collector.environment.task
+    checks = await asyncio.gather(*(_check(collector, each, repeats) for each in features))
 
-    combined = await examiner.apply(task.combined_patch)
+    combined = await collector.apply(task.combined_patch)
     if combined.status == "failed":
         fails = [each.id for each in features]
         defects = [f"combined.patch does not apply: {combined.problem}"]
     else:
-        reasons = await asyncio.gather(*(_fails(examiner, combined.tree, f) for f in features))
+        reasons = await asyncio.gather(*(_fails(collector, combined.tree, f) for f in features))
         fails = [each.id for each, reason in zip(features, reasons, strict=True) if reason]
         defects = [
             f"combined.patch fails feature {each.id}: {reason}"
@@ -57,9 +59,9 @@ async def validate(examiner: Examiner, features: Sequence[Feature], repeats: int
             if reason
         ]
 
-    golds = {each.id: await examiner.apply(each.gold_patch) for each in features}
+    golds = {each.id: await collector.apply(each.gold_patch) for each in features}
     pairs = list(itertools.combinations([n for n in golds if golds[n].status != "failed"], 2))
-    merges = [await examiner.merge([golds[n].tree for n in pair], "naive") for pair in pairs]
+    merges = [await collector.merge([golds[n].tree for n in pair], "naive") for pair in pairs]
     return TaskCheck(
         repo=task.repo,
         task_id=task.id,
@@ -68,30 +70,30 @@ async def validate(examiner: Examiner, features: Sequence[Feature], repeats: int
         conflicts=[pair for pair, merge in zip(pairs, merges, strict=True) if not merge.tree],
         clean=[pair for pair, merge in zip(pairs, merges, strict=True) if merge.tree],
         combined_fails=fails,
-        provenance=examiner.environment.provenance,
+        provenance=collector.environment.provenance,
     )
 
 
-async def _fails(examiner: Examiner, tree: str, feature: Feature) -> str | None:
+async def _fails(collector: EvidenceCollector, tree: str, feature: Feature) -> str | None:
     try:
-        return (await examiner.test(tree, feature)).reason
+        return (await collector.test(tree, feature)).reason
     except Ungradable:
         return None  # the feature's own defect, which is reported there
 
 
-async def _check(examiner: Examiner, feature: Feature, repeats: int) -> FeatureCheck:
-    gold = await examiner.apply(feature.gold_patch, baseline=True)
-    tests = await examiner.apply_unfiltered(feature.tests_patch)
+async def _check(collector: EvidenceCollector, feature: Feature, repeats: int) -> FeatureCheck:
+    gold = await collector.apply(feature.gold_patch, baseline=True)
+    tests = await collector.apply_unfiltered(feature.tests_patch)
     named = {"feature.patch": gold, "tests.patch": tests}
     defects = [f"{name} does not apply: {p.problem}" for name, p in named.items() if p.problem]
     if defects:
         return FeatureCheck(feature_id=feature.id, defects=defects)
 
-    base = (await examiner.apply(b"")).tree
+    base = (await collector.apply(b"")).tree
     first, on_base, *again = await asyncio.gather(
-        examiner.baseline(feature),
-        examiner.run(base, feature),
-        *(examiner.run(gold.tree, feature, repeat) for repeat in range(1, repeats)),
+        collector.baseline(feature),
+        collector.run(base, feature),
+        *(collector.run(gold.tree, feature, repeat) for repeat in range(1, repeats)),
     )
     if reason := suites.judge(feature.id, first, None).reason:
         defects.append(f"The gold patch does not pass: {reason}")

@@ -10,7 +10,7 @@ from cooperbench.dataset.catalog import Dataset, first_problem
 from cooperbench.dataset.tasks import Pair, Task
 from cooperbench.errors import InputError
 from cooperbench.files import read_text
-from cooperbench.grading.examiner import Grading
+from cooperbench.grading.collector import Grading
 from cooperbench.grading.grader import Submission
 from cooperbench.grading.patches import read_patch
 from cooperbench.models.protocol import Model
@@ -19,7 +19,7 @@ from cooperbench.records.events import EventLog
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.runner.evaluation import Evaluator
 from cooperbench.runner.progress import Progress
-from cooperbench.runner.site import Site, for_each
+from cooperbench.runner.runtime import Runtime, for_each
 
 
 @dataclass(frozen=True)
@@ -86,21 +86,21 @@ def read_batch(path: Path, dataset: Dataset) -> list[Entry]:
 
 async def grade_all(
     entries: Sequence[Entry],
-    site: Site,
+    runtime: Runtime,
     grading: Grading,
     progress: Progress,
     report: Callable[[Entry, Evaluation], None],
     resolver_model: Model | None = None,
 ) -> None:
     """Report each evaluation in the order of `entries`, as soon as those before it are known."""
-    logs = site.log_dir / "resolver" / now().replace(":", "-")
+    logs = runtime.log_dir / "resolver" / now().replace(":", "-")
     if resolver_model:
         logs.mkdir(parents=True)
         progress.say(f"The resolver's calls are logged in {logs}.")
     ready: dict[int, Evaluation] = {}
     reported = 0
-    async with site.grader(grading, progress.say) as grader:
-        evaluator = Evaluator(grader, progress.account, site.retries, resolver_model)
+    async with runtime.grader(grading, progress.say) as grader:
+        evaluator = Evaluator(grader, progress.account, runtime.retries, resolver_model)
 
         async def grade(position: int) -> None:
             nonlocal reported

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 
 from cooperbench.agents.external import External
 from cooperbench.agents.programs.install import mounts_for
-from cooperbench.agents.protocol import Agent, Program, Report, Seat, Surroundings
+from cooperbench.agents.protocol import Agent, EpisodeInfo, Program, Seat, SelfReport
 from cooperbench.agents.registry import agent_class
 from cooperbench.collab.channels import Channels
 from cooperbench.collab.inboxes import Inboxes
 from cooperbench.collab.messages import Messages
 from cooperbench.collab.protocols import protocol_class
 from cooperbench.dataset.tasks import Pair
+from cooperbench.environments.environment import Environment, Environments
 from cooperbench.errors import FatalFault, Fault, InputError, describe
 from cooperbench.files import write_atomically
 from cooperbench.git import Repository
@@ -30,7 +31,6 @@ from cooperbench.records.results import Ending
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.runner.recording import SeatOutcome, write_episode
 from cooperbench.sandbox.capture import capture
-from cooperbench.sandbox.environment import Environment, Environments
 from cooperbench.sandbox.owners import scratch_folder
 from cooperbench.sandbox.protocol import ResourceLimit
 
@@ -38,7 +38,7 @@ ModelFor = Callable[[EpisodeDir, str], Model]  # for an episode and a seat in it
 
 
 @dataclass(frozen=True)
-class Stage:
+class EpisodeContext:
     """What all the episodes of a run share."""
 
     run_name: str
@@ -51,15 +51,15 @@ class Stage:
     stop: asyncio.Event  # once set, agents are halted, and what they have made is saved
 
 
-class Episode:
-    def __init__(self, stage: Stage, pair: Pair, folder: EpisodeDir) -> None:
-        self._stage = stage
+class EpisodeRunner:
+    def __init__(self, context: EpisodeContext, pair: Pair, folder: EpisodeDir) -> None:
+        self._context = context
         self._pair = pair
         self._folder = folder
         self._run_id = secrets.token_hex(4)
         self._log = EventLog(folder.events_file)
         self._outcomes: dict[str, SeatOutcome] = {}
-        self._spoilt = asyncio.Event()  # a fault in one seat: paying for the others is waste
+        self._faulted = asyncio.Event()  # a fault in one seat: paying for the others is waste
         self._deadlines: dict[str, float] = {}
         self._fault: Exception | None = None
         self._channels: Channels | None = None
@@ -71,19 +71,19 @@ class Episode:
         features = {seat: list(folder.features_of(seat)) for seat in folder.seats}
         self._log.add(events.EpisodeStarted(run_id=self._run_id, seats=features))
         try:
-            environment = await self._stage.environments.get(self._pair.task)
+            environment = await self._context.environments.get(self._pair.task)
             began = now()
             await self._play(environment)
         except Exception as error:
             if len(self._outcomes) < len(folder.seats):  # a failed clean-up spoils nothing
-                self._spoil(error)
+                self._record_fault(error)
         fault = describe(self._fault) if self._fault else None
         self._log.add(events.EpisodeEnded(fault=fault))
         write_episode(
             folder,
-            self._stage.experiment,
+            self._context.experiment,
             self._outcomes,
-            run_name=self._stage.run_name,
+            run_name=self._context.run_name,
             run_id=self._run_id,
             started_at=began,
             fault=fault,
@@ -93,9 +93,9 @@ class Episode:
         return self._fault
 
     async def _play(self, environment: Environment) -> None:
-        stage, experiment, ids = self._stage, self._stage.experiment, self._folder.seats
+        context, experiment, ids = self._context, self._context.experiment, self._folder.seats
         async with contextlib.AsyncExitStack() as stack:
-            scratch = scratch_folder(stage.environments.cache, environment.backend.name)
+            scratch = scratch_folder(context.environments.cache, environment.backend.name)
             repository = environment.repository(await stack.enter_async_context(scratch))
             self._channels = channels = self._open_channels(repository)
             if channels.messages:
@@ -127,10 +127,12 @@ class Episode:
         stack: contextlib.AsyncExitStack,
     ) -> tuple[Agent, Seat]:
         """Get one seat ready, in a sandbox that lasts as long as `stack`."""
-        stage, experiment, ids = self._stage, self._stage.experiment, self._folder.seats
+        context, experiment, ids = self._context, self._context.experiment, self._folder.seats
         player = experiment.players(len(ids), self._folder.repeat)[ids.index(id)]
-        agent = agent_class(player.agent)(player.agent_options) if experiment.seats else stage.agent
-        mounts = await mounts_for(agent, environment.backend, stage.environments.cache)
+        agent = (
+            agent_class(player.agent)(player.agent_options) if experiment.seats else context.agent
+        )
+        mounts = await mounts_for(agent, environment.backend, context.environments.cache)
         image = environment.built.image.model_copy(update={"mounts": mounts})
         sandbox = await stack.enter_async_context(
             environment.backend.sandbox(image, experiment.resources)
@@ -148,8 +150,8 @@ class Episode:
             meter=self._meter(id, budget) if agent.needs_model else None,
             channels=channels,
             player=player,
-            episode=Surroundings(
-                self._run_id, self._folder, stage.inboxes, environment.backend.name
+            episode=EpisodeInfo(
+                self._run_id, self._folder, context.inboxes, environment.backend.name
             ),
         )
         if isinstance(agent, Program):
@@ -157,11 +159,11 @@ class Episode:
         return agent, seat
 
     def _open_channels(self, repository: Repository) -> Channels:
-        experiment, ids = self._stage.experiment, self._folder.seats
+        experiment, ids = self._context.experiment, self._folder.seats
         messages = None
         if experiment.messaging and len(ids) > 1:
             messages = Messages(
-                self._stage.inboxes,
+                self._context.inboxes,
                 self._run_id,
                 ids,
                 self._log,
@@ -189,10 +191,10 @@ class Episode:
         def excuse(seconds: float) -> None:
             self._deadlines[seat] += seconds
 
-        if not self._stage.model_for:
+        if not self._context.model_for:
             return None
-        model = self._stage.model_for(self._folder, seat)
-        return Meter(model, seat, self._log, budget, self._stage.account, excuse)
+        model = self._context.model_for(self._folder, seat)
+        return Meter(model, seat, self._log, budget, self._context.account, excuse)
 
     async def _occupy(
         self, agent: Agent, seat: Seat, channels: Channels, repository: Repository
@@ -209,7 +211,7 @@ class Episode:
             try:
                 await channels.wind_up(seat.id)
             except Fault as error:  # the work is still saved
-                self._spoil(error)
+                self._record_fault(error)
             snapshot = await capture(seat.sandbox, repository, history=seat.experiment.git)
             tree, parents = snapshot.tree, [p for p in snapshot.parents if p != repository.base]
             patch = seat.report.patch if seat.report else await repository.diff(tree)
@@ -220,7 +222,7 @@ class Episode:
             )
             await channels.announce(seat.id, tree)
         except Exception as error:
-            self._spoil(error)
+            self._record_fault(error)
             ending, detail = "fault", detail or describe(error)
         self._log.add(events.SeatEnded(seat=seat.id, ending=ending, detail=detail))
         self._outcomes[seat.id] = SeatOutcome(
@@ -235,8 +237,8 @@ class Episode:
             isolated=not isinstance(agent, External),
         )
 
-    def _take_report(self, seat: Seat, report: Report) -> None:
-        self._stage.account.spent += report.cost or 0.0
+    def _take_report(self, seat: Seat, report: SelfReport) -> None:
+        self._context.account.spent += report.cost or 0.0
         self._log.add(
             events.ModelCall(
                 seat=seat.id,
@@ -257,7 +259,7 @@ class Episode:
         seconds = seat.experiment.limits.seconds
         self._deadlines[seat.id] = time.monotonic() + (seconds or float("inf"))
         working = asyncio.create_task(agent.run(seat))
-        halts = [asyncio.create_task(event.wait()) for event in (self._stage.stop, self._spoilt)]
+        halts = [asyncio.create_task(event.wait()) for event in (self._context.stop, self._faulted)]
         tasks: Sequence[asyncio.Task[object]] = [working, *halts]
         try:
             while (left := self._deadlines[seat.id] - time.monotonic()) > 0:
@@ -267,7 +269,7 @@ class Episode:
                 if working in done:
                     return self._ending(working.exception())
                 if done:
-                    self._spoil(Fault("The run was stopped before the episode ended."))
+                    self._record_fault(Fault("The run was stopped before the episode ended."))
                     return "interrupted", None
             silent = seat.meter and not (seat.meter.steps or seat.transcript)
             if silent and isinstance(agent, Program):
@@ -289,13 +291,13 @@ class Episode:
             case ContextTooLong():
                 return "context_limit", str(error)
             case Fault() | InputError() | OSError():
-                self._spoil(error)
+                self._record_fault(error)
                 return "fault", describe(error)
         return "crashed", describe(error)
 
-    def _spoil(self, error: Exception) -> None:
+    def _record_fault(self, error: Exception) -> None:
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
         if not self._fault or isinstance(error, FatalFault):
             self._fault = error
-        self._spoilt.set()
+        self._faulted.set()

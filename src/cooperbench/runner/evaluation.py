@@ -9,7 +9,7 @@ from cooperbench.dataset.catalog import Dataset, Selection
 from cooperbench.dataset.tasks import Pair
 from cooperbench.errors import FatalFault, InputError, describe
 from cooperbench.files import write_atomically
-from cooperbench.grading.examiner import Grading, History
+from cooperbench.grading.collector import Grading, SeatHistory
 from cooperbench.grading.grader import Grader, Submission, fingerprint
 from cooperbench.grading.merging import Resolver
 from cooperbench.grading.patches import read_patch
@@ -22,7 +22,7 @@ from cooperbench.records.rundir import EpisodeDir, RunDir, logged_cost
 from cooperbench.records.summary import Summary, row_of, summarize, write_summaries
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.runner.progress import Progress
-from cooperbench.runner.site import Site, for_each
+from cooperbench.runner.runtime import Runtime, for_each
 
 
 def is_fatal(error: BaseException) -> bool:
@@ -96,7 +96,7 @@ def _submissions(episode: EpisodeDir, result: EpisodeResult) -> list[Submission]
     for seat in episode.seats:
         patch, pack = episode.patch_file(seat), episode.history_file(seat)
         parents = result.seats[seat].parents if seat in result.seats else []
-        history = History(parents, pack.read_bytes() if pack.exists() else b"")
+        history = SeatHistory(parents, pack.read_bytes() if pack.exists() else b"")
         submissions.append(Submission(read_patch(patch) if patch.exists() else b"", history))
     return submissions
 
@@ -129,7 +129,7 @@ def select(run: RunDir, dataset: Dataset, selection: Selection) -> list[tuple[Ep
 async def evaluate(
     run: RunDir,
     selection: Selection,
-    site: Site,
+    runtime: Runtime,
     grading: Grading,
     progress: Progress,
     *,
@@ -138,10 +138,10 @@ async def evaluate(
     any_rule: bool = False,
 ) -> Summary:
     """Grade what has no current verdict. With `any_rule`, one under another rule will do."""
-    chosen = select(run, Dataset(site.dataset_dir), selection)
+    chosen = select(run, Dataset(runtime.dataset_dir), selection)
     with run.locked():
-        async with site.grader(grading, progress.say) as grader:
-            evaluator = Evaluator(grader, progress.account, site.retries, resolver_model)
+        async with runtime.grader(grading, progress.say) as grader:
+            evaluator = Evaluator(grader, progress.account, runtime.retries, resolver_model)
             todo = [
                 each
                 for each in chosen

@@ -9,15 +9,15 @@ from typing import Protocol
 
 from cooperbench.agents.registry import agent_class
 from cooperbench.collab.inboxes import Inboxes, open_inboxes
+from cooperbench.environments.environment import Environments
 from cooperbench.errors import Fault
-from cooperbench.grading.examiner import Grading
+from cooperbench.grading.collector import Grading
 from cooperbench.grading.grader import Grader
 from cooperbench.records.config import Experiment
-from cooperbench.runner.episode import Episode, ModelFor, Stage
+from cooperbench.runner.episode import EpisodeContext, EpisodeRunner, ModelFor
 from cooperbench.runner.plan import Job
 from cooperbench.runner.progress import Progress
-from cooperbench.runner.site import Site
-from cooperbench.sandbox.environment import Environments
+from cooperbench.runner.runtime import Runtime
 
 LOSSES = 5  # of the worker under one piece of work, before that work is taken for the cause
 
@@ -27,10 +27,10 @@ class WorkerLost(Fault):
 
 
 @dataclass(frozen=True)
-class Setup:
+class RunSetup:
     """What an executor needs to know of a run. It can be sent to another machine."""
 
-    site: Site
+    runtime: Runtime
     grading: Grading | None
     run_name: str = ""
     experiments: Sequence[Experiment] = ()
@@ -39,7 +39,7 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Place:
+class Slot:
     """Room for one attempt at an episode."""
 
     built: bool  # whether the task's environment is there
@@ -51,7 +51,7 @@ class Executor(Protocol):
     @property
     def grader(self) -> Grader | None: ...
 
-    def place(self, job: Job) -> contextlib.AbstractAsyncContextManager[Place | None]:
+    def slot(self, job: Job) -> contextlib.AbstractAsyncContextManager[Slot | None]:
         """Wait for room and for the environment. None if the run was stopped first."""
 
 
@@ -59,24 +59,24 @@ class Executor(Protocol):
 class InProcess:
     environments: Environments
     inboxes: Inboxes
-    stages: dict[str, Stage]
+    contexts: dict[str, EpisodeContext]
     grader: Grader | None
 
     @classmethod
     @contextlib.asynccontextmanager
     async def open(
-        cls, setup: Setup, progress: Progress, stop: asyncio.Event
+        cls, setup: RunSetup, progress: Progress, stop: asyncio.Event
     ) -> AsyncIterator["InProcess"]:
         agents = {e.setting: agent_class(e.agent)(e.agent_options) for e in setup.experiments}
         async with contextlib.AsyncExitStack() as stack:
             inboxes = await stack.enter_async_context(open_inboxes(setup.redis_url))
-            environments = await stack.enter_async_context(setup.site.environments(progress.say))
+            environments = await stack.enter_async_context(setup.runtime.environments(progress.say))
             grader = None
             if setup.grading:
                 grader = Grader(environments, setup.grading)
                 stack.push_async_callback(grader.aclose)
-            stages = {
-                each.setting: Stage(
+            contexts = {
+                each.setting: EpisodeContext(
                     setup.run_name,
                     each,
                     agents[each.setting],
@@ -88,19 +88,21 @@ class InProcess:
                 )
                 for each in setup.experiments
             }
-            yield cls(environments, inboxes, stages, grader)
+            yield cls(environments, inboxes, contexts, grader)
 
     @contextlib.asynccontextmanager
-    async def place(self, job: Job) -> AsyncIterator[Place | None]:
+    async def slot(self, job: Job) -> AsyncIterator[Slot | None]:
         building = asyncio.create_task(self.environments.get(job.pair.task))
-        await unless_stopped(building, self.stages[job.experiment.setting].stop)
+        await unless_stopped(building, self.contexts[job.experiment.setting].stop)
         if building.cancelled():
             yield None
         else:
-            yield Place(not building.exception(), functools.partial(self.play, job), self.check)
+            yield Slot(not building.exception(), functools.partial(self.play, job), self.check)
 
     async def play(self, job: Job) -> Exception | None:
-        return await Episode(self.stages[job.experiment.setting], job.pair, job.folder).run()
+        return await EpisodeRunner(
+            self.contexts[job.experiment.setting], job.pair, job.folder
+        ).run()
 
     async def check(self) -> None:
         await self.inboxes.check()

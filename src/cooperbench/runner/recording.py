@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from cooperbench.agents.protocol import Report
+from cooperbench.agents.protocol import SelfReport
 from cooperbench.collab.board import Board, metrics, task_log
 from cooperbench.models.meter import Meter
 from cooperbench.models.protocol import ChatMessage
@@ -30,7 +30,7 @@ from cooperbench.records.rundir import EpisodeDir, logged_cost
 class SeatOutcome:
     ending: Ending
     detail: str | None
-    meter: Meter | Report | None
+    meter: Meter | SelfReport | None
     transcript: list[ChatMessage]
     patch_lines: int
     parents: list[str]

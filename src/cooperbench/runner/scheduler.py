@@ -5,7 +5,7 @@ import contextlib
 from dataclasses import dataclass
 
 from cooperbench.errors import CooperBenchError, FatalFault, InputError, describe
-from cooperbench.grading.examiner import Grading
+from cooperbench.grading.collector import Grading
 from cooperbench.models.protocol import Model
 from cooperbench.records.summary import Summary, row_of, summarize, write_summaries
 from cooperbench.runner.episode import ModelFor
@@ -14,14 +14,14 @@ from cooperbench.runner.executor import (
     LOSSES,
     Executor,
     InProcess,
-    Place,
-    Setup,
+    RunSetup,
+    Slot,
     WorkerLost,
     unless_stopped,
 )
 from cooperbench.runner.plan import Job, Plan
 from cooperbench.runner.progress import Progress
-from cooperbench.runner.site import Site, for_each
+from cooperbench.runner.runtime import Runtime, for_each
 
 INTERRUPTED = "It was interrupted."
 
@@ -35,7 +35,7 @@ class Ended:
 
 async def run(
     plan: Plan,
-    site: Site,
+    runtime: Runtime,
     progress: Progress,
     *,
     grading: Grading | None,
@@ -45,7 +45,7 @@ async def run(
 ) -> Ended:
     """Play what is unfinished, and grade it unless `grading` is None. Setting `stop` ends it."""
     stop = stop or asyncio.Event()
-    setup = Setup(site, grading, plan.run.name, plan.experiments, model_for, plan.redis_url)
+    setup = RunSetup(runtime, grading, plan.run.name, plan.experiments, model_for, plan.redis_url)
     async with contextlib.AsyncExitStack() as stack:
         executor = await stack.enter_async_context(_executor(plan, setup, progress, stop))
         stack.enter_context(plan.run.locked())
@@ -56,8 +56,10 @@ async def run(
         progress.account.cap, progress.account.spent = plan.max_cost, sum(filter(None, costs))
         evaluator = None
         if executor.grader:
-            evaluator = Evaluator(executor.grader, progress.account, site.retries, resolver_model)
-        scheduler = _Scheduler(plan, executor, evaluator, site.retries, progress, stop)
+            evaluator = Evaluator(
+                executor.grader, progress.account, runtime.retries, resolver_model
+            )
+        scheduler = _Scheduler(plan, executor, evaluator, runtime.retries, progress, stop)
         stopped = await scheduler.run()
         try:
             summary = write_summaries(plan.run)
@@ -67,9 +69,9 @@ async def run(
 
 
 def _executor(
-    plan: Plan, setup: Setup, progress: Progress, stop: asyncio.Event
+    plan: Plan, setup: RunSetup, progress: Progress, stop: asyncio.Event
 ) -> contextlib.AbstractAsyncContextManager[Executor]:
-    if not setup.site.cluster:
+    if not setup.runtime.cluster:
         return InProcess.open(setup, progress, stop)
     from cooperbench.runner.cluster.remote import OnRay  # Ray is an extra
 
@@ -130,22 +132,22 @@ class _Scheduler:
         played, retries, losses = False, self._retries, LOSSES
         while True:
             try:
-                async with self._executor.place(job) as place:
-                    if not (place and await self._admit(job)):
+                async with self._executor.slot(job) as slot:
+                    if not (slot and await self._admit(job)):
                         break
-                    played, fault = True, await self._attempt(job, place)
+                    played, fault = True, await self._attempt(job, slot)
             except FatalFault as error:
                 self._halt(error)
                 break
             if not fault or isinstance(fault, InputError) or self._stop.is_set():
                 break
-            await self._halt_if_hopeless(fault, place)
+            await self._halt_if_hopeless(fault, slot)
             if isinstance(fault, WorkerLost):
                 losses -= 1
             else:
                 retries -= 1
             # A build has had its own retries.
-            if retries < 0 or not losses or not place.built or self._stop.is_set():
+            if retries < 0 or not losses or not slot.built or self._stop.is_set():
                 break
             self._progress.say(f"{job.folder.label} is tried again: {describe(fault)}")
         if played and self._evaluator and job.finished:
@@ -153,10 +155,10 @@ class _Scheduler:
         elif played:
             self._progress.add(row_of(job.folder))
 
-    async def _attempt(self, job: Job, place: Place) -> Exception | None:
+    async def _attempt(self, job: Job, slot: Slot) -> Exception | None:
         try:
             self._plan.run.set_aside(job.folder)
-            return await place.play()
+            return await slot.play()
         except Exception as error:  # its folder cannot be written
             return FatalFault(describe(error))
         finally:
@@ -191,13 +193,13 @@ class _Scheduler:
             self._progress.running -= 1
             self._room.notify_all()
 
-    async def _halt_if_hopeless(self, fault: Exception, place: Place) -> None:
+    async def _halt_if_hopeless(self, fault: Exception, slot: Slot) -> None:
         """One revoked key or dead engine stops the run. It does not fail every episode left."""
         if self._progress.account.exhausted:
             return  # nothing more is admitted, and what is finished is still graded
         if not is_fatal(fault):
             try:
-                await place.check()
+                await slot.check()
                 return
             except (CooperBenchError, OSError) as error:
                 fault = error

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from cooperbench import plugins
 from cooperbench.errors import InputError
+from cooperbench.sandbox.cloud import OFFSITE, open_offsite
 from cooperbench.sandbox.docker import DockerBackend
 from cooperbench.sandbox.local import LocalBackend
-from cooperbench.sandbox.offsite import OFFSITE, open_offsite
 from cooperbench.sandbox.protocol import Backend
 
 NAMES = ("local", "docker")

@@ -22,14 +22,14 @@ from cooperbench.records.results import EpisodeResult, seat_ids
 from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.records.summary import write_summaries
 from cooperbench.records.verdicts import Evaluation
-from cooperbench.runner.episode import Stage
+from cooperbench.runner.episode import EpisodeContext
 from cooperbench.runner.evaluation import Evaluator
-from cooperbench.runner.executor import InProcess, Setup
+from cooperbench.runner.executor import InProcess, RunSetup
 from cooperbench.runner.progress import Progress
-from cooperbench.training.table import POLICY, Table
+from cooperbench.training.stepping import POLICY, SteppedEpisode
 
 Infos = dict[str, dict[str, Any]]
-Step = tuple[dict[str, str], dict[str, float], dict[str, bool], dict[str, bool], Infos]
+StepResult = tuple[dict[str, str], dict[str, float], dict[str, bool], dict[str, bool], Infos]
 
 
 class EnvOptions(EpisodeOptions, total=False):
@@ -39,7 +39,7 @@ class EnvOptions(EpisodeOptions, total=False):
 
 @dataclass(frozen=True)
 class _Open:
-    stage: Stage
+    context: EpisodeContext
     evaluator: Evaluator
     drafts: Path  # episodes lie here until they are graded
 
@@ -62,7 +62,7 @@ class AsyncEnv:
         fixed = {"time_limit": options.get("time_limit") or 0, "model": POLICY}
         with parsed("run", {**options, **fixed}, pairs) as args:
             self._plan = plan_of(args)
-            self._site, self._grading = given.site(args), grading_of(args, self._plan)
+            self._site, self._grading = given.runtime(args), grading_of(args, self._plan)
             self._resolver = given.resolver(args)
         (self._experiment,) = self._plan.experiments
         self.pairs = list(self._plan.pairs)
@@ -72,8 +72,8 @@ class AsyncEnv:
         self._random = random.Random()
         self._stack = contextlib.AsyncExitStack()
         self._open: _Open | None = None
-        self._table: Table | None = None
-        self._spare: Table | None = None
+        self._current: SteppedEpisode | None = None
+        self._spare: SteppedEpisode | None = None
         self._clearing: set[asyncio.Task[None]] = set()
 
     async def __aenter__(self) -> Self:
@@ -91,58 +91,60 @@ class AsyncEnv:
         wanted = (options or {}).get("pair")
         pair = self._random.choice(self.pairs) if wanted is None else self._ours(wanted)
         self._open = self._open or await self._start()
-        old, self.agents = [self._table], []
+        old, self.agents = [self._current], []
         if self._spare and self._spare.pair == pair:
-            self._table = table = self._spare
+            self._current = episode = self._spare
         else:
             old.append(self._spare)
-            self._table = table = self._lay(pair)
+            self._current = episode = self._begin(pair)
         self._spare = None
         try:
-            observations = await table.step({}, None)
+            observations = await episode.step({}, None)
         finally:
             self._clear(*old)
-        self.agents = list(table.folder.seats)
+        self.agents = list(episode.folder.seats)
         if self._prefetch:
             state = self._random.getstate()
-            self._spare = self._lay(self._random.choice(self.pairs) if wanted is None else pair)
+            self._spare = self._begin(self._random.choice(self.pairs) if wanted is None else pair)
             self._random.setstate(state)
-        return observations, self._infos(table)
+        return observations, self._infos(episode)
 
-    async def step(self, actions: Mapping[str, str]) -> Step:
+    async def step(self, actions: Mapping[str, str]) -> StepResult:
         """Run each acting seat's bash command. A fault is raised, and is never a reward of 0."""
-        if not (self.agents and (table := self._table)):
+        if not (self.agents and (episode := self._current)):
             raise InputError("There is no episode under way. Call reset first.")
         for seat in actions.keys() - {*self.agents}:
             raise InputError(f"There is no seat {seat!r}. There are {', '.join(self.agents)}.")
-        for seat in table.acting:
+        for seat in episode.acting:
             if not isinstance(actions.get(seat), str):
                 raise InputError(f"{seat} needs a bash command as text, not {actions.get(seat)!r}.")
         seats, self.agents = self.agents, []  # after an exception, only a reset will do
-        observations = await table.step(actions, self._patience)
-        infos, reward = self._infos(table), 0.0
-        if table.over:
-            verdict = await self._grade(table)
+        observations = await episode.step(actions, self._patience)
+        infos, reward = self._infos(episode), 0.0
+        if episode.over:
+            verdict = await self._grade(episode)
             reward = float(verdict.both_passed)
             for info in infos.values():
                 info |= {"criteria": verdict.criteria.model_dump(), "evaluation": verdict}
         else:  # a seat that has submitted stays, since its reward is still to come
             self.agents = seats
-        submitted = {seat: table.ending(seat) == "submitted" for seat in seats}
-        terminated = {seat: table.over and submitted[seat] for seat in seats}
-        truncated = {seat: table.over and not submitted[seat] for seat in seats}
+        submitted = {seat: episode.ending(seat) == "submitted" for seat in seats}
+        terminated = {seat: episode.over and submitted[seat] for seat in seats}
+        truncated = {seat: episode.over and not submitted[seat] for seat in seats}
         return observations, dict.fromkeys(seats, reward), terminated, truncated, infos
 
     async def aclose(self) -> None:
-        self._clear(self._table, self._spare)
-        self._table, self._spare, self._open, self.agents = None, None, None, []
+        self._clear(self._current, self._spare)
+        self._current, self._spare, self._open, self.agents = None, None, None, []
         await asyncio.gather(*self._clearing)
         await self._stack.aclose()
 
     async def _start(self) -> _Open:
         assert self._grading
-        plan, site, progress = self._plan, self._site, Progress(display.say)
-        setup = Setup(site, self._grading, plan.run.name, plan.experiments, None, plan.redis_url)
+        plan, runtime, progress = self._plan, self._site, Progress(display.say)
+        setup = RunSetup(
+            runtime, self._grading, plan.run.name, plan.experiments, None, plan.redis_url
+        )
         async with contextlib.AsyncExitStack() as stack:
             here = await stack.enter_async_context(InProcess.open(setup, progress, asyncio.Event()))
             if self._keeps:
@@ -153,8 +155,8 @@ class AsyncEnv:
             drafts = stack.enter_context(tempfile.TemporaryDirectory(prefix=".drafts", dir=beside))
             self._stack = stack.pop_all()
         assert here.grader
-        evaluator = Evaluator(here.grader, progress.account, site.retries, self._resolver)
-        return _Open(here.stages[self._experiment.setting], evaluator, Path(drafts))
+        evaluator = Evaluator(here.grader, progress.account, runtime.retries, self._resolver)
+        return _Open(here.contexts[self._experiment.setting], evaluator, Path(drafts))
 
     def _ours(self, wanted: object) -> Pair:
         label = wanted.label if isinstance(wanted, Pair) else wanted
@@ -162,35 +164,37 @@ class AsyncEnv:
             raise InputError(f"{label!r} is not one of this environment's pairs.")
         return found[0]
 
-    def _lay(self, pair: Pair) -> Table:
+    def _begin(self, pair: Pair) -> SteppedEpisode:
         assert self._open
         drafts, task = RunDir(self._open.drafts), pair.task
         folder = drafts.episode(self._experiment.setting, task.repo, task.id, pair.ids)
-        return Table(self._open.stage, pair, replace(folder, path=drafts.path / uuid.uuid4().hex))
+        return SteppedEpisode(
+            self._open.context, pair, replace(folder, path=drafts.path / uuid.uuid4().hex)
+        )
 
-    def _clear(self, *tables: Table | None) -> None:
+    def _clear(self, *episodes: SteppedEpisode | None) -> None:
         """In the background, since no reset needs to wait for it."""
 
-        async def clear(table: Table) -> None:
-            await table.close()
-            remove_tree(table.folder.path)
+        async def clear(episode: SteppedEpisode) -> None:
+            await episode.close()
+            remove_tree(episode.folder.path)
 
-        for table in filter(None, tables):
-            self._clearing.add(task := asyncio.create_task(clear(table)))
+        for episode in filter(None, episodes):
+            self._clearing.add(task := asyncio.create_task(clear(episode)))
             task.add_done_callback(self._clearing.discard)
 
-    async def _grade(self, table: Table) -> Evaluation:
+    async def _grade(self, episode: SteppedEpisode) -> Evaluation:
         assert self._open
-        folder = self._keep(table) if self._keeps else table.folder
-        await self._open.evaluator.grade(folder, table.pair)
+        folder = self._keep(episode) if self._keeps else episode.folder
+        await self._open.evaluator.grade(folder, episode.pair)
         verdict = Evaluation.read(folder.eval_file)
         if verdict.error:
-            raise Fault(f"{table.pair.label} has no verdict. {verdict.error}")
+            raise Fault(f"{episode.pair.label} has no verdict. {verdict.error}")
         return verdict
 
-    def _keep(self, table: Table) -> EpisodeDir:
+    def _keep(self, episode: SteppedEpisode) -> EpisodeDir:
         """Move an episode into the run, as its pair's next repeat."""
-        at = table.folder
+        at = episode.folder
         place = at.setting, at.repo, at.task_id, at.features
         folders = (self._plan.run.episode(*place, repeat) for repeat in itertools.count(1))
         folder = next(each for each in folders if not each.path.exists())
@@ -200,13 +204,13 @@ class AsyncEnv:
         at.path.rename(folder.path)
         return folder
 
-    def _infos(self, table: Table) -> Infos:
+    def _infos(self, episode: SteppedEpisode) -> Infos:
         return {
             seat: {
-                "pair": table.pair.label,
-                "features": table.folder.features_of(seat),
-                "acting": seat in table.acting,
-                "ending": table.ending(seat),
+                "pair": episode.pair.label,
+                "features": episode.folder.features_of(seat),
+                "acting": seat in episode.acting,
+                "ending": episode.ending(seat),
             }
-            for seat in table.folder.seats
+            for seat in episode.folder.seats
         }

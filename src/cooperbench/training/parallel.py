@@ -7,7 +7,7 @@ from gymnasium.spaces import Text
 from pettingzoo import ParallelEnv
 
 from cooperbench.api.blocking import wait_for
-from cooperbench.training.environment import AsyncEnv, Infos, Step
+from cooperbench.training.environment import AsyncEnv, Infos, StepResult
 
 
 class _AnyText(Text):
@@ -49,7 +49,7 @@ class ParallelTeamEnv(ParallelEnv[str, str, str]):  # type: ignore[misc]
     ) -> tuple[dict[str, str], Infos]:
         return wait_for(self._core.reset(seed, options))
 
-    def step(self, actions: Mapping[str, str]) -> Step:
+    def step(self, actions: Mapping[str, str]) -> StepResult:
         return wait_for(self._core.step(actions))
 
     def render(self) -> None:

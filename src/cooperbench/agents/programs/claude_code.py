@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 from pydantic import BaseModel
 
 from cooperbench.agents.gateway import Gateway
-from cooperbench.agents.programs import inside, install
+from cooperbench.agents.programs import in_sandbox, install
 from cooperbench.agents.protocol import Seat, checked_options
 
-_FOLDER = f"{inside.PROGRAMS}/claude_code"
+_FOLDER = f"{in_sandbox.PROGRAMS}/claude_code"
 # No sub-agents and no web: either would change what is being measured.
 _TOOLS = "Bash,Edit,Glob,Grep,NotebookEdit,Read,TaskStop,Write"
 _PATIENCE_MS = str(2**31 - 1)  # the gateway does the waiting and the retrying
@@ -36,22 +36,24 @@ class ClaudeCode:
 
     async def prepare(self, seat: Seat) -> None:
         builds = [f"{_FOLDER}/{number}/package/claude" for number in (0, 1)]
-        program = await inside.first_that_starts(seat, "Claude Code", builds)
-        await seat.sandbox.run(f"mkdir -p {inside.HOME} && ln -s {program} {inside.HOME}/claude")
-        await inside.open_port(seat)
+        program = await in_sandbox.first_that_starts(seat, "Claude Code", builds)
+        await seat.sandbox.run(
+            f"mkdir -p {in_sandbox.HOME} && ln -s {program} {in_sandbox.HOME}/claude"
+        )
+        await in_sandbox.open_port(seat)
 
     async def run(self, seat: Seat) -> None:
         gateway = Gateway(seat)
-        servers = {"team": {"type": "http", "url": inside.MCP_URL}} if seat.offers_mcp else {}
-        argv = [f"{inside.HOME}/claude", "--print", "--dangerously-skip-permissions"]
+        servers = {"team": {"type": "http", "url": in_sandbox.MCP_URL}} if seat.offers_mcp else {}
+        argv = [f"{in_sandbox.HOME}/claude", "--print", "--dangerously-skip-permissions"]
         argv += [f"--model={gateway.model_name}", f"--tools={_TOOLS}", "--no-session-persistence"]
         argv += ["--strict-mcp-config", f"--mcp-config={json.dumps({'mcpServers': servers})}"]
         if self._options.effort:
             argv.append(f"--effort={self._options.effort}")
         env = {
-            "ANTHROPIC_BASE_URL": inside.URL,
-            "ANTHROPIC_API_KEY": inside.DUMMY_KEY,
-            "CLAUDE_CONFIG_DIR": f"{inside.HOME}/config",
+            "ANTHROPIC_BASE_URL": in_sandbox.URL,
+            "ANTHROPIC_API_KEY": in_sandbox.DUMMY_KEY,
+            "CLAUDE_CONFIG_DIR": f"{in_sandbox.HOME}/config",
             "IS_SANDBOX": "1",  # lets it skip its permission prompts as root
             "SHELL": "/bin/bash",
             "ENABLE_TOOL_SEARCH": "false",
@@ -66,4 +68,6 @@ class ClaudeCode:
         if seconds := seat.experiment.limits.command_seconds:
             for name in ("BASH_DEFAULT_TIMEOUT_MS", "BASH_MAX_TIMEOUT_MS"):
                 env[name] = str(int(seconds * 1000))
-        await inside.run(seat, gateway, "Claude Code", f"{shlex.join(argv)} <{inside.PROMPT}", env)
+        await in_sandbox.run(
+            seat, gateway, "Claude Code", f"{shlex.join(argv)} <{in_sandbox.PROMPT}", env
+        )

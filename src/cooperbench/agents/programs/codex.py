@@ -8,10 +8,10 @@ import tomlkit
 from pydantic import BaseModel
 
 from cooperbench.agents.gateway import Gateway
-from cooperbench.agents.programs import inside, install
+from cooperbench.agents.programs import in_sandbox, install
 from cooperbench.agents.protocol import Seat, checked_options
 
-_FOLDER = f"{inside.PROGRAMS}/codex"
+_FOLDER = f"{in_sandbox.PROGRAMS}/codex"
 _PROGRAM = f"{_FOLDER}/0/package/vendor/*/bin/codex"
 _OFF = ("multi_agent", "goals", "apps", "plugins", "image_generation", "enable_request_compression")
 
@@ -32,15 +32,15 @@ class Codex:
         return {_FOLDER: await install.from_npm(cache, "codex", [package])}
 
     async def prepare(self, seat: Seat) -> None:
-        await inside.first_that_starts(seat, "Codex", [_PROGRAM])
-        await inside.open_port(seat)
+        await in_sandbox.first_that_starts(seat, "Codex", [_PROGRAM])
+        await in_sandbox.open_port(seat)
 
     async def run(self, seat: Seat) -> None:
         gateway = Gateway(seat)
         config: dict[str, Any] = {
             "model": gateway.model_name,
             "model_provider": "gateway",
-            "model_providers": {"gateway": {"name": "gateway", "base_url": f"{inside.URL}/v1"}},
+            "model_providers": {"gateway": {"name": "gateway", "base_url": f"{in_sandbox.URL}/v1"}},
             "check_for_update_on_startup": False,
             "analytics": {"enabled": False},
             # No sub-agents and no web: either would change what is being measured.
@@ -51,9 +51,9 @@ class Codex:
         if self._options.effort:
             config["model_reasoning_effort"] = self._options.effort
         if seat.offers_mcp:
-            server = {"url": inside.MCP_URL, "tool_timeout_sec": 90, "required": True}
+            server = {"url": in_sandbox.MCP_URL, "tool_timeout_sec": 90, "required": True}
             config["mcp_servers"] = {"team": server}
-        await seat.sandbox.write({f"{inside.HOME}/config.toml": tomlkit.dumps(config).encode()})
+        await seat.sandbox.write({f"{in_sandbox.HOME}/config.toml": tomlkit.dumps(config).encode()})
         flags = "--skip-git-repo-check --dangerously-bypass-approvals-and-sandbox --ephemeral"
-        code = f"{_PROGRAM} exec {flags} - <{inside.PROMPT}"
-        await inside.run(seat, gateway, "Codex", code, {"CODEX_HOME": inside.HOME})
+        code = f"{_PROGRAM} exec {flags} - <{in_sandbox.PROMPT}"
+        await in_sandbox.run(seat, gateway, "Codex", code, {"CODEX_HOME": in_sandbox.HOME})

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BaseModel, Field
 
 from cooperbench.agents.gateway import Gateway
-from cooperbench.agents.programs import inside
+from cooperbench.agents.programs import in_sandbox
 from cooperbench.agents.protocol import Seat, checked_options
 from cooperbench.errors import InputError
 
@@ -34,21 +34,21 @@ class Command:
         return mounts
 
     async def prepare(self, seat: Seat) -> None:
-        await inside.open_port(seat)
+        await in_sandbox.open_port(seat)
         if self._options.setup and (done := await seat.run(self._options.setup)).exit_code != 0:
             raise InputError(f"The agent's setup failed: {done.text.strip()[-1000:]}")
 
     async def run(self, seat: Seat) -> None:
         gateway = Gateway(seat)
         env = {
-            "COOPERBENCH_PROMPT_FILE": inside.PROMPT,
+            "COOPERBENCH_PROMPT_FILE": in_sandbox.PROMPT,
             "COOPERBENCH_MODEL": gateway.model_name,
             "COOPERBENCH_SEAT": seat.id,
-            "COOPERBENCH_MCP_URL": inside.MCP_URL if seat.offers_mcp else "",
-            "OPENAI_BASE_URL": f"{inside.URL}/v1",
-            "OPENAI_API_BASE": f"{inside.URL}/v1",
-            "OPENAI_API_KEY": inside.DUMMY_KEY,
-            "ANTHROPIC_BASE_URL": inside.URL,
-            "ANTHROPIC_API_KEY": inside.DUMMY_KEY,
+            "COOPERBENCH_MCP_URL": in_sandbox.MCP_URL if seat.offers_mcp else "",
+            "OPENAI_BASE_URL": f"{in_sandbox.URL}/v1",
+            "OPENAI_API_BASE": f"{in_sandbox.URL}/v1",
+            "OPENAI_API_KEY": in_sandbox.DUMMY_KEY,
+            "ANTHROPIC_BASE_URL": in_sandbox.URL,
+            "ANTHROPIC_API_KEY": in_sandbox.DUMMY_KEY,
         }
-        await inside.run(seat, gateway, "The agent's command", self._options.command, env)
+        await in_sandbox.run(seat, gateway, "The agent's command", self._options.command, env)

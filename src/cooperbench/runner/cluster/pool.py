@@ -15,11 +15,18 @@ from typing import Any
 from cooperbench.dataset.tasks import Task
 from cooperbench.errors import CooperBenchError, FatalFault, InputError, describe
 from cooperbench.grading.merging import Resolver
-from cooperbench.runner.cluster.parcels import code_digest
-from cooperbench.runner.cluster.worker import News, Orders, Spend, TravellingTask, Worker, portable
-from cooperbench.runner.executor import Setup, WorkerLost, unless_stopped
+from cooperbench.runner.cluster.archives import code_digest
+from cooperbench.runner.cluster.worker import (
+    PortableTask,
+    RunState,
+    Spend,
+    Worker,
+    WorkerUpdate,
+    portable,
+)
+from cooperbench.runner.executor import RunSetup, WorkerLost, unless_stopped
 from cooperbench.runner.progress import Progress
-from cooperbench.runner.site import Cluster
+from cooperbench.runner.runtime import Cluster
 
 os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 # Under `uv run`, Ray would upload the working folder, with its keys and its logs.
@@ -39,7 +46,7 @@ _PROVIDERS = re.compile(
 )
 
 
-class Link:
+class WorkerHandle:
     """The driver's end of one worker."""
 
     def __init__(self, actor: Any, progress: Progress, stop: asyncio.Event) -> None:
@@ -85,11 +92,11 @@ class Link:
         finally:
             del self._open[number]
 
-    def orders(self) -> Orders:
+    def state(self) -> RunState:
         account = self._account
         elsewhere = account.spent - self._spend.dollars
         pause = account.resume_at - time.monotonic()
-        return Orders(account.cap, elsewhere, pause, self._stop.is_set())
+        return RunState(account.cap, elsewhere, pause, self._stop.is_set())
 
     def bill(self, spend: Spend) -> None:
         was = self._spend
@@ -99,23 +106,23 @@ class Link:
         self._account.spent += now.dollars - was.dollars
         self._account.unpriced_calls += now.unpriced_calls - was.unpriced_calls
 
-    async def listen(self, said: "_Voice") -> None:
-        """Take in the worker's news until it is lost."""
+    async def listen(self, said: "_DistinctLines") -> None:
+        """Take in the worker's update until it is lost."""
         async with asyncio.TaskGroup() as group:
             with contextlib.suppress(WorkerLost):
                 while True:
-                    news: News = await self.call("news", self.orders())
-                    self._record(news)
-                    for line in news.said:
+                    update: WorkerUpdate = await self.call("update", self.state())
+                    self._record(update)
+                    for line in update.said:
                         said(f"{self.host}: {line}")
-                    for ticket, number, conflict in news.conflicts:
+                    for ticket, number, conflict in update.conflicts:
                         group.create_task(self._resolve(ticket, number, conflict))
 
-    def _record(self, news: News) -> None:
-        self.bill(news.spend)
-        if news.pause > 0:
-            self._account.resume_at = max(self._account.resume_at, time.monotonic() + news.pause)
-        for ticket, lines in news.events.items():
+    def _record(self, update: WorkerUpdate) -> None:
+        self.bill(update.spend)
+        if update.pause > 0:
+            self._account.resume_at = max(self._account.resume_at, time.monotonic() + update.pause)
+        for ticket, lines in update.events.items():
             if isinstance(file := self._open.get(ticket), Path):
                 # A full disk is met again, and reported, when the whole folder arrives.
                 with contextlib.suppress(OSError), file.open("ab") as log:
@@ -134,7 +141,7 @@ class Link:
             await self.call("answer", number, answer)
 
 
-class _Voice:
+class _DistinctLines:
     """Says each line once: the workers of one node have much the same to tell."""
 
     def __init__(self, progress: Progress) -> None:
@@ -147,19 +154,19 @@ class _Voice:
             self._say(line)
 
 
-Slots = asyncio.Queue[Link | None]  # a worker stands in it once for each free slot
+Slots = asyncio.Queue[WorkerHandle | None]  # a worker stands in it once for each free slot
 
 
-class Pool:
+class WorkerPool:
     def __init__(
-        self, cluster: Cluster, setup: Setup, progress: Progress, stop: asyncio.Event
+        self, cluster: Cluster, setup: RunSetup, progress: Progress, stop: asyncio.Event
     ) -> None:
         self._cluster = cluster
         self._setup = setup
         self._progress = progress
         self._stop = stop
-        self._voice = _Voice(progress)
-        self._links: set[Link] = set()
+        self._say_once = _DistinctLines(progress)
+        self._workers: set[WorkerHandle] = set()
         self._tasks: dict[Task, Any] = {}
         self._failure: Exception | None = None
         self.playing = Slots()
@@ -175,16 +182,16 @@ class Pool:
                 f"Ray has {cpus} CPUs. This asks for {workers}, "
                 f"each with room for {self._cluster.episodes_per_cpu} episodes."
             )
-            site = self._setup.site
-            site = dataclasses.replace(
-                site,
+            runtime = self._setup.runtime
+            runtime = dataclasses.replace(
+                runtime,
                 cluster=None,
-                dataset_dir=site.dataset_dir.resolve(),
-                log_dir=site.log_dir.resolve(),
+                dataset_dir=runtime.dataset_dir.resolve(),
+                log_dir=runtime.log_dir.resolve(),
             )
             grading = self._setup.grading and dataclasses.replace(self._setup.grading, workers=1)
             try:
-                setup = dataclasses.replace(self._setup, site=site, grading=grading)
+                setup = dataclasses.replace(self._setup, runtime=runtime, grading=grading)
                 pickled = cloudpickle.dumps(setup)  # type: ignore[no-untyped-call]
             except Exception as error:
                 raise InputError(f"The model cannot go to a worker: {describe(error)}") from error
@@ -202,24 +209,24 @@ class Pool:
                     keeper.cancel()
                 await asyncio.gather(*keepers, return_exceptions=True)
 
-    async def take(self, slots: Slots) -> Link:
+    async def take(self, slots: Slots) -> WorkerHandle:
         """A worker with a free slot. Put it back afterwards."""
         while not self._failure:
-            if (link := await slots.get()) is None:
+            if (worker := await slots.get()) is None:
                 slots.put_nowait(None)  # the next in line must wake too
-            elif link.alive:
-                return link
+            elif worker.alive:
+                return worker
         raise self._failure
 
-    def travelling(self, task: Task) -> Any:
+    def portable_task(self, task: Task) -> Any:
         """The task's files, which each node fetches once."""
         if task not in self._tasks:
-            self._tasks[task] = ray.put(TravellingTask.of(task))
+            self._tasks[task] = ray.put(PortableTask.of(task))
         return self._tasks[task]
 
     async def _first_worker(self) -> None:
         waiting = "No worker has started yet. Each needs a free CPU in the cluster."
-        notice = asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, self._voice, waiting)
+        notice = asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, self._say_once, waiting)
         try:
             self.grading.put_nowait(await self.take(self.grading))
         finally:
@@ -229,37 +236,37 @@ class Pool:
         """Keep one worker going. A node that cannot play stops the run, as this machine would."""
         failed_starts = 0
         while not self._failure:
-            link = Link(actor.remote(), self._progress, self._stop)
+            worker = WorkerHandle(actor.remote(), self._progress, self._stop)
             try:
-                link.host = await link.call("host")
-                await link.call("start", *start)
+                worker.host = await worker.call("host")
+                await worker.call("start", *start)
                 failed_starts = 0
-                await self._serve(link)
+                await self._serve(worker)
             except WorkerLost as lost:
                 if (failed_starts := failed_starts + 1) == _FAILED_STARTS:
                     cause = str(lost.__cause__).strip()[-600:]
                     self._fail(f"Is cooperbench-harness installed on every node? {cause}")
             except Exception as error:
-                self._fail(f"On {link.host}: {describe(error)}")
+                self._fail(f"On {worker.host}: {describe(error)}")
             finally:
-                link.kill()
+                worker.kill()
 
-    async def _serve(self, link: Link) -> None:
+    async def _serve(self, worker: WorkerHandle) -> None:
         for _ in range(self._cluster.episodes_per_cpu):
-            self.playing.put_nowait(link)
+            self.playing.put_nowait(worker)
         for _ in range(PAIRS_AT_ONCE):
-            self.grading.put_nowait(link)
-        self._links.add(link)
+            self.grading.put_nowait(worker)
+        self._workers.add(worker)
         try:
-            await link.listen(self._voice)
+            await worker.listen(self._say_once)
         except asyncio.CancelledError:
             with contextlib.suppress(CooperBenchError, TimeoutError):
-                await asyncio.wait_for(link.call("close"), _PATIENCE_SECONDS)
+                await asyncio.wait_for(worker.call("close"), _PATIENCE_SECONDS)
             raise
         finally:
-            self._links.discard(link)
+            self._workers.discard(worker)
         self._progress.say(
-            f"A worker on {link.host} was lost, and {len(self._links)} are left. "
+            f"A worker on {worker.host} was lost, and {len(self._workers)} are left. "
             "Another is asked for."
         )
 

@@ -1,6 +1,6 @@
 """One worker process. It plays and grades in a scratch folder, and keeps nothing but its cache.
 
-The driver asks for `news` all the time, so it holds each event, and each dollar, soon after it.
+The driver asks for `update` all the time, so it holds each event, and each dollar, soon after it.
 """
 
 import asyncio
@@ -24,9 +24,9 @@ from cooperbench.files import cache_dir
 from cooperbench.grading.grader import Submission
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.verdicts import Evaluation
-from cooperbench.runner.cluster.parcels import Parcel, code_digest
+from cooperbench.runner.cluster.archives import FolderArchive, code_digest
 from cooperbench.runner.evaluation import is_fatal
-from cooperbench.runner.executor import InProcess, Setup
+from cooperbench.runner.executor import InProcess, RunSetup
 from cooperbench.runner.plan import Job
 from cooperbench.runner.progress import Progress
 from cooperbench.sandbox.owners import scratch_folder
@@ -36,20 +36,22 @@ _QUIET_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class TravellingTask:
+class PortableTask:
     repo: str
     id: int
     revision: str | None
-    parcel: Parcel | None  # None: a task of the sample, which every installation has
+    archive: FolderArchive | None  # None: a task of the sample, which every installation has
 
     @classmethod
-    def of(cls, task: Task) -> "TravellingTask":
+    def of(cls, task: Task) -> "PortableTask":
         bundled = task.path.is_relative_to(SAMPLE.resolve())
-        return cls(task.repo, task.id, task.revision, None if bundled else Parcel.of(task.path))
+        return cls(
+            task.repo, task.id, task.revision, None if bundled else FolderArchive.of(task.path)
+        )
 
 
 @dataclass(frozen=True)
-class Orders:
+class RunState:
     """The state of the whole run, as one worker must know it."""
 
     cap: float | None
@@ -67,7 +69,7 @@ class Spend:
 
 
 @dataclass(frozen=True)
-class News:
+class WorkerUpdate:
     spend: Spend
     pause: float
     said: list[str]
@@ -78,7 +80,7 @@ class News:
 @dataclass(frozen=True)
 class Played:
     spend: Spend
-    folder: Parcel
+    folder: FolderArchive
     fault: Exception | None
 
 
@@ -143,13 +145,13 @@ class Worker:
         if os.getpgrp() != os.getpid():
             os.setpgrp()
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        setup: Setup = pickle.loads(pickled)
+        setup: RunSetup = pickle.loads(pickled)
         if own:
-            site = dataclasses.replace(setup.site, cache=cache_dir())
-            setup = dataclasses.replace(setup, site=site)
+            runtime = dataclasses.replace(setup.runtime, cache=cache_dir())
+            setup = dataclasses.replace(setup, runtime=runtime)
         opening = InProcess.open(setup, self._progress, self._stop)
         self._executor = await self._stack.enter_async_context(opening)
-        scratch = scratch_folder(setup.site.cache, self._executor.environments.backend.name)
+        scratch = scratch_folder(setup.runtime.cache, self._executor.environments.backend.name)
         self._folder = await self._stack.enter_async_context(scratch)
 
     async def close(self) -> None:
@@ -158,17 +160,17 @@ class Worker:
     async def check(self) -> None:
         await self._executor.check()
 
-    async def build(self, task: TravellingTask) -> bool:
+    async def build(self, task: PortableTask) -> bool:
         """A failure is remembered, and an episode of the task then records it."""
         with contextlib.suppress(Exception):
             return bool(await self._executor.environments.get(self._task(task)))
         return False
 
     async def play(
-        self, ticket: int, task: TravellingTask, theirs: EpisodeDir, orders: Orders
+        self, ticket: int, task: PortableTask, theirs: EpisodeDir, state: RunState
     ) -> Played:
-        self._obey(orders)
-        experiment = self._executor.stages[theirs.setting].experiment
+        self._adopt(state)
+        experiment = self._executor.contexts[theirs.setting].experiment
         async with contextlib.AsyncExitStack() as stack:
             environments = self._executor.environments
             scratch = scratch_folder(environments.cache, environments.backend.name)
@@ -181,13 +183,13 @@ class Worker:
             if result := folder.result():
                 moved = result.model_copy(update={"log_dir": str(theirs.path)})
                 moved.write(folder.result_file, durable=False)
-            parcel = await asyncio.to_thread(Parcel.of, path)
-        return Played(self._spend(), parcel, portable(fault) if fault else None)
+            archive = await asyncio.to_thread(FolderArchive.of, path)
+        return Played(self._spend(), archive, portable(fault) if fault else None)
 
     async def grade(
         self,
         ticket: int,
-        task: TravellingTask,
+        task: PortableTask,
         features: Sequence[int],
         submissions: Sequence[Submission],
         resolver: str | None,
@@ -198,9 +200,9 @@ class Worker:
             self._task(task).pair(features), submissions, proxy
         )
 
-    async def news(self, orders: Orders) -> News:
+    async def update(self, state: RunState) -> WorkerUpdate:
         """Answers as soon as there is something to tell, and after a second in any case."""
-        self._obey(orders)
+        self._adopt(state)
         account, deadline = self._progress.account, time.monotonic() + _QUIET_SECONDS
         while True:
             await asyncio.sleep(_GLANCE_SECONDS)
@@ -209,10 +211,12 @@ class Worker:
                 break
         pause = account.resume_at - time.monotonic() if account.resume_at > self._known_pause else 0
         self._known_pause = account.resume_at
-        news = News(self._spend(), pause, self._said.copy(), events, self._conflicts.copy())
+        update = WorkerUpdate(
+            self._spend(), pause, self._said.copy(), events, self._conflicts.copy()
+        )
         self._said.clear()
         self._conflicts.clear()
-        return news
+        return update
 
     async def answer(self, number: int, answer: str | Exception | None) -> None:
         self._answers[number].set_result(answer)
@@ -229,27 +233,27 @@ class Worker:
             raise answer
         return answer
 
-    def _obey(self, orders: Orders) -> None:
+    def _adopt(self, state: RunState) -> None:
         account = self._progress.account
-        gained = max(0.0, orders.spent_elsewhere - self._elsewhere)  # orders may overtake orders
+        gained = max(0.0, state.spent_elsewhere - self._elsewhere)  # a state may come late
         self._elsewhere += gained
-        account.cap, account.spent = orders.cap, account.spent + gained
-        if orders.pause > 0 and (until := time.monotonic() + orders.pause) > account.resume_at:
+        account.cap, account.spent = state.cap, account.spent + gained
+        if state.pause > 0 and (until := time.monotonic() + state.pause) > account.resume_at:
             account.resume_at = self._known_pause = until
-        if orders.stop:
+        if state.stop:
             self._stop.set()
 
     def _spend(self) -> Spend:
         account = self._progress.account
         return Spend(account.spent - self._elsewhere, account.unpriced_calls)
 
-    def _task(self, task: TravellingTask) -> Task:
+    def _task(self, task: PortableTask) -> Task:
         if (key := (task.repo, task.id)) not in self._tasks:
             path = (
-                (self._folder if task.parcel else SAMPLE.resolve()) / task.repo / f"task{task.id}"
+                (self._folder if task.archive else SAMPLE.resolve()) / task.repo / f"task{task.id}"
             )
-            if task.parcel:
-                task.parcel.unpack(path, durable=False)
+            if task.archive:
+                task.archive.unpack(path, durable=False)
             self._tasks[key] = Task.load(path, task.revision)
         return self._tasks[key]
 

@@ -10,8 +10,8 @@ import tarfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from cooperbench.environments.dockerfile import Dockerfile, Instruction
 from cooperbench.errors import Fault
-from cooperbench.sandbox.dockerfile import Dockerfile, Instruction
 from cooperbench.sandbox.protocol import Step, Workshop
 
 _MOUNTS = "/mnt/cooperbench"

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from cooperbench import git
+from cooperbench.environments.environment import Environments, Recipe
 from cooperbench.errors import InputError
 from cooperbench.files import cache_dir
-from cooperbench.grading.examiner import Grading
+from cooperbench.grading.collector import Grading
 from cooperbench.grading.grader import Grader
 from cooperbench.runner.progress import Progress
 from cooperbench.sandbox.backends import open_backend
-from cooperbench.sandbox.environment import Environments, Recipe
 
 _T = TypeVar("_T")
 
@@ -33,7 +33,7 @@ class Cluster:
 
 
 @dataclass(frozen=True)
-class Site:
+class Runtime:
     dataset_dir: Path = Path("dataset")
     log_dir: Path = Path("logs")
     backend: str | None = None
@@ -58,9 +58,11 @@ class Site:
     async def grader(self, grading: Grading, say: Callable[[str], None]) -> AsyncIterator[Grader]:
         if self.cluster:
             from cooperbench.runner.cluster.remote import OnRay  # Ray is an extra
-            from cooperbench.runner.executor import Setup
+            from cooperbench.runner.executor import RunSetup
 
-            async with OnRay.open(Setup(self, grading), Progress(say), asyncio.Event()) as executor:
+            async with OnRay.open(
+                RunSetup(self, grading), Progress(say), asyncio.Event()
+            ) as executor:
                 assert executor.grader
                 yield executor.grader
             return

@@ -11,11 +11,11 @@ from cooperbench.files import digest, write_atomically
 
 
 @dataclass(frozen=True)
-class Parcel:
+class FolderArchive:
     files: dict[str, tuple[int, bytes]]  # mode and content, by relative path
 
     @classmethod
-    def of(cls, folder: Path, wanted: Callable[[Path], bool] = lambda _: True) -> "Parcel":
+    def of(cls, folder: Path, wanted: Callable[[Path], bool] = lambda _: True) -> "FolderArchive":
         paths = [Path(at, n) for at, _, names in os.walk(folder, followlinks=True) for n in names]
         return cls(
             {
@@ -37,5 +37,5 @@ class Parcel:
 def code_digest() -> str:
     """Names this installation's code, prompts and sample. Other code might give other verdicts."""
     package = Path(cooperbench.__file__).parent
-    files = Parcel.of(package, lambda path: "__pycache__" not in path.parts).files
+    files = FolderArchive.of(package, lambda path: "__pycache__" not in path.parts).files
     return digest(*(part for name in sorted(files) for part in (name, files[name][1])))

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Callable
 from pathlib import Path
 
+from cooperbench.environments.environment import if_unused, read_built, stored
 from cooperbench.errors import CooperBenchError
 from cooperbench.files import disk_used, remove_tree
 from cooperbench.sandbox.backends import NAMES, open_backend
-from cooperbench.sandbox.environment import if_unused, read_built, stored
 from cooperbench.sandbox.protocol import Backend
 
 

@@ -19,27 +19,27 @@ from cooperbench.models.protocol import ChatMessage, Completion, Tool
 from cooperbench.records.events import Event, SeatEnded
 from cooperbench.records.results import Ending, Usage
 from cooperbench.records.rundir import EpisodeDir
-from cooperbench.runner.episode import Episode, Stage
+from cooperbench.runner.episode import EpisodeContext, EpisodeRunner
 
 POLICY = "policy"  # the model's name in the logs
 _POLL_SECONDS = 0.05  # for a seat that begins to wait for a message
 
 
-class _Chair:
+class PolicyModel:
     """Stands in for one seat's model."""
 
     name = POLICY
 
-    def __init__(self, stirred: asyncio.Event) -> None:
+    def __init__(self, changed: asyncio.Event) -> None:
         self.seat: Seat | None = None
         self.ending: Ending | None = None
         self.action: asyncio.Future[str] | None = None  # set while the seat awaits one
-        self._stirred = stirred
+        self._changed = changed
         self._shown = 0
 
     async def complete(self, messages: Sequence[ChatMessage], tools: Sequence[Tool]) -> Completion:
         self.action = asyncio.get_running_loop().create_future()
-        self._stirred.set()
+        self._changed.set()
         try:
             function = {"name": "bash", "arguments": json.dumps({"command": await self.action})}
         finally:
@@ -54,7 +54,7 @@ class _Chair:
     def _notice(self, event: Event) -> None:
         if isinstance(event, SeatEnded) and self.seat and event.seat == self.seat.id:
             self.ending = event.ending
-            self._stirred.set()
+            self._changed.set()
 
     @property
     def ready(self) -> bool:
@@ -77,28 +77,30 @@ class _Chair:
         return "\n\n".join(each["content"] for each in new if each["role"] != "assistant")
 
 
-class _Steered(Builtin):
-    def __init__(self, options: Mapping[str, object], chairs: Mapping[str, _Chair]) -> None:
+class _SteppedAgent(Builtin):
+    def __init__(self, options: Mapping[str, object], policies: Mapping[str, PolicyModel]) -> None:
         super().__init__(options)
-        self._chairs = chairs
+        self._policies = policies
 
     async def run(self, seat: Seat) -> None:
-        self._chairs[seat.id].take(seat)
+        self._policies[seat.id].take(seat)
         await super().run(seat)
 
 
-class Table:
+class SteppedEpisode:
     """Making one starts its sandboxes."""
 
-    def __init__(self, stage: Stage, pair: Pair, folder: EpisodeDir) -> None:
+    def __init__(self, context: EpisodeContext, pair: Pair, folder: EpisodeDir) -> None:
         self.pair = pair
         self.folder = folder
-        self._stirred = asyncio.Event()
-        self._chairs = chairs = {seat: _Chair(self._stirred) for seat in folder.seats}
-        agent = _Steered(stage.experiment.agent_options, chairs)
-        stage = dataclasses.replace(stage, agent=agent, model_for=lambda _, seat: chairs[seat])
-        self._episode = asyncio.create_task(Episode(stage, pair, folder).run())
-        self._episode.add_done_callback(lambda _: self._stirred.set())
+        self._changed = asyncio.Event()
+        self._policies = policies = {seat: PolicyModel(self._changed) for seat in folder.seats}
+        agent = _SteppedAgent(context.experiment.agent_options, policies)
+        context = dataclasses.replace(
+            context, agent=agent, model_for=lambda _, seat: policies[seat]
+        )
+        self._episode = asyncio.create_task(EpisodeRunner(context, pair, folder).run())
+        self._episode.add_done_callback(lambda _: self._changed.set())
         self.acting: list[str] = []  # the seats whose next action will be run
 
     @property
@@ -106,7 +108,7 @@ class Table:
         return self._episode.done()
 
     def ending(self, seat: str) -> Ending | None:
-        return self._chairs[seat].ending
+        return self._policies[seat].ending
 
     async def step(self, actions: Mapping[str, str], patience: float | None) -> dict[str, str]:
         """Run the actions at once, and give what each seat has not been shown yet.
@@ -114,22 +116,26 @@ class Table:
         After `patience` seconds a seat that is ready no longer waits for one that is busy.
         """
         for seat in self.acting:
-            if (chair := self._chairs[seat]).action and chair.ready:  # a time limit may have passed
-                chair.action.set_result(actions[seat])
-        self.acting, chairs, began = [], self._chairs.values(), time.monotonic()
+            if (
+                policy := self._policies[seat]
+            ).action and policy.ready:  # a time limit may have passed
+                policy.action.set_result(actions[seat])
+        self.acting, policies, began = [], self._policies.values(), time.monotonic()
         while not self.over:
             late = patience is not None and time.monotonic() - began > patience
-            if any(each.ready for each in chairs) and (late or all(c.at_rest for c in chairs)):
+            if any(each.ready for each in policies) and (late or all(c.at_rest for c in policies)):
                 break
-            self._stirred.clear()
+            self._changed.clear()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._stirred.wait(), _POLL_SECONDS)
+                await asyncio.wait_for(self._changed.wait(), _POLL_SECONDS)
         if self.over and (fault := self._episode.result()):
             raise fault
-        if crashed := [seat for seat, chair in self._chairs.items() if chair.ending == "crashed"]:
+        if crashed := [
+            seat for seat, policy in self._policies.items() if policy.ending == "crashed"
+        ]:
             raise Fault(f"The loop of {crashed[0]} crashed. See {self.folder.events_file}.")
-        self.acting = [seat for seat, chair in self._chairs.items() if chair.ready]
-        return {seat: await chair.observe() for seat, chair in self._chairs.items()}
+        self.acting = [seat for seat, policy in self._policies.items() if policy.ready]
+        return {seat: await policy.observe() for seat, policy in self._policies.items()}
 
     async def close(self) -> None:
         self._episode.cancel()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.tasks import Feature
+from cooperbench.environments.environment import Environment
 from cooperbench.errors import unknown
 from cooperbench.files import digest
 from cooperbench.grading import merging, patches, suites
@@ -18,7 +19,6 @@ from cooperbench.grading.guards import Guards
 from cooperbench.grading.rules import RULES
 from cooperbench.grading.store import Store
 from cooperbench.records.verdicts import Dropped, FeatureResult
-from cooperbench.sandbox.environment import Environment
 
 _DIFF_SHOWN = 5000
 
@@ -48,7 +48,7 @@ class Grading:
 
 
 @dataclass(frozen=True)
-class History:
+class SeatHistory:
     """The commits under a seat's working tree, and a pack that holds them."""
 
     parents: Sequence[str] = ()
@@ -63,7 +63,7 @@ def _method() -> str:
     return digest(*sources, Path(patchfile.__file__).read_bytes(), *suites.HOOKS.values())
 
 
-class Examiner:
+class EvidenceCollector:
     def __init__(self, environment: Environment, grading: Grading, slots: suites.Slots) -> None:
         self.environment = environment
         self._grading = grading
@@ -91,10 +91,10 @@ class Examiner:
         self,
         trees: Sequence[str],
         strategy: Strategy,
-        histories: Sequence[History] = (),
+        histories: Sequence[SeatHistory] = (),
         resolver: merging.Resolver | None = None,
     ) -> Merge:
-        pasts = histories or [History()] * len(trees)
+        pasts = histories or [SeatHistory()] * len(trees)
 
         async def gather() -> Merge:
             commits = [await self._commit(*each) for each in zip(trees, pasts, strict=True)]
@@ -153,7 +153,7 @@ class Examiner:
     def _key(self, *parts: str | bytes) -> str:
         return digest(_method(), self.environment.task.checksum, str(bool(self._guards)), *parts)
 
-    async def _commit(self, tree: str, history: History) -> str:
+    async def _commit(self, tree: str, history: SeatHistory) -> str:
         if history.pack:
             await self._repository.unpack(history.pack)
         for parent in history.parents:

@@ -12,15 +12,16 @@ from typing import BinaryIO
 from cooperbench import __version__
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.dataset.tasks import Task
+from cooperbench.environments import sealing, upstream
+from cooperbench.environments.build import Builder, host_access
+from cooperbench.environments.dockerfile import Dockerfile
 from cooperbench.errors import Fault, InputError
 from cooperbench.files import digest, locked, remove_tree, try_lock
 from cooperbench.git import Repository
 from cooperbench.records.base import Record, now
 from cooperbench.records.config import Resources
 from cooperbench.records.results import Provenance
-from cooperbench.sandbox import hostimage, sealing, upstream
-from cooperbench.sandbox.build import Builder, host_access
-from cooperbench.sandbox.dockerfile import Dockerfile
+from cooperbench.sandbox import hostimage
 from cooperbench.sandbox.imagename import DOCKER_HUB, ImageName
 from cooperbench.sandbox.protocol import Backend, Image, NoSuchImage, Sandbox
 

@@ -8,9 +8,9 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from cooperbench.environments.build import Builder
 from cooperbench.errors import Fault
 from cooperbench.git import Repository
-from cooperbench.sandbox.build import Builder
 from cooperbench.sandbox.protocol import REPO, script
 
 VERSION = 1  # part of an environment's name: raise it when older ones can no longer be used

@@ -1,0 +1,1 @@
+"""Task environments: built from a Dockerfile or pulled, sealed, and kept in the cache."""
