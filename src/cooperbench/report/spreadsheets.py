@@ -6,10 +6,12 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 
 from cooperbench.analysis.comparison import Comparison
+from cooperbench.analysis.contrasts import ArmContrast
 from cooperbench.analysis.estimates import Estimate, Rate
 from cooperbench.analysis.facts import Facts, pair_label
 from cooperbench.analysis.stats import Interval
 from cooperbench.analysis.study import Study
+from cooperbench.records.results import SOLO
 from cooperbench.report.terminal import plain
 
 Row = dict[str, object]
@@ -55,8 +57,18 @@ def study_rows(study: Study) -> Iterator[Row]:
 
     for arm in study.arms:
         yield row("success", arm.name) | _rate(arm.success)
+        if arm.without_errors:
+            yield row("success_without_errors", arm.name) | _rate(arm.without_errors)
         for criterion, count in arm.lost_at.items():
-            yield row("lost", arm.name, "criterion", criterion, value=count)
+            measured = criterion != "own_tests" or arm.own_tests or count
+            yield row("lost", arm.name, "criterion", criterion, value=count if measured else None)
+        for error in arm.errors:
+            yield row("error", arm.name, "kind", error.kind, value=error.episodes)
+        for name, counts in (("own_tests", arm.own_tests), ("clean_merge", arm.clean_merges)):
+            if counts:
+                yield row(name, arm.name, value=counts.met / counts.measured, **dict(counts))
+        if arm.setting != SOLO:
+            yield row("one_patch_passes", arm.name, value=arm.one_patch_passes)
         for name, value in arm.effort:
             yield row(name, arm.name, value=value)
         for each in arm.spread.repeats if arm.spread else ():
@@ -68,8 +80,27 @@ def study_rows(study: Study) -> Iterator[Row]:
             yield row("gap_by_detectors", arm.name, "gap", gap.gap, value=gap.by_detectors)
             yield row("gap_by_model", arm.name, "gap", gap.gap, value=gap.by_model)
     for deficit in study.deficits:
-        yield row("deficit", deficit.team) | _difference(deficit.paired)
-        yield row("retention", deficit.team, value=deficit.curve.retention)
+        team, paired, curve = deficit.team, deficit.paired, deficit.curve
+        against: Row = {"against": deficit.solo, "detectable": deficit.detectable}
+        yield row("deficit", team) | _difference(paired) | against
+        if paired.without_errors:
+            yield row("deficit_without_errors", team) | _difference(paired.without_errors)
+        for stage in deficit.parts:
+            value = {"value": stage.difference, **_bounds("", stage.clustered)}
+            yield row("deficit_part", team, "stage", stage.stage) | value
+        yield row("retention", team, value=curve.retention) | _bounds("", curve.clustered)
+    for contrast in study.contrasts:
+        yield row("contrast", contrast.arm, "endpoint", contrast.endpoint) | _contrast(contrast)
+    for board in study.leaderboards:
+        for entry in board.entries:
+            ranks = entry.model_dump(include={"rank", "best_rank", "worst_rank"})
+            ranked = row("ranked", entry.arm, "leaderboard", board.name, value=entry.rate, **ranks)
+            yield ranked | _bounds("", entry.clustered) | {"pairs": board.pairs}
+        for contrast in board.contrasts:
+            yield row("contrast", contrast.arm, "leaderboard", board.name) | _contrast(contrast)
+    if study.detectable:
+        basis = study.detectable.basis
+        yield row("detectable", "", "basis", basis, value=study.detectable.difference)
     for part in study.breakdowns:
         place = part.arm, part.by, part.group
         yield row("success", *place) | _rate(part.success)
@@ -106,3 +137,10 @@ def _rate(rate: Rate) -> Row:
 def _difference(paired: Estimate) -> Row:
     sizes = {"pairs": paired.pairs, "tasks": paired.tasks, "p_value": paired.p_value}
     return {"value": paired.difference, **_bounds("", paired.clustered), **sizes}
+
+
+def _contrast(contrast: ArmContrast) -> Row:
+    figures = _difference(contrast.paired) if contrast.paired else {}
+    return figures | contrast.model_dump(
+        include={"against", "adjusted_p", "significant", "detectable"}
+    )
