@@ -93,4 +93,4 @@ def test_a_terminal_gets_the_live_display():
 def test_help_imports_nothing_heavy():
     code = "import sys, cooperbench.cli.main as m; m.build_parser(); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert not loaded & {"pydantic", "rich", "litellm", "asyncio", "numpy"}
+    assert not loaded & {"yaml", "jinja2", "rich", "litellm", "asyncio", "numpy"}

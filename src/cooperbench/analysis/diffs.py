@@ -50,7 +50,7 @@ class Patch:
     @classmethod
     def parse(cls, data: bytes) -> "Patch":
         files, changes = {}, list[Change]()
-        whole = patchfile.mend(data)
+        whole = patchfile.normalize(data)
         # The reference's agents wrote their own patches, and some did so with plain `diff -u`.
         start = _GIT_SECTION if _GIT_SECTION.search(whole) else _PLAIN_SECTION
         for section in start.split(whole):

@@ -13,13 +13,12 @@ from typing import Any, Literal, NoReturn, TypedDict
 
 import yaml
 
-from cooperbench.cli import display
-from cooperbench.cli.main import read_dotenv
 from cooperbench.cli.parser import build_parser
 from cooperbench.dataset.catalog import write_subset
 from cooperbench.dataset.tasks import Pair
 from cooperbench.errors import InputError, unknown
 from cooperbench.files import digest
+from cooperbench.operations.process import prepare_process
 
 StrPath = str | os.PathLike[str]
 
@@ -129,8 +128,7 @@ def parsed(
 ) -> Iterator[argparse.Namespace]:
     """A command's arguments. What a flag takes as a file is one while the context lasts."""
     check_names(options, _KNOWN[command])
-    read_dotenv()
-    display.allow_many_files()
+    prepare_process()
     given = dict(options)
     with tempfile.TemporaryDirectory() as folder:
         if pairs is not None:

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 
 from cooperbench.cli.parser import build_parser
 from cooperbench.errors import CooperBenchError
+from cooperbench.spec.options import BadValue
 
+USAGE = 2  # as argparse exits
 INTERRUPTED = 130
 
 
@@ -17,9 +19,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     args = build_parser().parse_args(argv)
 
-    from cooperbench.cli import display
+    from cooperbench.operations.process import prepare_process
+    from cooperbench.report import console
 
-    read_dotenv()
+    prepare_process()
     module, function = args.handler.split(":")
     try:
         status: int = getattr(importlib.import_module(f"cooperbench.cli.{module}"), function)(args)
@@ -27,17 +30,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as in `cooperbench tasks | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+    except BadValue as error:
+        console.complain(f"Error: argument --{error.option.replace('_', '-')}: {error.args[0]}")
+        return USAGE
     except (CooperBenchError, OSError) as error:
-        display.complain(f"Error: {error}")
+        console.complain(f"Error: {error}")
         return 1
     except KeyboardInterrupt:
-        display.complain("Interrupted.")
+        console.complain("Interrupted.")
         return INTERRUPTED
     return status
-
-
-def read_dotenv() -> None:
-    import dotenv
-
-    # By its path: left to itself, dotenv looks beside the installed package.
-    dotenv.load_dotenv(".env", encoding="utf-8-sig")
