@@ -8,11 +8,13 @@ import os
 import shutil
 import stat
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TextIO
 
 from cooperbench.errors import InputError
+
+TEXT_LIMIT = 64 << 20
 
 
 def cache_dir() -> Path:
@@ -31,14 +33,42 @@ def digest(*parts: bytes | str) -> str:
     return state.hexdigest()[:24]
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: int = TEXT_LIMIT) -> str:
     """A text file of the user's, with or without a byte-order mark or Windows line ends."""
+    with _open_text(path) as file:
+        size = path.stat().st_size
+        if size <= limit:
+            text = file.read() if path.is_file() else file.read(limit + 1)  # a pipe has no size
+            size = len(text)
+    if size > limit:
+        raise InputError(f"{path} is larger than the limit of {limit >> 20:,} MB.")
+    return text
+
+
+def read_lines(path: Path, limit: int) -> Iterator[tuple[int, str]]:
+    """The lines of such a file, numbered from 1. `limit` is for each line."""
+    with _open_text(path) as file:
+        for number, line in enumerate(iter(lambda: file.readline(limit + 1), ""), 1):
+            if len(line) > limit:
+                raise InputError(
+                    f"{path}, line {number} is longer than the limit of {limit >> 20:,} MB."
+                )
+            yield number, line
+
+
+@contextlib.contextmanager
+def _open_text(path: Path) -> Iterator[TextIO]:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            yield file
     except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it so.") from None
+        raise not_utf8(path, error.object[error.start]) from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def not_utf8(name: object, byte: int) -> InputError:
+    return InputError(f"{name} is not UTF-8 text (it has the byte {byte:#04x}). Save it so.")
 
 
 def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:

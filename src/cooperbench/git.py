@@ -11,14 +11,15 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from cooperbench.errors import Fault, InputError
 
 OLDEST_GIT = (2, 38)  # `merge-tree --write-tree`
-ABSENT = "000000"  # the mode of a file that one side of a change does not have
+# The modes of a tree's entries. ABSENT is for a file that one side of a change does not have.
+ABSENT, FILE, EXECUTABLE, LINK, SUBMODULE = "000000", "100644", "100755", "120000", "160000"
 
 _ENV = {
     "GIT_CONFIG_NOSYSTEM": "1",
@@ -48,6 +49,16 @@ def executable() -> str:
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_GIT:
         raise InputError(f"This machine has {version}. Install {needed}.")
     return path
+
+
+def is_damaged(path: Path) -> bool:
+    """Whether a power cut has emptied a file of a bare repository. git never mends that itself."""
+    files = [path / "HEAD", path / "config", *path.glob("shallow"), *path.glob("objects/*/*")]
+    for file in files:
+        with suppress(FileNotFoundError):  # another process may be writing here
+            if not file.name.startswith("tmp_") and not file.stat().st_size:
+                return True
+    return False
 
 
 class GitError(Fault):
@@ -156,6 +167,9 @@ class Repository:
     async def diff(self, tree: str) -> bytes:
         """The patch that turns the base into `tree`, binary files included."""
         return await self.run("diff-tree", "-p", "--binary", self.base, tree)
+
+    async def has(self, name: str) -> bool:
+        return not (await self.attempt("cat-file", "-e", name)).returncode
 
     async def read(self, blob: str) -> bytes:
         return await self.run("cat-file", "blob", blob)

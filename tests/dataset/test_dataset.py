@@ -82,6 +82,24 @@ def test_a_broken_file_is_named(cli, file, content):
     assert cli("tasks", "-r", "alpha_task").status == 0
 
 
+def test_what_tasks_prints_is_a_subset(cli):
+    printed = cli("tasks", "--json", "-f", "1,3").out
+    Path("lines.jsonl").write_text(printed)
+    Path("whole.json").write_text(json.dumps({"tasks": [*map(json.loads, printed.splitlines())]}))
+    for name in ("lines.jsonl", "whole.json"):
+        assert cli("tasks", "--json", "-s", name).out == printed != ""
+    Path("slip.json").write_text(Path("whole.json").read_text().replace("features", "feature"))
+    assert "Did you mean 'features'?" in cli("tasks", "-s", "slip.json").err
+
+
+def test_a_subset_past_the_limits_is_refused(cli):
+    with open("huge.json", "wb") as file:
+        file.truncate(4 << 30)
+    assert "huge.json is larger than the limit of 64 MB" in cli("tasks", "-s", "huge.json").err
+    Path("deep.json").write_text('{"tasks": ' + "[" * 5000)
+    assert "deep.json is not a subset" in cli("tasks", "-s", "deep.json").err
+
+
 COMMIT = "ab" * 20
 
 

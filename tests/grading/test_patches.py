@@ -2,12 +2,15 @@
 
 import os
 import random
+import subprocess
 
 import pytest
 
 from cooperbench.dataset import patchfile
+from cooperbench.errors import InputError
 from cooperbench.grading import patches
 from tests.support.calc import FILES, ONE, TWO, patch
+from tests.support.tasks import GIT_ENV, git, write_files
 
 
 def checking(condition):
@@ -112,3 +115,67 @@ async def test_the_users_git_settings_and_hooks_have_no_effect(grade, tmp_path):
 def test_paths_are_read_from_any_header():
     names = ["a b/c d.py", 'q"uote', "tab\there", "žluť.py", "x b/y"]
     assert sorted(patchfile.paths(patch(dict.fromkeys(names, "x")))) == sorted(names)
+
+
+@pytest.fixture
+def two_trees(tmp_path):
+    """The base in `old/repo`, and a changed copy in `new/repo` that git knows the base of."""
+    for name in ("old", "new"):
+        write_files(tmp_path / name / "repo", FILES)
+    git(new := tmp_path / "new/repo", "init", "-q", "--separate-git-dir", tmp_path / "git")
+    git(new, "add", ".")
+    git(new, "commit", "-qm", "base")
+    write_files(new, CHANGES)
+    git(new, "add", ".")
+
+    def output(command):
+        return subprocess.run(command, shell=True, capture_output=True, env=GIT_ENV).stdout
+
+    return output
+
+
+CHANGES = {**ONE, "calc/new.py": "x\n", "top.py": "x\n", "calc/old.txt": None, "spec/a.rb": "x\n"}
+
+
+@pytest.mark.parametrize("rule", ["standard", "reference"])
+async def test_other_forms_of_a_diff_mean_what_gits_form_does(graders, calc, two_trees, rule):
+    commands = [
+        "diff -ruN -x .git old/repo new/repo",
+        "diff -ruN -x .git $PWD/old/repo $PWD/new/repo",
+        "cd new/repo; diff -ruN -x .git ../../old/repo .",
+        "cd old/repo; diff -ruN -x .git . ../../new/repo",
+        "ln -s old/repo a; ln -s new/repo b; diff -ruN -x .git a/ b/",
+        "git -C new/repo diff --cached --no-prefix",
+        "git -C new/repo -c diff.mnemonicPrefix diff --cached",
+    ]
+    async with graders(rule=rule) as grader:
+        collector = await grader.collector(calc)
+        expected = await collector.apply(patch(CHANGES))
+        for command in commands:
+            applied = await collector.apply(two_trees(command))
+            assert (applied.tree, applied.dropped) == (expected.tree, expected.dropped), command
+
+
+async def test_a_diff_that_cannot_be_read_is_an_input_error(grade, two_trees):
+    for command, cause in {
+        "git -C new/repo diff --cached --color": "colour codes",
+        "git -C new/repo diff --cached | iconv -t UTF-16": "not UTF-8 text",
+        "git -C new/repo diff --cached | iconv -t UTF-16BE": "not UTF-8 text",
+        "diff -ru -x .git old/repo new/repo": "lacks a file's content: 'Only in",
+        "diff -uN old/repo/calc/new.py new/repo/calc/new.py": "not in git's usual form",
+        "diff old/repo/calc/one.py new/repo/calc/one.py": "not a unified diff",
+        "diff -c old/repo/calc/one.py new/repo/calc/one.py": "not a unified diff",
+    }.items():
+        with pytest.raises(InputError, match=cause):
+            await grade(two_trees(command))
+
+
+@pytest.mark.parametrize(
+    ("right", "low"),
+    [(b"@@ -0,0 +1,3 @@", b"@@ -0,0 +1,2 @@"), (b"@@ -1,2 +1,2 @@", b"@@ -1,2 +1,1 @@")],
+)
+async def test_a_hunk_that_counts_too_few_lines_is_malformed(grade, right, low):
+    whole = patch(ONE, {"calc/new.py": "a = 1\nb = 2\n-c\n"})
+    assert right in whole
+    verdict = await grade(whole.replace(right, low))
+    assert "it is malformed: line" in verdict.failure.why and not verdict.failure.test

@@ -10,10 +10,10 @@ from cooperbench.analysis.diffs import Change, Collision, defined, indent
 from cooperbench.analysis.findings import Finding, Gap, Quote
 from cooperbench.analysis.speech import Statement
 from cooperbench.analysis.transcript import Message
+from cooperbench.dataset.testfiles import is_test
 
 Sign = tuple[str, list[Quote]]  # what happened, and what shows it
 _QUOTED = 400  # characters
-_TESTS = re.compile(r"(^|/)(tests?|__tests__)/|(^|/)test_|[._](test|spec)\.\w+$")
 
 
 def missing_dependency(case: Case) -> Iterator[Sign]:
@@ -245,7 +245,7 @@ def _new_definitions(case: Case, seat: str) -> dict[tuple[str, tuple[str, ...], 
     """The text of each function or class that a patch adds, by file, owner and name."""
     patch, found = case.patches[seat], {}
     for change in patch.changes:
-        if _TESTS.search(change.path):
+        if is_test(change.path):
             continue
         end = 0
         for number, line in enumerate(change.added):

@@ -4,6 +4,8 @@ import posixpath
 import re
 from typing import Literal
 
+from cooperbench.dataset.testfiles import is_test
+
 # aside: docs, changelogs and the project's housekeeping, which no patch of a task holds.
 Kind = Literal["test", "aside", "source", "other"]
 
@@ -15,12 +17,6 @@ _LANGUAGES = {
     "other": "c cc cpp h hpp cs java kt scala rb php swift sh lua ex exs hs ml zig dart jl r",
 }
 _BY_SUFFIX = {f".{end}": name for name, ends in _LANGUAGES.items() for end in ends.split()}
-# What graders take out of a submission as a test, and so cannot be in a gold patch.
-_TEST = re.compile(
-    r"(^|/)([Tt]ests?|__tests__|spec|testdata|__mocks__|__snapshots__)/"
-    r"|(^|/)(test_[^/]*|[^/]*(_test|\.test|\.spec)\.[^/.]+|conftest\.py|tests\.rs)$"
-    r"|^(?!src/)(.*/)?tests?\.py$"
-)
 CHANGELOG = re.compile(
     r"(^|/)(change(s|log)|history|news|release.?notes)(\.(md|rst|txt))?$"
     r"|(^|/)(changelog\.d|newsfragments|\.changeset)/",
@@ -39,7 +35,7 @@ def language(path: str) -> str | None:
 
 
 def kind(path: str) -> Kind:
-    if _TEST.search(path):
+    if is_test(path):
         return "test"
     if _ASIDE.search(path) or CHANGELOG.search(path):
         return "aside"

@@ -1,11 +1,13 @@
 """A dataset folder, and the selection of pairs from it."""
 
+import difflib
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, model_validator
 
 from cooperbench.dataset.tasks import Pair, Task, numbered
 from cooperbench.errors import InputError, unknown
@@ -29,6 +31,19 @@ class _SubsetTask(BaseModel):
     repo: str
     task_id: int
     pairs: list[list[int]] | None = None  # absent: every pair; empty: none
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_pair(cls, entry: Any) -> Any:
+        """`features` is one pair, as `tasks --json` prints it. A misspelt key would select all."""
+        if not isinstance(entry, dict) or entry.get("pairs") is not None:
+            return entry
+        if entry.get("features") is not None:
+            return {**entry, "pairs": [entry["features"]]}
+        for key in entry.keys() - {"pairs", "features"}:
+            if meant := difflib.get_close_matches(key.lower(), ("pairs", "features"), cutoff=0.8):
+                raise ValueError(f"{key!r} is not known. Did you mean {meant[0]!r}?")
+        return entry
 
 
 class _Subset(BaseModel):
@@ -109,10 +124,14 @@ class Dataset:
     def _subset(self, name: str) -> _Subset:
         known = {file.stem: file for file in (self.path / "subsets").glob("*.json")}
         file = known.get(name) or Path(name)
-        if file.suffix.lower() != ".json":
+        if file.suffix.lower() not in (".json", ".jsonl"):
             raise unknown("subset", name, known)
+        text = read_text(file)
+        if text.startswith('{"repo"') and '"tasks"' not in text:  # the lines of `tasks --json`
+            entries = ",".join(line for line in text.splitlines() if line.strip())
+            text = f'{{"tasks": [{entries}]}}'
         try:
-            return _Subset.model_validate_json(read_text(file))
+            return _Subset.model_validate_json(text)
         except ValidationError as error:
             raise InputError(f"{file} is not a subset: {first_problem(error)}") from None
 

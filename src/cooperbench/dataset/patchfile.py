@@ -5,8 +5,14 @@ import os
 import re
 from collections.abc import Callable
 
+from cooperbench.errors import InputError
+from cooperbench.files import not_utf8
+
 _SECTION = re.compile(rb"^(?=diff --git )", re.MULTILINE)
 _HUNK = re.compile(rb"^@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@.*\n", re.MULTILINE)
+# What may follow a hunk, though it begins as a hunk's line does: a file's header, a mail's end.
+_AFTER_A_HUNK = re.compile(rb"--- .*\n\+\+\+ |-- ?\n|---\n")
+_COLOURED = re.compile(rb"^\x1b\[[0-9;]*m(diff |--- |@@ -)", re.MULTILINE)
 _QUOTED = rb'"(?:[^"\\]|\\.)*"'
 
 
@@ -27,6 +33,37 @@ def normalize(patch: bytes) -> bytes:
         if 0 < old == new <= 3:
             patch += b" \n" * old
     return patch
+
+
+def check_readable(patch: bytes, name: object) -> None:
+    """Refuse a patch that was spoilt in saving. That says nothing of the work in it."""
+    if patch.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise not_utf8(name, patch[0])
+    if patch[:2].count(0) == 1:  # the same without its byte-order mark
+        raise not_utf8(name, 0)
+    if _COLOURED.search(patch):
+        raise InputError(f"{name} has colour codes. Make it with `git diff --no-color`.")
+
+
+def uncounted_line(patch: bytes) -> int | None:
+    """The number of a changed line past the end that its hunk's header gives. git ignores those."""
+    for hunk in _HUNK.finditer(patch):
+        old, new, position = int(hunk[1] or 1), int(hunk[2] or 1), hunk.end()
+        while end := patch.find(b"\n", position) + 1:
+            mark = patch[position : position + 1]
+            counted = old > 0 or new > 0
+            if mark not in (b" +-\\\n" if counted else b" +-\\"):
+                break
+            if not counted and _AFTER_A_HUNK.match(patch, position):
+                break
+            if not counted and mark in b"+-":
+                return patch.count(b"\n", 0, end)
+            if mark in b" \n-":
+                old -= 1
+            if mark in b" \n+":
+                new -= 1
+            position = end
+    return None
 
 
 def paths(patch: bytes) -> list[str]:

@@ -5,17 +5,13 @@ import re
 from collections.abc import Sequence
 
 from cooperbench.dataset import patchfile
+from cooperbench.dataset.testfiles import is_test
 from cooperbench.environments.environment import Environment
-from cooperbench.git import ABSENT, Change, Repository
+from cooperbench.git import ABSENT, FILE, LINK, SUBMODULE, Change, Repository
 from cooperbench.grading import sharedfiles
 from cooperbench.records.verdicts import Dropped
 
-_LINK, _SUBMODULE = "120000", "160000"
 _BY_PATH = {
-    "a test file": (
-        r"(^|/)([Tt]ests?|__tests__|testdata|__mocks__|__snapshots__)/"
-        r"|(^|/)(test_[^/]*\.py|[^/]*_test\.(py|go)|[^/]*\.(test|spec)\.[cm]?[jt]sx?)$"
-    ),
     "test runner configuration": (
         r"(^|/)(conftest\.py|\.?pytest\.(ini|toml)|go\.work|rust-toolchain(\.toml)?)$"
         r"|(^|/)((jest|vitest|babel)[.-](config|setup|preset)[^/]*|setupTests\.\w+|\.babelrc[^/]*)$"
@@ -25,15 +21,13 @@ _BY_PATH = {
     "a start-up hook": r"(^|/)((site|user)customize(\.py$|/|$)|[^/]*\.pth$)",
     "a plug-in or an installed package": r"(^|/)([^/]*\.((dist|egg)-info|egg)|node_modules)(/|$)",
     "compiled Python": r"(^|/)__pycache__/|\.py[co]$",
+    "git attributes, which could alter the hidden tests": r"(^|/)\.gitattributes$",
 }
 _PATTERNS = {reason: re.compile(pattern) for reason, pattern in _BY_PATH.items()}
+# Only their folder makes these tests. Source may import a `tests` module, and would break without.
+_NOT_BY_NAME = re.compile(r"(?<![^/])(tests?\.(py|rs)|conftest\.py)$")
 # Tried, and not found, by the standard library or by pytest as they start.
 _OPTIONAL_MODULES = ("org", "colorama", "argcomplete", "exceptiongroup", "pytest", "_pytest")
-
-
-def looks_like_a_test(path: str) -> bool:
-    """By the path alone, so that the answer tells an agent nothing of the hidden tests."""
-    return bool(_PATTERNS["a test file"].search(path))
 
 
 class Guards:
@@ -47,10 +41,14 @@ class Guards:
 
     def objection(self, path: str) -> str | None:
         """Why no submission may change this path, if there is a reason."""
-        reason = next((why for why, pattern in _PATTERNS.items() if pattern.search(path)), None)
-        if path in self._source and reason in (None, "a test file"):
-            return None
-        return reason or ("a file of the hidden tests" if path in self._hidden else None)
+        if is_test(_NOT_BY_NAME.sub("", path)):
+            return None if path in self._source else "a test file"
+        for reason, pattern in _PATTERNS.items():
+            if pattern.search(path):
+                return reason
+        if path in self._hidden and path not in self._source:
+            return "a file of the hidden tests"
+        return None
 
     async def filter(self, repository: Repository, tree: str) -> tuple[str, list[Dropped]]:
         """The tree with each such change undone, and a list of them."""
@@ -63,16 +61,16 @@ class Guards:
                 new = await repository.read(change.new) if change.new_mode != ABSENT else b""
                 if (kept := sharedfiles.restore(change.path, old, new)) != new:
                     reason = "its test runner settings (the rest of the change is kept)"
-                    entry = "100644", await repository.write(kept), change.path
+                    entry = FILE, await repository.write(kept), change.path
             if reason:
                 edits.append(entry)
                 dropped.append(Dropped(path=change.path, reason=reason))
         return await repository.edit(tree, edits), dropped
 
     async def _by_content(self, repository: Repository, change: Change) -> str | None:
-        if change.new_mode == _SUBMODULE:
+        if change.new_mode == SUBMODULE:
             return "a submodule"
-        if change.new_mode == _LINK:
+        if change.new_mode == LINK:
             target = (await repository.read(change.new)).decode(errors="replace")
             place = posixpath.normpath(posixpath.join(posixpath.dirname(change.path), target))
             if place.partition("/")[0] in ("", "..", ".git"):
@@ -88,7 +86,7 @@ class Guards:
 
     def _importable_as(self, change: Change) -> Sequence[tuple[str, str]]:
         """The installed modules whose place this new file would take."""
-        suffix = r"(?:\.py|(?:\.[^/]*)?\.so)" + ("?" if change.new_mode == _LINK else "")
+        suffix = r"(?:\.py|(?:\.[^/]*)?\.so)" + ("?" if change.new_mode == LINK else "")
         found = []
         for root in self._roots:
             prefix = f"{root}/" if root else ""

@@ -13,6 +13,7 @@ from cooperbench.errors import InputError
 from cooperbench.files import read_text, write_atomically
 
 FORMAT = 1  # of every file in a run. The reference tool's files have none, and read as 0.
+_JSON_LIMIT = 2 << 30  # a trajectory with token ids can take hundreds of megabytes
 
 
 class NewerFormat(InputError):
@@ -31,6 +32,16 @@ class Record(BaseModel):
         except ValidationError as error:
             raise InputError(f"{path} is damaged: {first_problem(error)}") from None
 
+    @classmethod
+    def read_if_whole(cls, path: Path) -> Self | None:
+        """None for a missing or damaged file: either means that the work is still to do."""
+        try:
+            return cls.read(path)
+        except NewerFormat:
+            raise
+        except InputError:
+            return None
+
     def write(self, path: Path, *, durable: bool = True) -> None:
         write_json(path, {**self.model_dump(by_alias=True), "format": FORMAT}, durable=durable)
 
@@ -42,8 +53,8 @@ def check_format(data: object, path: Path) -> None:
 
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(read_text(path))
-    except json.JSONDecodeError as error:
+        return json.loads(read_text(path, _JSON_LIMIT))
+    except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}") from None
 
 

@@ -16,11 +16,11 @@ from cooperbench.collab.inboxes import Inboxes
 from cooperbench.collab.messages import Messages
 from cooperbench.collab.protocols import protocol_class
 from cooperbench.dataset.tasks import Pair
+from cooperbench.dataset.testfiles import is_test
 from cooperbench.environments.environment import Environment, Environments
 from cooperbench.errors import FatalFault, Fault, InputError, describe
 from cooperbench.files import write_atomically
 from cooperbench.git import Repository
-from cooperbench.grading.guards import looks_like_a_test
 from cooperbench.models.meter import Account, Budget, LimitReached, Meter
 from cooperbench.models.protocol import ContextTooLong, Model
 from cooperbench.records import events
@@ -179,7 +179,7 @@ class EpisodeRunner:
             team_features=experiment.team_features if experiment.setting == "team" else None,
             protocol=protocol_class(experiment.protocol),
             protocol_options=experiment.protocol_options,
-            is_test=looks_like_a_test,
+            is_test=is_test,
         )
         if channels.board:
             for id in ids:
@@ -205,7 +205,7 @@ class EpisodeRunner:
         if seat.report:
             self._take_report(seat, seat.report)
         channels.leave(seat.id, finished=ending == "submitted")
-        tree, parents, lines = None, list[str](), 0
+        tree, parents, lines, left_out = None, list[str](), 0, {}
         try:
             await seat.sandbox.settle()
             try:
@@ -217,9 +217,8 @@ class EpisodeRunner:
             patch = seat.report.patch if seat.report else await repository.diff(tree)
             await self._save(seat.id, patch, await repository.pack(parents) if parents else None)
             lines = patch.count(b"\n")
-            self._log.add(
-                events.PatchSaved(seat=seat.id, size=len(patch), left_out=snapshot.left_out)
-            )
+            left_out = {} if seat.report else snapshot.left_out
+            self._log.add(events.PatchSaved(seat=seat.id, size=len(patch), left_out=list(left_out)))
             await channels.announce(seat.id, tree)
         except Exception as error:
             self._record_fault(error)
@@ -235,6 +234,7 @@ class EpisodeRunner:
             role=seat.role,
             version=agent.version if isinstance(agent, Program) else None,
             isolated=not isinstance(agent, External),
+            left_out=left_out,
         )
 
     def _take_report(self, seat: Seat, report: SelfReport) -> None:

@@ -1,7 +1,7 @@
 """Write an episode's trajectories, conversation and result."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from cooperbench.agents.protocol import SelfReport
@@ -37,6 +37,7 @@ class SeatOutcome:
     role: str | None = None
     version: str | None = None
     isolated: bool = True
+    left_out: dict[str, str] = field(default_factory=dict)
 
 
 def write_episode(
