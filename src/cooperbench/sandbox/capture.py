@@ -3,25 +3,32 @@
 Only a pack of git objects crosses to the host, which never runs git on the agent's repository.
 """
 
+import asyncio
 import os
 import re
 import secrets
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from cooperbench.errors import Fault
-from cooperbench.git import GitError, Repository
+from cooperbench.git import ABSENT, SUBMODULE, GitError, Repository
+from cooperbench.sandbox import leftout
 from cooperbench.sandbox.protocol import SCRATCH, Result, Sandbox, script
 
 # Binary files grow by a quarter in a patch, so this keeps one under the grader's own limit.
-FILES_LIMIT = 48 << 20
-_PACK_LIMIT = 2 * FILES_LIMIT
+NEW_FILES_LIMIT = 48 << 20
+# Only for the host's memory: no patch that the grader takes comes near it.
+TRACKED_FILES_LIMIT = 1 << 30
+_READ_LIMIT = 2 * TRACKED_FILES_LIMIT
 _SECONDS = 900
+_NO_CONVERSION = b"* -text -eol -crlf -ident -filter !working-tree-encoding\n"
 
 
 @dataclass(frozen=True)
 class Snapshot:
     tree: str
-    left_out: list[str]  # the largest changed files, where all would pass FILES_LIMIT
+    left_out: dict[str, str]  # the reason, for each changed file or folder that the tree lacks
     parents: list[str]  # the agent's own commits under the tree, if they were asked for
 
 
@@ -39,24 +46,44 @@ async def capture(sandbox: Sandbox, repository: Repository, *, history: bool = F
         return result.text
 
     async def read(name: str) -> bytes:
-        return await sandbox.read(f"{folder}/{name}", _PACK_LIMIT) or b""
+        return await sandbox.read(f"{folder}/{name}", _READ_LIMIT) or b""
+
+    async def read_paths(name: str) -> list[str]:
+        return [path.removeprefix("./") for path in os.fsdecode(await read(name)).split("\0")[:-1]]
 
     base = await repository.run("ls-tree", "-r", "-z", repository.base)
+    modes = {path: mode for mode, path in re.findall(r"(\d+) .*?\t([^\0]+)\0", os.fsdecode(base))}
+    submodules = [path for path, mode in modes.items() if mode == SUBMODULE]
     await sandbox.write(
-        {f"{folder}/snapshot.sh": script("snapshot.sh").encode(), f"{folder}/base": base}
+        {
+            f"{folder}/snapshot.sh": script("snapshot.sh").encode(),
+            f"{folder}/base": base,
+            f"{folder}/submodules": _joined(submodules),
+            f"{folder}/git/info/attributes": await attributes(repository),
+        }
     )
     await run("list")
-    paths = [path.removeprefix(b"./") for path in (await read("present")).split(b"\0")[:-1]]
-    sizes = dict(zip(paths, map(int, (await read("sizes")).split()), strict=True))
-    chosen: list[bytes] = []
-    left_out: list[bytes] = []
-    total = 0
-    for path in sorted(sizes, key=sizes.__getitem__):
-        total += sizes[path]
-        (chosen if total <= FILES_LIMIT else left_out).append(path)
-    await sandbox.write({f"{folder}/chosen": b"".join(path + b"\0" for path in chosen)})
+    sizes = dict(
+        zip(await read_paths("present"), map(int, (await read("sizes")).split()), strict=True)
+    )
+    oversize = await asyncio.to_thread(_oversize, sizes, modes)
+    chosen = [path for path in sizes if path not in oversize]
+    await sandbox.write({f"{folder}/chosen": _joined(chosen)})
     tree = _ids(await run("pack"))[-1]
     await repository.unpack(await read("tree.pack"))
+
+    kept = {change.path for change in await repository.changes(tree) if change.new_mode != ABSENT}
+    in_submodules = await read_paths("in-submodules")
+    # A folder counts if nothing in it does: a file was removed from it.
+    explained = {parent[:-1] for path in in_submodules for parent in leftout.folders_of(path)}
+    reasons = {
+        **{path: "git refuses its name" for path in chosen if path not in modes},
+        **dict.fromkeys(await read_paths("ignored"), "ignored by git"),
+        **{path: "inside a submodule" for path in in_submodules if path not in explained},
+        **oversize,
+    }
+    reasons = {path: reason for path, reason in reasons.items() if path not in kept}
+    left_out = await asyncio.to_thread(leftout.summarize, reasons, {*kept, *modes})
 
     parents = []
     if history and (result := await attempt("history")).exit_code == 0:
@@ -66,7 +93,59 @@ async def capture(sandbox: Sandbox, repository: Repository, *, history: bool = F
         except GitError:
             pass  # the agent wrecked its history, so its tree stands on the base
     await sandbox.run(f"rm -rf {folder}")
-    return Snapshot(tree, [os.fsdecode(path) for path in left_out], parents)
+    return Snapshot(tree, left_out, parents)
+
+
+async def attributes(repository: Repository) -> bytes:
+    """An `info/attributes` under which git takes files as bytes, whatever `.gitattributes` says.
+
+    The exceptions are the files that the base's own attributes converted when they were checked
+    out. They are converted back, or they would count as changed on every line.
+    """
+    paths = await repository.run("ls-tree", "-r", "-z", "--name-only", repository.base)
+    if b".gitattributes\0" not in paths:
+        return _NO_CONVERSION
+    async with repository.index(repository.base) as env:
+        command = "check-attr", "--cached", "--stdin", "-z", "--all"
+        fields = (await repository.run(*command, stdin=paths, env=env)).split(b"\0")[:-1]
+    found: dict[bytes, dict[bytes, bytes]] = defaultdict(dict)
+    for path, name, value in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
+        found[path][name] = value
+
+    lines = [_NO_CONVERSION]
+    for path, values in found.items():
+        pattern = _quoted(b"/" + re.sub(rb"[][*?\\]", rb"\\\g<0>", path))
+        if values.get(b"eol") == b"crlf" and values.get(b"text") != b"unset":
+            stored = await repository.read(f"{repository.base}:{os.fsdecode(path)}")
+            if not re.search(rb"[\r\0]", stored):
+                lines.append(b"%s text eol=crlf\n" % pattern)
+        if values.get(b"ident") == b"set":
+            lines.append(b"%s ident\n" % pattern)
+        if (encoding := values.get(b"working-tree-encoding", b"unset")) != b"unset":
+            lines.append(b"%s working-tree-encoding=%s\n" % (pattern, encoding))
+    return b"".join(lines)
+
+
+def _oversize(sizes: Mapping[str, int], tracked: Collection[str]) -> dict[str, str]:
+    """The changed files that no patch can hold, with the reason. New files never crowd out old."""
+    new = {path: size for path, size in sizes.items() if path not in tracked}
+    old = {path: size for path, size in sizes.items() if path in tracked}
+    return {
+        path: f"past the limit of {limit >> 20:,} MB for {kind} files"
+        for kind, files, limit in (
+            ("new", new, NEW_FILES_LIMIT),
+            ("tracked", old, TRACKED_FILES_LIMIT),
+        )
+        for path in leftout.too_large(files, tracked, limit)
+    }
+
+
+def _quoted(pattern: bytes) -> bytes:
+    return b'"%s"' % re.sub(rb"[^\w/.-]", lambda found: b"\\%03o" % found[0][0], pattern)
+
+
+def _joined(paths: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{path}\0" for path in paths))
 
 
 def _ids(output: str) -> list[str]:

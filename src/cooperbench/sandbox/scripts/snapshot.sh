@@ -2,11 +2,25 @@
 # `list` names what differs from the base. `pack` turns the chosen paths into objects.
 set -e -o pipefail
 out=$COOPERBENCH_SNAPSHOT
+exclude=/opt/cooperbench/exclude # written last in a build, so whatever is newer is the agent's
 export GIT_CONFIG_NOSYSTEM=1 GIT_CONFIG_GLOBAL=/dev/null LC_ALL=C GIT_LITERAL_PATHSPECS=1
 [[ -d /workspace/repo ]] || { rm -f /workspace/repo && mkdir -p /workspace/repo; }
 cd /workspace/repo
 theirs() { git -c core.fsmonitor= --git-dir=.git "$@" 2>/dev/null; }
-ours() { git -c core.excludesFile=/opt/cooperbench/exclude --git-dir="$out/git" --work-tree=. "$@"; }
+ours() { git -c core.excludesFile=$exclude --git-dir="$out/git" --work-tree=. "$@"; }
+
+# Reads paths, and prints what has changed under them and passes the given tests of `find`.
+# What tools keep for themselves does not count.
+changed_under() {
+    local path paths=() first
+    while IFS= read -r -d '' path; do
+        [[ /$path == */__pycache__/* || /$path == */.*_cache/* ]] || paths+=("./${path%/}")
+    done
+    for ((first = 0; first < ${#paths[@]}; first += 500)); do
+        find "${paths[@]:first:500}" \( -name .git -o -name __pycache__ -o -name '.*_cache' \) \
+            -prune -o -newer $exclude "$@" -print0 2>/dev/null || true
+    done
+}
 
 case $1 in
 list)
@@ -25,12 +39,16 @@ list)
             printf '%s\0' "$path"
         fi
     done >"$out/gone" 3>"$out/present"
-    : >"$out/sizes"
-    [[ ! -s $out/present ]] || xargs -0 stat -c %s -- <"$out/present" >"$out/sizes"
+    xargs -0 -r stat -c %s -- <"$out/present" >"$out/sizes"
+    ours ls-files -z --others --ignored --exclude-standard --directory |
+        changed_under ! -type d >"$out/ignored"
+    changed_under <"$out/submodules" >"$out/in-submodules"
     ;;
 pack)
     ours update-index -z --force-remove --stdin <"$out/gone"
-    ours update-index -z --add --replace --stdin <"$out/chosen"
+    add() { ours update-index -z --add --replace --stdin <"$out/chosen"; }
+    # A file may no longer be in the encoding that the base gives it. Then its bytes are taken.
+    add || { sed -i '/working-tree-encoding=/d' "$out/git/info/attributes" && add; }
     tree=$(ours write-tree --missing-ok)
     (cd "$out/git/objects" && find . -type f -path './??/*' | tr -d ./) |
         ours pack-objects -q --stdout >"$out/tree.pack"
