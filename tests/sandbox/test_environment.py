@@ -2,6 +2,7 @@ import asyncio
 import json
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from cooperbench.environments.environment import Recipe
 from cooperbench.errors import Fault, InputError
 from cooperbench.records.config import Resources
 from cooperbench.runner.runtime import Runtime
-from cooperbench.sandbox import hostimage
+from cooperbench.sandbox import hostimage, toolchains
 from tests.support.tasks import git, make_task, write_files
 
 URL = "https://upstream.invalid/project.git"
@@ -191,3 +192,46 @@ def test_env_build_list_and_prune(cli, tmp_path):
     assert "Removed" not in cli("env", "prune", "-r", "other_task").out
     assert "Removed shop_task-1" in cli("env", "prune").out
     assert "0 environments" in cli("env", "list").out
+
+
+def test_a_cache_that_a_power_cut_damaged_is_rebuilt(cli, tmp_path):
+    os.environ["COOPERBENCH_CACHE"] = str(cache := tmp_path / "cache")
+    write_files(upstream := tmp_path / "upstream", {"f": "1"})
+    for command in ("init -q", "add .", "commit -qm base"):
+        git(upstream, *command.split())
+    task = task_with(tmp_path, f"FROM scratch\nRUN git clone {upstream.as_uri()} /workspace/repo\n")
+
+    def graded_after_emptying(*patterns):
+        for pattern in patterns:
+            files = list(cache.glob(pattern))
+            assert files
+            for file in files:
+                file.unlink()
+                file.write_bytes(b'{"id": "1' if file.suffix == ".json" else b"")
+        assert cli("env", "list").status == 0
+        flags = ("-r", "own_task", "-t", 1, "-f", "1,2", "--env", "host", "--json")
+        ran = cli("grade", *flags, task.path / "combined.patch")
+        verdict = json.loads(ran.out)
+        assert verdict["outcome"] == "pass", ran
+        return verdict["provenance"]["environment"]
+
+    first = graded_after_emptying()
+    assert graded_after_emptying("environments/*/graded.git/objects/??/*") == first
+    assert graded_after_emptying("environments/*/base.git/objects/pack/*.pack") != first
+    graded_after_emptying("environments/*/environment.json", "upstream/*/objects/pack/*")
+    next(cache.glob("environments/*/environment.json")).write_text("{")
+    assert cli("env", "prune").status == 0
+    assert not [*cache.glob("environments/own*"), *cache.glob("upstream/*.git")]
+
+
+def test_an_unreadable_pyenv_is_passed_over(tmp_path):
+    (root := tmp_path / "pyenv").mkdir(mode=0)
+    os.environ["PYENV_ROOT"] = str(root)
+    # Root reads anything, unless it gives that up.
+    prefix = [] if os.geteuid() else ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
+    code = (
+        f"import os; assert not os.access('{root}', os.R_OK); from {toolchains.__name__} import find;"
+        "print(find('python:3.7', '').description)"
+    )
+    found = subprocess.check_output([*prefix, sys.executable, "-c", code], text=True)
+    assert found.startswith("python 3.")

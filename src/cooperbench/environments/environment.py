@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
-from cooperbench import __version__
+from cooperbench import __version__, git
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.dataset.tasks import Task
 from cooperbench.environments import sealing, upstream
@@ -142,7 +142,11 @@ class Environments:
                 await asyncio.sleep(0.1)
             self._in_use.append(lock)
             built = read_built(folder)
-            if built is None or not await self.backend.has(built.image):
+            if not (
+                built
+                and await _repair(folder, built.base_commit)
+                and await self.backend.has(built.image)
+            ):
                 async with self._building:
                     built = await self._build_with_retries(task, source, folder)
         return Environment(task, self.backend, folder, built)
@@ -221,13 +225,23 @@ def _lock(folder: Path, purpose: str) -> Path:
 
 
 def read_built(folder: Path) -> Built | None:
-    file = folder / "environment.json"
-    return Built.read(file) if file.exists() else None
+    return Built.read_if_whole(folder / "environment.json")
+
+
+async def _repair(folder: Path, base_commit: str) -> bool:
+    """Remove the evidence if a crash has damaged its trees. False if the base commit is lost."""
+    if await asyncio.to_thread(git.is_damaged, folder / "graded.git"):
+        for name in ("evidence", "baselines", "graded.git"):
+            await asyncio.to_thread(remove_tree, folder / name)
+    base = folder / "base.git"
+    if not base.is_dir() or git.is_damaged(base):
+        return False
+    return await Repository(base, base_commit).has(f"{base_commit}^{{tree}}")
 
 
 def stored(cache: Path) -> list[Path]:
     """The folder of every environment on this machine, whole or not."""
-    return sorted((cache / "environments").glob("[!.]*"))
+    return sorted((cache / "environments").glob("[!.]*-[0-9]*-*"))
 
 
 @contextlib.contextmanager

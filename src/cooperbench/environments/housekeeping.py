@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from pathlib import Path
 
+from cooperbench import git
 from cooperbench.environments.environment import if_unused, read_built, stored
 from cooperbench.errors import CooperBenchError
 from cooperbench.files import disk_used, remove_tree
@@ -53,6 +54,7 @@ async def prune(cache: Path, wanted: Callable[[str, int], bool], say: Callable[[
         for image in (cache / "images").glob("[!.]*"):
             if str(image) not in needed:
                 await remove(image)
-    if not left:
-        await remove(cache / "upstream")
+    for clone in (cache / "upstream").glob("*.git"):
+        if not left or await asyncio.to_thread(git.is_damaged, clone):
+            await remove(clone)
     return freed

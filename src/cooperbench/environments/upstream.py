@@ -1,5 +1,6 @@
 """Upstream repositories, cloned once on the host with the user's own git and its settings."""
 
+import asyncio
 import os
 import re
 from pathlib import Path
@@ -14,9 +15,11 @@ async def mirror(url: str, cache: Path, recipe: str) -> Path:
     """A bare clone of `url`. It is fetched again if it lacks a commit that `recipe` names."""
     folder = cache / "upstream" / f"{Path(url).stem}-{digest(url)[:8]}.git"
     async with locked(folder.with_suffix(".lock")):
+        if await asyncio.to_thread(git.is_damaged, folder):
+            await asyncio.to_thread(remove_tree, folder)
         if not folder.exists():
             draft = folder.with_suffix(".draft")
-            remove_tree(draft)
+            await asyncio.to_thread(remove_tree, draft)
             if problem := await _git("clone", "--quiet", "--bare", "--", url, str(draft)):
                 raise Fault(
                     f"Cannot clone {url}: {problem}\nTo use a mirror: "

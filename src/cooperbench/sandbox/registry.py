@@ -35,7 +35,7 @@ async def pull(reference: str, store: Path, progress: Callable[[str], None]) -> 
     name = ImageName.parse(reference)
     folder = store / digest(str(name))
     async with locked(store / ".locks" / folder.name):
-        if not (folder / "image.json").exists():
+        if not Image.read_if_whole(folder / "image.json"):
             abandoned = threading.Event()
             try:
                 await asyncio.to_thread(_unpack, _Source(name, abandoned), folder, progress)

@@ -1,5 +1,6 @@
 """Find this machine's nearest match for the toolchain of an official language image."""
 
+import glob
 import os
 import re
 import shlex
@@ -43,9 +44,10 @@ def _matches(version: str, wanted: str) -> bool:
 
 def _ask(program: str, *args: str) -> list[str]:
     """The lines that a program prints, or none if it is absent or fails."""
-    if not shutil.which(program):
+    try:
+        done = subprocess.run([program, *args], capture_output=True, text=True, cwd="/")
+    except OSError:
         return []
-    done = subprocess.run([program, *args], capture_output=True, text=True, cwd="/")
     return [] if done.returncode else done.stdout.splitlines()
 
 
@@ -70,9 +72,9 @@ class Python:
 
 def python_at_hand(wanted: str) -> Python | None:
     """An installed Python of a version such as `3.12`: ours, one on PATH, or one of pyenv's."""
-    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    pyenv = os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv")
     candidates = [sys.executable, f"python{wanted}"]
-    candidates += map(str, pyenv.glob(f"versions/{wanted}.*/bin/python"))
+    candidates += glob.glob(f"{glob.escape(pyenv)}/versions/{wanted}.*/bin/python")
     question = (
         "import os, sys; real = os.path.realpath; print(sys.version.split()[0], "
         "real(sys._base_executable), real(sys.base_prefix), sep='\\n')"
