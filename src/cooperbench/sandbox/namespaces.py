@@ -1,7 +1,7 @@
 """Process 1 of a `local` sandbox, before it becomes the sandbox's own program.
 
 `unshare` starts this file in new namespaces. It mounts the sandbox's file system, moves into it,
-gives up the power to undo that, and executes the program. It runs once for every sandbox, so it
+drops the privileges to undo that, and executes the program. It runs once for every sandbox, so it
 imports next to nothing, and takes its plan from a marshalled file.
 """
 
@@ -11,12 +11,16 @@ import os
 import sys
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_RDONLY, _NOSUID, _NODEV, _NOEXEC, _BIND, _REC = 1, 2, 4, 8, 4096, 16384
+# From Linux's headers. The modules that have some of them, such as `socket`, are slow to import.
+MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_BIND, MS_REC = 1, 2, 4, 8, 4096, 16384
+SYS_MOUNT_SETATTR, AT_FDCWD, AT_RECURSIVE, MNT_DETACH = 442, -100, 0x8000, 2
+SYS_KEYCTL, KEYCTL_JOIN_SESSION_KEYRING = {"x86_64": 250, "aarch64": 219}, 1
+AF_INET, SOCK_DGRAM, SIOCSIFFLAGS, IFF_UP, IFF_RUNNING = 2, 2, 0x8914, 0x1, 0x40
+PR_CAPBSET_READ, PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS = 23, 24, 38
+RLIMIT_NPROC, SIG_SETMASK, NSIG = 6, 2, 65
 # Docker's default capabilities, less those for devices, raw sockets, chroot and setting others:
 # CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID, SETUID, NET_BIND_SERVICE.
-_KEPT_CAPABILITIES = (0, 1, 3, 4, 5, 6, 7, 10)
-_KEYCTL = {"x86_64": 250, "aarch64": 219}
-FAILED = 125
+_KEPT_CAPABILITIES = {0, 1, 3, 4, 5, 6, 7, 10}
 
 
 def _check(status: int, doing: str) -> None:
@@ -30,86 +34,89 @@ def _mount(source: str, target: str, kind: str = "", flags: int = 0, options: st
     _check(status, f"mount {kind or source} on {target}")
 
 
-def _fresh(kind: str, target: str, flags: int = 0, options: str = "") -> None:
+def _mount_new(kind: str, target: str, flags: int = 0, options: str = "") -> None:
     os.makedirs(target, exist_ok=True)
     _mount(kind, target, kind, flags, options)
 
 
-def _make_room(target: str) -> None:
+def _prepare_target(target: str) -> None:
     os.makedirs(os.path.dirname(target), exist_ok=True)
     if os.path.islink(target):  # an image's link would be followed on the host
         os.unlink(target)
 
 
-def _show(source: str, target: str) -> None:
+def _bind_read_only(source: str, target: str) -> None:
     """Bind read-only, mounts beneath included. Devices still work, but cannot be altered."""
-    _make_room(target)
+    _prepare_target(target)
     if os.path.isdir(source):
         os.makedirs(target, exist_ok=True)
     elif not os.path.exists(target):
         os.close(os.open(target, os.O_CREAT))
-    _mount(source, target, flags=_BIND | _REC)
-    read_only = (ctypes.c_uint64 * 4)(_RDONLY | _NOSUID)
-    status = _libc.syscall(442, -100, os.fsencode(target), 0x8000, read_only, ctypes.c_size_t(32))
-    _check(status, f"make {target} read-only (Linux 5.12 or newer is needed)")  # mount_setattr
+    _mount(source, target, flags=MS_BIND | MS_REC)
+    mount_attr = (ctypes.c_uint64 * 4)(MS_RDONLY | MS_NOSUID)
+    path, size = os.fsencode(target), ctypes.c_size_t(ctypes.sizeof(mount_attr))
+    status = _libc.syscall(SYS_MOUNT_SETATTR, AT_FDCWD, path, AT_RECURSIVE, mount_attr, size)
+    _check(status, f"make {target} read-only (Linux 5.12 or newer is needed)")
 
 
-def _overlay(target: str, lowers: list[str], upper: str, work: str) -> None:
+def _mount_overlay(target: str, lowers: list[str], upper: str, work: str) -> None:
     for folder in (target, upper, work):
         os.makedirs(folder, exist_ok=True)
     # Named by descriptor: a path may hold "," or ":", and would show in the sandbox's mount table.
-    *lower, top, scratch = (
-        f"/proc/self/fd/{os.open(p, os.O_PATH)}" for p in [*lowers, upper, work]
-    )
-    options = f"lowerdir={':'.join(lower)},upperdir={top},workdir={scratch},userxattr,volatile"
-    _mount("overlay", target, "overlay", _NOSUID | _NODEV, options)
+    names = [f"/proc/self/fd/{os.open(path, os.O_PATH)}" for path in (upper, work, *lowers)]
+    upper, work, *lowers = names
+    options = f"lowerdir={':'.join(lowers)},upperdir={upper},workdir={work},userxattr,volatile"
+    _mount("overlay", target, "overlay", MS_NOSUID | MS_NODEV, options)
 
 
-def _devices(root: str) -> None:
-    _fresh("tmpfs", f"{root}/dev", _NOSUID, "mode=755,size=16m")
+def _mount_devices(root: str) -> None:
+    _mount_new("tmpfs", f"{root}/dev", MS_NOSUID, "mode=755,size=16m")
     for name in ("null", "zero", "full", "random", "urandom", "tty"):
-        _show(f"/dev/{name}", f"{root}/dev/{name}")
-    _fresh("devpts", f"{root}/dev/pts", _NOSUID | _NOEXEC, "newinstance,ptmxmode=666,mode=620")
-    _fresh("tmpfs", f"{root}/dev/shm", _NOSUID | _NODEV, "mode=1777,size=256m")
+        _bind_read_only(f"/dev/{name}", f"{root}/dev/{name}")
+    _mount_new(
+        "devpts", f"{root}/dev/pts", MS_NOSUID | MS_NOEXEC, "newinstance,ptmxmode=666,mode=620"
+    )
+    _mount_new("tmpfs", f"{root}/dev/shm", MS_NOSUID | MS_NODEV, "mode=1777,size=256m")
     os.symlink("pts/ptmx", f"{root}/dev/ptmx")
     os.symlink("/proc/self/fd", f"{root}/dev/fd")
     for number, name in enumerate(("stdin", "stdout", "stderr")):
         os.symlink(f"/proc/self/fd/{number}", f"{root}/dev/{name}")
 
 
-def _kernel_views(root: str) -> None:
-    _fresh("proc", f"{root}/proc", _NOSUID | _NODEV | _NOEXEC)
+def _mount_proc_and_sys(root: str) -> None:
+    _mount_new("proc", f"{root}/proc", MS_NOSUID | MS_NODEV | MS_NOEXEC)
     # When the harness runs as root, so does the sandbox, and these would obey it.
     for name in ("sys", "sysrq-trigger", "irq", "bus", "fs", "acpi", "scsi"):
         if os.path.exists(path := f"{root}/proc/{name}"):
-            _show(path, path)
+            _bind_read_only(path, path)
     if os.path.exists(path := f"{root}/proc/keys"):
-        _show("/dev/null", path)
+        _bind_read_only("/dev/null", path)
     if os.path.isdir(path := "/sys/devices/system/cpu"):
-        _show(path, root + path)
+        _bind_read_only(path, root + path)
 
 
 def _loopback_up() -> None:
-    descriptor = _libc.socket(2, 2, 0)
-    request = ctypes.create_string_buffer(b"lo".ljust(16, b"\0") + bytes(ctypes.c_short(0x41)), 40)
-    _check(_libc.ioctl(descriptor, ctypes.c_ulong(0x8914), request), "start the loopback device")
+    descriptor = _libc.socket(AF_INET, SOCK_DGRAM, 0)
+    name, flags = b"lo".ljust(16, b"\0"), bytes(ctypes.c_short(IFF_UP | IFF_RUNNING))
+    ifreq = ctypes.create_string_buffer(name + flags, 40)
+    _check(_libc.ioctl(descriptor, ctypes.c_ulong(SIOCSIFFLAGS), ifreq), "start the loopback")
     os.close(descriptor)
 
 
-def _give_up_power() -> None:
-    if number := _KEYCTL.get(os.uname().machine):
-        _libc.syscall(number, 1, None)  # leave the user's session keyring, and its tickets
-    for capability in range(64):
-        if capability not in _KEPT_CAPABILITIES and _libc.prctl(23, capability, 0, 0, 0) == 1:
-            _check(_libc.prctl(24, capability, 0, 0, 0), "drop a capability")
-    _check(_libc.prctl(38, 1, 0, 0, 0), "refuse new privileges")
+def _drop_privileges() -> None:
+    if keyctl := SYS_KEYCTL.get(os.uname().machine):  # leave the user's keyring, and its tickets
+        _libc.syscall(keyctl, KEYCTL_JOIN_SESSION_KEYRING, None)
+    for capability in set(range(64)) - _KEPT_CAPABILITIES:
+        if _libc.prctl(PR_CAPBSET_READ, capability, 0, 0, 0) == 1:
+            _check(_libc.prctl(PR_CAPBSET_DROP, capability, 0, 0, 0), "drop a capability")
+    _check(_libc.prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "refuse new privileges")
 
 
 def _reset_signals() -> None:
-    """Programs would inherit what Python, `nohup` or `&` ignores, and tests could fail by it."""
-    for number in range(1, 65):
+    """Restore default handlers. Tests could fail by what Python, `nohup` or `&` ignores."""
+    for number in range(1, NSIG):
         _libc.signal(number, None)
-    _libc.sigprocmask(2, ctypes.create_string_buffer(128), None)  # SIG_SETMASK
+    _libc.sigprocmask(SIG_SETMASK, ctypes.create_string_buffer(128), None)
 
 
 def main(plan_file: str) -> None:
@@ -119,26 +126,26 @@ def main(plan_file: str) -> None:
     root = plan["root"]
     for kind, target, *details in plan["mounts"]:
         if kind == "overlay":
-            _overlay(root + target, *details)
+            _mount_overlay(root + target, *details)
         elif kind == "show":
-            _show(details[0], root + target)
+            _bind_read_only(details[0], root + target)
         elif os.path.isdir(root + target):
-            _fresh("tmpfs", root + target, _NOSUID | _NODEV, "mode=755,size=1m")
-    _devices(root)
-    _kernel_views(root)
+            _mount_new("tmpfs", root + target, MS_NOSUID | MS_NODEV, "mode=755,size=1m")
+    _mount_devices(root)
+    _mount_proc_and_sys(root)
     _libc.sethostname(b"sandbox", 7)
     if not plan["network"]:
         _loopback_up()
-        _make_room(f"{root}/etc/hosts")
+        _prepare_target(f"{root}/etc/hosts")
         with open(f"{root}/etc/hosts", "wb") as hosts:
             hosts.write(b"127.0.0.1 localhost sandbox\n::1 localhost\n")
     os.chdir(root)
     _check(_libc.pivot_root(b".", b"."), "change the root")
-    _check(_libc.umount2(b".", 2), "detach the host's file system")
+    _check(_libc.umount2(b".", MNT_DETACH), "detach the host's file system")
     os.chdir("/")
     if plan["processes"]:
-        _libc.setrlimit(6, (ctypes.c_ulong * 2)(plan["processes"], plan["processes"]))
-    _give_up_power()
+        _libc.setrlimit(RLIMIT_NPROC, (ctypes.c_ulong * 2)(plan["processes"], plan["processes"]))
+    _drop_privileges()
     _reset_signals()
     program = plan["argv"][0]
     for folder in plan["env"]["PATH"].split(":"):
@@ -152,4 +159,4 @@ if __name__ == "__main__":
         main(sys.argv[1])
     except OSError as error:
         print(error, file=sys.stderr)
-        sys.exit(FAILED)
+        sys.exit(125)  # as `env` and `docker run` do when they cannot start the program
