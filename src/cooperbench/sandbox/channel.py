@@ -47,6 +47,8 @@ class _Job:
 
 
 class ChannelSandbox:
+    attach: Callable[[str], Awaitable[int]]  # set by a backend whose sandboxes are Attachable
+
     def __init__(
         self,
         process: asyncio.subprocess.Process,

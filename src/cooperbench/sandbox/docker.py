@@ -19,7 +19,8 @@ from cooperbench.sandbox.channel import ChannelSandbox
 from cooperbench.sandbox.hostimage import SYSTEM_PATH
 from cooperbench.sandbox.imagename import ImageName, processor_name, wrong_processor
 from cooperbench.sandbox.owners import dead_owners, own_folder, scratch_folder
-from cooperbench.sandbox.protocol import Image, NoSuchImage, Sandbox, Step, Workshop
+from cooperbench.sandbox.protocol import REPO, Image, NoSuchImage, Sandbox, Step, Workshop
+from cooperbench.sandbox.terminal import attach_by_client
 
 _OWNER = "cooperbench.owner"
 _NOT_THERE = re.compile(
@@ -118,7 +119,14 @@ class DockerBackend:
                 size = await self._attempt("inspect", "--size", "--format={{.SizeRw}}", name)
                 return int(size.stdout) if size.stdout.strip().isdigit() else 0
 
+            async def attach(command: str) -> int:
+                # Ctrl-P, the usual key to detach, belongs to bash.
+                flags = "--interactive", "--tty", "--detach-keys=ctrl-^,ctrl-_", f"--workdir={REPO}"
+                program = "env", "-i", *variables, "bash", "-c", command
+                return await attach_by_client([self._engine, "exec", *flags, name, *program])
+
             async with ChannelSandbox.over(process, resources, disk_used) as sandbox:
+                sandbox.attach = attach
                 yield sandbox
 
     async def has(self, image: Image) -> bool:

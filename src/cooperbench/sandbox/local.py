@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import marshal
 import os
 import shutil
@@ -13,7 +14,7 @@ from pathlib import Path
 from cooperbench.errors import InputError
 from cooperbench.files import disk_used
 from cooperbench.records.config import Resources
-from cooperbench.sandbox import hostimage, processes
+from cooperbench.sandbox import hostimage, processes, terminal
 from cooperbench.sandbox.channel import ChannelSandbox
 from cooperbench.sandbox.owners import dead_owners, scratch_folder
 from cooperbench.sandbox.protocol import Image, Sandbox, Step, Workshop
@@ -74,6 +75,8 @@ class LocalBackend:
             async with ChannelSandbox.over(
                 process, resources, lambda: asyncio.to_thread(disk_used, folder / "layer")
             ) as sandbox:
+                root = f"/proc/{process.pid}/root"
+                sandbox.attach = functools.partial(terminal.attach_by_pty, sandbox, root)
                 yield sandbox
 
     async def has(self, image: Image) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from cooperbench.errors import CooperBenchError, InputError
 from cooperbench.records.base import Record
@@ -82,6 +82,14 @@ class Sandbox(Protocol):
 
     async def settle(self) -> None:
         """Kill every process, and lift the disk limit so that the files can be collected."""
+
+
+@runtime_checkable
+class Attachable(Protocol):
+    """A sandbox that `cooperbench shell` can give the user's terminal to."""
+
+    async def attach(self, command: str) -> int:
+        """Run bash code in the repository on the user's terminal, and return its exit code."""
 
 
 class Image(Record):
