@@ -1,6 +1,7 @@
 """A seat's model as an HTTP service for agent programs. The key and the meter stay here."""
 
 import asyncio
+import functools
 import json
 from collections import Counter
 from collections.abc import Awaitable, Mapping
@@ -160,9 +161,10 @@ class Gateway:
     async def _mcp(self, method: str, headers: Mapping[str, str], body: bytes) -> Response:
         from cooperbench.collab import mcpserver  # the SDK is slow to import
 
-        if method != "POST" or not self._seat.messages:
+        if method != "POST" or not self._seat.channels:
             return _error(405, "This server opens no stream.")
-        answer = await mcpserver.answer(self._seat.messages, self._seat.id, headers, body)
+        wait = functools.partial(self._seat.channels.wait_for_message, self._seat.id)
+        answer = await mcpserver.answer(wait, headers, body)
         return Response(answer.status_code, answer.content)
 
 

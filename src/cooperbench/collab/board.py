@@ -42,6 +42,9 @@ class Board:
     def tasks(self) -> list[dict[str, Any]]:
         return [asdict(task) for task in self._tasks.values()]
 
+    def restore(self, tasks: Sequence[dict[str, Any]]) -> None:
+        self._tasks = {task["id"]: _Task(**task) for task in tasks}
+
     def add(self, title: str, owner: str | None, by: str | None = None, **metadata: Any) -> str:
         id = f"t{len(self._tasks) + 1}"
         self._tasks[id] = _Task(id, title, owner, by or "harness", metadata=metadata)
@@ -103,6 +106,7 @@ class _Request:
     shown: dict[str, str]
     answer: str | None = None
     awaited: bool = False
+    interrupted: bool = False  # its command was waiting when the episode stopped, and runs again
     settled: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -111,6 +115,27 @@ class Requests:
         self._team = team
         self._log = log
         self._requests: dict[str, _Request] = {}
+
+    def state(self) -> list[dict[str, Any]]:
+        return [
+            {"to": each.to, "shown": each.shown, "answer": each.answer, "awaited": each.awaited}
+            for each in self._requests.values()
+        ]
+
+    def restore(self, state: Sequence[dict[str, Any]]) -> None:
+        for fields in state:
+            request = _Request(**fields, interrupted=fields["awaited"])
+            self._requests[request.shown["id"]] = request
+            if request.answer is not None or request.to not in self._team.present:
+                request.settled.set()
+
+    def begin_step(self, seat: str) -> None:
+        """A command that has not been run again by now waits no more."""
+        for request in self._interrupted(seat):
+            request.interrupted = request.awaited = False
+
+    def _interrupted(self, seat: str) -> list[_Request]:
+        return [r for r in self._requests.values() if r.interrupted and r.shown["from"] == seat]
 
     def leave(self, seat: str) -> None:
         for request in self._requests.values():
@@ -122,6 +147,10 @@ class Requests:
         if len(words) < 2 or not re.fullmatch(r"\d+(\.\d+)?", "0" if wait is None else wait):
             return failed("Usage: coop-request AGENT KIND [BODY] [--wait SECONDS]")
         to, kind, body = words[0], words[1], text_of(words[2:], stdin)
+        for request in self._interrupted(seat):
+            if wait and (request.to, request.shown["body"]) == (to, body):
+                request.interrupted = False
+                return await self._await_answer(request, float(wait))
         if to not in self._team.others(seat):
             return failed(f"Not sent: {to} is not a teammate who is still at work.")
         id = f"r{len(self._requests) + 1}"
@@ -132,12 +161,15 @@ class Requests:
         self._team.tell(to, f"[Request {id} from {seat}, {kind}]: {body}")
         if not wait:
             return printed(id)
+        return await self._await_answer(request, float(wait))
+
+    async def _await_answer(self, request: _Request, seconds: float) -> Reply:
         request.awaited = True
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(request.settled.wait(), float(wait))
+            await asyncio.wait_for(request.settled.wait(), seconds)
         request.awaited = False
         if request.answer is None:
-            return failed(f"{to} has not answered {id}.", 5)
+            return failed(f"{request.to} has not answered {request.shown['id']}.", 5)
         return printed(request.answer)
 
     async def respond(self, seat: str, args: Sequence[str], stdin: bytes) -> Reply:

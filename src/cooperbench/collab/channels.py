@@ -11,6 +11,8 @@ from cooperbench.collab.board import Board, Requests
 from cooperbench.collab.command import Command, printed, program
 from cooperbench.collab.messages import Messages, Refused
 from cooperbench.collab.protocols import Team, TeamProtocol
+from cooperbench.collab.protocols import state as protocol_state
+from cooperbench.collab.recorder import Recorder
 from cooperbench.collab.remote import Remote
 from cooperbench.collab.scratchpad import SHARED, TASKS, Scratchpad
 from cooperbench.errors import Fault, describe
@@ -57,7 +59,11 @@ class Channels:
         protocol: type[TeamProtocol] = TeamProtocol,
         protocol_options: Mapping[str, Any] | None = None,
         is_test: Callable[[str], bool] = lambda _: False,
+        recorder: Recorder | None = None,
     ) -> None:
+        self._recorder = recorder or Recorder()
+        self._just_shared: set[str] = set()
+        self._wound_up: list[str] = []
         self.messages = messages
         self._shared_git = shared_git
         self._branches = {seat: seats if shared_git else [seat] for seat in seats}
@@ -65,7 +71,7 @@ class Channels:
         self._remotes = {
             seat: shared if shared_git else Remote(repository, [seat], log) for seat in seats
         }
-        self._team = team = Team(seats, repository, log, messages, is_test)
+        self._team = team = Team(seats, repository, log, messages, is_test, self._recorder)
         self._features = features = team_features
         self.board = Board(seats, log) if features and features.task_list else None
         self._requests = Requests(team, log) if features and features.protocol else None
@@ -77,28 +83,91 @@ class Channels:
             self._commands = self._our_commands() | dict(self._protocol.commands())
         if messages:
             messages.screen = self._screen
+            messages.on_posted = self._recorder.record_state
         log.listeners.append(self._observe)
+
+    def state(self) -> dict[str, Any]:
+        """All that the channels hold, as JSON. It is whole between any two awaits."""
+        try:
+            protocol: dict[str, Any] = {"attributes": protocol_state.saved(self._protocol)}
+        except protocol_state.NotPlainData as error:
+            protocol = {"unsaved": str(error)}
+        return {
+            "team": self._team.state(),
+            "wound_up": list(self._wound_up),
+            "remotes": {seat: remote.state() for seat, remote in self._remotes.items()},
+            "messages": self.messages and self.messages.state(),
+            "board": self.board and self.board.tasks,
+            "requests": self._requests and self._requests.state(),
+            "scratchpad": self._scratchpad and self._scratchpad.state(),
+            "protocol": protocol,
+        }
+
+    async def restore(self, state: dict[str, Any], saved_at: float) -> None:
+        """If `state` has no protocol, as in a fork that changes it, this one starts afresh."""
+        self._team.restore(state["team"])
+        self._wound_up = list(state["wound_up"])
+        for seat, remote in self._remotes.items():
+            remote.restore(state["remotes"][seat])
+        if self.messages:
+            await self.messages.restore(state["messages"], saved_at)
+        if self.board:
+            self.board.restore(state["board"])
+        if self._requests:
+            self._requests.restore(state["requests"])
+        if self._scratchpad:
+            self._scratchpad.restore(state["scratchpad"])
+        match state["protocol"]:
+            case {"attributes": attributes}:
+                protocol_state.restore(self._protocol, attributes)
+            case {"unsaved": reason}:
+                raise protocol_state.NotPlainData(reason)
+            case _:
+                self._introduce_protocol()
+
+    def _introduce_protocol(self) -> None:
+        for seat in self._team.present:
+            with _blaming_the_protocol():
+                rules = self._protocol.prompt(seat) or "Work together as you like."
+            self._team.tell(seat, f"[The team's rules have changed] From now on:\n{rules}")
+
+    async def refill(self, seat: str) -> None:
+        """Put the shared folder back in a restored sandbox."""
+        if self._scratchpad:
+            await self._scratchpad.refill(seat)
+
+    async def after_command(self, seat: str) -> None:
+        """Share what a command wrote before it is journalled as ended."""
+        await self._share(seat)
+        self._just_shared.add(seat)
 
     async def connect(self, seat: str, sandbox: Sandbox) -> None:
         remote, services = self._remotes[seat], self._services[seat]
-        services |= {"git": remote.git, "pr": remote.pull_request}
+        commands = {**self._commands, "git": remote.git, "pr": remote.pull_request}
 
         async def door(args: Sequence[str], stdin: bytes) -> Reply:
             if list(args) == ["whoami"]:
                 return Reply(0, seat.encode())
             if args and args[0] in services:
                 return await services[args[0]](seat, args[1:], stdin)
-            if args and args[0] in self._commands:
+            if not args or args[0] not in commands:
+                return Reply(127, stderr="There is no such command.\n")
+            if recalled := self._recorder.recall_call(seat, args):
+                return recalled
+            if args[0] in self._commands:
                 await self._share(seat)  # a message may speak of a file that was just written
-                reply = await self._commands[args[0]](seat, args[1:], stdin)
+            reply = await commands[args[0]](seat, args[1:], stdin)
+            self._recorder.record_call(seat, args, reply)
+            if args[0] in self._commands:
                 await self._show_tasks()
-                return reply
-            return Reply(127, stderr="There is no such command.\n")
+            return reply
 
         programs = {name: program(name, _TEXT_AFTER.get(name, -1)) for name in self._commands}
         for name in ("git-remote-door", "gh", *(["send_message"] if self.messages else [])):
             programs[name] = _program(name)
         self._team.sandboxes[seat] = sandbox
+        if self._scratchpad:
+            self._scratchpad.sandboxes[seat] = sandbox
         await sandbox.open_door(door)
         await sandbox.write({f"{SCRATCH}/bin/{name}": code for name, code in programs.items()})
         names = {"SEAT": seat, "BRANCHES": " ".join(self._branches[seat])}
@@ -112,23 +181,42 @@ class Channels:
 
     def briefing(self, seat: str) -> str:
         """What the protocol adds to a seat's task."""
+        if (recorded := self._recorder.recorded_briefing(seat)) is not None:
+            return recorded
         with _blaming_the_protocol():
             return self._protocol.prompt(seat)
 
     async def step(self, seat: str) -> list[str]:
         """All that a seat is to be shown before its next model call."""
-        await self._share(seat)
+        if seat not in self._just_shared:
+            await self._share(seat)
+        self._just_shared.discard(seat)
         with _blaming_the_protocol():
             await self._protocol.on_step(seat)
         self._check()
+        if self._features and self._features.auto_refresh:
+            await self._show_tasks()
+        if self._requests:
+            self._requests.begin_step(seat)
+        # Nothing is awaited once messages are taken, so none is lost if the episode stops here.
         shown = await self.messages.read(seat) if self.messages else []
         shown += self._team.take_notices(seat)
         if self.board and self._features and self._features.auto_refresh:
-            await self._show_tasks()
             shown.append(self.board.digest())
         return shown
 
+    async def wait_for_message(self, seat: str, seconds: float) -> str:
+        """The MCP tool of that name."""
+        assert self.messages
+        call = ["wait_for_message"]
+        if not (reply := self._recorder.recall_call(seat, call)):
+            reply = printed(*await self.messages.wait(seat, seconds))
+            self._recorder.record_call(seat, call, reply)
+        return reply.stdout.decode().removesuffix("\n")
+
     def leave(self, seat: str, *, finished: bool) -> None:
+        if seat not in self._team.present:
+            return  # it had left before the episode was resumed
         self._team.present.remove(seat)
         if self.messages:
             self.messages.leave(seat, finished=finished)
@@ -137,11 +225,14 @@ class Channels:
 
     async def wind_up(self, seat: str) -> None:
         """A seat has left, and its working tree is about to be saved."""
+        if seat in self._wound_up:
+            return
         if self._scratchpad:
             await self._scratchpad.withdraw(seat)
         with _blaming_the_protocol():
             await self._protocol.on_leave(seat)
         self._check()
+        self._wound_up.append(seat)
 
     async def announce(self, seat: str, tree: str | None) -> None:
         """Tell a seat's teammates that it has left, and whether they can still get its work."""

@@ -5,14 +5,13 @@ The harness runs every seat, so it knows who is still there. There is no heartbe
 
 import asyncio
 import contextlib
-import itertools
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Any, Literal
 
 from cooperbench.collab.command import failed, printed, text_of
 from cooperbench.collab.inboxes import Inboxes, Message
+from cooperbench.collab.mailbox import Mailbox, Post
 from cooperbench.errors import Fault
 from cooperbench.records.base import now
 from cooperbench.records.events import (
@@ -30,23 +29,6 @@ MESSAGE_LIMIT = 1 << 20
 _LONGEST_INLINE = 8000  # a longer reply could be cut with the command's output, so it comes apart
 _POLL_SECONDS = 0.5  # other programs may write to a Redis inbox too
 _USAGE = 'Usage: send_message [--wait] AGENT "TEXT"   (or the text on standard input)\n'
-
-
-@dataclass
-class _Member:
-    departure: str | None = None
-    waiting_on: list[str] = field(default_factory=list)
-    due: set[int] = field(default_factory=set)  # ids that the bus still holds
-    sent: int = 0
-    reads: int = 0
-    arrivals: dict[int | None, float] = field(default_factory=dict)  # when, by id
-    delayed: list[Message] = field(default_factory=list)
-    unread: list[Message] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)
-    heard: list[str] = field(default_factory=list)
-    asleep: bool = False
-    stirred: asyncio.Event = field(default_factory=asyncio.Event)
-    collecting: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class Refused(Exception):
@@ -70,13 +52,27 @@ class Messages:
     ) -> None:
         self.inboxes = inboxes
         self.screen: Callable[[str, str, str], Awaitable[str | None]] = _unchanged
+        self.on_posted: Callable[[], None] = lambda: None
         self._run_id = run_id
         self._log = log
         self._budget = budget
         self._delay = delay
-        self._members = {seat: _Member() for seat in seats}
+        self._members = {seat: Mailbox() for seat in seats}
         self._announced: set[str] = set()
-        self._ids = itertools.count(1)
+        self._last_id = 0
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "last_id": self._last_id,
+            "announced": sorted(self._announced),
+            "seats": {seat: member.state() for seat, member in self._members.items()},
+        }
+
+    async def restore(self, state: dict[str, Any], saved_at: float) -> None:
+        self._last_id, self._announced = state["last_id"], set(state["announced"])
+        for seat, member in self._members.items():
+            await self.inboxes.take(self._run_id, seat)  # what a killed process left in Redis
+            member.restore(state["seats"][seat], saved_at)
 
     async def send_message(self, seat: str, args: Sequence[str], stdin: bytes) -> Reply:
         """The `send_message` command. `seat` is stamped by the door, whatever the text claims."""
@@ -90,9 +86,10 @@ class Messages:
             return await self._post(seat, [to], text)
         self._members[seat].waiting_on.append(to)
         try:
-            if (sent := await self._post(seat, [to], text)).exit_code:
-                return sent
-            return Reply(0, sent.stdout + printed(*await self._wait(seat, to)).stdout)
+            with self._posting(seat, text) as post:
+                if (sent := await self._send(seat, [to], post)).exit_code:
+                    return sent
+                return Reply(0, sent.stdout + printed(*await self._wait(seat, to)).stdout)
         finally:
             self._members[seat].waiting_on.remove(to)
 
@@ -121,15 +118,17 @@ class Messages:
 
     async def deliver(self, sender: str, to: str, text: str, *, broadcast: bool = False) -> None:
         """Put a message in an inbox, past the budget and the protocol."""
-        number, recipient = next(self._ids), self._members[to]
+        self._last_id += 1
+        number, recipient = self._last_id, self._members[to]
+        message = Message(sender, to, text, now(), number)
         async with recipient.collecting:
-            await self.inboxes.put(self._run_id, Message(sender, to, text, now(), number))
-            recipient.due.add(number)
+            await self.inboxes.put(self._run_id, message)
+            recipient.on_the_bus[number] = message
+            recipient.arrivals[number] = time.time() + self._delay
             self._log.add(
                 MessageSent(seat=sender, id=number, to=to, text=text, broadcast=broadcast)
             )
-            recipient.arrivals[number] = time.monotonic() + self._delay
-        recipient.stirred.set()
+        recipient.woken.set()
 
     async def wait(self, seat: str, seconds: float) -> list[str]:
         """As `read`, once there is something to read or the time is up."""
@@ -140,20 +139,21 @@ class Messages:
         """Everything that `seat` has not been shown yet, as it is to be shown."""
         member = self._members[seat]
         member.reads += 1
+        member.interrupted.clear()
         await self._collect(seat)
         shown = []
-        for message in _drain(member.unread):
+        for message in member.take_unread():
             sender = self._members.get(message.sender)
             blocked = (
                 " (BLOCKED: waiting for your reply)" if sender and seat in sender.waiting_on else ""
             )
             shown.append(self._show(seat, message, f"Message from {message.sender}{blocked}"))
-        return shown + self._notices(seat)
+        return shown + member.take_notices()
 
     def is_waiting(self, seat: str) -> bool:
         """Whether `seat` waits for a message that nobody has sent yet."""
         member = self._members[seat]
-        return member.asleep and not (member.stirred.is_set() or member.due or member.delayed)
+        return member.asleep and not (member.woken.is_set() or member.on_the_bus or member.delayed)
 
     def heard(self, seat: str) -> list[str]:
         """Everything that `seat` has been shown, replies to its waits included."""
@@ -166,11 +166,13 @@ class Messages:
 
     def announce(self, seat: str, note: str = "") -> None:
         """Tell the others, once, that `seat` has left."""
+        if seat in self._announced:
+            return
         self._announced.add(seat)
         for name, member in self._members.items():
             if name != seat:
                 member.notices.append(f"[{seat} {self._members[seat].departure}] {note}".strip())
-                member.stirred.set()
+                member.woken.set()
 
     async def close(self) -> None:
         for seat in self._members:
@@ -188,14 +190,33 @@ class Messages:
             return f"a message holds at most {MESSAGE_LIMIT >> 20} MB."
         return None
 
+    @contextlib.contextmanager
+    def _posting(self, seat: str, text: str) -> Iterator[Post]:
+        post = self._members[seat].begin_post(text)
+        try:
+            yield post
+        finally:
+            self._members[seat].posts.remove(post)
+
     async def _post(
         self, seat: str, recipients: Sequence[str], text: str, *, broadcast: bool = False
     ) -> Reply:
+        with self._posting(seat, text) as post:
+            return await self._send(seat, recipients, post, broadcast=broadcast)
+
+    async def _send(
+        self, seat: str, recipients: Sequence[str], post: Post, *, broadcast: bool = False
+    ) -> Reply:
         """A broadcast takes one message from the budget, as does a message that is held."""
-        member, said, complaints = self._members[seat], [], []
-        member.sent += 1  # before any await, or two commands at once could both take the last one
+        member, text, said, complaints = self._members[seat], post.text, [], []
+        if not post.counted:  # before any await, or two commands could both take the last one
+            member.sent += 1
+            post.counted = True
         overspent = self._budget and member.sent > self._budget
         for to in recipients:
+            if to in post.reached:
+                said.append(f"Message sent to {to}")
+                continue
             try:
                 if overspent:
                     raise Refused(f"you have used all {self._budget} of your messages.")
@@ -211,27 +232,30 @@ class Messages:
                 self._log.add(ProtocolNote(seat=seat, name=name, details={"to": to, "text": text}))
             if shaped is not None:
                 await self.deliver(seat, to, shaped, broadcast=broadcast)
+            post.reached.append(to)
+            self.on_posted()
             said.append(f"Message {'held for' if shaped is None else 'sent to'} {to}")
-        member.sent -= not said
-        return Reply(int(not said), printed(*said).stdout, "".join(dict.fromkeys(complaints)))
+        if not said:
+            member.sent -= 1
+        return Reply(0 if said else 1, printed(*said).stdout, "".join(dict.fromkeys(complaints)))
 
     async def _collect(self, seat: str) -> None:
         member = self._members[seat]
         async with member.collecting:
             taken = await self.inboxes.take(self._run_id, seat)
-            if member.due - {message.id for message in taken}:
+            if member.on_the_bus.keys() - {message.id for message in taken}:
                 raise Fault(f"The message bus lost a message to {seat}. Was Redis restarted?")
-            member.due.clear()
+            member.on_the_bus.clear()
             member.delayed += taken
             while member.delayed:
-                if member.arrivals.get(member.delayed[0].id, 0) > time.monotonic():
+                if member.arrivals.get(member.delayed[0].id, 0) > time.time():
                     break
                 member.unread.append(member.delayed.pop(0))
 
     async def _await_news(self, seat: str, seconds: float, enough: Callable[[], bool]) -> None:
         member, deadline = self._members[seat], time.monotonic() + seconds
         while True:
-            member.stirred.clear()
+            member.woken.clear()
             await self._collect(seat)
             left = deadline - time.monotonic()
             if member.unread or (enough() and not member.delayed) or left <= 0:
@@ -239,7 +263,7 @@ class Messages:
             member.asleep = True
             try:
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(member.stirred.wait(), min(left, _POLL_SECONDS))
+                    await asyncio.wait_for(member.woken.wait(), min(left, _POLL_SECONDS))
             finally:
                 member.asleep = False
 
@@ -260,23 +284,11 @@ class Messages:
             return [f"No reply within {WAIT_SECONDS:g} seconds."]
         if sum(len(message.text) for message in member.unread) > _LONGEST_INLINE:
             return ["A long reply has come. It follows as a message of its own."]
-        replies = _drain(member.unread)
+        replies = member.take_unread()
         shown = [self._show(seat, reply, f"Reply from {reply.sender}") for reply in replies]
-        return shown + self._notices(seat)
+        return shown + member.take_notices()
 
     def _show(self, seat: str, message: Message, heading: str) -> str:
         self._log.add(MessageRead(seat=seat, id=message.id))
         self._members[seat].heard.append(shown := f"[{heading}]: {message.text}")
         return shown
-
-    def _notices(self, seat: str) -> list[str]:
-        member = self._members[seat]
-        notices, member.notices = member.notices, []
-        member.heard += notices
-        return notices
-
-
-def _drain(messages: list[Message]) -> list[Message]:
-    taken = messages.copy()
-    messages.clear()
-    return taken

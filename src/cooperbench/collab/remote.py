@@ -6,6 +6,7 @@ objects reach the host's repository, so there is no config or hook for an agent 
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from cooperbench.git import GitError, Repository
 from cooperbench.records.events import EventLog, Fetched, PullRequestOpened, Pushed
@@ -20,6 +21,20 @@ class Remote:
         self._offered = {repository.base}  # a ref may move between a client's list and its fetch
         self._pull_requests: dict[str, PullRequestOpened] = {}
 
+    def state(self) -> dict[str, Any]:
+        return {
+            "refs": dict(self._refs),
+            "offered": dict.fromkeys(self._offered, True),
+            "pull_requests": {seat: pr.model_dump() for seat, pr in self._pull_requests.items()},
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """The repository must have been given the objects again."""
+        self._refs, self._offered = dict(state["refs"]), set(state["offered"])
+        self._pull_requests = {
+            seat: PullRequestOpened(**fields) for seat, fields in state["pull_requests"].items()
+        }
+
     async def git(self, seat: str, args: Sequence[str], stdin: bytes) -> Reply:
         match args:
             case ["list"]:
@@ -27,8 +42,9 @@ class Remote:
                 return _print("".join(lines) + "@refs/heads/main HEAD\n")
             case ["fetch", *commits] if set(commits) <= self._offered:
                 refs = {ref: commit for ref, commit in self._refs.items() if commit in commits}
+                pack = await self._repository.pack(commits)
                 self._log.add(Fetched(seat=seat, refs=refs))
-                return Reply(0, await self._repository.pack(commits))
+                return Reply(0, pack)
             case ["push", ref, commit]:
                 refusal = await self._push(seat, ref, commit, stdin)
                 return _print(f"error {ref} {refusal}\n" if refusal else f"ok {ref}\n")
@@ -37,12 +53,13 @@ class Remote:
     async def pull_request(self, seat: str, args: Sequence[str], stdin: bytes) -> Reply:
         match args:
             case ["create", title]:
+                warnings = await self._warnings(seat)
                 opened = PullRequestOpened(
                     seat=seat, title=title, body=stdin.decode(errors="replace")
                 )
                 self._log.add(opened)
                 self._pull_requests[seat] = opened
-                return _print(f"Opened pull request {seat}: {title}\n{await self._warnings(seat)}")
+                return _print(f"Opened pull request {seat}: {title}\n{warnings}")
             case ["list"]:
                 rows = [f"{name}\t{pr.title}\tOPEN\n" for name, pr in self._pull_requests.items()]
                 return _print("".join(rows) or "There are no open pull requests.\n")

@@ -7,10 +7,11 @@ import posixpath
 import shlex
 import tarfile
 from collections.abc import Mapping
+from typing import Any
 
 from cooperbench.collab.protocols.base import Team
 from cooperbench.errors import Fault
-from cooperbench.sandbox.protocol import OUTPUT_LIMIT
+from cooperbench.sandbox.protocol import OUTPUT_LIMIT, ResourceLimit, Sandbox
 
 SHARED = "/workspace/shared"
 TASKS = f"{SHARED}/tasks"
@@ -22,17 +23,35 @@ class Scratchpad:
 
     def __init__(self, team: Team) -> None:
         self._team = team
-        self._files: dict[str, bytes] = {}
+        self.sandboxes: dict[str, Sandbox] = {}
+        self._files: dict[str, str] = {}  # bytes as Latin-1, which the journal saves as they are
         self._seats = list(team.seats)  # a seat stays until its last changes are published
         self._unshared: set[str] = set()
         self._turn = asyncio.Lock()
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "files": dict(self._files),
+            "seats": list(self._seats),
+            "unshared": sorted(self._unshared),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._files, self._seats = dict(state["files"]), list(state["seats"])
+        self._unshared = set(state["unshared"])
+
+    async def refill(self, seat: str) -> None:
+        """Make a restored sandbox's folder what the team's is."""
+        if seat not in self._unshared:
+            await self._run(seat, f"find {SHARED} -type f -delete")
+        await self._write(seat, self._files)
 
     async def publish(self, seat: str) -> None:
         """Give the others what a seat has changed. Only regular files are shared."""
         async with self._turn:
             if seat not in self._seats:
                 return
-            found = _files_in(await self._team.run(seat, _COLLECT))
+            found = _files_in(await self._run(seat, _COLLECT))
             if found is None:
                 if seat not in self._unshared:
                     problem = f"it is past {OUTPUT_LIMIT >> 20} MB, or cannot be read"
@@ -47,25 +66,37 @@ class Scratchpad:
     async def withdraw(self, seat: str) -> None:
         await self.publish(seat)
         async with self._turn:
-            self._seats.remove(seat)
+            self._seats = [other for other in self._seats if other != seat]
 
     async def put(self, files: Mapping[str, bytes]) -> None:
         """Write the harness's own files for everyone."""
         async with self._turn:
-            changed = {path: data for path, data in files.items() if self._files.get(path) != data}
+            texts = {path: data.decode("latin-1") for path, data in files.items()}
+            changed = {path: data for path, data in texts.items() if self._files.get(path) != data}
             await self._spread(changed, [], list(self._seats))
 
-    async def _spread(self, changed: dict[str, bytes], gone: list[str], seats: list[str]) -> None:
+    async def _spread(self, changed: dict[str, str], gone: list[str], seats: list[str]) -> None:
         self._files = {p: data for p, data in self._files.items() if p not in gone} | changed
         for seat in seats if changed or gone else []:
-            await self._team.run(seat, shlex.join(["rm", "-rf", *gone, *changed]))
-            # The seat may have put a file where a folder is needed. That is no fault of ours, and
-            # a sandbox that is really broken fails at its own next command.
-            with contextlib.suppress(Fault):
-                await self._team.sandboxes[seat].write(changed)
+            await self._run(seat, shlex.join(["rm", "-rf", *gone, *changed]))
+            await self._write(seat, changed)
+
+    async def _write(self, seat: str, files: Mapping[str, str]) -> None:
+        # The seat may have put a file where a folder is needed. That is no fault of ours, and
+        # a sandbox that is really broken fails at its own next command.
+        with contextlib.suppress(Fault):
+            await self.sandboxes[seat].write(
+                {p: data.encode("latin-1") for p, data in files.items()}
+            )
+
+    async def _run(self, seat: str, command: str) -> bytes:
+        try:
+            return (await self.sandboxes[seat].run(command, timeout=60)).output
+        except ResourceLimit:
+            return b""  # that ends the seat itself, and must not end a teammate
 
 
-def _files_in(archive: bytes) -> dict[str, bytes] | None:
+def _files_in(archive: bytes) -> dict[str, str] | None:
     if len(archive) >= OUTPUT_LIMIT:
         return None
     files = {}
@@ -75,7 +106,7 @@ def _files_in(archive: bytes) -> dict[str, bytes] | None:
                 path = posixpath.normpath(f"{SHARED}/{entry.name}")
                 plain = entry.isreg() and not entry.issparse() and path.startswith(f"{SHARED}/")
                 if plain and (file := tar.extractfile(entry)):
-                    files[path] = file.read()
+                    files[path] = file.read().decode("latin-1")
     except tarfile.TarError:
         return None
     return files

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from cooperbench import plugins
 from cooperbench.collab.command import Command
 from cooperbench.collab.messages import Messages
+from cooperbench.collab.recorder import Recorder
 from cooperbench.git import Repository
 from cooperbench.records.events import Event, EventLog, Notified, ProtocolNote
 from cooperbench.sandbox.protocol import ResourceLimit, Sandbox
@@ -24,6 +25,7 @@ class Team:
         log: EventLog,
         messages: Messages | None,
         is_test: Callable[[str], bool],
+        recorder: Recorder | None = None,
     ) -> None:
         self.seats = list(seats)
         self.present = list(seats)  # those whose agents are still at work
@@ -31,8 +33,17 @@ class Team:
         self.repository = repository  # on the host; it has the base commit
         self.is_test = is_test  # by the look of a path alone
         self._log = log
+        self._recorder = recorder or Recorder()
         self._messages = messages
         self._notices: dict[str, list[str]] = {seat: [] for seat in seats}
+
+    def state(self) -> dict[str, Any]:
+        notices = {seat: list(texts) for seat, texts in self._notices.items()}
+        return {"present": list(self.present), "notices": notices}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.present[:] = state["present"]
+        self._notices = {seat: list(texts) for seat, texts in state["notices"].items()}
 
     def others(self, seat: str) -> list[str]:
         return [other for other in self.present if other != seat]
@@ -40,9 +51,11 @@ class Team:
     async def run(self, seat: str, command: str, **env: str) -> bytes:
         """What bash code prints in a seat's sandbox, unknown to its agent."""
         try:
-            return (await self.sandboxes[seat].run(command, env=env, timeout=60)).output
+            result = await self.sandboxes[seat].run(command, env=env, timeout=60)
         except ResourceLimit:
             return b""  # that ends the seat itself, and must not end a teammate
+        await self._recorder.record_tree(seat)
+        return result.output
 
     def tell(self, seat: str, text: str) -> None:
         """Show `text` to a seat before its next model call. It works without messaging too."""

@@ -31,30 +31,31 @@ class EarlyWarning(TeamProtocol):
         self._merging = asyncio.Lock()
 
     async def on_step(self, seat: str) -> None:
-        if await self._look_at(seat):
+        if tree := await self._look_at(seat):
             async with self._merging:
                 for other in [other for other in self._commits if other != seat]:
                     await self._compare(min(seat, other), max(seat, other))
+            self._trees[seat] = tree  # last: an episode that resumes before this looks again
 
     async def on_leave(self, seat: str) -> None:
         if self.team.present:
             await self.on_step(seat)
 
-    async def _look_at(self, seat: str) -> bool:
-        """Whether the seat's tree has changed. One that cannot be read keeps its last state."""
+    async def _look_at(self, seat: str) -> str | None:
+        """The seat's tree, if it has changed. One that cannot be read keeps its last state."""
         repository = self.team.repository
         last = self._trees.get(seat) or await repository.base_tree()
         output = await self.team.run(
             seat, _SNAPSHOT, FOLDER=f"{SCRATCH}/early-warning", BASE=repository.base, LAST=last
         )
         if not (found := re.match(rb"([0-9a-f]{40}) ([0-9a-f]{40})\n", output)):
-            return False
+            return None
         try:
             await repository.unpack(output[found.end() :])
         except GitError:
-            return False
-        self._trees[seat], self._commits[seat] = found[1].decode(), found[2].decode()
-        return True
+            return None
+        self._commits[seat] = found[2].decode()
+        return found[1].decode()
 
     async def _compare(self, first: str, second: str) -> None:
         ours, theirs = self._commits[first], self._commits[second]

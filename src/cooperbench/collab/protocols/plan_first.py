@@ -81,6 +81,7 @@ class PlanFirst(TeamProtocol):
         if present and not self._agreed and self._accepted.issuperset(present):
             for seat in present:
                 await self._undo(seat)
+            for seat in present:
                 self.team.tell(seat, "[Plan agreed] You may edit now.")
             self._agreed = True
             self.team.note("plan_agreed", plan=self._plan)
