@@ -4,10 +4,10 @@ import subprocess
 
 import pytest
 
-from cooperbench.analysis.case import Case
-from cooperbench.analysis.detectors import detect
-from cooperbench.analysis.diagnosis import diagnose
-from cooperbench.analysis.diffs import Patch, collisions
+from cooperbench.analysis.diagnosis.detectors import detect
+from cooperbench.analysis.diagnosis.diffs import Patch, collisions
+from cooperbench.analysis.diagnosis.explain import diagnose
+from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.records.events import BoardChanged, EventLog
 from cooperbench.records.results import Trajectory
 from tests.support.runs import CHECK, DISCOUNT, SHIPPING, add_episode, edit, new_run
@@ -27,7 +27,7 @@ def case(tmp_path):
     def make(patches, said, outcome=None, **more):
         outcome = outcome or ("merge" if patches == CLASH else "merged_tests")
         run = new_run(tmp_path / "r")
-        return Case.read(add_episode(run, "coop", outcome, patches=patches, said=said, **more))
+        return EpisodeRecord(add_episode(run, "coop", outcome, patches=patches, said=said, **more))
 
     return make
 
@@ -110,7 +110,7 @@ def test_the_board_is_a_way_of_speaking(case):
     episode = case(CLASH, [(A, B, "Starting now.")]).episode
     note = BoardChanged(seat=B, action="update", details={"note": "in total() of cart.py"})
     EventLog(episode.events_file).add(note)
-    assert detect(Case.read(episode)) == []
+    assert detect(EpisodeRecord(episode)) == []
 
 
 def test_in_a_team_of_three_the_right_two_are_named(case):
@@ -125,10 +125,10 @@ def test_the_references_logs_show_reading_through_trajectories(case):
     texts = ['total() is "mine" \u2014 keep\nout.', "I have rewritten total()."]
     conversation = [{"from": A, "to": B, "message": text, "timestamp": None} for text in texts]
     episode.conversation_file.write_text(json.dumps(conversation))
-    assert [each.read for each in Case.read(episode).messages] == [None, None]
+    assert [each.read for each in EpisodeRecord(episode).messages] == [None, None]
     shown = [{"role": "user", "content": f"[tool_result] {json.dumps(texts[:1])}"}]
     Trajectory(repo="shop_task", task_id=1, messages=shown).write(episode.trajectory_file(B))
-    kinds = [each.kind for each in detect(Case.read(episode))]
+    kinds = [each.kind for each in detect(EpisodeRecord(episode))]
     assert kinds == ["ignored_plan", "silent_seat", "unread_message"]
 
 

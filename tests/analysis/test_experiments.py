@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from cooperbench.analysis.case import Case
-from cooperbench.analysis.detectors import detect
+from cooperbench.analysis.diagnosis.detectors import detect
+from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.cli.report import show_deficit
 from cooperbench.records.rundir import RunDir
 from tests.support.modelserver import SUBMIT
@@ -72,6 +72,6 @@ def test_scripted_teams_show_their_gaps(play, cli, reply, gap):
 def test_a_team_that_coordinates_shows_no_gap(play):
     first = "I will add `discount` to total() in shop/cart.py. I will not touch subtotal()."
     second = "My check goes in subtotal(). I will not change total()."
-    case = Case.read(play(**talk((first, DISCOUNT), (second, CHECK))))
+    case = EpisodeRecord(play(**talk((first, DISCOUNT), (second, CHECK))))
     assert case.verdict.both_passed and [each.read for each in case.messages] == [True, True]
     assert detect(case) == []

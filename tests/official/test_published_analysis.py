@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from cooperbench.analysis.case import Case
-from cooperbench.analysis.detectors import detect
+from cooperbench.analysis.diagnosis.detectors import detect
+from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.records.rundir import RunDir
 
 
@@ -26,7 +26,7 @@ def test_the_report_gives_the_publishers_figures(cli, published):
 def test_every_conflict_is_placed_and_every_quote_is_true(published):
     kinds = Counter()
     for path in (published / "regrade").iterdir():
-        for case in (Case.read(e) for e in RunDir(path).episodes() if e.setting == "coop"):
+        for case in (EpisodeRecord(e) for e in RunDir(path).episodes() if e.setting == "coop"):
             assert bool(case.collisions) == (case.verdict.merge.status == "conflicts")
             for finding in detect(case):
                 kinds[finding.kind] += 1

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from cooperbench.analysis.findings import Diagnosis, Gap
+from cooperbench.analysis.diagnosis.findings import Diagnosis, Gap
 from cooperbench.analysis.traits import Traits
 from cooperbench.errors import InputError
 from cooperbench.records.config import RunConfig

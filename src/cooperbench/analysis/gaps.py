@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import get_args
 
-from cooperbench.analysis.findings import DETECTORS, Gap
+from cooperbench.analysis.diagnosis.findings import DETECTORS, Gap
 from cooperbench.records.base import Record
 
 

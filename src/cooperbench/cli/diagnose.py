@@ -6,11 +6,11 @@ from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from cooperbench.analysis import diagnosis
-from cooperbench.analysis.case import Case
-from cooperbench.analysis.findings import DETECTORS, Diagnosis, Finding
+from cooperbench.analysis.diagnosis import explain
+from cooperbench.analysis.diagnosis.findings import DETECTORS, Diagnosis, Finding
+from cooperbench.analysis.diagnosis.judge import judge
+from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.analysis.gaps import Gaps
-from cooperbench.analysis.judge import judge
 from cooperbench.cli import display, options, reading
 from cooperbench.errors import FatalFault, Fault, InputError
 from cooperbench.models.meter import Account
@@ -46,15 +46,15 @@ class _Work:
         await asyncio.gather(*(worker() for _ in range(concurrency)))
 
     async def _one(self, episode: EpisodeDir) -> None:
-        case, answer = Case.read(episode), None
+        record, answer = EpisodeRecord(episode), None
         try:
-            answer = await judge(case, self.model, self.account) if self.model else None
+            answer = await judge(record, self.model, self.account) if self.model else None
         except FatalFault as error:
             self.model = None
             self.problems[f"The judge stopped. {error}"] = None
         except Fault as error:
             self.problems[f"The judge gave no reading of {episode.label}. {error}"] = None
-        if found := diagnosis.diagnose(case, answer):
+        if found := explain.diagnose(record, answer):
             self.found[episode] = found
             try:
                 found.save(episode)

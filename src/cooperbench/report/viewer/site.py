@@ -9,11 +9,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from cooperbench.analysis.case import Case
-from cooperbench.analysis.diagnosis import diagnose
+from cooperbench.analysis.diagnosis.explain import diagnose
+from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.analysis.facts import facts_of
 from cooperbench.analysis.traits import Traits
-from cooperbench.analysis.transcript import steps_of
 from cooperbench.errors import InputError
 from cooperbench.files import digest, write_atomically
 from cooperbench.records.config import RunConfig
@@ -97,8 +96,8 @@ class Site:
 
     def _detail(self, episode: EpisodeDir) -> Json:
         events, result = episode.events(), episode.result()
-        steps = {seat: steps_of(episode, seat, events) for seat in episode.seats}
-        case = Case.read(episode, events, steps)
+        case = EpisodeRecord(episode)
+        steps = {seat: case.steps(seat) for seat in episode.seats}
         verdict, diagnosis = case.verdict, diagnose(case)
         seats, dropped = [], verdict.dropped if verdict else {}
         for seat in episode.seats:
@@ -148,7 +147,7 @@ def _gap(episode: EpisodeDir) -> Json | None:
     if len(episode.seats) < 2 or not verdict or verdict.outcome != "fail":
         return None
     try:
-        found = diagnose(Case.read(episode))
+        found = diagnose(EpisodeRecord(episode))
     except InputError:  # the episode's own page names the damaged file
         return None
     return {"gap": found.gap, "source": found.source} if found else None

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cooperbench.analysis.transcript import Call, Message, Step
+from cooperbench.analysis.transcript import Call, LoggedMessage, Step
 from cooperbench.records.events import Event
 
 Item = dict[str, Any]
@@ -17,7 +17,7 @@ _MOMENT = 1e-3  # seconds: keeps an effect behind its cause
 
 
 def timeline(
-    steps: dict[str, list[Step]], messages: Sequence[Message], events: Sequence[Event]
+    steps: dict[str, list[Step]], messages: Sequence[LoggedMessage], events: Sequence[Event]
 ) -> list[Item]:
     """Each item has `order`. It has `time` only where the log recorded one."""
     sent: list[float] = []
@@ -48,7 +48,7 @@ def timeline(
 
 
 def _clock(
-    seat: str, steps: Sequence[Step], messages: Sequence[Message], sent: Sequence[float]
+    seat: str, steps: Sequence[Step], messages: Sequence[LoggedMessage], sent: Sequence[float]
 ) -> list[float]:
     """When each step came. A log without times is spaced out between the messages' own."""
     if all(step.time for step in steps):

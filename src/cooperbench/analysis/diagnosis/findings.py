@@ -28,7 +28,7 @@ class Finding(Record):
     quotes: list[Quote] = []
 
 
-class Reading(Record):
+class JudgeLabel(Record):
     """What a model made of an episode. It has a finding, or the reason for rejecting it."""
 
     model: str
@@ -43,7 +43,7 @@ class Diagnosis(Record):
     source: str = DETECTORS  # or the name of the model that gave `gap`
     why: str
     findings: list[Finding] = []
-    reading: Reading | None = None
+    reading: JudgeLabel | None = None
 
     def save(self, episode: EpisodeDir) -> None:
         self.write(episode.path / "diagnosis.json", durable=False)

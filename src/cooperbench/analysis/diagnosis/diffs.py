@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from cooperbench.dataset import patchfile
 
+_NEIGHBOURS = 2  # lines on each side
 _GIT_SECTION = re.compile(rb"^(?=diff --git )", re.MULTILINE)
 _PLAIN_SECTION = re.compile(rb"^(?=--- .*\n\+\+\+ .*\n@@ -)", re.MULTILINE)
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+\d+(?:,\d+)? @@ ?(.*)")
@@ -20,7 +21,7 @@ _DEFINITION = re.compile(
 
 
 @dataclass(frozen=True)
-class Change:
+class LineChange:
     """One run of removed and added lines. It replaces the base's lines from `start` to `end`."""
 
     path: str
@@ -29,6 +30,7 @@ class Change:
     removed: tuple[str, ...]
     added: tuple[str, ...]
     within: tuple[str, ...]  # the definitions known to enclose it, outermost first
+    neighbours: tuple[str, ...] = ()  # the unchanged lines just above and below it
 
     @property
     def text(self) -> str:
@@ -45,11 +47,11 @@ class Change:
 class Patch:
     text: str
     files: dict[str, str]  # each file's section
-    changes: list[Change]
+    changes: list[LineChange]
 
     @classmethod
     def parse(cls, data: bytes) -> "Patch":
-        files, changes = {}, list[Change]()
+        files, changes = {}, list[LineChange]()
         whole = patchfile.normalize(data)
         # The reference's agents wrote their own patches, and some did so with plain `diff -u`.
         start = _GIT_SECTION if _GIT_SECTION.search(whole) else _PLAIN_SECTION
@@ -58,6 +60,9 @@ class Patch:
                 files[paths[-1]] = text = section.decode(errors="replace")
                 changes += _changes(paths[-1], text)
         return cls(data.decode(errors="replace"), files, changes)
+
+    def changes_in(self, path: str) -> list[LineChange]:
+        return [change for change in self.changes if change.path == path]
 
 
 def _plain_paths(section: bytes) -> list[str]:
@@ -75,20 +80,26 @@ def indent(line: str) -> int:
     return len(line) - len(line.lstrip())
 
 
-def _changes(path: str, section: str) -> Iterator[Change]:
+def _changes(path: str, section: str) -> Iterator[LineChange]:
     for hunk in re.split(r"(?m)^(?=@@ -)", section)[1:]:
         head, *lines = hunk.removesuffix("\n").split("\n")
         if not (header := _HUNK.match(head)):
             continue
-        at, above = int(header[1]) + (header[2] == "0"), [header[3]]
+        at, above = int(header[1]), [header[3]]
+        if header[2] == "0":  # an empty range is named by the line before it
+            at += 1
         lines = [line for line in lines if not line.startswith("\\")]
+        base = [line[1:] for line in lines if not line.startswith("+")]
         for changed, group in itertools.groupby(lines, lambda line: line[:1] in ("+", "-")):
             run = list(group)
             old = tuple(line[1:] for line in run if line[:1] != "+")
             if changed:
                 added = tuple(line[1:] for line in run if line[0] == "+")
                 first = next((line for line in (*old, *added) if line.strip()), "")
-                yield Change(path, at, at + len(old), old, added, _enclosing(above, first))
+                below = base[len(above) - 1 + len(old) :]
+                neighbours = (*above[1:][-_NEIGHBOURS:], *below[:_NEIGHBOURS])
+                within = _enclosing(above, first)
+                yield LineChange(path, at, at + len(old), old, added, within, neighbours)
             at += len(old)
             above += old
 
@@ -108,7 +119,7 @@ class Collision:
     """Two seats' changes to the same or neighbouring lines, which git will not merge."""
 
     path: str
-    sides: dict[str, Change]  # by seat
+    sides: dict[str, LineChange]  # by seat
 
 
 def collisions(patches: dict[str, Patch]) -> list[Collision]:

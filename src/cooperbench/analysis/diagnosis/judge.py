@@ -6,9 +6,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
 
-from cooperbench.analysis.case import Case
+from cooperbench.analysis.diagnosis.findings import Finding, Gap, JudgeLabel, Quote
+from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.analysis.facts import why_failed
-from cooperbench.analysis.findings import Finding, Gap, Quote, Reading
 from cooperbench.dataset.catalog import first_problem
 from cooperbench.files import digest, read_text
 from cooperbench.models.meter import Account, Budget, Meter
@@ -45,12 +45,12 @@ _TOOL = {
 }
 
 
-async def judge(case: Case, model: Model, account: Account) -> Reading:
+async def judge(record: EpisodeRecord, model: Model, account: Account) -> JudgeLabel:
     prompt = [
         {"role": "system", "content": read_text(Path(__file__).with_suffix(".md"))},
-        {"role": "user", "content": _record(case)},
+        {"role": "user", "content": _record(record)},
     ]
-    folder = case.episode.path / "judge"
+    folder = record.episode.path / "judge"
     file = folder / f"{digest(model.name, json.dumps([prompt, _TOOL]))}.json"
     if file.exists():
         answer = _Answer.read(file)
@@ -62,24 +62,26 @@ async def judge(case: Case, model: Model, account: Account) -> Reading:
                 prompt, [_TOOL], "judge"
             )
         except ContextTooLong:
-            return Reading(model=model.name, rejected="The record does not fit the model.", cost=0)
+            return JudgeLabel(
+                model=model.name, rejected="The record does not fit the model.", cost=0
+            )
         answer = _Answer(model=model.name, message=reply.message, cost=reply.cost)
         answer.write(file)
-    checked = _check(case, answer.message)
+    checked = _check(record, answer.message)
     if isinstance(checked, str):
-        return Reading(model=model.name, rejected=checked, cost=answer.cost)
-    return Reading(model=model.name, finding=checked, cost=answer.cost)
+        return JudgeLabel(model=model.name, rejected=checked, cost=answer.cost)
+    return JudgeLabel(model=model.name, finding=checked, cost=answer.cost)
 
 
-def _record(case: Case) -> str:
-    assert case.verdict
-    parts = [f"# Verdict\n{why_failed(case.verdict)}", "# Messages"]
-    for message in case.messages:
+def _record(record: EpisodeRecord) -> str:
+    assert record.verdict
+    parts = [f"# Verdict\n{why_failed(record.verdict)}", "# Messages"]
+    for message in record.messages:
         note = " (never read)" if message.read is False else ""
-        text = _cut(message.text, _MESSAGES // len(case.messages))
+        text = _cut(message.text, _MESSAGES // len(record.messages))
         parts.append(f"## {message.sender} to {message.to}{note}\n{text}")
-    for seat, patch in case.patches.items():
-        parts.append(f"# Patch of {seat}\n{_cut(patch.text, _PATCHES // len(case.patches))}")
+    for seat, patch in record.patches.items():
+        parts.append(f"# Patch of {seat}\n{_cut(patch.text, _PATCHES // len(record.patches))}")
     return "\n\n".join(parts).encode(errors="replace").decode()
 
 
@@ -87,7 +89,7 @@ def _cut(text: str, size: int) -> str:
     return f"{text[:size]}\n[cut]" if text[size:] else text or "[empty]"
 
 
-def _check(case: Case, reply: ChatMessage) -> Finding | str:
+def _check(record: EpisodeRecord, reply: ChatMessage) -> Finding | str:
     """The finding, or the reason for rejecting it."""
     calls = reply.get("tool_calls")
     # A model without tools writes the same object as text.
@@ -102,21 +104,21 @@ def _check(case: Case, reply: ChatMessage) -> Finding | str:
         return "It quotes nothing."
     quotes = []
     for words in label.quotes:
-        if not (quote := _locate(case, words)):
+        if not (quote := _locate(record, words)):
             return f"This is not in the transcript, or too short to place: {words[:200]!r}"
         quotes.append(quote)
     return Finding(gap=label.gap, kind="judge", summary=label.summary, quotes=quotes)
 
 
-def _locate(case: Case, words: str) -> Quote | None:
+def _locate(record: EpisodeRecord, words: str) -> Quote | None:
     """Only white space may differ. The quote that is kept is the record's own text."""
     pattern = re.compile(r"\s+".join(map(re.escape, words.split())))
     long_enough = len(words.strip()) >= _SHORTEST_QUOTE
-    for message in case.messages:
+    for message in record.messages:
         whole = words.strip() and words.strip() == message.text.strip()
         if (long_enough or whole) and (found := pattern.search(message.text)):
             return Quote(seat=message.sender, message=message.number, text=found[0])
-    for seat, patch in case.patches.items():
+    for seat, patch in record.patches.items():
         for path, section in patch.files.items():
             if long_enough and (found := pattern.search(section)):
                 return Quote(seat=seat, path=path, text=found[0])

@@ -1,0 +1,114 @@
+"""All that the logs hold of one episode. Each file is read once, and only if it is asked for."""
+
+import json
+from functools import cached_property
+
+from cooperbench.analysis.diagnosis import blame
+from cooperbench.analysis.diagnosis.blame import Blame, StepEdit
+from cooperbench.analysis.diagnosis.diffs import Collision, LineChange, Patch, collisions
+from cooperbench.analysis.transcript import LoggedMessage, Step, messages_of, steps_of
+from cooperbench.dataset.testfiles import is_reference_test
+from cooperbench.records.base import read_json
+from cooperbench.records.events import BoardChanged, Event, PullRequestOpened
+from cooperbench.records.results import EpisodeResult
+from cooperbench.records.rundir import EpisodeDir
+from cooperbench.records.steps import EpisodeSteps
+from cooperbench.records.verdicts import Evaluation
+
+
+class EpisodeRecord:
+    def __init__(self, episode: EpisodeDir) -> None:
+        self.episode = episode
+        self._steps: dict[str, list[Step]] = {}
+        self._edits: dict[str, list[StepEdit]] = {}
+        self._blames: dict[tuple[str, LineChange], Blame | None] = {}
+
+    @cached_property
+    def result(self) -> EpisodeResult | None:
+        return self.episode.result()
+
+    @cached_property
+    def verdict(self) -> Evaluation | None:
+        return self.episode.evaluation() if self.result and not self.result.fault else None
+
+    @cached_property
+    def events(self) -> list[Event]:
+        return self.episode.events()
+
+    @cached_property
+    def journal(self) -> EpisodeSteps | None:
+        return EpisodeSteps.read(self.episode)
+
+    @cached_property
+    def patches(self) -> dict[str, Patch]:
+        return {seat: Patch.parse(self.episode.patch(seat)) for seat in self.episode.seats}
+
+    @cached_property
+    def messages(self) -> list[LoggedMessage]:
+        return messages_of(self.episode, self.events, self.steps)
+
+    @cached_property
+    def posts(self) -> list[tuple[str | None, str]]:
+        """What each seat wrote on the board or in a pull request."""
+        if not self.events and (log := self.episode.path / "task_log.json").exists():
+            return [(entry.get("by"), json.dumps(entry)) for entry in read_json(log)]
+        kinds = BoardChanged | PullRequestOpened
+        return [(e.seat, json.dumps(e.model_dump())) for e in self.events if isinstance(e, kinds)]
+
+    @cached_property
+    def collisions(self) -> list[Collision]:
+        """Empty unless the merge did conflict."""
+        verdict = self.verdict
+        if not (verdict and verdict.merge and verdict.merge.status == "conflicts"):
+            return []
+        found = collisions(self.patches)
+        if verdict.merge.conflicts:
+            return [each for each in found if each.path in verdict.merge.conflicts]
+        # The reference's verdicts name no files. It leaves tests out before it merges.
+        return [each for each in found if not is_reference_test(each.path)]
+
+    @property
+    def seats_in_error(self) -> list[str]:
+        seats = self.result.seats if self.result else {}
+        return sorted(name for name, seat in seats.items() if seat.status == "Error")
+
+    @property
+    def failed_team(self) -> bool:
+        return len(self.episode.seats) > 1 and bool(self.verdict and self.verdict.outcome == "fail")
+
+    @property
+    def problems(self) -> list[str]:
+        """A sentence for each trajectory that is there and cannot be read."""
+        return [
+            f"{self.episode.trajectory_file(seat).name} is damaged, and is left out."
+            for seat in self.episode.seats
+            if self.episode.trajectory_file(seat).exists() and not self.episode.trajectory(seat)
+        ]
+
+    def steps(self, seat: str) -> list[Step]:
+        if seat not in self._steps:
+            self._steps[seat] = steps_of(self.episode, seat, self.events)
+        return self._steps[seat]
+
+    def edits(self, seat: str) -> list[StepEdit]:
+        """The seat's edits in order: the journal's, or else those that its trajectory shows."""
+        if seat not in self._edits:
+            edits = list(blame.journalled_edits(self.journal.steps(seat))) if self.journal else []
+            self._edits[seat] = edits or list(
+                blame.called_edits(self.steps(seat), self.patches[seat])
+            )
+        return self._edits[seat]
+
+    def blame(self, seat: str, change: LineChange) -> Blame | None:
+        """The step that wrote a change of the seat's patch. None if the log does not show it."""
+        if (seat, change) not in self._blames:
+            self._blames[seat, change] = self._blame(seat, change)
+        return self._blames[seat, change]
+
+    def _blame(self, seat: str, change: LineChange) -> Blame | None:
+        authors = blame.authors_of(change, self.edits(seat))
+        if not (first := blame.first_author(change, authors)):
+            return None
+        read = (m.number for m in self.messages if m.to == seat and m.read_before(first.step))
+        lines = (author.step if author else None for author in authors[: len(change.added)])
+        return Blame(seat, first.step, first.call, tuple(read), tuple(lines))
