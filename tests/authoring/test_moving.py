@@ -3,8 +3,8 @@ import random
 import pytest
 
 from cooperbench.authoring import paths
-from cooperbench.authoring.drafts import Base
-from cooperbench.authoring.history import History, contributions
+from cooperbench.authoring.drafts import BaseCommit
+from cooperbench.authoring.history import GitHistory, contributions
 from cooperbench.authoring.moving import Mover, Unfit, transplant
 from cooperbench.authoring.pieces import Pieces
 from tests.support.histories import Repo
@@ -31,8 +31,8 @@ async def last_onto_first(tmp_path, first, *later):
     repo = Repo(tmp_path / "with space", first)
     for number, files in enumerate(later):
         repo.commit("Change", {**files, f"tests/test_{number}.py": "pass\n"})
-    history = await History.open(str(repo.path), tmp_path / "cache")
-    base = await Base.at(history, repo.root, Mover(history.git))
+    history = await GitHistory.open(str(repo.path), tmp_path / "cache")
+    base = await BaseCommit.at(history, repo.root, Mover(history.git))
     return base, await base.draft(contributions(await history.log("HEAD"))[-1])
 
 
@@ -71,7 +71,7 @@ async def test_a_release_branch_is_taken_apart_into_its_pull_requests(repo, tmp_
     repo.git("checkout", "main")
     repo.pull_request(3, "Three", ("Half", {"three.py": "3\n"}), ("Rest", {"three.py": "33\n"}))
     repo.git("merge", "-m", "Merge branch 'stable'", "stable")
-    history = await History.open(str(repo.path), tmp_path / "cache")
+    history = await GitHistory.open(str(repo.path), tmp_path / "cache")
     found = contributions(await history.log("HEAD"))
     assert [(each.number, len(each.commits)) for each in found] == [(1, 1), (2, 1), (3, 3)]
 

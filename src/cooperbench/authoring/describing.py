@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 
 from cooperbench.authoring import paths
-from cooperbench.authoring.adviser import Adviser
-from cooperbench.authoring.drafts import Base, Draft, added, telling_lines
+from cooperbench.authoring.drafts import BaseCommit, Draft, added, distinctive_lines
 from cooperbench.authoring.github import GitHub
+from cooperbench.authoring.model import AuthoringModel
 from cooperbench.authoring.moving import Unfit
-from cooperbench.authoring.templating import fill
+from cooperbench.authoring.templating import render
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.tasks import Feature
 from cooperbench.git import ABSENT
@@ -31,10 +31,10 @@ _NO_PROSE = re.compile(
 def leaks(description: str, gold: bytes) -> list[str]:
     """The lines of the solution that a description holds, however it wraps or indents them."""
     text = " ".join(description.split())
-    return [line for line in telling_lines(gold) if line in text]
+    return [line for line in distinctive_lines(gold) if line in text]
 
 
-def objection(description: str, gold: bytes, names: Sequence[str] = ()) -> str | None:
+def description_problem(description: str, gold: bytes, names: Sequence[str] = ()) -> str | None:
     """Why a model's description cannot be used, if there is a reason."""
     if len(description.strip()) < _SHORTEST_DESCRIPTION:
         return "The description is missing, or too short to describe a feature."
@@ -46,40 +46,45 @@ def objection(description: str, gold: bytes, names: Sequence[str] = ()) -> str |
 
 
 async def describe(
-    base: Base, draft: Draft, feature: Feature, github: GitHub | None, adviser: Adviser | None
+    base: BaseCommit,
+    draft: Draft,
+    feature: Feature,
+    github: GitHub | None,
+    model: AuthoringModel | None,
 ) -> tuple[str, bool]:
     """The text of `feature.md`, and whether a model wrote it."""
-    title, story = await _story(base, draft, github)
+    title, story = await _authors_text(base, draft, github)
     gold, tests = feature.gold_patch, feature.tests_patch
     new, known = await _names(base, draft, gold, tests)
-    if adviser:
+    if model:
 
         async def accept(answer: str) -> str:
-            if reason := objection(answer, gold, new):
+            if reason := description_problem(answer, gold, new):
                 raise Unfit(reason)
             return f"{answer}\n"
 
         patches = {"gold": gold.decode(errors="replace"), "tests": tests.decode(errors="replace")}
-        prompt = fill("describe.md", title=title, story=story, names=new, **patches)
-        if text := await adviser.ask("description", prompt, accept):
+        prompt = render("describe.md", title=title, story=story, names=new, **patches)
+        if text := await model.ask("description", prompt, accept):
             return text, True
     files = [path for path in patchfile.paths(gold) if path in draft.sources]
-    text = fill("draft.md", title=title, story=story, new=new, known=known, files=files)
+    text = render("draft.md", title=title, story=story, new=new, known=known, files=files)
     while leaked := leaks(text, gold):
         text = re.sub(r"\s+".join(map(re.escape, max(leaked, key=len).split())), "[…]", text)
     return text.encode(errors="replace").decode(), False
 
 
-async def _story(base: Base, draft: Draft, github: GitHub | None) -> tuple[str, str]:
+async def _authors_text(base: BaseCommit, draft: Draft, github: GitHub | None) -> tuple[str, str]:
     """A title, and what the authors said: in the pull request, the commits and the changelog."""
     origin = draft.origin
     own = [commit for commit in origin.commits if not commit.parents[1:]]
     said = [text for commit in own for text in (commit.subject, commit.body)]
     if (last := origin.commits[-1]) not in own:  # a merge has the title in its body or its subject
-        said[:0] = [last.body] if last.subject.startswith("Merge ") else [last.subject, last.body]
+        subject = "" if last.subject.startswith("Merge ") else last.subject
+        said = [subject, last.body, *said]
     # A pull request's text is about all its features, so a part is better off with its commits'.
     if github and draft.split != "commits" and (request := await github.pull_request(origin)):
-        said[:0] = [request.title, request.body or ""]
+        said = [request.title, request.body or "", *said]
     notes = [e.path for e in await base.history.edits(origin) if paths.CHANGELOG.search(e.path)]
     if notes:
         news = await base.repository.run(
@@ -95,7 +100,7 @@ async def _story(base: Base, draft: Draft, github: GitHub | None) -> tuple[str, 
 
 
 async def _names(
-    base: Base, draft: Draft, gold: bytes, tests: bytes
+    base: BaseCommit, draft: Draft, gold: bytes, tests: bytes
 ) -> tuple[list[str], list[str]]:
     """The names that the new tests use: those that the solution brings, and those it changes."""
     blobs = [base.files.get(path, (ABSENT, "")) for path in sorted(draft.sources)]
@@ -115,6 +120,6 @@ async def _names(
 
 
 def _code(lines: Sequence[str]) -> str:
-    """Without comments and strings, whose words are not names."""
+    """The lines without comments and strings, whose words are not names."""
     noise = r'""".*?"""|"[^"\n]*"|\'[^\'\n]*\'|(?:#(?!\[)|//)[^\n]*'
     return re.sub(noise, "", "\n".join(lines), flags=re.DOTALL)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from cooperbench.authoring import paths
-from cooperbench.authoring.history import Contribution, Files, History, files_of
+from cooperbench.authoring.history import Contribution, Files, GitHistory, files_of
 from cooperbench.authoring.moving import Mover, Unfit
 from cooperbench.authoring.origins import Split
 from cooperbench.git import ABSENT, Change, Repository
@@ -31,7 +31,7 @@ class Draft:
         return f"{self.origin.label} ({self.title})" if self.title else self.origin.label
 
 
-def lack(edits: Iterable[Change]) -> str | None:
+def missing_part(edits: Iterable[Change]) -> str | None:
     """Why these edits cannot be a feature on any base, if their paths show it."""
     kinds = {paths.kind(edit.path) for edit in edits if edit.new_mode != ABSENT}
     if "test" not in kinds:
@@ -49,29 +49,29 @@ def added(patch: bytes) -> list[str]:
     return [line[1:].rstrip() for line in lines if re.match(r'\+(?!\+\+ "?(b/|/dev/null))', line)]
 
 
-def telling_lines(gold: bytes) -> list[str]:
+def distinctive_lines(gold: bytes) -> list[str]:
     """The added lines that are particular to a solution. A lone name is only its interface."""
     lines = dict.fromkeys(" ".join(line.split()) for line in added(gold))
     return [line for line in lines if len(line) >= _SHORTEST_LINE and re.search(r"\w\W+\w", line)]
 
 
 @dataclass(frozen=True)
-class Base:
+class BaseCommit:
     """A commit that contributions are moved onto."""
 
-    history: History
+    history: GitHistory
     mover: Mover
     repository: Repository
     files: Files
 
     @classmethod
-    async def at(cls, history: History, commit: str, mover: Mover) -> "Base":
+    async def at(cls, history: GitHistory, commit: str, mover: Mover) -> "BaseCommit":
         repository = history.at(commit)
         return cls(history, mover, repository, await files_of(repository, commit))
 
     async def draft(self, origin: Contribution, split: Split = "none") -> Draft:
         edits = await self.history.edits(origin)
-        if reason := lack(edits):
+        if reason := missing_part(edits):
             raise Unfit(reason)
         moved = await self.mover.move(edits, self.files)
         tests = {path: entry for path, entry in moved.items() if paths.kind(path) == "test"}

@@ -39,7 +39,7 @@ class GitHub:
 
     @classmethod
     def of(cls, url: str, api: str | None, say: Callable[[str], None]) -> "GitHub | None":
-        """`api` is for a GitHub Enterprise server. Without it, only github.com's URLs have one."""
+        """The client for a URL on github.com, or on the Enterprise server whose API is `api`."""
         found = re.fullmatch(
             r"(?:\w+://)?(?:\w+@)?([\w.-]+)(?::\d+)?[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/?", url
         )
@@ -54,7 +54,7 @@ class GitHub:
         return next((each for each in found or [] if each.merged_at), None)
 
     async def commits(self, number: int) -> list[str]:
-        """Oldest first."""
+        """A pull request's commits, oldest first."""
         found = await self._get(f"pulls/{number}/commits?per_page=100", list[_Commit])
         return [each.sha for each in found or []]
 
@@ -67,7 +67,8 @@ class GitHub:
                 missing = isinstance(error, httpx.HTTPStatusError) and (
                     error.response.status_code in (404, 422)
                 )
-                self._given_up, self._answers[path] = not missing, None
+                self._given_up = not missing
+                self._answers[path] = None
                 reason = str(error).partition("\n")[0] or type(error).__name__
                 self._say(f"GitHub gave no answer, so the commits' own text is used: {reason}")
         answer: _T | None = self._answers.get(path)

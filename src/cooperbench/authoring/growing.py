@@ -10,14 +10,14 @@ from pathlib import Path
 from cooperbench.agents.builtin import SUBMIT, Builtin
 from cooperbench.agents.protocol import Seat
 from cooperbench.authoring import layout, origins, paths
-from cooperbench.authoring.bench import REPEATS, defect
-from cooperbench.authoring.describing import objection
-from cooperbench.authoring.drafts import lack, patch_of
+from cooperbench.authoring.context import WrittenTask
+from cooperbench.authoring.describing import description_problem
+from cooperbench.authoring.drafts import missing_part, patch_of
 from cooperbench.authoring.history import files_of
 from cooperbench.authoring.moving import Mover, Unfit
 from cooperbench.authoring.origins import FeatureSource
-from cooperbench.authoring.studio import Written
-from cooperbench.authoring.templating import fill
+from cooperbench.authoring.templating import render
+from cooperbench.authoring.validator import REPEATS, first_defect
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.tasks import Feature, Task
 from cooperbench.environments.environment import Environment
@@ -43,7 +43,7 @@ class Grower:
     repository: Repository
     grader: Grader
     meter: Meter
-    steps: int  # for each sitting of the agent
+    steps: int  # for each run of the agent
     scratch: Path
     say: Callable[[str], None]
 
@@ -57,9 +57,9 @@ class Grower:
         scratch: Path,
         say: Callable[[str], None],
     ) -> "Grower":
-        """The pool is checked first, since no new feature could be kept in a broken one."""
+        """Validate the task first, since no new feature could be kept in a broken one."""
         collector = await grader.collector(task)
-        if reason := defect(await validate(collector, list(task.features.values()), 1)):
+        if reason := first_defect(await validate(collector, list(task.features.values()), 1)):
             raise InputError(f"{task.label} must pass `validate` before it can grow. {reason}")
         repository = collector.environment.repository(scratch / "grown.git")
         return cls(task, collector.environment, repository, grader, meter, steps, scratch, say)
@@ -68,16 +68,16 @@ class Grower:
     def _number(self) -> int:
         return max(self.task.features) + 1
 
-    async def attempt(self, keep: Path) -> Written:
+    async def attempt(self, keep: Path) -> WrittenTask:
         """Add a feature, or raise Unfit. What the agent wrote is saved in `keep` either way."""
         features = self.task.features.values()
         touched = {path for each in features for path in patchfile.paths(each.gold_patch)}
         sources = sorted(path for path in touched if paths.kind(path) == "source")
-        prompt = fill(
+        prompt = render(
             "grow.md", features=features, files=sources, runner=self.task.runner, place=DESCRIPTION
         )
         self.say(f"{self.meter.model.name} is writing feature {self._number}.")
-        async with self._sitting(prompt, b"") as sandbox:
+        async with self._run_agent(prompt, b"") as sandbox:
             description = await sandbox.read(DESCRIPTION, _DESCRIPTION_LIMIT) or b""
             edits = await self._edits(sandbox)
         tests = [edit for edit in edits if paths.kind(edit.path) == "test"]
@@ -87,36 +87,38 @@ class Grower:
         files = layout.feature_files(self._number, text, gold_patch, tests_patch)
         layout.write_files(keep, files, durable=True)
 
-        if reason := lack(edits) or objection(text, gold_patch):
+        if reason := missing_part(edits) or description_problem(text, gold_patch):
             raise Unfit(reason)
         if not any(edit.path in sources for edit in gold):
             raise Unfit("It touches none of the source files that the other features touch.")
         await self._check_alone(files, gold_patch)
         try:
-            staged, check = await self._check_pool(files, await self._replayed(gold))
+            staged, check = await self._check_with_others(files, await self._replayed(gold))
         except Unfit as reason:
             self.say(f"The agent is joining it to the other features. {reason}")
             combined = await self._joined(gold_patch, tests_patch, str(reason))
             write_atomically(keep / "combined.patch", combined)
-            staged, check = await self._check_pool(files, combined)
+            staged, check = await self._check_with_others(files, combined)
         return self._add(staged, check)
 
     async def _check_alone(self, files: dict[str, bytes], gold: bytes) -> None:
         staged = self._stage(files, gold)
         collector, feature = await self.grader.collector(staged), staged.features[self._number]
-        if reason := defect(await validate(collector, [feature], REPEATS)):
+        if reason := first_defect(await validate(collector, [feature], REPEATS)):
             raise Unfit(reason)
         others = await collector.apply(self.task.combined_patch)
         if (await collector.test(others.tree, feature)).passed:
             raise Unfit("It is not new: the other features already pass its tests.")
 
-    async def _check_pool(self, files: dict[str, bytes], combined: bytes) -> tuple[Task, TaskCheck]:
+    async def _check_with_others(
+        self, files: dict[str, bytes], combined: bytes
+    ) -> tuple[Task, TaskCheck]:
         if not combined:
             raise Unfit("The combined patch is empty.")
         staged = self._stage(files, combined)
         collector = await self.grader.collector(staged)
         check = await validate(collector, list(staged.features.values()), 1)
-        if reason := defect(check):
+        if reason := first_defect(check):
             raise Unfit(reason)
         return staged, check
 
@@ -132,9 +134,9 @@ class Grower:
 
     async def _joined(self, gold: bytes, tests: bytes, problem: str) -> bytes:
         shown = {"gold": gold.decode(errors="replace"), "tests": tests.decode(errors="replace")}
-        prompt = fill("join.md", features=self.task.features.values(), problem=problem, **shown)
+        prompt = render("join.md", features=self.task.features.values(), problem=problem, **shown)
         start = await self.repository.diff(await self._combined_tree())
-        async with self._sitting(prompt, start) as sandbox:
+        async with self._run_agent(prompt, start) as sandbox:
             edits = await self._edits(sandbox)
         kept = patchfile.paths(start)
         return await self._patch(
@@ -146,14 +148,14 @@ class Grower:
         return (await patches.apply(self.repository, combined, None, as_reference=False)).tree
 
     @contextlib.asynccontextmanager
-    async def _sitting(self, prompt: str, start: bytes) -> AsyncIterator[Sandbox]:
+    async def _run_agent(self, prompt: str, start: bytes) -> AsyncIterator[Sandbox]:
         """Let the agent work on the base with the patch `start`, and give its sandbox after."""
         experiment = Experiment(
             setting="solo", messaging=False, limits=Limits(steps=self.steps, cost=0)
         )
         brief = Feature(self._number, Path(tempfile.mkdtemp(dir=self.scratch)))
         write_atomically(brief.path / "feature.md", prompt.encode(errors="replace"))
-        system = fill("author.md", steps=self.steps, submit=SUBMIT)
+        system = render("author.md", steps=self.steps, submit=SUBMIT)
         agent = Builtin({"system_template": system, "instance_template": "{{ task }}"})
         async with self.environment.sandbox(experiment.resources) as sandbox:
             if start:
@@ -193,7 +195,7 @@ class Grower:
         whole = {**layout.contents(self.task.path), **files, "combined.patch": combined}
         return layout.stage(whole, self.task.path, self.scratch)
 
-    def _add(self, staged: Task, check: TaskCheck) -> Written:
+    def _add(self, staged: Task, check: TaskCheck) -> WrittenTask:
         number, folder = self._number, self.task.path
         FeatureSource(
             written_by="model",
@@ -206,4 +208,4 @@ class Grower:
         write_atomically(folder / f"combined.before{number}.patch", self.task.combined_patch)
         write_atomically(folder / "combined.patch", staged.combined_patch)
         layout.publish(layout.contents(staged.features[number].path), folder / f"feature{number}")
-        return Written(Task.load(folder), check)
+        return WrittenTask(Task.load(folder), check)

@@ -58,24 +58,24 @@ class Contribution:
         return f"{self.after[:8]} {self.commits[-1].subject}"
 
 
-def locate(place: str) -> str:
+def clone_url(source: str) -> str:
     """The URL that git clones a path or a URL by."""
-    if re.match(r"\w+://|\w+@[\w.-]+:", place):
-        if re.match(r"https?://[^/]*@", place):
+    if re.match(r"\w+://|\w+@[\w.-]+:", source):
+        if re.match(r"https?://[^/]*@", source):
             raise InputError(
                 "The URL holds a user name or a token, which would be written into the task. "
                 "Leave it out, and let git's credential helper supply it."
             )
-        if re.search(r"[\s\"'&|;$`\\]", place):
-            raise InputError(f"{place!r} is not a git URL that a Dockerfile can hold.")
-        return place
-    path = Path(place).expanduser().resolve()
+        if re.search(r"[\s\"'&|;$`\\]", source):
+            raise InputError(f"{source!r} is not a git URL that a Dockerfile can hold.")
+        return source
+    path = Path(source).expanduser().resolve()
     if not ((path / ".git").exists() or (path / "objects").is_dir()):
-        raise InputError(f"{place} is neither a git URL nor the top folder of a git repository.")
+        raise InputError(f"{source} is neither a git URL nor the top folder of a git repository.")
     return path.as_uri()
 
 
-class History:
+class GitHistory:
     """The host's clone of a repository. Nothing in it is ever checked out or run."""
 
     def __init__(self, url: str, clone: Path) -> None:
@@ -86,16 +86,16 @@ class History:
         self._ancestors: dict[str, int] = {}
 
     @classmethod
-    async def open(cls, place: str, cache: Path) -> "History":
-        url = locate(place)
+    async def open(cls, source: str, cache: Path) -> "GitHistory":
+        url = clone_url(source)
         history = cls(url, await upstream.mirror(url, cache, ""))
         if not (await history.git.run("for-each-ref", "--count=1")):
             remove_tree(history._clone)
-            raise InputError(f"{place} has no commits.")
+            raise InputError(f"{source} has no commits.")
         if await history.git.line("rev-parse", "--is-shallow-repository") == "true":
             remove_tree(history._clone)
             raise InputError(
-                f"{place} is a shallow clone, so its history is cut short. "
+                f"{source} is a shallow clone, so its history is cut short. "
                 "Run `git fetch --unshallow` in it, or give the repository's URL."
             )
         every = (f"+refs/{kind}/*:refs/{kind}/*" for kind in ("heads", "tags", "remotes"))
@@ -112,7 +112,7 @@ class History:
         return Repository(self._clone, base)
 
     async def fetch(self, *refspecs: str) -> None:
-        """With the user's own git settings, which hold their mirrors and credentials."""
+        """Fetch with the user's own git settings, which hold their mirrors and credentials."""
         argv = [git.executable(), f"--git-dir={self._clone}", "-c", f"core.hooksPath={os.devnull}"]
         argv += ["fetch", "--quiet", "--update-head-ok", "--", self.url, *refspecs]
         async with locked(self._clone.with_suffix(".lock")):
@@ -130,7 +130,7 @@ class History:
         return (await self.log("-1", done.stdout.decode().strip()))[0]
 
     async def log(self, *revisions: str) -> list[Commit]:
-        """Parents come before their children."""
+        """The commits of `git log`, parents first."""
         layout = "--format=%H%x00%P%x00%at%x00%ct%x00%s%x00%b"
         raw = await self.git.run("log", "-z", "--topo-order", "--reverse", layout, *revisions, "--")
         fields = iter(raw.decode(errors="replace").split("\0")[:-1])
@@ -140,7 +140,7 @@ class History:
         ]
 
     async def ancestors(self, commit: str) -> int:
-        """Orders commits as the history does. Dates cannot: a rebase gives many the same one."""
+        """Count a commit's ancestors, to order commits. A rebase gives many the same date."""
         if commit not in self._ancestors:
             self._ancestors[commit] = int(await self.git.line("rev-list", "--count", commit, "--"))
         return self._ancestors[commit]
@@ -177,8 +177,8 @@ def contributions(log: Sequence[Commit]) -> list[Contribution]:
     def walk(tip: str) -> Iterator[Contribution]:
         line = []
         while tip in unseen:
-            line.append(unseen.pop(tip))
-            tip = (*line[-1].parents, "")[0]
+            line.append(commit := unseen.pop(tip))
+            tip = commit.parents[0] if commit.parents else ""
         for commit in reversed(line):
             side = branch(commit.parents[1:])
             if any(each.number and (each.parents[1:] or not commit.number) for each in side):

@@ -74,8 +74,8 @@ class Mover:
         key = ours[1], edit.old, edit.new
         if key not in self._moved:
             status, text = await self._merge(key, "--diff3")
-            settled = _settle(text) if 0 <= status < 128 else None  # above: a binary file
-            self._moved[key] = None if settled is None else await self._repository.write(settled)
+            merged = _resolve_conflicts(text) if 0 <= status < 128 else None  # above: a binary file
+            self._moved[key] = None if merged is None else await self._repository.write(merged)
         blob = self._moved[key]
         return (edit.new_mode, blob) if blob else None
 
@@ -96,7 +96,7 @@ class Mover:
         return done.returncode, done.stdout
 
 
-def _settle(merged: bytes) -> bytes | None:
+def _resolve_conflicts(merged: bytes) -> bytes | None:
     first, *rest = _CONFLICT.split(merged)
     parts = [first]
     for start in range(0, len(rest), 4):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
-from cooperbench.authoring.drafts import Base
+from cooperbench.authoring.drafts import BaseCommit
 from cooperbench.authoring.history import Files
 from cooperbench.authoring.moving import NOTHING
 
@@ -41,16 +41,18 @@ class Piece:
 
 @dataclass(frozen=True)
 class Pieces:
-    base: Base
+    base: BaseCommit
     changed: Files
     originals: Mapping[str, Sequence[bytes]]
     all: Sequence[Piece]
 
     @classmethod
-    async def of(cls, base: Base, changed: Files) -> "Pieces":
-        originals, pieces = {}, list[Piece]()
+    async def of(cls, base: BaseCommit, changed: Files) -> "Pieces":
+        originals = {}
+        pieces: list[Piece] = []
         for path, (mode, blob) in changed.items():
-            cut, (old_mode, old_blob) = [], base.files.get(path, NOTHING)
+            cut = []
+            old_mode, old_blob = base.files.get(path, NOTHING)
             if mode.startswith("100") and (path not in base.files or old_mode == mode):
                 old = await base.repository.read(old_blob) if path in base.files else b""
                 new = await base.repository.read(blob)
@@ -85,7 +87,7 @@ def _cut(path: str, old: Sequence[bytes], new: Sequence[bytes]) -> Iterator[Piec
 
 
 def _blocks(lines: Sequence[bytes]) -> list[list[bytes]]:
-    """Two functions that were added side by side are one hunk to git, and two blocks here."""
+    """Split added lines at blank ones, so that two new functions side by side are two blocks."""
     blocks: list[list[bytes]] = [[]]
     blanks: list[bytes] = []
     outermost = None

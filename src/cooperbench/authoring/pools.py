@@ -4,12 +4,19 @@ import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import NamedTuple
 
-from cooperbench.authoring.drafts import Base, Draft
+from cooperbench.authoring.drafts import BaseCommit, Draft
 from cooperbench.authoring.history import Contribution
 from cooperbench.authoring.moving import Unfit
 
 _NEIGHBOURS = 25  # the candidates that are tried on one base
+
+
+class Rank(NamedTuple):
+    conflicts: int
+    drafts: int
+    written: float
 
 
 @dataclass(frozen=True)
@@ -20,7 +27,7 @@ class CandidatePool:
     drafts: Sequence[Draft]  # those with most conflicts first
     conflicts: Sequence[tuple[Draft, Draft]]
 
-    def among(self, drafts: Collection[Draft]) -> "CandidatePool":
+    def restricted_to(self, drafts: Collection[Draft]) -> "CandidatePool":
         """With only these drafts, less any that then shares no source file with another."""
         kept = [
             draft
@@ -31,17 +38,19 @@ class CandidatePool:
         kept.sort(key=lambda draft: -sum(draft in pair for pair in conflicts))
         return CandidatePool(self.first, kept, conflicts)
 
-    def rank(self, size: int) -> tuple[int, int, float]:
+    def rank(self, size: int) -> Rank:
         """Conflicts among the best `size` drafts, then their number, then how new they are."""
-        best = self.among(self.drafts[:size])
-        return len(best.conflicts), len(best.drafts), self.first.written.timestamp()
+        best = self.restricted_to(self.drafts[:size])
+        return Rank(len(best.conflicts), len(best.drafts), self.first.written.timestamp())
 
 
-async def prospect(
-    base: Base, candidates: Sequence[Contribution], window: timedelta
+async def find_pool(
+    base: BaseCommit, candidates: Sequence[Contribution], window: timedelta
 ) -> tuple[CandidatePool, dict[Contribution, str]]:
     """The pool that starts with the first candidate, and why each near one is not in it."""
-    first, drafts, misfits = candidates[0], list[Draft](), {}
+    first = candidates[0]
+    drafts: list[Draft] = []
+    unfit = {}
     for candidate in candidates[:_NEIGHBOURS]:
         if candidate.commits[-1].committed - first.commits[-1].committed > window:
             break
@@ -51,10 +60,10 @@ async def prospect(
                 raise Unfit(f"It repeats {twins[0].origin.after[:8]}.")
             drafts.append(draft)
         except Unfit as reason:
-            misfits[candidate] = str(reason)
+            unfit[candidate] = str(reason)
     conflicts = [
         (one, other)
         for one, other in itertools.combinations(drafts, 2)
         if await base.mover.conflict(base.files, one.gold, other.gold)
     ]
-    return CandidatePool(first, drafts, conflicts).among(drafts), misfits
+    return CandidatePool(first, drafts, conflicts).restricted_to(drafts), unfit

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, Field, ValidationError
 
-from cooperbench.authoring.bench import DraftValidator
-from cooperbench.authoring.drafts import NO_TESTS, Draft, lack
+from cooperbench.authoring.context import AuthoringContext
+from cooperbench.authoring.drafts import NO_TESTS, Draft, missing_part
 from cooperbench.authoring.history import Contribution, Files
 from cooperbench.authoring.moving import Unfit
 from cooperbench.authoring.pieces import Piece, Pieces
-from cooperbench.authoring.studio import AuthoringContext
-from cooperbench.authoring.templating import fill
+from cooperbench.authoring.templating import render
+from cooperbench.authoring.validator import DraftValidator
 from cooperbench.dataset.catalog import first_problem
 
 _MOST_RUNS = 200  # new tests times source pieces, which is about what a split by tests costs
@@ -31,30 +31,30 @@ class _Proposal(BaseModel):
 
 @dataclass(frozen=True)
 class Splitter:
-    studio: AuthoringContext
-    bench: DraftValidator
+    context: AuthoringContext
+    validator: DraftValidator
 
     async def features(self, change: Contribution, steps: Sequence[Contribution]) -> list[Draft]:
         """The proven features of a change, which was made in these steps."""
-        whole, unfit = None, None
+        whole, unfit = None, ""
         try:
-            whole = await self.bench.prove(await self.bench.base.draft(change))
+            whole = await self.validator.check_alone(await self.validator.base.draft(change))
         except Unfit as reason:
             unfit = str(reason)
-        if whole and self.studio.adviser and (parts := await self._by_model(whole)):
+        if whole and self.context.model and (parts := await self._by_model(whole)):
             return parts
         parts = await self._by_commits(steps) if len(steps) > 1 else []
         if len(parts) > 1:
             return parts
         if whole:
             return await self._by_tests(whole)
-        self.studio.drop(change, str(unfit))
+        self.context.drop(change, unfit)
         return parts
 
     async def _by_commits(self, steps: Sequence[Contribution]) -> list[Draft]:
-        """A commit with tests takes in its neighbours without tests, only if it needs them."""
-        lacks = [lack(await self.studio.history.edits(step)) for step in steps]
-        tested = [n for n, reason in enumerate(lacks) if reason != NO_TESTS]
+        """One part for each commit with tests, and for the untested neighbours that it needs."""
+        missing = [missing_part(await self.context.history.edits(step)) for step in steps]
+        tested = [n for n, reason in enumerate(missing) if reason != NO_TESTS]
         parts, free = [], 0
         for place, following in itertools.pairwise([*tested, len(steps)]):
             spans = [(place, place + 1), (free, place + 1), (place, following), (free, following)]
@@ -63,14 +63,14 @@ class Splitter:
                 commits = tuple(commit for step in steps[first:end] for commit in step.commits)
                 origin = Contribution(steps[first].before, commits, steps[place].number)
                 try:
-                    draft = await self.bench.base.draft(origin, "commits")
-                    parts.append(await self.bench.prove(draft))
+                    draft = await self.validator.base.draft(origin, "commits")
+                    parts.append(await self.validator.check_alone(draft))
                     free = end
                     break
                 except Unfit as reason:
                     problem = str(reason)
             else:
-                self.studio.say(f"{steps[place].label} does not stand alone: {problem}")
+                self.context.say(f"{steps[place].label} does not stand alone: {problem}")
         return parts
 
     async def _by_tests(self, whole: Draft) -> list[Draft]:
@@ -80,18 +80,18 @@ class Splitter:
         if min(len(units), len(source.all)) < 2:
             return [whole]
         if len(units) * len(source.all) > _MOST_RUNS:
-            self.studio.say(f"{whole.label} is too large to split by its tests. -m can split it.")
+            self.context.say(f"{whole.label} is too large to split by its tests. -m can split it.")
             return [whole]
-        self.studio.say(
+        self.context.say(
             f"Finding which of {len(source.all)} edits each of {len(units)} tests needs."
         )
         groups: list[tuple[set[Piece], set[Piece]]] = []
         for unit in units:
             chosen = _with_support(unit, tests.all)
             if needs := await self._needs(source, tests, chosen):
-                while kin := [group for group in groups if _mostly_shared(group[0], needs)]:
-                    groups.remove(kin[0])
-                    needs, chosen = needs | kin[0][0], chosen | kin[0][1]
+                while related := [group for group in groups if _mostly_shared(group[0], needs)]:
+                    groups.remove(related[0])
+                    needs, chosen = needs | related[0][0], chosen | related[0][1]
                 groups.append((needs, chosen))
         if len(groups) > 1:
             parts = [
@@ -105,23 +105,23 @@ class Splitter:
                 for needs, chosen in groups
             ]
             try:
-                return await self._stand(parts)
+                return await self._check_parts(parts)
             except Unfit as reason:
-                self.studio.say(f"The split by tests does not stand: {reason}")
+                self.context.say(f"The split by tests does not stand: {reason}")
         return [whole]
 
     async def _needs(self, source: Pieces, tests: Pieces, chosen: set[Piece]) -> set[Piece]:
         """Pieces that pass these tests, of which no single one can be spared."""
         files = await tests.files(chosen)
         needs = set(source.all)
-        if not await self.bench.passes(await source.files(needs), files):
+        if not await self.validator.passes(await source.files(needs), files):
             return set()
         before = None
         while needs != before:  # a piece may be needed only by one that went after it was tried
             before = set(needs)
             for piece in reversed(source.all):
                 fewer = needs - {piece}
-                if piece in needs and await self.bench.passes(await source.files(fewer), files):
+                if piece in needs and await self.validator.passes(await source.files(fewer), files):
                     needs = fewer
         return needs
 
@@ -129,8 +129,8 @@ class Splitter:
         source, tests = await self._pieces(whole)
 
         async def pick(pieces: Pieces, numbers: Sequence[int], kind: str) -> Files:
-            if strange := [n for n in numbers if not 1 <= n <= len(pieces.all)]:
-                raise Unfit(f"There is no {kind} edit {strange[0]}.")
+            if unknown := [n for n in numbers if not 1 <= n <= len(pieces.all)]:
+                raise Unfit(f"There is no {kind} edit {unknown[0]}.")
             return await pieces.files([pieces.all[n - 1] for n in numbers])
 
         async def accept(answer: str) -> list[Draft]:
@@ -150,26 +150,28 @@ class Splitter:
                 )
                 for part in proposal.features
             ]
-            return await self._stand(parts) if len(parts) > 1 else [whole]
+            return await self._check_parts(parts) if len(parts) > 1 else [whole]
 
-        adviser = self.studio.adviser
-        if not adviser or min(len(source.all), len(tests.all)) < 2:
+        model = self.context.model
+        if not model or min(len(source.all), len(tests.all)) < 2:
             return None
-        prompt = fill("split.md", commits=whole.origin.commits, source=source.all, tests=tests.all)
-        return await adviser.ask("split", prompt, accept)
+        prompt = render(
+            "split.md", commits=whole.origin.commits, source=source.all, tests=tests.all
+        )
+        return await model.ask("split", prompt, accept)
 
     async def _pieces(self, whole: Draft) -> tuple[Pieces, Pieces]:
-        base = self.bench.base
+        base = self.validator.base
         return await Pieces.of(base, whole.gold), await Pieces.of(base, whole.tests)
 
-    async def _stand(self, parts: list[Draft]) -> list[Draft]:
-        """Each part must be sound by itself, and must not hold another."""
+    async def _check_parts(self, parts: list[Draft]) -> list[Draft]:
+        """Raise Unfit unless each part is sound by itself, and holds no other."""
         for part in parts:
             try:
-                await self.bench.prove(part)
+                await self.validator.check_alone(part)
             except Unfit as reason:
                 raise Unfit(f"{part.title!r} fails by itself. {reason}") from None
-        await self.bench.tell_apart(parts)
+        await self.validator.check_distinct(parts)
         return parts
 
 
@@ -180,9 +182,10 @@ def _with_support(unit: Piece, pieces: Sequence[Piece]) -> set[Piece]:
 
 
 def _mostly_shared(one: set[Piece], other: set[Piece]) -> bool:
-    """Two features may need the same import, but not the same heart."""
-    shared, *sizes = (sum(piece.size for piece in each) for each in (one & other, one, other))
-    return 2 * shared > min(sizes)
+    """Whether over half of the smaller set is in both. A shared import is not enough."""
+    shared = sum(piece.size for piece in one & other)
+    smaller = min(sum(piece.size for piece in each) for each in (one, other))
+    return 2 * shared > smaller
 
 
 def _title(units: Sequence[Piece]) -> str:

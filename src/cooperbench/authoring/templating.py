@@ -15,5 +15,5 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters["quote"] = shlex.quote
 
 
-def fill(template: str, **variables: object) -> str:
+def render(template: str, **variables: object) -> str:
     return _TEMPLATES.get_template(f"{template}.jinja").render(variables)

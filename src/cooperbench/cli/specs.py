@@ -51,6 +51,7 @@ def _settings(option: Option, field: FieldInfo) -> dict[str, Any]:
     else:
         settings["required"] = field.is_required()
         settings["action"] = "append" if option.repeatable else "store"
+        settings["nargs"] = "+" if option.many_values else None
     for kind in _types_in(field.annotation):
         if typing.get_origin(kind) is typing.Literal:
             settings["choices"] = typing.get_args(kind)

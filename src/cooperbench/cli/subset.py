@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cooperbench.authoring import subsets
-from cooperbench.authoring.bench import REPEATS
+from cooperbench.authoring.validator import REPEATS
 from cooperbench.cli import display, options
 from cooperbench.dataset.catalog import Dataset, write_subset
 from cooperbench.dataset.tasks import Pair, Task

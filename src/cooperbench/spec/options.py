@@ -26,6 +26,7 @@ class Option:
     teams_only: bool = False  # a condition that means nothing to a solo agent
     whole_run: bool = False  # the arms of a study cannot differ in it
     repeatable: bool = False  # its flag is given once for each item
+    many_values: bool = False  # its flag is given once, with all the items
     positional: bool = False  # on the command line
     flag: bool = True  # False: it is only a keyword and a key
     group: str | None = None  # its heading in --help

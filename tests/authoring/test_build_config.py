@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from cooperbench.authoring.drafts import Base
-from cooperbench.authoring.history import History
+from cooperbench.authoring.build_config import build_config_for
+from cooperbench.authoring.drafts import BaseCommit
+from cooperbench.authoring.history import GitHistory
 from cooperbench.authoring.moving import Mover
-from cooperbench.authoring.setups import Overrides, setup_for
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.errors import InputError
+from cooperbench.spec.authoring import ToolchainOptions
 from tests.support import need
 from tests.support.histories import Repo
 
@@ -18,11 +19,11 @@ DATE = "2024-01-02T00:00:00Z"
 JEST = json.dumps({"devDependencies": {"jest": "^29"}})
 
 
-async def setup_of(tmp_path, files, **overrides):
+async def config_of(tmp_path, files, **overrides):
     repo = Repo(tmp_path / "repo", files)
-    history = await History.open(str(repo.path), tmp_path / "cache")
-    base = await Base.at(history, repo.root, Mover(history.git))
-    return await setup_for(base, Overrides(**overrides))
+    history = await GitHistory.open(str(repo.path), tmp_path / "cache")
+    base = await BaseCommit.at(history, repo.root, Mover(history.git))
+    return await build_config_for(base, ToolchainOptions.of(overrides))
 
 
 @pytest.mark.parametrize(
@@ -51,14 +52,14 @@ async def setup_of(tmp_path, files, **overrides):
     ],
 )
 async def test_dependencies_are_those_of_the_base_commits_date(tmp_path, files, image, install):
-    setup = await setup_of(tmp_path, files)
+    setup = await config_of(tmp_path, files)
     assert setup.image == image
     assert install in "\n".join(setup.install)
 
 
 async def test_the_users_commands_serve_any_toolchain(tmp_path):
     given = {"image": "ruby:3", "install": ["bundle install\nmake"], "test": "rake"}
-    setup = await setup_of(tmp_path, {"Gemfile": ""}, **given)
+    setup = await config_of(tmp_path, {"Gemfile": ""}, **given)
     assert (setup.image, setup.install, setup.test) == (
         "ruby:3",
         ["bundle install", "make"],
@@ -68,7 +69,7 @@ async def test_the_users_commands_serve_any_toolchain(tmp_path):
 
 async def test_a_node_project_without_jest_needs_a_test_command(tmp_path):
     with pytest.raises(InputError, match="Give --test"):
-        await setup_of(tmp_path, {"package.json": '{"scripts": {"test": "mocha"}}'})
+        await config_of(tmp_path, {"package.json": '{"scripts": {"test": "mocha"}}'})
 
 
 def test_a_template_builds_and_tests_a_real_project(cli, tmp_path):

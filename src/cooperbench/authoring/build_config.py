@@ -12,8 +12,9 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from cooperbench.authoring import paths
-from cooperbench.authoring.drafts import Base
+from cooperbench.authoring.drafts import BaseCommit
 from cooperbench.errors import InputError
+from cooperbench.spec.authoring import ToolchainOptions
 
 _MANIFESTS = {
     "python": ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt"),
@@ -33,17 +34,7 @@ go test -v -vet=off -count=1 -run "^($names)\\$" "${packages[@]}\""""
 
 
 @dataclass(frozen=True)
-class Overrides:
-    """What the user supplies in place of a template's choice."""
-
-    language: str | None = None
-    image: str | None = None
-    install: Sequence[str] = ()
-    test: str | None = None
-
-
-@dataclass(frozen=True)
-class Setup:
+class BuildConfig:
     language: str | None
     image: str
     install: Sequence[str]
@@ -55,7 +46,7 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class _Project:
+class _ProjectFiles:
     files: Sequence[str]
     manifests: Mapping[str, str]
     date: datetime
@@ -64,25 +55,25 @@ class _Project:
     def moment(self) -> str:
         return f"{self.date:%Y-%m-%dT%H:%M:%SZ}"
 
-    def table(self, name: str) -> dict[str, Any]:
-        """A broken manifest is for the package manager to report."""
+    def manifest(self, name: str) -> dict[str, Any]:
+        """Parse a manifest. A broken one is for the package manager to report."""
         with contextlib.suppress(ValueError):
             text = self.manifests.get(name, "")
             return dict(json.loads(text) if name.endswith(".json") else tomllib.loads(text))
         return {}
 
-    def minor(self, pattern: str) -> int:
+    def least_minor(self, pattern: str) -> int:
         """The least version that the manifests ask for, or 0."""
         found = re.search(pattern, "\n".join(self.manifests.values()), re.MULTILINE)
         return int(found[1]) if found else 0
 
-    def releases(self, since: str, every: float) -> int:
+    def releases_since(self, since: str, every: float) -> int:
         """How many releases, one in `every` days, came between a day and the base commit."""
         first = datetime.fromisoformat(since).replace(tzinfo=UTC)
         return (self.date - first) // timedelta(days=every)
 
 
-async def setup_for(base: Base, overrides: Overrides) -> Setup:
+async def build_config_for(base: BaseCommit, overrides: ToolchainOptions) -> BuildConfig:
     commit = await base.history.commit(base.repository.base)
     language = overrides.language or _language(list(base.files))
     if language:
@@ -91,9 +82,9 @@ async def setup_for(base: Base, overrides: Overrides) -> Setup:
             for name in _MANIFESTS[language]
             if name in base.files
         }
-        setup = _TEMPLATES[language](_Project(list(base.files), manifests, commit.committed))
+        config = _TEMPLATES[language](_ProjectFiles(list(base.files), manifests, commit.committed))
     elif overrides.image and overrides.test:
-        setup = Setup(None, overrides.image, [], overrides.test)
+        config = BuildConfig(None, overrides.image, [], overrides.test)
     else:
         known = ", ".join(name for names in _MANIFESTS.values() for name in names)
         raise InputError(
@@ -101,10 +92,10 @@ async def setup_for(base: Base, overrides: Overrides) -> Setup:
             f"{known}. Give --language, or give --image, --install and --test."
         )
     if lines := [line for each in overrides.install for line in each.splitlines() if line.strip()]:
-        setup = dataclasses.replace(setup, install=lines, rebuild="")
-    if not (test := overrides.test or setup.test):
+        config = dataclasses.replace(config, install=lines, rebuild="")
+    if not (test := overrides.test or config.test):
         raise InputError("The test runner is unknown: package.json names no Jest. Give --test.")
-    return dataclasses.replace(setup, image=overrides.image or setup.image, test=test)
+    return dataclasses.replace(config, image=overrides.image or config.image, test=test)
 
 
 def _language(files: Sequence[str]) -> str | None:
@@ -114,11 +105,11 @@ def _language(files: Sequence[str]) -> str | None:
     return max(found, key=tests.__getitem__, default=None)
 
 
-def _python(project: _Project) -> Setup:
-    pyproject = project.table("pyproject.toml")
+def _python(project: _ProjectFiles) -> BuildConfig:
+    pyproject = project.manifest("pyproject.toml")
     # A release that is half a year old has wheels. 3.8 is the oldest that uv installs for.
-    wanted = project.minor(r"(?:requires-python|python_requires)\s*=\s*[\"']?>=\s*3\.(\d+)")
-    minor = max(8 + project.releases("2020-04-15", 365.25), wanted, 8)
+    wanted = project.least_minor(r"(?:requires-python|python_requires)\s*=\s*[\"']?>=\s*3\.(\d+)")
+    minor = max(8 + project.releases_since("2020-04-15", 365.25), wanted, 8)
     uv = f"uv pip install --system --exclude-newer {project.moment}"
     if project.date < _EDITABLE_SETUPTOOLS:
         for name in ("setuptools", "wheel"):
@@ -128,13 +119,14 @@ def _python(project: _Project) -> Setup:
     groups = pyproject.get("dependency-groups", {})
     wants += [f"--group {name}" for name in ("test", "tests", "testing") if name in groups]
     lists = [name for name in _TEST_REQUIREMENTS if name in project.files][:1]
-    lists += ["requirements.txt"] if "requirements.txt" in project.files and not packaged else []
+    if "requirements.txt" in project.files and not packaged:
+        lists.append("requirements.txt")
     native = any(
         path.endswith((".c", ".cpp", ".pyx", ".rs")) and paths.kind(path) == "source"
         for path in project.files
     )
     licence = pyproject.get("project", {}).get("license")
-    return Setup(
+    return BuildConfig(
         "python",
         f"python:3.{minor}",
         ["pip install uv", " ".join([uv, *wants, *(f"-r {name}" for name in lists), "pytest"])],
@@ -145,15 +137,17 @@ def _python(project: _Project) -> Setup:
     )
 
 
-def _go(project: _Project) -> Setup:
-    minor = max(16 + project.releases("2021-03-01", 182.6), project.minor(r"^go 1\.(\d+)"), 16)
+def _go(project: _ProjectFiles) -> BuildConfig:
+    minor = max(
+        16 + project.releases_since("2021-03-01", 182.6), project.least_minor(r"^go 1\.(\d+)"), 16
+    )
     # Compiling once fills the build cache, which saves every later run most of its time.
     install = ["go mod download", "go test -vet=off -run '^$' ./... || true"]
-    return Setup("go", f"golang:1.{minor}", install, _GO_TEST, runnable=r"_test\.go$")
+    return BuildConfig("go", f"golang:1.{minor}", install, _GO_TEST, runnable=r"_test\.go$")
 
 
-def _node(project: _Project) -> Setup:
-    package = project.table("package.json")
+def _node(project: _ProjectFiles) -> BuildConfig:
+    package = project.manifest("package.json")
     manager = str(package.get("packageManager")).partition("+")[0]
     npx = f"npx --yes --before {project.moment}"
     if re.fullmatch(r"yarn@[2-9][\d.]*", manager):
@@ -168,27 +162,32 @@ def _node(project: _Project) -> Setup:
     else:
         install = f"npm install --no-package-lock --before {project.moment}"
     script = str(package.get("scripts", {}).get("test"))
-    jest = "jest" in package.get("devDependencies", {})
+    arguments = '--ci --coverage=false --verbose --runTestsByPath "$@"'
     # The project's own script knows its configuration, but only a lone command takes arguments.
-    alone = re.fullmatch(r"[^&|;]*\bjest\b[^&|;]*", script)
-    command = "npm test --" if alone else "node_modules/.bin/jest" if jest else ""
-    return Setup(
+    if re.fullmatch(r"[^&|;]*\bjest\b[^&|;]*", script):
+        test = f"npm test -- {arguments}"
+    elif "jest" in package.get("devDependencies", {}):
+        test = f"node_modules/.bin/jest {arguments}"
+    else:
+        test = ""
+    licence = package.get("license")
+    return BuildConfig(
         "node",
-        f"node:{max(14 + 2 * project.releases('2020-11-01', 365.25), 14)}",
+        f"node:{max(14 + 2 * project.releases_since('2020-11-01', 365.25), 14)}",
         [install],
-        command and f'{command} --ci --coverage=false --verbose --runTestsByPath "$@"',
+        test,
         runnable=r"(\.(test|spec)|(^|/)__tests__/.*)\.[cm]?[jt]sx?$",
-        licence=licence if isinstance(licence := package.get("license"), str) else None,
+        licence=licence if isinstance(licence, str) else None,
     )
 
 
-def _rust(project: _Project) -> Setup:
-    wanted = project.minor(r'^rust-version\s*=\s*"1\.(\d+)')
-    licence = project.table("Cargo.toml").get("package", {}).get("license")
+def _rust(project: _ProjectFiles) -> BuildConfig:
+    wanted = project.least_minor(r'^rust-version\s*=\s*"1\.(\d+)')
+    licence = project.manifest("Cargo.toml").get("package", {}).get("license")
     fetch = "cargo fetch --locked" if "Cargo.lock" in project.files else "cargo fetch"
-    return Setup(
+    return BuildConfig(
         "rust",
-        f"rust:1.{max(70 + project.releases('2023-06-02', 42), wanted, 70)}",
+        f"rust:1.{max(70 + project.releases_since('2023-06-02', 42), wanted, 70)}",
         [fetch, "cargo test --workspace --tests --no-run || true"],
         "cargo test --offline --workspace --tests --no-fail-fast",
         env=["CARGO_TARGET_DIR=/opt/target"],
@@ -196,7 +195,7 @@ def _rust(project: _Project) -> Setup:
     )
 
 
-_TEMPLATES: dict[str, Callable[[_Project], Setup]] = {
+_TEMPLATES: dict[str, Callable[[_ProjectFiles], BuildConfig]] = {
     "python": _python,
     "go": _go,
     "node": _node,

@@ -14,7 +14,7 @@ _ANSWERS = 3
 
 
 @dataclass(frozen=True)
-class Adviser:
+class AuthoringModel:
     meter: Meter
     say: Callable[[str], None]
 
@@ -25,7 +25,7 @@ class Adviser:
     async def ask(
         self, purpose: str, prompt: str, accept: Callable[[str], Awaitable[_T]]
     ) -> _T | None:
-        """What `accept` makes of the first answer that it does not find Unfit, if any."""
+        """Ask until `accept` takes an answer without raising Unfit, and return its result."""
         messages: list[ChatMessage] = []
         for _ in range(_ANSWERS):
             messages.append({"role": "user", "content": prompt})

@@ -1,0 +1,130 @@
+"""Make tasks from a git history, and add features to them."""
+
+import contextlib
+import re
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from cooperbench.authoring import origins
+from cooperbench.authoring.composing import compose
+from cooperbench.authoring.context import AuthoringContext, WrittenTask
+from cooperbench.authoring.github import GitHub
+from cooperbench.authoring.growing import Grower
+from cooperbench.authoring.history import GitHistory
+from cooperbench.authoring.mining import Miner, MiningReport
+from cooperbench.authoring.model import AuthoringModel
+from cooperbench.authoring.moving import Mover, Unfit
+from cooperbench.authoring.pools import CandidatePool
+from cooperbench.dataset.catalog import SAMPLE, Dataset, Selection
+from cooperbench.errors import InputError
+from cooperbench.models.meter import Account, Budget, Meter
+from cooperbench.operations.resolve import grading_of, model_of, price_of, runtime_of
+from cooperbench.records.config import Limits
+from cooperbench.records.events import EventLog
+from cooperbench.report.terminal import dollars
+from cooperbench.sandbox.owners import scratch_folder
+from cooperbench.spec.authoring import (
+    AuthoringOptions,
+    GrowSpec,
+    HistoryOptions,
+    MineSpec,
+    NewTaskSpec,
+)
+
+Say = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class MiningResult:
+    pools: Sequence[CandidatePool]  # as git alone ranks them
+    written: Sequence[WrittenTask]
+    tasks: int  # earlier searches' included
+    report: MiningReport
+    report_file: Path
+
+
+async def new_task(spec: NewTaskSpec, say: Say, show_cost: Say) -> WrittenTask:
+    names_changes = spec.pr or spec.range or spec.commits
+    if link := re.fullmatch(r"(https?://.+)/pull/(\d+)(/\w*)?([#?].*)?", spec.source):
+        if names_changes:
+            raise InputError("That URL names a pull request. Give the repository's URL instead.")
+        spec = spec.model_copy(update={"source": f"{link[1]}.git", "pr": (int(link[2]),)})
+    elif not names_changes:
+        raise InputError("Name the changes with --pr, --range or --commits.")
+    async with _open_context(spec, say, show_cost) as context:
+        return await compose(context, spec)
+
+
+async def mine_tasks(spec: MineSpec, say: Say, show_cost: Say) -> MiningResult:
+    async with _open_context(spec, say, show_cost) as context:
+        miner = Miner(context, spec)
+        pools = await miner.find_pools()
+        if not spec.dry_run:
+            await miner.mine(pools)
+    return MiningResult(pools, miner.written, miner.tasks, miner.report(), miner.report_file)
+
+
+async def grow_task(spec: GrowSpec, say: Say, show_cost: Say) -> WrittenTask | None:
+    """The task with its new feature, or None if no attempt was kept."""
+    task, *others = Dataset(spec.dataset_dir).tasks(Selection(repo=spec.repo, task=spec.task))
+    if others:
+        raise InputError(f"{len(others) + 1} tasks match. Name one with -r and -t.")
+    if task.path.is_relative_to(SAMPLE.resolve()):
+        raise InputError("The bundled sample is part of the package. Copy it, and grow the copy.")
+    # A task of the user's own has no published image.
+    runtime = runtime_of(spec, "dockerfile" if (task.path / origins.FILE).exists() else None)
+    with _metered(spec, spec.model, show_cost) as meter:
+        async with (
+            runtime.grader(grading_of(spec), say) as grader,
+            scratch_folder(runtime.cache, "local") as scratch,
+        ):
+            grower = await Grower.of(task, grader, meter, spec.step_limit, scratch, say)
+            for attempt in range(1, spec.attempts + 1):
+                try:
+                    return await grower.attempt(meter.log.path.with_name(f"attempt{attempt}"))
+                except Unfit as reason:
+                    say(f"Attempt {attempt} is not kept: {reason}")
+    return None
+
+
+@contextlib.contextmanager
+def _metered(spec: AuthoringOptions, name: str, show_cost: Say) -> Iterator[Meter]:
+    """Meter the model `name`. What it was asked and what it cost are kept however the work ends."""
+    model = model_of(spec, name, price_of(spec))
+    if spec.max_cost and not model.priced:
+        raise InputError(f"{name} has no known price, which --max-cost needs. Give --price.")
+    folder = spec.log_dir / "authoring" / f"{datetime.now():%Y%m%d-%H%M%S-%f}"
+    folder.mkdir(parents=True)
+    account = Account(cap=spec.max_cost or None)
+    unlimited = Budget(Limits(steps=0, cost=0))
+    try:
+        yield Meter(model, None, EventLog(folder / "events.jsonl"), unlimited, account)
+    finally:
+        cost = None if account.unpriced_calls else account.spent
+        show_cost(f"Cost: {dollars(cost)}. Logs: {folder}")
+
+
+@contextlib.asynccontextmanager
+async def _open_context(
+    spec: HistoryOptions, say: Say, show_cost: Say
+) -> AsyncIterator[AuthoringContext]:
+    runtime = runtime_of(spec, "dockerfile")
+    async with contextlib.AsyncExitStack() as stack:
+        model = None
+        if spec.model:
+            model = AuthoringModel(stack.enter_context(_metered(spec, spec.model, show_cost)), say)
+        history = await GitHistory.open(spec.source, runtime.cache)
+        yield AuthoringContext(
+            history=history,
+            mover=Mover(history.git),
+            # Never an official task's name, which would bring that task's published image.
+            folder=spec.dataset_dir / (spec.name or f"{history.name or 'repo'}_mined_task"),
+            toolchain=spec,
+            grader=await stack.enter_async_context(runtime.grader(grading_of(spec), say)),
+            scratch=await stack.enter_async_context(scratch_folder(runtime.cache, "local")),
+            say=say,
+            github=None if spec.no_github else GitHub.of(history.url, spec.github_api, say),
+            model=model,
+        )
