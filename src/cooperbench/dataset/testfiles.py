@@ -4,7 +4,7 @@ import re
 
 _TEST = re.compile(
     r"(^|/)([Tt]ests?|__tests__|testdata|__mocks__|__snapshots__)/"
-    r"|(^|/)(test_[^/]*\.py|conftest\.py|[^/]*_test\.(py|go)|tests\.rs)$"
+    r"|(^|/)(test_[^/]*\.py|conftest\.py|[^/]*_test\.(py|go)|[^/]*_spec\.rb|tests\.rs)$"
     r"|\.(test|spec)\.[cm]?[jt]sx?$"
     r"|^(test\.py|(?!src/)(.*/)?tests\.py)$"  # src/jinja2/tests.py is source
 )
