@@ -52,7 +52,7 @@ def test_resuming_reruns_only_what_is_unfinished(cli):
 
 
 def test_an_errored_episode_is_shown_then_rerun_and_regraded(cli, server, solo):
-    server.play(solo=[EDIT, Refuse(500)])
+    server.play(solo=[EDIT, Refuse(418)])
     ran = cli(*solo, "-f", "1,2", "--retries", 1)
     (episode,) = RUN.episodes()
     assert "0.0% (0 of 1, 1 error)" in ran.out and "tried again" in ran.err

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BaseModel, Field
 
@@ -10,7 +10,7 @@ from cooperbench.agents.history import History
 from cooperbench.agents.prompting import check_template, render, render_for
 from cooperbench.agents.protocol import Seat, checked_options
 from cooperbench.errors import CooperBenchError
-from cooperbench.models.protocol import ChatMessage, Completion, ContextTooLong
+from cooperbench.models.protocol import ChatMessage, Completion, ContextTooLong, encodable
 from cooperbench.sandbox.protocol import Result
 
 SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
@@ -54,43 +54,49 @@ class Builtin:
         trigger, size, format_errors = options.compaction_token_trigger, 0, 0
         while format_errors < options.max_format_errors:
             history.begin_turn()
-            compacted = size >= trigger and await self._compact(history)
+            compaction_due = options.compaction_enabled and size >= trigger
+            if compaction_due:
+                await history.compact(options.compaction_keep_recent_turns)
             for text in await seat.inbox():
                 history.add({"role": "user", "content": text})
             completion = await self._ask(seat, history)
             size = completion.usage.input_tokens
-            if compacted:  # what cannot be compacted must not set off a summary at every step
+            if compaction_due:  # what cannot be compacted must not set off a summary at every step
                 trigger = max(options.compaction_token_trigger, size * 3 // 2)
 
             reply = completion.message
-            calls = [(call, _command(call)) for call in reply.get("tool_calls") or []]
             history.add(_sendable(reply), original=reply)
-            if not calls:
-                history.add({"role": "user", "content": _reminder("your reply called no tool")})
-            for call, command in calls:
-                if command is None:
-                    content = _reminder("that call was not `bash` with a `command` in valid JSON")
-                else:
-                    result = await seat.run(command)
-                    content = _observation(result)
-                history.add({"role": "tool", "tool_call_id": call["id"], "content": content})
-                if command is not None and _submits(result):
+            if not reply.get("tool_calls"):
+                history.add({"role": "user", "content": _reminder(completion, "no_call")})
+            format_errors += 1
+            for call in reply.get("tool_calls") or []:
+                answer = {"role": "tool", "tool_call_id": call["id"]}
+                # A command in a cut reply may be the first half of a harmless one.
+                if (command := _command(call)) is None or completion.finish == "cut":
+                    history.add({**answer, "content": _reminder(completion, "bad_call")})
+                    continue
+                format_errors = 0
+                result = await seat.run(command)
+                history.add({**answer, "content": _observation(result)})
+                if _submits(result):
                     return
-            acted = any(command is not None for _, command in calls)
-            format_errors = 0 if acted else format_errors + 1
-        raise CooperBenchError(f"The model made no valid tool call in {format_errors} replies.")
+        cut = " The last was cut at its limit on tokens." if completion.finish == "cut" else ""
+        raise CooperBenchError(
+            f"The model made no valid tool call in {format_errors} replies.{cut}"
+        )
 
     async def _ask(self, seat: Seat, history: History) -> Completion:
-        try:
-            return await seat.complete(history.messages, [_BASH])
-        except ContextTooLong:
-            if not await self._compact(history):
-                raise
-            return await seat.complete(history.messages, [_BASH])
-
-    async def _compact(self, history: History) -> bool:
-        keep = self._options.compaction_keep_recent_turns
-        return self._options.compaction_enabled and await history.compact(keep)
+        """Call the model. If the history does not fit, compact it: at last, all of it."""
+        keeps = [self._options.compaction_keep_recent_turns, 0]
+        while True:
+            try:
+                return await seat.complete(history.messages, [_BASH])
+            except ContextTooLong:
+                compacted = False
+                while self._options.compaction_enabled and keeps and not compacted:
+                    compacted = await history.compact(keeps.pop(0))
+                if not compacted:
+                    raise
 
 
 def _command(call: Mapping[str, Any]) -> str | None:
@@ -98,7 +104,9 @@ def _command(call: Mapping[str, Any]) -> str | None:
         command = json.loads(call["function"]["arguments"])["command"]
     except (ValueError, KeyError, TypeError):
         return None
-    return command if call["function"].get("name") == "bash" and isinstance(command, str) else None
+    if call["function"].get("name") != "bash" or not isinstance(command, str):
+        return None
+    return encodable(command)
 
 
 def _sendable(reply: ChatMessage) -> ChatMessage:
@@ -111,8 +119,11 @@ def _sendable(reply: ChatMessage) -> ChatMessage:
     return {**reply, "tool_calls": calls}
 
 
-def _reminder(problem: str) -> str:
-    return render("reminder", problem=problem)
+def _reminder(completion: Completion, problem: Literal["no_call", "bad_call"]) -> str:
+    """Why nothing was run. How the reply ended, if it ended badly, is the real cause."""
+    return render(
+        "reminder", problem=problem if completion.finish == "whole" else completion.finish
+    )
 
 
 def _submits(result: Result) -> bool:

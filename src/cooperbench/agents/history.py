@@ -1,10 +1,14 @@
 """The messages that the built-in agent sends to its model, and their compaction."""
 
+import contextlib
 from dataclasses import dataclass, field
 
 from cooperbench.agents.prompting import render
 from cooperbench.agents.protocol import Seat
-from cooperbench.models.protocol import ChatMessage
+from cooperbench.models import thinking
+from cooperbench.models.protocol import ChatMessage, ContextTooLong
+
+_MESSAGE_SIZES = (None, 4000, 1000, 250)  # characters, for each attempt at a summary
 
 
 @dataclass
@@ -39,16 +43,47 @@ class History:
         self._turns[-1].messages.append(message)
 
     async def compact(self, keep: int) -> bool:
-        """Summarise all but the current turn and `keep` before it. False if nothing is older."""
+        """Summarise all but the current turn and `keep` before it.
+
+        False, with the history as it was, if nothing is older or the model gives no summary.
+        """
         older, recent = self._turns[: -keep - 1], self._turns[-keep - 1 :]
         if not older:
             return False
         record = [*self._recap, *(message for turn in older for message in turn.messages)]
-        prompt = render("summarize", task=self._seat.assignment, messages=record)
-        notes = await self._seat.complete([{"role": "user", "content": prompt}], (), "compaction")
+        if not (summary := await self._summarize(record)):
+            return False
         # What teammates said is the subject of the benchmark, so it is never paraphrased.
         heard = self._seat.heard()[: recent[0].heard_before]
-        recap = render("recap", summary=notes.message.get("content") or "", heard=heard)
+        recap = render("recap", summary=summary, heard=heard)
         self._recap = [self._seat.record({"role": "user", "content": recap})]
         self._turns = recent
+        if self._seat.meter and thinking.binds_thinking(self._seat.meter.model.name):
+            for turn in recent:
+                turn.messages = [thinking.without_thinking(each) for each in turn.messages]
         return True
+
+    async def _summarize(self, record: list[ChatMessage]) -> str:
+        """The model's notes. If the record does not fit, its long messages are shortened."""
+        for most in _MESSAGE_SIZES:
+            prompt = render(
+                "summarize",
+                task=self._seat.assignment,
+                record=[(each["role"], _shortened(_text_of(each), most)) for each in record],
+            )
+            with contextlib.suppress(ContextTooLong):
+                question = {"role": "user", "content": prompt}
+                notes = await self._seat.complete([question], (), "compaction")
+                return str(notes.message.get("content") or "").strip()
+        return ""
+
+
+def _text_of(message: ChatMessage) -> str:
+    calls = [call["function"]["arguments"] for call in message.get("tool_calls") or []]
+    return "\n".join([message.get("content") or "", *calls])
+
+
+def _shortened(text: str, most: int | None) -> str:
+    if most is None or len(text) <= most:
+        return text
+    return f"{text[: most // 2]}\n[...]\n{text[-most // 2 :]}"

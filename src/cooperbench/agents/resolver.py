@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cooperbench.agents.prompting import render
 from cooperbench.models.meter import Meter
-from cooperbench.models.protocol import ContextTooLong
+from cooperbench.models.protocol import ContextTooLong, PromptRefused
 from cooperbench.records.events import Turn
 
 
@@ -22,9 +22,12 @@ class ModelResolver:
         question = {"role": "user", "content": prompt}
         self.meter.log.add(Turn(message=question))
         try:
-            answer = (await self.meter.complete([question], purpose="resolver")).message
-        except ContextTooLong:
+            completion = await self.meter.complete([question], purpose="resolver")
+        except (ContextTooLong, PromptRefused):
             return None
+        answer = completion.message
         self.meter.log.add(Turn(message=answer))
+        if completion.finish == "cut":
+            return None
         fenced = re.search(r"^(`{3,})[^\n]*\n(.*)^\1\s*$", answer.get("content") or "", re.M | re.S)
         return fenced[2] if fenced else None

@@ -5,6 +5,7 @@ The harness runs every seat, so it knows who is still there. There is no heartbe
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, Literal
@@ -53,6 +54,9 @@ class Messages:
         self.inboxes = inboxes
         self.screen: Callable[[str, str, str], Awaitable[str | None]] = _unchanged
         self.on_posted: Callable[[], None] = lambda: None
+        # While a provider holds up a teammate, a wait goes on, but for no longer than this in all.
+        self.held_up: Callable[[], bool] = lambda: False
+        self.longest_wait = math.inf
         self._run_id = run_id
         self._log = log
         self._budget = budget
@@ -253,10 +257,13 @@ class Messages:
                 member.unread.append(member.delayed.pop(0))
 
     async def _await_news(self, seat: str, seconds: float, enough: Callable[[], bool]) -> None:
-        member, deadline = self._members[seat], time.monotonic() + seconds
+        member, began = self._members[seat], time.monotonic()
+        deadline, latest = began + seconds, began + max(seconds, self.longest_wait)
         while True:
             member.woken.clear()
             await self._collect(seat)
+            if self.held_up():
+                deadline = min(time.monotonic() + seconds, latest)
             left = deadline - time.monotonic()
             if member.unread or (enough() and not member.delayed) or left <= 0:
                 return

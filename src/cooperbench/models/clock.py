@@ -10,13 +10,34 @@ _TICK_SECONDS = 0.25
 _STALL_SECONDS = 1.0
 
 
-class AgentClock:
-    """Counts an agent's own time: not its model calls, nor a suspension of the harness.
+class Delays:
+    """Whether a provider is holding up any seat of an episode. Its teammates may wait for it."""
 
+    def __init__(self) -> None:
+        self._calls = 0
+
+    @property
+    def active(self) -> bool:
+        return self._calls > 0
+
+    @contextlib.contextmanager
+    def held_up(self) -> Iterator[None]:
+        self._calls += 1
+        try:
+            yield
+        finally:
+            self._calls -= 1
+
+
+class AgentClock:
+    """Counts an agent's own time.
+
+    It leaves out model calls, its episode's `delays`, and any suspension of the harness.
     It runs only while `run_out` is awaited. `AgentClock(old.used)` carries on from an old one.
     """
 
-    def __init__(self, used: float = 0.0) -> None:
+    def __init__(self, used: float = 0.0, delays: Delays | None = None) -> None:
+        self.delays = delays or Delays()
         self._used = used
         self._pauses = 0
         self._last_tick: float | None = None  # None: it is not running
@@ -52,6 +73,6 @@ class AgentClock:
         if self._last_tick is None:
             return
         now = time.monotonic()
-        if not self._pauses:
+        if not (self._pauses or self.delays.active):
             self._used += min(now - self._last_tick, _STALL_SECONDS)
         self._last_tick = now

@@ -1,31 +1,36 @@
-"""Every model call goes through a meter, which retries it, bills it and holds the limits."""
+"""Every model call goes through a meter, which queues it, bills it and holds the limits."""
 
 import asyncio
-import itertools
-import random
+import contextlib
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
-from cooperbench.errors import CooperBenchError, FatalFault, Fault
-from cooperbench.models import variables
+from cooperbench.errors import CooperBenchError, FatalFault
+from cooperbench.models.account import Account
+from cooperbench.models.clock import AgentClock
 from cooperbench.models.protocol import (
+    Bill,
     ChatMessage,
     Completion,
-    ContextTooLong,
     Model,
+    NoReply,
     Rejected,
     Tool,
     Unavailable,
 )
+from cooperbench.models.queue import CallQueue
+from cooperbench.models.retries import Retries
 from cooperbench.records.base import total_cost
 from cooperbench.records.config import Limits
 from cooperbench.records.events import EventLog, ModelCall, ModelRetry
 from cooperbench.records.results import Ending, Usage
 
-ATTEMPTS = 10
-_LONGEST_BACKOFF = 60.0
-_LONGEST_RETRY_AFTER = 3600.0
+__all__ = ["Account", "Budget", "LimitReached", "Meter"]
+
+Ask = Callable[[], Awaitable[Completion]]  # makes one attempt at a call
+
+_GRACE_SECONDS = 5.0  # for the answer to a call whose seat has been stopped, so that it is billed
 
 
 class LimitReached(CooperBenchError):
@@ -43,25 +48,13 @@ class Budget:
     cost: float = 0.0
 
     def claim(self, *, step: bool) -> None:
+        """Raise if a limit is reached. Otherwise count the step, if the call is one."""
         if self.limits.steps and self.steps >= self.limits.steps:
             raise LimitReached("step_limit", f"The limit of {self.limits.steps} steps is reached.")
         if self.limits.cost and self.cost >= self.limits.cost:
             raise LimitReached("cost_limit", f"The limit of ${self.limits.cost:g} is reached.")
-        self.steps += step
-
-
-@dataclass
-class Account:
-    """What a whole run shares: its spend, its cap, and the pause that a rate limit asks for."""
-
-    cap: float | None = None
-    spent: float = 0.0
-    unpriced_calls: int = 0
-    resume_at: float = 0.0
-
-    @property
-    def exhausted(self) -> bool:
-        return self.cap is not None and self.spent >= self.cap
+        if step:
+            self.steps += 1
 
 
 @dataclass
@@ -71,8 +64,8 @@ class Meter:
     log: EventLog
     budget: Budget
     account: Account
-    # Told of each delay that is the provider's, so that it is not taken from the agent's time.
-    excuse: Callable[[float], None] = lambda _: None
+    clock: AgentClock = field(default_factory=AgentClock)
+    began: float = field(default_factory=time.time)  # its episode's start. The oldest goes first.
     steps: int = 0
     usage: Usage = field(default_factory=Usage)
     cost: float | None = 0.0
@@ -82,67 +75,105 @@ class Meter:
     ) -> Completion:
         return await self.call(lambda: self.model.complete(messages, tools), purpose)
 
-    async def call(
-        self, ask: Callable[[], Awaitable[Completion]], purpose: str = "step"
-    ) -> Completion:
-        """Limits are checked before a call, so the last call may pass the cost limit."""
-        self.budget.claim(step=purpose == "step")
+    async def call(self, ask: Ask, purpose: str = "step") -> Completion:
+        """Ask until there is an answer. Limits are checked first, so the last may pass one."""
+        is_step = purpose == "step"
+        self.budget.claim(step=is_step)
         try:
-            completion, seconds = await self._persist(ask)
-        except (Rejected, ContextTooLong):
-            self.budget.steps -= purpose == "step"
+            with self.clock.paused():
+                completion = await self._until_answered(ask, purpose)
+        except BaseException:
+            if is_step:
+                self.budget.steps -= 1
             raise
-        self.steps += purpose == "step"
-        self.usage += completion.usage
-        self.cost = total_cost([self.cost, completion.cost])
-        self.budget.cost += completion.cost or 0.0
-        self.account.spent += completion.cost or 0.0
-        self.account.unpriced_calls += completion.cost is None
+        if is_step:
+            self.steps += 1
+        self._charge_budget(completion.cost)
+        return completion
+
+    @property
+    def _queue(self) -> CallQueue:
+        return self.account.queues[getattr(self.model, "endpoint", self.model.name)]
+
+    async def _until_answered(self, ask: Ask, purpose: str) -> Completion:
+        queue, delays = self._queue, self.clock.delays
+        retries = Retries(queue, self.account.patience)
+        while True:
+            with delays.held_up():
+                await queue.wait_turn(self.began)
+            if self.account.exhausted:
+                raise FatalFault(f"The run has reached --max-cost ${self.account.cap:g}.")
+            started = asyncio.get_running_loop().time()
+            try:
+                return await self._attempt_to_the_end(ask, purpose)
+            except Unavailable as error:
+                pause, backoff = retries.after(error, started)
+                wait = max(pause, backoff)
+                self.log.add(ModelRetry(seat=self.seat, reason=str(error), wait=wait))
+            if backoff:
+                with delays.held_up():
+                    await queue.back_off(backoff)
+
+    async def _attempt_to_the_end(self, ask: Ask, purpose: str) -> Completion:
+        """One attempt. If the seat is stopped meanwhile, an answer that is near is still billed."""
+        began = time.monotonic()
+        attempt = asyncio.ensure_future(ask())
+        try:
+            with self._queue.in_flight():
+                await asyncio.wait([attempt])
+        except asyncio.CancelledError:
+            try:
+                await asyncio.wait([attempt], timeout=_GRACE_SECONDS)
+            finally:
+                attempt.cancel()
+            if attempt.done() and not attempt.cancelled():
+                with contextlib.suppress(Exception):
+                    self._outcome(attempt, "failed", began)
+            raise
+        return self._outcome(attempt, purpose, began)
+
+    def _outcome(
+        self, attempt: "asyncio.Future[Completion]", purpose: str, began: float
+    ) -> Completion:
+        """Bill an attempt that has ended, and give its reply or raise its error."""
+        try:
+            completion = attempt.result()
+        except NoReply as error:
+            if error.bill:
+                self._bill(error.bill, "failed", began)
+            if isinstance(error, Rejected):
+                self._queue.note_rejection()
+            raise
+        self._queue.note_answer()
+        self._bill(Bill(completion.usage, completion.cost), purpose, began, completion)
+        return completion
+
+    def _bill(
+        self, bill: Bill, purpose: str, began: float, reply: Completion | None = None
+    ) -> None:
+        self.usage += bill.usage
+        self.cost = total_cost([self.cost, bill.cost])
+        self.account.add(bill.cost)
         self.log.add(
             ModelCall(
                 seat=self.seat,
                 model=self.model.name,
                 purpose=purpose,
-                usage=completion.usage,
-                cost=completion.cost,
-                seconds=seconds,
-                token_ids=completion.token_ids,
+                usage=bill.usage,
+                cost=bill.cost,
+                seconds=time.monotonic() - began,
+                finish=reply.finish if reply else "whole",
+                token_ids=reply.token_ids if reply else None,
             )
         )
-        if completion.cost is None and (self.budget.limits.cost or self.account.cap):
-            raise FatalFault(
-                f"{self.model.name} reported no token counts, so no cost limit can be held. "
-                "Run it with --cost-limit 0 and without --max-cost."
-            )
-        return completion
 
-    async def _persist(self, ask: Callable[[], Awaitable[Completion]]) -> tuple[Completion, float]:
-        attempts = variables.attempts(ATTEMPTS)
-        for attempt in itertools.count(1):
-            while (pause := self.account.resume_at - time.monotonic()) > 0:
-                # Spread out, or every seat in the run would call again at the same moment.
-                await self._sleep(pause * random.uniform(1, 1.25))
-            if self.account.exhausted:
-                raise FatalFault(f"The run has reached --max-cost ${self.account.cap:g}.")
-            began = time.monotonic()
-            try:
-                return await ask(), time.monotonic() - began
-            except Unavailable as error:
-                self.excuse(time.monotonic() - began)
-                wait = error.retry_after
-                if wait is None:
-                    wait = min(_LONGEST_BACKOFF, 2.0 ** (attempt - 1)) * random.uniform(0.75, 1.25)
-                if wait > _LONGEST_RETRY_AFTER:
-                    raise FatalFault(f"The provider asks to wait {wait:.0f} s. {error}") from error
-                if attempt == attempts:
-                    raise Fault(f"No answer in {attempts} attempts. {error}") from error
-                self.log.add(ModelRetry(seat=self.seat, reason=str(error), wait=wait))
-                if error.rate_limited:
-                    self.account.resume_at = max(self.account.resume_at, time.monotonic() + wait)
-                else:
-                    await self._sleep(wait)
-        raise AssertionError("unreachable")
-
-    async def _sleep(self, seconds: float) -> None:
-        self.excuse(seconds)
-        await asyncio.sleep(seconds)
+    def _charge_budget(self, cost: float | None) -> None:
+        """A reply without token counts is held against the limits as the run's dearest call."""
+        if cost is None:
+            cost = self.account.dearest_call
+            if not cost and (self.budget.limits.cost or self.account.cap):
+                raise FatalFault(
+                    f"{self.model.name} reported no token counts, so no cost limit can be held. "
+                    "Run it with --cost-limit 0 and without --max-cost."
+                )
+        self.budget.cost += cost

@@ -1,53 +1,44 @@
-"""Any provider's model, through LiteLLM. This is the only module that imports it."""
+"""Any provider's model, through LiteLLM."""
 
-import email.utils
-import functools
+import asyncio
+import contextlib
+import dataclasses
+import json
 import os
-import re
-import time
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
-from cooperbench.errors import FatalFault, Fault, InputError, unknown
-from cooperbench.models import variables
-from cooperbench.models.apis.base import Api
+from cooperbench import redaction
+from cooperbench.errors import InputError, unknown
+from cooperbench.models import checks, failures, thinking, variables
+from cooperbench.models.answers import NO_REPLY, Action, Answer, row_for
+from cooperbench.models.apis.base import Api, Json
+from cooperbench.models.library import litellm, register_models
+from cooperbench.models.pricing import Pricing
 from cooperbench.models.protocol import (
+    Bill,
     ChatMessage,
     Completion,
-    ContextTooLong,
-    Rejected,
+    NoReply,
+    StaleThinking,
     Tool,
-    Unavailable,
+    encodable,
 )
-from cooperbench.records.base import read_json
 from cooperbench.records.config import Price
-from cooperbench.records.events import TokenIds
+from cooperbench.records.events import Finish, TokenIds
 from cooperbench.records.results import Usage
 
 _CALL_SECONDS = 1800
-_WEB_MODELS = re.compile(r"search|:online$|^perplexity/|(^|/)sonar|groq/compound")
-_WEB_OPTIONS = re.compile(r"search|^(tools|plugins|mcp_servers)$", re.IGNORECASE)
-_TOO_LONG = re.compile("prompt is too long|context_length_exceeded")
-_SPENT = re.compile(
-    r"insufficient_quota|credit balance|billing_hard_limit|budget has been exceeded"
-    r"|exceeded your current quota(?!.*retry ?(in|delay))|API key not valid",
-    re.IGNORECASE | re.DOTALL,
-)
-
-
-@functools.cache
-def _litellm() -> Any:
-    """Imported late, since it takes seconds, and told first not to fetch anything."""
-    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
-    os.environ.setdefault("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")
-    os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
-    warnings.filterwarnings("ignore", ".*`ReadOnly` qualifier|Pydantic serializer warnings")
-    import litellm
-
-    litellm.suppress_debug_info = True
-    return litellm
+_SHOWN = 600  # characters of an error
+_LEAST_KEY = 12  # a shorter one is a placeholder, and may be a word that a command needs
+_FINISHES: dict[Action | None, Finish] = {
+    None: "whole",
+    "tell_cut": "cut",
+    "tell_malformed": "malformed",
+}
+_SAID = ("content", "tool_calls", "reasoning_content")
 
 
 class ProviderModel:
@@ -57,62 +48,42 @@ class ProviderModel:
         self, name: str, options: Mapping[str, Any] | None = None, price: Price | None = None
     ) -> None:
         self.name = name = variables.deployment(name)
-        self._options = dict(options or {})
-        self._price = price
-        litellm = _litellm()
         if registry := os.environ.get("LITELLM_MODEL_REGISTRY_PATH"):
-            _register(Path(registry))
-        if _WEB_MODELS.search(name) or any(map(_WEB_OPTIONS.search, _keys(self._options))):
-            raise InputError(
-                f"{name} or its options would search the web on the provider's side, where the "
-                "upstream solution can be found. Choose a model and options without that."
-            )
+            register_models(Path(registry))
+        checks.refuse_web_search(name, options or {})
         try:
-            bare, self._provider, _, _ = litellm.get_llm_provider(name)
-        except litellm.BadRequestError:
+            bare, provider, _, _ = litellm().get_llm_provider(name)
+        except litellm().BadRequestError:
             raise self._unknown("Name its provider, as in openai/NAME.") from None
-        self._options = variables.access(self._provider) | self._options
-        if self._provider == "anthropic" and (base := self._options.get("api_base")):
-            # LiteLLM adds the version here, and not for others. One URL must serve a mixed team.
-            self._options["api_base"] = base.rstrip("/").removesuffix("/v1")
-        self._listed = next(
-            (
-                each
-                for each in (name, f"{self._provider}/{bare}", bare)
-                if each in litellm.model_cost
-            ),
-            None,
-        )
-        own_server = bool(self._options.get("api_base"))
-        if not (self._listed or price or own_server):
-            raise self._unknown("If it is newer than LiteLLM's list, give its --price.")
-        if own_server:
-            # A server of the user's own may need no key, but the provider's client wants one.
-            if not self._options.get("api_key") and self._missing_keys():
-                self._options["api_key"] = "none"
-        elif missing := self._missing_keys():
-            raise InputError(
-                f"{name} needs {' and '.join(missing)}. Set it in the environment or in ./.env."
-                f"{variables.advice(missing)}"
-            )
+        self._options = variables.access(provider) | dict(options or {})
+        names = name, f"{provider}/{bare}", bare
+        listed_as = next((each for each in names if each in litellm().model_cost), None)
+        self._pricing = Pricing(provider, listed_as, price)
+        if self._options.get("api_base"):
+            self._use_own_server(provider)
+        else:
+            self._check_access(provider)
         if "claude" in name:  # these models cache a prompt only when asked to
             marks = [{"location": "message", "index": -1}]
             self._options.setdefault("cache_control_injection_points", marks)
+        self._stale_thinking: set[str] = set()
 
     @property
     def priced(self) -> bool:
-        """LiteLLM lists some models at nothing. That is a price unknown, not a model for free."""
-        entry = _litellm().model_cost.get(self._listed, {})
-        return bool(self._price or entry.get("input_cost_per_token") or entry.get("tiered_pricing"))
+        return self._pricing.known
+
+    @property
+    def endpoint(self) -> str:
+        """The model and its server. Calls to the same endpoint share a queue."""
+        host = urlsplit(self._options.get("api_base") or "").netloc.rpartition("@")[2]
+        return f"{self.name} at {host}" if host else self.name
 
     async def complete(self, messages: Sequence[ChatMessage], tools: Sequence[Tool]) -> Completion:
-        request = {"messages": list(messages), "tools": list(tools) or None}
-        response = await self._send("acompletion", request | self._options)
-        message = (
-            response.choices[0].message.model_dump(exclude_none=True) if response.choices else {}
-        )
-        usage, cost = self._bill(response.usage)
-        return Completion({"role": "assistant", **message}, usage, cost, _token_ids(response))
+        request = {"messages": list(messages), "tools": list(tools) or None, **self._options}
+        completion = await self._call("acompletion", request, "messages", self._read_chat)
+        if _is_blank(completion) and not completion.usage.output_tokens:
+            raise self._error(Answer(200, NO_REPLY), Bill(completion.usage, completion.cost))
+        return completion
 
     async def relay(
         self, api: Api, request: Mapping[str, Any], headers: Mapping[str, str]
@@ -122,96 +93,161 @@ class ProviderModel:
         options["extra_headers"] = {**headers, **options.get("extra_headers", {})}
         if api.marks_its_own_cache:
             options.pop("cache_control_injection_points", None)
-        answer = await self._send(api.function, options)
-        response = answer if isinstance(answer, dict) else answer.model_dump(exclude_none=True)
-        counts = _litellm().Usage(**api.counts(response.get("usage") or {}))
-        ids = _token_ids(answer) if "choices" in response else None
-        return Completion(api.reply(response), *self._bill(counts), ids, response)
 
-    async def _send(self, function: str, options: Mapping[str, Any]) -> Any:
-        request = {"timeout": _CALL_SECONDS, **options, "max_retries": 0, "stream": False}
+        def read(answer: Any) -> Completion:
+            response = self._cleaned(_as_json(answer))
+            for choice in response.get("choices") or []:
+                choice["message"] = _with_reasoning_details(choice["message"])
+            bill = self._pricing.bill(litellm().Usage(**api.counts(response.get("usage") or {})))
+            ids = _token_ids(answer) if "choices" in response else None
+            return Completion(api.reply(response), bill.usage, bill.cost, ids, response)
+
+        completion = await self._call(api.function, options, api.history, read)
+        if not completion.response:  # a program cannot be told of a tool call that never came
+            reason = Answer(200, "finish reason: malformed_function_call")
+            raise self._error(reason, Bill(completion.usage, completion.cost))
+        if _is_blank(completion) and not completion.usage.input_tokens:
+            raise self._error(Answer(200, NO_REPLY), Bill(completion.usage, completion.cost))
+        return completion
+
+    def _read_chat(self, response: Any) -> Completion:
+        said = response.choices[0].message.model_dump(exclude_none=True) if response.choices else {}
+        message = _with_reasoning_details(self._cleaned({"role": "assistant", **said}))
+        bill = self._pricing.bill(response.usage)
+        return Completion(message, bill.usage, bill.cost, _token_ids(response))
+
+    async def _call(
+        self, function: str, request: Json, history: str, read: Callable[[Any], Completion]
+    ) -> Completion:
+        """`history` names the request's conversation. Thinking that is refused is left out."""
+        messages = request[history]
+        while True:
+            sent = thinking.drop_stale(messages, self._stale_thinking)
+            try:
+                return await self._send(function, {**request, history: sent}, read)
+            except StaleThinking:
+                if not (signatures := thinking.signatures_in(sent)):
+                    raise
+                self._stale_thinking |= signatures
+
+    async def _send(
+        self, function: str, options: Json, read: Callable[[Any], Completion]
+    ) -> Completion:
+        raw = _RawResponse()
+        request = {"timeout": _CALL_SECONDS, **redaction.map_strings(options, encodable)}
+        request |= {"max_retries": 0, "stream": False, "logger_fn": raw.keep}
         try:
-            return await getattr(_litellm(), function)(model=self.name, **request)
+            # LiteLLM's own limit is on each read, which a server can renew for ever.
+            async with asyncio.timeout(float(request["timeout"])):
+                response = await getattr(litellm(), function)(model=self.name, **request)
         except Exception as error:
-            raise self._classify(error) from error
+            return self._after_error(error, raw.body(), request["timeout"])
+        completion = read(response)
+        answer = Answer.of_body(raw.body() or {})
+        if answer.status == 200 and not row_for(answer):  # it may be in a format unknown here
+            answer = Answer.of_body(_as_json(response))
+        return self._judged(answer, completion)
 
-    def _bill(self, counts: Any) -> tuple[Usage, float | None]:
-        usage = Usage(
-            input_tokens=counts.prompt_tokens or 0,
-            output_tokens=counts.completion_tokens or 0,
-            cache_read_tokens=getattr(counts.prompt_tokens_details, "cached_tokens", 0) or 0,
-            cache_write_tokens=getattr(counts, "cache_creation_input_tokens", 0) or 0,
-        )
-        return usage, self._cost(usage, counts)
+    def _after_error(self, error: Exception, body: Json | None, seconds: float) -> Completion:
+        """Raise what an error of LiteLLM's means, unless the model is to be told of it."""
+        answer = failures.answer_in(error)
+        if answer is None and body is not None:
+            answer = Answer.of_body(body)
+            if answer.status == 200 and not row_for(answer):
+                answer = Answer(200, f"{NO_REPLY} that can be read: {error}")
+        if answer is None:
+            said = str(error).partition("\nTraceback")[0] or f"No answer in {seconds} seconds."
+            raise failures.error_without_answer(error, self._shown(said)) from None
+        bill = self._pricing.bill_of_body(body or {}) or Bill(Usage(), 0.0 if self.priced else None)
+        if (row := row_for(answer)) and row.action in _FINISHES:
+            finish = _FINISHES[row.action]
+            return Completion({"role": "assistant"}, bill.usage, bill.cost, finish=finish)
+        raise self._error(answer, bill) from None
 
-    def _cost(self, usage: Usage, counts: object) -> float | None:
-        if not (self.priced and usage.input_tokens):  # a server that reports no usage
-            return None
-        if self._price:
-            return cost_at(self._price, usage)
-        return float(
-            sum(
-                _litellm().cost_per_token(
-                    model=self._listed,
-                    custom_llm_provider=self._provider,
-                    prompt_tokens=usage.input_tokens,
-                    completion_tokens=usage.output_tokens,
-                    usage_object=counts,
-                )
+    def _judged(self, answer: Answer, completion: Completion) -> Completion:
+        """A response that LiteLLM has read may still hold a refusal, an error or nothing."""
+        action = row.action if (row := row_for(answer)) else None
+        if action in _FINISHES and (action or answer.status == 200):
+            return dataclasses.replace(completion, finish=_FINISHES[action])
+        raise self._error(answer, Bill(completion.usage, completion.cost))
+
+    def _error(self, answer: Answer, bill: Bill) -> Exception:
+        status = "" if answer.status == 200 else f"HTTP {answer.status}: "
+        action = row.action if (row := row_for(answer)) else None
+        error = failures.error_for(action, answer, self._shown(status + answer.text))
+        if isinstance(error, NoReply) and bill.usage.input_tokens:
+            error.bill = bill
+        return error
+
+    def _shown(self, text: str) -> str:
+        """An error's text as it may be logged. The server may have echoed any header in it."""
+        secrets = redaction.credentials_in(self._options, any_header=True)
+        hidden = redaction.redact(text, secrets | redaction.credentials_in_environment())
+        return f"{self.name}: {encodable(hidden[:_SHOWN])}"
+
+    def _cleaned(self, reply: Json) -> Json:
+        """A reply as it may be logged and sent back."""
+        secrets = redaction.credentials_in(self._options) | redaction.credentials_in_environment()
+        keys = [each for each in secrets if len(each) >= _LEAST_KEY]
+        return redaction.map_strings(redaction.redact(reply, keys), encodable)
+
+    def _use_own_server(self, provider: str) -> None:
+        if provider == "anthropic":
+            # LiteLLM adds the version here, and not for others. One URL must serve a mixed team.
+            self._options["api_base"] = self._options["api_base"].rstrip("/").removesuffix("/v1")
+        # A server of the user's own may need no key, but the provider's client wants one.
+        if not self._options.get("api_key") and checks.missing_keys(self.name, self._options):
+            self._options["api_key"] = "none"
+
+    def _check_access(self, provider: str) -> None:
+        if not (self._pricing.listed_as or self._pricing.price):
+            raise self._unknown("If it is newer than LiteLLM's list, give its --price.")
+        if missing := checks.missing_keys(self.name, self._options):
+            raise InputError(
+                f"{self.name} needs {' and '.join(missing)}. Set it in the environment or in "
+                f"./.env.{variables.advice(missing)}"
             )
-        )
-
-    def _missing_keys(self) -> list[str]:
-        found = _litellm().validate_environment(self.name, api_key=self._options.get("api_key"))
-        if found["keys_in_environment"]:
-            return []
-        # Cloud providers' other settings may come from the options or from their own files.
-        optional = ("AWS_", "VERTEXAI_LOCATION", "AZURE_API_VERSION")
-        missing = [key for key in found["missing_keys"] if not key.startswith(optional)]
-        if "vertex_project" in self._options or os.environ.get("GOOGLE_CLOUD_PROJECT"):
-            missing = [key for key in missing if key != "VERTEXAI_PROJECT"]
-        return missing
+        if provider == "vertex_ai":
+            checks.need_google_credentials(self.name, self._options)
 
     def _unknown(self, advice: str) -> InputError:
-        return InputError(f"{unknown('model', self.name, _litellm().model_cost, 0)} {advice}")
-
-    def _classify(self, error: Exception) -> Exception:
-        litellm = _litellm()
-        text = f"{self.name}: {str(error)[:600]}"
-        for secret in (self._options.get("api_key"), *map(os.environ.get, _key_variables())):
-            if secret and len(secret) > 7:
-                text = text.replace(secret, "[key]")
-        status = getattr(error, "status_code", None)
-        if isinstance(error, litellm.ContextWindowExceededError):
-            return ContextTooLong(text)
-        if status in (401, 402, 403, 404) or _SPENT.search(str(error)):
-            return FatalFault(f"The provider refuses the key, the account or the model. {text}")
-        if isinstance(error, litellm.UnsupportedParamsError):
-            return FatalFault(text)
-        if isinstance(status, int) and (status in (408, 409, 429) or status >= 500):
-            return Unavailable(text, _retry_after(error), rate_limited=status in (429, 529))
-        if _TOO_LONG.search(text):
-            return ContextTooLong(text)
-        return Rejected(text) if status in (400, 413, 422) else Fault(text)
+        return InputError(f"{unknown('model', self.name, litellm().model_cost, 0)} {advice}")
 
 
-def _register(path: Path) -> None:
-    models = read_json(path)
-    if not (isinstance(models, dict) and all(isinstance(m, dict) for m in models.values())):
-        raise InputError(
-            f"{path} must map each model's name to its prices, as LiteLLM's list does."
-        )
-    _litellm().register_model(models)
+class _RawResponse:
+    """The body of a response as it came. LiteLLM drops errors and finish reasons from its own."""
+
+    def __init__(self) -> None:
+        self._text = ""
+
+    def keep(self, details: Mapping[str, Any]) -> None:
+        if isinstance(text := details.get("original_response"), str):
+            self._text = text
+
+    def body(self) -> Json | None:
+        with contextlib.suppress(ValueError):
+            body = json.loads(self._text)
+            return body if isinstance(body, dict) else {}
+        return None
 
 
-def cost_at(price: Price, usage: Usage) -> float:
-    read, written = usage.cache_read_tokens, usage.cache_write_tokens
-    return (
-        (usage.input_tokens - read - written) * price.input
-        + read * (price.input if price.cache_read is None else price.cache_read)
-        + written * (price.input if price.cache_write is None else price.cache_write)
-        + usage.output_tokens * price.output
-    ) / 1e6
+def _is_blank(completion: Completion) -> bool:
+    return completion.finish == "whole" and not any(map(completion.message.get, _SAID))
+
+
+def _as_json(response: Any) -> Json:
+    dumped: Json = (
+        response if isinstance(response, dict) else response.model_dump(exclude_none=True)
+    )
+    return dumped
+
+
+def _with_reasoning_details(message: ChatMessage) -> ChatMessage:
+    """OpenRouter wants `reasoning_details` back in the message itself. LiteLLM nests them."""
+    nested = dict(message.get("provider_specific_fields") or {})
+    if not (details := nested.pop("reasoning_details", None)):
+        return message
+    return {**message, "provider_specific_fields": nested, "reasoning_details": details}
 
 
 def _token_ids(response: Any) -> TokenIds | None:
@@ -222,23 +258,3 @@ def _token_ids(response: Any) -> TokenIds | None:
         return None
     logprobs = [each["logprob"] for each in (choice.get("logprobs") or {}).get("content") or []]
     return TokenIds(prompt=prompt, completion=completion, logprobs=logprobs or None)
-
-
-def _key_variables() -> list[str]:
-    return [name for name in os.environ if name.endswith(("_API_KEY", "_AUTH_TOKEN"))]
-
-
-def _keys(options: Mapping[str, Any]) -> list[str]:
-    nested = [key for value in options.values() if isinstance(value, dict) for key in _keys(value)]
-    return [*map(str, options), *nested]
-
-
-def _retry_after(error: Exception) -> float | None:
-    """The Retry-After header, which holds seconds or a date."""
-    headers = getattr(error, "litellm_response_headers", None)
-    headers = headers or getattr(getattr(error, "response", None), "headers", None) or {}
-    value = str(headers.get("retry-after", ""))
-    if re.fullmatch(r"\d+(\.\d+)?", value):
-        return float(value)
-    date = email.utils.parsedate_tz(value)
-    return max(0.0, email.utils.mktime_tz(date) - time.time()) if date else None

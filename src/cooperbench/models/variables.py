@@ -1,5 +1,6 @@
 """The reference tool's environment variables for models. Each works, or names its replacement."""
 
+import math
 import os
 import re
 from typing import Any
@@ -31,8 +32,9 @@ def advice(missing: list[str]) -> str:
     return ""
 
 
-def attempts(usual: int) -> int:
-    return max(1, int(_number("MSWEA_MODEL_RETRY_STOP_AFTER_ATTEMPT") or usual))
+def attempts() -> int | None:
+    """The most attempts at one call, if the user has set a limit."""
+    return math.ceil(_number("MSWEA_MODEL_RETRY_STOP_AFTER_ATTEMPT")) or None
 
 
 def max_cost() -> float | None:
@@ -42,7 +44,7 @@ def max_cost() -> float | None:
             "MSWEA_GLOBAL_CALL_LIMIT is not supported. Unset it, and use --step-limit for each "
             "agent or --max-cost for the run."
         )
-    attempts(1)
+    attempts()
     return _number("MSWEA_GLOBAL_COST_LIMIT") or None
 
 

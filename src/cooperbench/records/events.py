@@ -55,13 +55,18 @@ class TokenIds(Record):
     logprobs: list[float] | None = None  # of the completion's tokens, where they were asked for
 
 
+# "cut": the reply met a limit on tokens. "malformed": the provider could not read its tool call.
+Finish = Literal["whole", "cut", "malformed"]
+
+
 class ModelCall(_Event):
     kind: Literal["model_call"] = "model_call"
     model: str
-    purpose: str  # "step", "compaction" or "resolver"
+    purpose: str  # "step", "compaction" or "resolver"; "failed" if it was paid for and not used
     usage: Usage
     cost: float | None
     seconds: float
+    finish: Finish = Field(default="whole", exclude_if=lambda value: value == "whole")
     token_ids: TokenIds | None = Field(default=None, exclude_if=lambda value: value is None)
 
 

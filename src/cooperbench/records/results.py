@@ -22,6 +22,7 @@ Ending = Literal[
     "context_limit",
     "resource_limit",
     "crashed",  # the agent's own failure: graded like the endings above
+    "refused",  # the provider would not answer it: graded, and an error unless it passes
     "fault",  # the harness's or a provider's failure: never graded
     "interrupted",  # the run was stopped: never graded
 ]

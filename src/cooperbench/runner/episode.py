@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from cooperbench.agents.endings import ending_of
 from cooperbench.agents.external import External
 from cooperbench.agents.programs.install import mounts_for
 from cooperbench.agents.protocol import Agent, EpisodeInfo, Program, Seat, SelfReport
@@ -18,11 +19,12 @@ from cooperbench.collab.protocols import protocol_class
 from cooperbench.dataset.tasks import Pair
 from cooperbench.dataset.testfiles import is_test
 from cooperbench.environments.environment import Environment, Environments
-from cooperbench.errors import FatalFault, Fault, InputError, describe
+from cooperbench.errors import FatalFault, Fault, describe
 from cooperbench.files import write_atomically
 from cooperbench.git import Repository
-from cooperbench.models.meter import Account, Budget, LimitReached, Meter
-from cooperbench.models.protocol import ContextTooLong, Model
+from cooperbench.models.clock import AgentClock, Delays
+from cooperbench.models.meter import Account, Budget, Meter
+from cooperbench.models.protocol import Model
 from cooperbench.records import events
 from cooperbench.records.base import now
 from cooperbench.records.config import Experiment
@@ -32,7 +34,6 @@ from cooperbench.records.rundir import EpisodeDir
 from cooperbench.runner.recording import SeatOutcome, write_episode
 from cooperbench.sandbox.capture import capture
 from cooperbench.sandbox.owners import scratch_folder
-from cooperbench.sandbox.protocol import ResourceLimit
 
 ModelFor = Callable[[EpisodeDir, str], Model]  # for an episode and a seat in it
 
@@ -60,7 +61,9 @@ class EpisodeRunner:
         self._log = EventLog(folder.events_file)
         self._outcomes: dict[str, SeatOutcome] = {}
         self._faulted = asyncio.Event()  # a fault in one seat: paying for the others is waste
-        self._deadlines: dict[str, float] = {}
+        self._began = time.time()
+        self._delays = Delays()
+        self._clocks = {seat: AgentClock(delays=self._delays) for seat in folder.seats}
         self._fault: Exception | None = None
         self._channels: Channels | None = None
 
@@ -170,6 +173,9 @@ class EpisodeRunner:
                 budget=experiment.message_budget,
                 delay=experiment.message_delay,
             )
+            messages.held_up = lambda: self._delays.active
+            if seconds := experiment.limits.command_seconds:  # a wait must end before its command
+                messages.longest_wait = seconds * 0.9
         channels = Channels(
             ids,
             repository,
@@ -188,13 +194,11 @@ class EpisodeRunner:
         return channels
 
     def _meter(self, seat: str, budget: Budget) -> Meter | None:
-        def excuse(seconds: float) -> None:
-            self._deadlines[seat] += seconds
-
         if not self._context.model_for:
             return None
         model = self._context.model_for(self._folder, seat)
-        return Meter(model, seat, self._log, budget, self._context.account, excuse)
+        account, clock = self._context.account, self._clocks[seat]
+        return Meter(model, seat, self._log, budget, account, clock, self._began)
 
     async def _occupy(
         self, agent: Agent, seat: Seat, channels: Channels, repository: Repository
@@ -257,20 +261,17 @@ class EpisodeRunner:
 
     async def _work(self, agent: Agent, seat: Seat) -> tuple[Ending, str | None]:
         seconds = seat.experiment.limits.seconds
-        self._deadlines[seat.id] = time.monotonic() + (seconds or float("inf"))
         working = asyncio.create_task(agent.run(seat))
         halts = [asyncio.create_task(event.wait()) for event in (self._context.stop, self._faulted)]
-        tasks: Sequence[asyncio.Task[object]] = [working, *halts]
+        timing = asyncio.create_task(self._clocks[seat.id].run_out(seconds))
+        tasks: Sequence[asyncio.Task[object]] = [working, timing, *halts]
         try:
-            while (left := self._deadlines[seat.id] - time.monotonic()) > 0:
-                done, _ = await asyncio.wait(
-                    tasks, timeout=min(left, 60), return_when="FIRST_COMPLETED"
-                )
-                if working in done:
-                    return self._ending(working.exception())
-                if done:
-                    self._record_fault(Fault("The run was stopped before the episode ended."))
-                    return "interrupted", None
+            done, _ = await asyncio.wait(tasks, return_when="FIRST_COMPLETED")
+            if working in done:
+                return self._ending(working.exception())
+            if timing not in done:
+                self._record_fault(Fault("The run was stopped before the episode ended."))
+                return "interrupted", None
             silent = seat.meter and not (seat.meter.steps or seat.transcript)
             if silent and isinstance(agent, Program):
                 return self._ending(Fault(f"The agent made no model call in {seconds:g} seconds."))
@@ -281,19 +282,10 @@ class EpisodeRunner:
             await asyncio.gather(*tasks, return_exceptions=True)
 
     def _ending(self, error: BaseException | None) -> tuple[Ending, str | None]:
-        match error:
-            case None:
-                return "submitted", None
-            case LimitReached():
-                return error.ending, str(error)
-            case ResourceLimit():
-                return "resource_limit", str(error)
-            case ContextTooLong():
-                return "context_limit", str(error)
-            case Fault() | InputError() | OSError():
-                self._record_fault(error)
-                return "fault", describe(error)
-        return "crashed", describe(error)
+        ending, detail = ending_of(error)
+        if ending == "fault" and isinstance(error, Exception):
+            self._record_fault(error)
+        return ending, detail
 
     def _record_fault(self, error: Exception) -> None:
         while isinstance(error, ExceptionGroup):

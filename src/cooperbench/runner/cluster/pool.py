@@ -7,7 +7,6 @@ import itertools
 import logging
 import os
 import re
-import time
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from typing import Any
@@ -81,6 +80,7 @@ class WorkerHandle:
     def kill(self) -> None:
         if self.alive:
             self._lost.set()
+            self._account.forget(self)
             ray.kill(self._actor)
 
     @contextlib.contextmanager
@@ -94,9 +94,15 @@ class WorkerHandle:
 
     def state(self) -> RunState:
         account = self._account
-        elsewhere = account.spent - self._spend.dollars
-        pause = account.resume_at - time.monotonic()
-        return RunState(account.cap, elsewhere, pause, self._stop.is_set())
+        own = self._spend.dollars + self._spend.unpriced_calls * account.dearest_call
+        return RunState(
+            cap=account.cap,
+            spent_elsewhere=account.charged - own,
+            dearest_call=account.dearest_call,
+            patience=account.patience,
+            queues=account.states(without=self),
+            stop=self._stop.is_set(),
+        )
 
     def bill(self, spend: Spend) -> None:
         was = self._spend
@@ -105,6 +111,7 @@ class WorkerHandle:
         )
         self._account.spent += now.dollars - was.dollars
         self._account.unpriced_calls += now.unpriced_calls - was.unpriced_calls
+        self._account.dearest_call = max(self._account.dearest_call, spend.dearest_call)
 
     async def listen(self, said: "_DistinctLines") -> None:
         """Take in the worker's update until it is lost."""
@@ -120,8 +127,8 @@ class WorkerHandle:
 
     def _record(self, update: WorkerUpdate) -> None:
         self.bill(update.spend)
-        if update.pause > 0:
-            self._account.resume_at = max(self._account.resume_at, time.monotonic() + update.pause)
+        if self.alive:
+            self._account.hear(self, update.queues)
         for ticket, lines in update.events.items():
             if isinstance(file := self._open.get(ticket), Path):
                 # A full disk is met again, and reported, when the whole folder arrives.

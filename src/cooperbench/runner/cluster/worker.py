@@ -22,6 +22,7 @@ from cooperbench.dataset.tasks import Task
 from cooperbench.errors import FatalFault, Fault, InputError, describe
 from cooperbench.files import cache_dir
 from cooperbench.grading.grader import Submission
+from cooperbench.models.queue import QueueState
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.runner.cluster.archives import FolderArchive, code_digest
@@ -33,6 +34,7 @@ from cooperbench.sandbox.owners import scratch_folder
 
 _GLANCE_SECONDS = 0.1
 _QUIET_SECONDS = 1.0
+_DRIVER = "driver"
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,9 @@ class RunState:
 
     cap: float | None
     spent_elsewhere: float
-    pause: float  # seconds that a rate limit still asks for
+    dearest_call: float
+    patience: float
+    queues: dict[str, QueueState]  # of the driver and the other workers, by model
     stop: bool
 
 
@@ -66,12 +70,13 @@ class Spend:
 
     dollars: float = 0.0
     unpriced_calls: int = 0
+    dearest_call: float = 0.0
 
 
 @dataclass(frozen=True)
 class WorkerUpdate:
     spend: Spend
-    pause: float
+    queues: dict[str, QueueState]
     said: list[str]
     events: dict[int, bytes]  # what each episode's log has gained, by ticket
     conflicts: list[tuple[int, int, tuple[str, ...]]]  # ticket, number, and what to resolve
@@ -116,7 +121,6 @@ class Worker:
         self._said: list[str] = []
         self._progress = Progress(self._said.append)
         self._elsewhere = 0.0
-        self._known_pause = 0.0  # the `resume_at` that the driver has heard of
         self._tasks: dict[tuple[str, int], Task] = {}
         self._tails: dict[int, _Tail] = {}
         self._numbers = itertools.count()
@@ -209,10 +213,9 @@ class Worker:
             events = {ticket: new for ticket, tail in self._tails.items() if (new := tail.take())}
             if events or self._said or self._conflicts or time.monotonic() > deadline:
                 break
-        pause = account.resume_at - time.monotonic() if account.resume_at > self._known_pause else 0
-        self._known_pause = account.resume_at
+        queues = account.states(without=_DRIVER)
         update = WorkerUpdate(
-            self._spend(), pause, self._said.copy(), events, self._conflicts.copy()
+            self._spend(), queues, self._said.copy(), events, self._conflicts.copy()
         )
         self._said.clear()
         self._conflicts.clear()
@@ -238,14 +241,15 @@ class Worker:
         gained = max(0.0, state.spent_elsewhere - self._elsewhere)  # a state may come late
         self._elsewhere += gained
         account.cap, account.spent = state.cap, account.spent + gained
-        if state.pause > 0 and (until := time.monotonic() + state.pause) > account.resume_at:
-            account.resume_at = self._known_pause = until
+        account.dearest_call = max(account.dearest_call, state.dearest_call)
+        account.patience = state.patience
+        account.hear(_DRIVER, state.queues)
         if state.stop:
             self._stop.set()
 
     def _spend(self) -> Spend:
         account = self._progress.account
-        return Spend(account.spent - self._elsewhere, account.unpriced_calls)
+        return Spend(account.spent - self._elsewhere, account.unpriced_calls, account.dearest_call)
 
     def _task(self, task: PortableTask) -> Task:
         if (key := (task.repo, task.id)) not in self._tasks:
