@@ -1,14 +1,10 @@
 import csv
 import io
 import json
-from xml.etree import ElementTree
 
 import pytest
 
-from cooperbench.analysis.study import study
-from cooperbench.analysis.traits import Traits
 from cooperbench.records.results import Trajectory
-from cooperbench.report.charts import charts_of
 from tests.support.runs import add_episode, calls, new_run, small_study
 
 
@@ -49,8 +45,6 @@ def test_hostile_text_is_no_formula_markup_or_escape(cli, hostile_run):
         assert "[red]a|b[/red] \\x1b[2J\\u202e" in shown and "\x1b" not in shown
     markdown = cli("report", "r", "--format", "markdown").out
     assert markdown.count("<") == markdown.count("\\<") > 0 and "a\\|b" in markdown
-    for chart in charts_of(study([hostile_run], Traits(None))):
-        assert not list(ElementTree.fromstring(chart.svg).iterfind(".//{*}img"))
 
 
 def exported(cli, tmp_path):

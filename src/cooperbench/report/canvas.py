@@ -15,13 +15,12 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 from matplotlib.transforms import Affine2D
 
+from cooperbench.report.plots import PAPER
 from cooperbench.report.terminal import plain
 
 POINTS_IN_AN_INCH = 72
 FONT_SIZE = 8
 LINE_HEIGHT = 10.5
-# The page knows these four, and swaps them in dark mode.
-INK, MUTED, GRID, PAPER = "#1c2430", "#5d6877", "#e3e7ec", "#fffffe"
 
 
 class Canvas:

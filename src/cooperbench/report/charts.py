@@ -1,210 +1,159 @@
-"""Charts as SVG that stands alone: no script, style sheet or font is needed to show it."""
+"""Which charts a report has, and what each one says. Every chart names the episodes it counts."""
 
-import html
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from cooperbench.analysis.arm_figures import Arm
 from cooperbench.analysis.breakdowns import Slice
-from cooperbench.analysis.difficulty import Curve
-from cooperbench.analysis.estimates import Rate
 from cooperbench.analysis.gaps import Gaps
 from cooperbench.analysis.study import Study
-from cooperbench.report.tables import CRITERIA, percent
-from cooperbench.report.terminal import plain
+from cooperbench.report import difference_charts
+from cooperbench.report.difference_charts import Styles
+from cooperbench.report.plots import (
+    Axis,
+    Bar,
+    Chart,
+    Point,
+    Row,
+    RowPlot,
+    Series,
+    arm_series,
+    part_series,
+)
+from cooperbench.report.tables import counted, percent
 
-# Okabe and Ito's colours, which stay apart for readers with colour blindness.
-_SOLO, _TEAM = "#0072b2", "#d55e00"
-_PARTS = ("#009e73", "#e69f00", "#d55e00", "#cc79a7", "#9aa3ad")
-_INK, _MUTED, _GRID = "#1c2430", "#5d6877", "#e3e7ec"
-_WIDTH, _LETTER = 560, 6.6  # pixels
-
-
-@dataclass(frozen=True)
-class Chart:
-    title: str
-    svg: str
+_OUTCOMES = (
+    "Passed",
+    "Passed by one patch alone",
+    "Failed to build a feature",
+    "Failed at the merge",
+    "Failed once merged",
+    "Error",
+)
 
 
 def charts_of(study: Study) -> Iterator[Chart]:
-    judged = [arm for arm in study.arms if arm.success.counts.judged]
-    if judged:
-        yield _success(judged)
-        yield _losses(judged)
+    arms = [arm for arm in study.arms if arm.success.counts.judged]
+    # A mixed team's baseline is several solo arms, under a name of its own.
+    styles = arm_series([*(arm.name for arm in study.arms), *(d.solo for d in study.deficits)])
+    if study.deficits:
+        yield difference_charts.deficit_parts(study.deficits, styles)
+    yield from difference_charts.contrasts(study.contrasts, styles)
+    yield from (difference_charts.leaderboard(board, styles) for board in study.leaderboards)
+    if arms:
+        population = "all its episodes"
+        if study.complete:
+            population = f"its episodes of the {counted(study.pairs, 'complete pair')}"
+        yield _success(arms, styles, population)
+        yield _outcomes(arms, population)
+    if diagnosed := {arm.name: arm.gaps for arm in arms if arm.gaps}:
+        yield _gaps(diagnosed)
     for deficit in study.deficits:
         if len(deficit.curve.buckets) > 1:
-            yield _curve(deficit.team, deficit.curve)
-    yield from (_gaps(arm.name, arm.gaps) for arm in study.arms if arm.gaps)
-    for by, arm in dict.fromkeys((each.by, each.arm) for each in study.breakdowns):
-        slices = [each for each in study.breakdowns if (each.by, each.arm) == (by, arm)]
-        if by in ("repository", "pairing") and len(slices) > 1:
-            yield _breakdown(by, arm, slices)
+            yield difference_charts.difficulty(deficit, styles)
+    baselines = {deficit.team: styles[deficit.solo] for deficit in study.deficits}
+    for by in ("repository", "pairing"):
+        for arm in arms:
+            slices = [each for each in study.breakdowns if (each.by, each.arm) == (by, arm.name)]
+            if len(slices) > 1:
+                yield _breakdown(slices, styles[arm.name], baselines.get(arm.name))
 
 
-def _tag(name: str, content: str = "", **attributes: object) -> str:
-    pairs = (
-        f'{key.replace("_", "-")}="{round(value, 1) if isinstance(value, float) else value}"'
-        for key, value in attributes.items()
+def _success(arms: Sequence[Arm], styles: Styles, population: str) -> Chart:
+    rows = []
+    for arm in arms:
+        success, counts = arm.success, arm.success.counts
+        if counts.errors == counts.judged:
+            rows.append(Row(arm.name, note=f"only errors ({counts.errors})"))
+            continue
+        point = Point(styles[arm.name], success.rate or 0, success.clustered)
+        note = f"{percent(success.rate)} ({counts.passed}/{counts.judged})"
+        rows.append(Row(arm.name, [point], note))
+    return Chart(
+        "Episodes passed",
+        f"Each arm is shown on {population}, matched or not, so "
+        "a rate can differ from the one on matched pairs. Errors count against it. Lines are 95% "
+        "intervals by task.",
+        RowPlot(rows, Axis(f"Each arm's passes, % of {population}", (0, 1))),
     )
-    return f"<{name} {' '.join(pairs)}>{content}</{name}>"
 
 
-def _escaped(text: str) -> str:
-    return html.escape(plain(text).plain)
-
-
-def _text(x: float, y: float, words: str, anchor: str = "start", **more: object) -> str:
-    return _tag("text", _escaped(words), x=x, y=y, text_anchor=anchor, **{"fill": _INK, **more})
-
-
-def _line(x1: float, y1: float, x2: float, y2: float, colour: str, width: float = 1) -> str:
-    return _tag("line", x1=x1, y1=y1, x2=x2, y2=y2, stroke=colour, stroke_width=width)
-
-
-def _chart(title: str, height: float, marks: Sequence[str]) -> Chart:
-    content = [
-        f"<title>{_escaped(title)}</title>",
-        _tag("rect", width=_WIDTH, height=height, fill="#fff"),
-        _text(12, 24, _clipped(title, 68), font_size=15, font_weight=600),
-        *marks,
-    ]
-    svg = _tag(
-        "svg",
-        "".join(content),
-        xmlns="http://www.w3.org/2000/svg",
-        viewBox=f"0 0 {_WIDTH} {height}",
-        role="img",
-        font_family="Helvetica, Arial, sans-serif",
-        font_size=12,
+def _outcomes(arms: Sequence[Arm], population: str) -> Chart:
+    parts = dict(zip(_OUTCOMES, part_series(_OUTCOMES), strict=True))
+    counts = {arm.name: dict(zip(_OUTCOMES, _outcome_counts(arm), strict=True)) for arm in arms}
+    caption = (
+        f"Each arm is shown on {population}, matched or not. A "
+        "failure counts at the first criterion that it missed. An agent alone also fails to build "
+        "features, so these counts do not say where a deficit comes from."
     )
-    return Chart(title, svg)
-
-
-def _clipped(label: str, length: int) -> str:
-    half = length // 2
-    return label if len(label) <= length else f"{label[: half - 1]}…{label[-half:]}"
-
-
-def _legend(entries: Mapping[str, str]) -> list[str]:
-    marks, x = [], 12.0
-    for label, colour in entries.items():
-        marks += [_tag("circle", cx=x + 5, cy=44, r=5, fill=colour), _text(x + 15, 48, label)]
-        x += 32 + _LETTER * len(label)
-    return marks
-
-
-class _Rows:
-    """A frame of labelled rows against a scale from 0 to 100%."""
-
-    def __init__(self, labels: Sequence[str], step: int, right: int = 24, top: int = 62) -> None:
-        labels = [_clipped(label, 32) for label in labels]
-        self.left, self._right = 24 + _LETTER * max(map(len, labels)), _WIDTH - right
-        self.ys = [top + step * (number + 0.5) for number in range(len(labels))]
-        bottom = top + step * len(labels)
-        self.height = bottom + 30
-        self.marks = [
-            _text(self.left - 10, y + 4, label, "end")
-            for label, y in zip(labels, self.ys, strict=True)
-        ]
-        for tick in (0, 0.25, 0.5, 0.75, 1):
-            self.marks += [
-                _line(self.x(tick), top, self.x(tick), bottom, _GRID),
-                _text(self.x(tick), bottom + 17, f"{tick:.0%}", "middle", fill=_MUTED),
-            ]
-
-    def x(self, share: float) -> float:
-        return self.left + share * (self._right - self.left)
-
-    def bar(self, y: float, start: float, end: float, colour: str) -> None:
-        width = self.x(end) - self.x(start)
-        self.marks.append(
-            _tag("rect", x=self.x(start), y=y - 13, width=width, height=26, fill=colour)
+    unmeasured = [a.name for a in arms if a.setting != "solo" and a.own_tests is None]
+    if unmeasured:
+        caption += (
+            f" Own tests were not measured for {', '.join(unmeasured)}: a feature that was never "
+            "built counts at a later stage."
         )
-
-    def note(self, y: float, words: str) -> None:
-        self.marks.append(_text(self._right + 10, y + 4, words))
-
-
-def _counts(rate: Rate) -> str:
-    return f"{percent(rate.rate)} ({rate.counts.passed}/{rate.counts.judged})"
+    plot = _stacked(counts, parts, f"Each arm's outcomes, % of {population}", "episode")
+    return Chart("How episodes end", caption, plot)
 
 
-def _success(arms: Sequence[Arm]) -> Chart:
-    frame = _Rows([arm.name for arm in arms], 48, right=132)
-    frame.marks.append(_text(12, 46, "Lines are 95% intervals, clustered by task", fill=_MUTED))
-    for arm, y in zip(arms, frame.ys, strict=True):
-        frame.bar(y, 0, arm.success.rate or 0, _SOLO if arm.setting == "solo" else _TEAM)
-        frame.note(y, _counts(arm.success))
-        if arm.success.clustered:
-            low, high = map(frame.x, arm.success.clustered)
-            frame.marks.append(_line(low, y, high, y, _INK, 1.5))
-            frame.marks += [_line(x, y - 5, x, y + 5, _INK, 1.5) for x in (low, high)]
-    return _chart("Episodes passed", frame.height, frame.marks)
+def _outcome_counts(arm: Arm) -> tuple[int, ...]:
+    """In the order of `_OUTCOMES`. Solo merges nothing, so each failure is one to build."""
+    counts, lost = arm.success.counts, arm.lost_at
+    failures = lost["own_tests"], lost["merge"], lost["merged_tests"]
+    if arm.setting == "solo":
+        failures = counts.failed, 0, 0
+    return counts.passed - arm.one_patch_passes, arm.one_patch_passes, *failures, counts.errors
 
 
-def _losses(arms: Sequence[Arm]) -> Chart:
-    frame = _Rows([arm.name for arm in arms], 48)
-    for arm, y in zip(arms, frame.ys, strict=True):
-        counts, start = arm.success.counts, 0.0
-        parts = counts.passed, *arm.lost_at.values(), counts.errors
-        for count, colour in zip(parts, _PARTS, strict=True):
-            end = start + count / counts.judged
-            frame.bar(y, start, end, colour)
-            if frame.x(end) - frame.x(start) > 8 * len(str(count)) + 4:
-                middle = frame.x((start + end) / 2)
-                frame.marks.append(_text(middle, y + 4, str(count), "middle", font_weight=600))
-            start = end
-    legend = _legend(dict(zip(("Passed", *CRITERIA.values(), "Error"), _PARTS, strict=True)))
-    return _chart("Where episodes are lost", frame.height, frame.marks + legend)
+def _gaps(by_arm: Mapping[str, Gaps]) -> Chart:
+    counts = {
+        arm: {each.gap.capitalize(): each.by_detectors + each.by_model for each in gaps.counts}
+        for arm, gaps in by_arm.items()
+    }
+    names = list(dict.fromkeys(name for each in counts.values() for name in each))
+    caption = "Each team's failed episodes that have a diagnosis, by its label."
+    if by_model := sum(each.by_model for gaps in by_arm.values() for each in gaps.counts):
+        models = sorted({model for gaps in by_arm.values() for model in gaps.models})
+        caption += f" {by_model} of the labels are model-labelled, by {', '.join(models)}."
+    if undiagnosed := sum(gaps.undiagnosed for gaps in by_arm.values()):
+        caption += f" Left out: {counted(undiagnosed, 'failure')} without a diagnosis."
+    parts = dict(zip(names, part_series(names), strict=True))
+    plot = _stacked(counts, parts, "% of diagnosed failures", "failure")
+    return Chart("Why teams fail", caption, plot)
 
 
-def _gaps(arm: str, gaps: Gaps) -> Chart:
-    frame = _Rows([each.gap.capitalize() for each in gaps.counts], 36, right=110)
-    total = sum(each.by_detectors + each.by_model for each in gaps.counts)
-    for each, y in zip(gaps.counts, frame.ys, strict=True):
-        count = each.by_detectors + each.by_model
-        frame.bar(y, 0, each.by_detectors / total, _TEAM)
-        frame.bar(y, each.by_detectors / total, count / total, _PARTS[3])
-        frame.note(y, f"{count / total:.0%} ({count}/{total})")
-    legend = {"By detectors": _TEAM} | ({"By a model": _PARTS[3]} if gaps.models else {})
-    return _chart(f"Why teams fail: {arm}", frame.height, frame.marks + _legend(legend))
+def _stacked(
+    counts: Mapping[str, Mapping[str, int]], parts: Mapping[str, Series], label: str, noun: str
+) -> RowPlot:
+    rows = []
+    for arm, by_part in counts.items():
+        total, start, bars = sum(by_part.values()), 0.0, []
+        for part, count in by_part.items():
+            if count:
+                bars.append(Bar(parts[part], start, start + count / total, text=str(count)))
+                start += count / total
+        rows.append(Row(arm, bars, counted(total, noun)))
+    used = [parts[name] for name in parts if any(each.get(name) for each in counts.values())]
+    return RowPlot(rows, Axis(label, (0, 1)), used)
 
 
-def _breakdown(by: str, arm: str, slices: Sequence[Slice]) -> Chart:
-    frame = _Rows([each.group for each in slices], 24, right=78)
-    for each, y in zip(slices, frame.ys, strict=True):
-        if each.paired:
-            solo, team = frame.x(each.paired.first_mean), frame.x(each.paired.second_mean)
-            frame.marks.append(_line(solo, y, team, y, _PARTS[4], 2))
-            frame.marks.append(_tag("circle", cx=solo, cy=y, r=6.5, fill=_SOLO))
-            frame.marks.append(_tag("circle", cx=team, cy=y, r=4.5, fill=_TEAM))
+def _breakdown(slices: Sequence[Slice], arm: Series, solo: Series | None) -> Chart:
+    rows = []
+    for each in slices:
+        points, pairs = [], each.success.pairs
+        if solo and each.paired:
+            points = [Point(solo, each.paired.first_mean), Point(arm, each.paired.second_mean)]
+            pairs = each.paired.pairs
         elif each.success.rate is not None:
-            frame.marks.append(_tag("circle", cx=frame.x(each.success.rate), cy=y, r=5, fill=_TEAM))
-        frame.note(y, f"{each.success.pairs} pair{'s' * (each.success.pairs != 1)}")
-    legend = ({"solo": _SOLO} if any(each.paired for each in slices) else {}) | {arm: _TEAM}
-    return _chart(f"Success by {by}", frame.height, frame.marks + _legend(legend))
-
-
-def _curve(team: str, curve: Curve) -> Chart:
-    left, right, top, bottom = 52, _WIDTH - 24, 66, 250
-
-    def place(difficulty: float, rate: float) -> tuple[float, float]:
-        return left + difficulty * (right - left), bottom - rate * (bottom - top)
-
-    marks = _legend({"solo": _SOLO, team: _TEAM})
-    marks.append(_text((left + right) / 2, bottom + 38, "Difficulty", "middle", fill=_MUTED))
-    for tick in (0, 0.25, 0.5, 0.75, 1):
-        x, y = place(tick, tick)
-        marks += [
-            _line(left, y, right, y, _GRID),
-            _text(left - 8, y + 4, f"{tick:.0%}", "end", fill=_MUTED),
-            _text(x, bottom + 20, f"{tick:g}", "middle", fill=_MUTED),
-        ]
-    for side, colour in (("solo", _SOLO), ("team", _TEAM)):
-        dots = [place(b.midpoint, getattr(b, side).rate or 0) for b in curve.buckets]
-        line = " ".join(f"{x:.1f},{y:.1f}" for x, y in dots)
-        shape = f"{dots[0][0]:.1f},{bottom} {line} {dots[-1][0]:.1f},{bottom}"
-        marks.append(_tag("polygon", points=shape, fill=colour, fill_opacity="0.12"))
-        marks.append(_tag("polyline", points=line, fill="none", stroke=colour, stroke_width=2))
-        marks += [_tag("circle", cx=x, cy=y, r=4, fill=colour) for x, y in dots]
-    return _chart("Success against difficulty", bottom + 50, marks)
+            points = [Point(arm, each.success.rate)]
+        rows.append(Row(each.group, points, counted(pairs, "pair")))
+    by = slices[0].by
+    return Chart(
+        f"Success by {by}: {arm.name}",
+        f"On {'matched pairs' if solo else 'all its episodes'}. A row of a few pairs says little: "
+        f"the table by {by} has the counts and the intervals.",
+        RowPlot(
+            rows,
+            Axis(f"Passed, % {'on matched pairs' if solo else 'of all episodes'}", (0, 1)),
+            [solo, arm] if solo else [arm],
+        ),
+    )

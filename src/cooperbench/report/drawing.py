@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import matplotlib.style
@@ -18,18 +19,27 @@ from cooperbench.analysis.stats import Interval
 from cooperbench.files import digest
 from cooperbench.report.canvas import (
     FONT_SIZE,
-    GRID,
-    INK,
     LINE_HEIGHT,
-    MUTED,
-    PAPER,
     POINTS_IN_AN_INCH,
     Canvas,
     width_of,
     words_of,
     wrapped,
 )
-from cooperbench.report.plots import Axis, Bar, Chart, LinePlot, Point, Row, RowPlot, Series
+from cooperbench.report.plots import (
+    GRID,
+    INK,
+    MUTED,
+    PAPER,
+    Axis,
+    Bar,
+    Chart,
+    LinePlot,
+    Point,
+    Row,
+    RowPlot,
+    Series,
+)
 
 # All lengths are in points.
 _MARGIN, _GAP, _ROW_HEIGHT, _BAR_HEIGHT, _KEY_WIDTH = 3, 9, 17, 11, 17
@@ -61,10 +71,9 @@ _METADATA: dict[str, dict[str, None]] = {
 
 
 def render(chart: Chart, inches: float, formats: Sequence[str]) -> dict[str, bytes]:
-    """The chart at this width, in each format. The user's matplotlib settings have no say."""
+    """The chart at this width, in each format."""
     salt = digest(chart.title, str(inches))  # of the SVG's ids, which share a page with others
-    style = matplotlib.style.context(["default", _SETTINGS | {"svg.hashsalt": salt}])
-    with style, warnings.catch_warnings():
+    with style(salt), warnings.catch_warnings():
         if list(formats) == ["svg"]:  # the reader's browser finds a font that has the glyph
             warnings.filterwarnings("ignore", "Glyph .* missing")
         figure, files = draw(chart.plot, inches), {}
@@ -72,6 +81,11 @@ def render(chart: Chart, inches: float, formats: Sequence[str]) -> dict[str, byt
             figure.savefig(file := io.BytesIO(), format=each, metadata=_METADATA[each])
             files[each] = file.getvalue()
     return files
+
+
+def style(salt: str = "") -> AbstractContextManager[None]:
+    """Our settings on top of matplotlib's defaults. The user's own have no say."""
+    return matplotlib.style.context(["default", _SETTINGS | {"svg.hashsalt": salt}])
 
 
 def draw(plot: RowPlot | LinePlot, inches: float) -> Figure:
@@ -91,15 +105,15 @@ def _rows(canvas: Canvas, plot: RowPlot) -> float:
         right = edge - _GAP
 
     y = top = _legend(canvas, plot.legend)
-    bands = []
+    bands: list[Interval] = []
     for row in plot.rows:
         if row.heading:
             lines = wrapped(row.heading, edge - _MARGIN, bold=True)
             y += _GAP if bands else 0
             y += canvas.write(_MARGIN, y, lines, weight="bold") + 2
         if label_width is None:
-            y += _label_above(canvas, row, y + 2) + 2
-            height: float = _ROW_HEIGHT - 2
+            y += _label_above(canvas, row, y + 4) + 3
+            height: float = _ROW_HEIGHT - 3
         else:
             lines = wrapped(row.label, label_width)
             height = max(len(lines), 1) * LINE_HEIGHT + _ROW_HEIGHT - LINE_HEIGHT
@@ -181,7 +195,9 @@ def _marks(axes: Axes, marks: Sequence[Point | Bar], y: float, points_in_a_unit:
         axes.plot([point.value for point in points], [y] * len(points), color=MUTED, linewidth=1)
     for mark in marks:
         if mark.interval:
-            cap = {"marker": "|", "markersize": 4, "markeredgewidth": 0.8}
+            if isinstance(mark, Bar):  # an edge, which keeps the line visible on a dark bar
+                axes.plot(mark.interval, [y, y], color=PAPER, linewidth=1.8)
+            cap: dict[str, Any] = {"marker": "|", "markersize": 4, "markeredgewidth": 0.8}
             axes.plot(mark.interval, [y, y], color=INK, linewidth=0.8, clip_on=False, **cap)
         if isinstance(mark, Bar):
             _bar(axes, mark, y, points_in_a_unit)
@@ -214,8 +230,9 @@ def _contrasting(colour: str) -> str:
 
 
 def _area(series: Series) -> dict[str, Any]:
-    style = {"facecolor": series.colour, "edgecolor": MUTED, "linewidth": 0.5}
-    return style | {"hatch": series.hatch}
+    if series.hollow:
+        return {"facecolor": (series.colour, 0.2), "edgecolor": series.colour, "linewidth": 1}
+    return {"facecolor": series.colour, "edgecolor": MUTED, "linewidth": 0.5, "hatch": series.hatch}
 
 
 def _marker(series: Series) -> dict[str, Any]:
@@ -239,12 +256,13 @@ def _legend(canvas: Canvas, entries: Sequence[Series]) -> float:
         if x > _MARGIN and x + width > canvas.width - _MARGIN:
             x, y = _MARGIN, bottom + 2
         middle = y + LINE_HEIGHT / 2
+        look: dict[str, Any] = {"transform": canvas.points}
         if series.marker:
-            style = _marker(series) | {"markersize": 5.5, "transform": canvas.points}
-            canvas.figure.add_artist(Line2D([x + 7], [middle], **style))
+            look |= _marker(series) | {"markersize": 5.5}
+            canvas.figure.add_artist(Line2D([x + 7], [middle], **look))
         else:
-            style = _area(series) | {"transform": canvas.points}
-            canvas.figure.add_artist(Rectangle((x, middle - 4), 13, 8, **style))
+            look |= _area(series)
+            canvas.figure.add_artist(Rectangle((x, middle - 4), 13, 8, **look))
         bottom = max(bottom, y + canvas.write(x + _KEY_WIDTH, y, lines))
         x += width + _GAP
     return bottom + 5 if entries else bottom

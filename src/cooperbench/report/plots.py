@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 from cooperbench.analysis.stats import Interval
 
-# Okabe and Ito's and Paul Tol's colours, for readers with colour blindness. They are ordered so
-# that neighbours differ in lightness, and each has a marker of its own, for grey print.
-_COLOURS = ("#0072b2", "#e69f00", "#882255", "#009e73", "#88ccee", "#332288", "#d55e00", "#cc79a7")
+# The page knows these four, and swaps them in dark mode.
+INK, MUTED, GRID, PAPER = "#1c2430", "#5d6877", "#e3e7ec", "#ffffff"
+# Okabe and Ito's colours for readers with colour blindness, with two in place of their black and
+# yellow. For grey print, neighbours differ in lightness, and each has a marker of its own.
+_COLOURS = ("#0072b2", "#e69f00", "#a02c66", "#009e73", "#88ccee", "#6a5acd", "#cc79a7", "#d55e00")
 _MARKERS = ("o", "s", "^", "D", "v", "P", "X", "<", ">")
 # For the parts of a bar: greys and patterns, since a colour always means an arm.
 _SHADES = (
