@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from cooperbench.cli import flags
+from cooperbench.cli import flags, shell_parser
 
 _RUN = "a run's name under --log-dir, or its path"
 
@@ -34,6 +34,8 @@ def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]"
     add("--max-cost", type=float, metavar="USD", help="stop asking it past this sum")
     add("-c", "--concurrency", type=flags.positive, default=8, help="calls at once (default: 8)")
     flags.provider(diagnose)
+
+    shell_parser.add_command(commands)
 
     view = command("view", "view:view", "open a run in a browser")
     view.add_argument("run", metavar="RUN", help=_RUN)

@@ -7,6 +7,7 @@ import os
 import select
 import shlex
 import struct
+import sys
 import termios
 import threading
 import tty
@@ -17,6 +18,10 @@ from cooperbench.sandbox.protocol import Sandbox
 _STDIN, _STDOUT = 0, 1
 _TIOCGPTN, _TIOCSPTLCK = 0x80045430, 0x40045431  # Linux: a pseudo-terminal's number, and its lock
 _POLL_SECONDS = 0.05
+
+
+def has_terminal() -> bool:
+    return sys.stdin.isatty() and sys.stdout.isatty()
 
 
 async def attach_by_pty(sandbox: Sandbox, root: str, command: str) -> int:

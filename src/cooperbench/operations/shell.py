@@ -1,0 +1,134 @@
+"""`shell`: open a sandbox on one of an episode's trees. Nothing in the run is written."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from cooperbench.dataset.catalog import SAMPLE, Dataset
+from cooperbench.dataset.tasks import Task
+from cooperbench.environments.environment import Environment
+from cooperbench.errors import InputError, unknown
+from cooperbench.operations.resolve import runtime_of
+from cooperbench.records.config import Resources
+from cooperbench.records.locate import find_episode
+from cooperbench.records.results import Provenance
+from cooperbench.records.rundir import EpisodeDir
+from cooperbench.records.verdicts import Evaluation, FeatureResult
+from cooperbench.runner.runtime import Runtime
+from cooperbench.sandbox.owners import scratch_folder
+from cooperbench.shell import hidden_tests, session, trees
+from cooperbench.shell.session import ShellResult
+from cooperbench.spec.shell import ShellSpec
+
+
+async def shell(
+    spec: ShellSpec, say: Callable[[str], None], *, on_terminal: bool, stdin: bytes = b""
+) -> ShellResult:
+    """Run the spec's command, or else bash. Off a terminal, it reads `stdin` and is captured."""
+    episode = await asyncio.to_thread(find_episode, spec.log_dir, spec.episode)
+    result = await asyncio.to_thread(episode.result)
+    verdict = await asyncio.to_thread(episode.evaluation)
+    seat = spec.seat or episode.seats[0]
+    if seat not in episode.seats:
+        raise unknown("seat", seat, episode.seats)
+    merged = spec.merged or spec.union
+    seats = episode.seats if merged else [seat]
+    work = await asyncio.to_thread(trees.read_work, episode, result, seats, spec.step, seat)
+    task = await asyncio.to_thread(_task_of, spec, episode)
+    feature = None if spec.tests is None else task.pair([spec.tests]).features[0]
+    provenance = result.provenance if result else None
+
+    async with contextlib.AsyncExitStack() as stack:
+        environments = await stack.enter_async_context(_runtime(spec, provenance).environments(say))
+        environment = await environments.get(task)
+        scratch = scratch_folder(environments.cache, environment.backend.name)
+        repository = environment.repository(await stack.enter_async_context(scratch))
+        if merged:
+            rule = verdict.rule if verdict else "standard"
+            checkout = await trees.merged_tree(
+                repository, environment, work, rule, union=spec.union
+            )
+        else:
+            checkout = await trees.seat_tree(repository, seat, work[seat])
+
+        lines = [
+            _heading(spec, episode, seat),
+            *_differences(environment, provenance),
+            *checkout.notes,
+        ]
+        if checkout.conflicts:
+            lines.append(f"Conflicts: {trees.listing(list(checkout.conflicts))}.")
+        sandbox = await stack.enter_async_context(environment.sandbox(Resources()))
+        if feature:
+            changed = [change.path for change in await repository.changes(checkout.tree)]
+            await sandbox.write(hidden_tests.runner_files(task, changed))
+            tree, added = await hidden_tests.add_to(repository, checkout.tree, feature)
+            checkout = replace(checkout, tree=tree)
+            lines.append(f"Hidden tests added: {trees.listing(added)}.")
+            graded = _graded(spec, verdict, episode, seat)
+            lines += hidden_tests.instructions(feature, graded)
+        await session.check_out(sandbox, repository, checkout)
+
+        if on_terminal and not spec.command:
+            lines.append("`git diff` shows the work. There is no network, and nothing is kept.")
+        for line in lines:
+            say(line)
+        if on_terminal:
+            prompt = "merged" if merged else seat
+            return await session.run_on_terminal(sandbox, spec.command, prompt)
+        return await session.run_captured(sandbox, spec.command or ["bash"], stdin)
+
+
+def _task_of(spec: ShellSpec, episode: EpisodeDir) -> Task:
+    try:
+        return Dataset(spec.dataset_dir).task(episode.repo, episode.task_id)
+    except InputError:
+        if spec.given("dataset_dir") or not (SAMPLE / episode.repo).is_dir():
+            raise
+    return Dataset(SAMPLE).task(episode.repo, episode.task_id)  # as after `cooperbench demo`
+
+
+def _runtime(spec: ShellSpec, played: Provenance | None) -> Runtime:
+    """Where the episode was played, as far as the options leave that open."""
+    if played is None or (played.env == "host" and spec.backend not in (None, "local")):
+        return runtime_of(spec)
+    runtime = runtime_of(spec, played.env)
+    if played.backend == "local" and not spec.backend and not spec.env:
+        return replace(runtime, backend="local")
+    return runtime
+
+
+def _heading(spec: ShellSpec, episode: EpisodeDir, seat: str) -> str:
+    if spec.merged or spec.union:
+        tree = "the union merge" if spec.union else "the merged tree"
+        moment = "" if spec.step is None else f" after {seat}'s step {spec.step}"
+    else:
+        tree = f"{seat}'s tree"
+        moment = " at its end" if spec.step is None else f" after step {spec.step}"
+    return f"{episode.label}: {tree}{moment}."
+
+
+def _differences(environment: Environment, played: Provenance | None) -> Iterator[str]:
+    """How this environment differs from the episode's own."""
+    if played is None:
+        return
+    here = environment.provenance
+    if played.task_checksum != here.task_checksum:
+        yield "The task's files have changed since this episode was played."
+    if played.environment != here.environment:
+        yield (
+            f"The environment is another build than the episode's: {here.image}, "
+            f"where that was {played.image}."
+        )
+
+
+def _graded(
+    spec: ShellSpec, verdict: Evaluation | None, episode: EpisodeDir, seat: str
+) -> list[FeatureResult]:
+    """The verdict's test results for the tree that is open, if it has any."""
+    if verdict is None or spec.step is not None:
+        return []
+    if spec.merged or spec.union or len(episode.seats) == 1:
+        return verdict.merged
+    return [each for each in verdict.own if each.feature_id in episode.features_of(seat)]

@@ -1,0 +1,1 @@
+"""A sandbox on one of an episode's trees, for a person to look around in."""
