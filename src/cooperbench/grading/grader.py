@@ -12,7 +12,7 @@ from cooperbench.grading import rules
 from cooperbench.grading.collector import EvidenceCollector, Grading, SeatHistory
 from cooperbench.grading.evidence import Evidence, Missing, Ungradable
 from cooperbench.grading.merging import Resolver
-from cooperbench.grading.suites import Slots
+from cooperbench.grading.suites import Slots, judge
 from cooperbench.records.base import FORMAT, now
 from cooperbench.records.results import SOLO, seat_ids
 from cooperbench.records.verdicts import Evaluation
@@ -60,6 +60,17 @@ class Grader:
             error=error,
             evaluated_at=now(),
         )
+
+    async def check_gold(self, pair: Pair) -> str | None:
+        """Why a pair could not be graded here, if one of its gold patches does not pass."""
+        if not self.grading.guarded:  # the replay of an old score never looks at them
+            return None
+        collector = await self.collector(pair.task)
+        runs = await asyncio.gather(*(collector.baseline(pair.task.features[n]) for n in pair.ids))
+        for number, run in zip(pair.ids, runs, strict=True):
+            if defect := judge(number, run, None).reason:
+                return f"The gold patch of feature {number} does not pass here. {defect}"
+        return None
 
     async def grade(
         self, pair: Pair, submissions: Sequence[Submission], resolver: Resolver | None = None

@@ -97,4 +97,6 @@ def _status(progress: "Progress") -> RenderableType:
     grid = Table.grid()
     grid.add_row(ProgressBar(max(progress.total, 1), len(progress.standings)))
     grid.add_row(plain(" · ".join(facts)))
+    for wait in progress.waits:
+        grid.add_row(plain(wait, "yellow"))
     return grid

@@ -72,6 +72,7 @@ class Evaluator:
         else:
             log = EventLog(episode.resolver_file)
             verdict = await self.verdict(pair, _submissions(episode, result), log)
+            verdict = _excused(verdict, result)
         if (old := episode.evaluation()) and not old.format:
             # The reference tool's verdict may have been published, and cannot be made again.
             write_atomically(episode.path / "eval.reference.json", episode.eval_file.read_bytes())
@@ -89,6 +90,15 @@ class Evaluator:
         grading, model = self.grader.grading, self.resolver_model
         wanted = grading.rule, grading.exact, model.name if model else None
         return any_rule or (bool(old.format) and (old.rule, old.exact, old.resolver) == wanted)
+
+
+def _excused(verdict: Evaluation, result: EpisodeResult) -> Evaluation:
+    """A fail is an error if a provider refused to answer a seat: it did not get to finish."""
+    for name, seat in result.seats.items():
+        if seat.ending == "refused" and verdict.outcome == "fail":
+            error = f"The provider refused {name}, whose work so far does not pass. {seat.error}"
+            return verdict.model_copy(update={"error": error, "failure": None})
+    return verdict
 
 
 def _submissions(episode: EpisodeDir, result: EpisodeResult) -> list[Submission]:

@@ -1,11 +1,14 @@
 """How far some work has come. The runner writes it, and a display reads it."""
 
+import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from cooperbench.models.meter import Account
+from cooperbench.models.account import Account
 from cooperbench.records.summary import Row, Standing
+
+_REMINDER_SECONDS = 300.0  # between two lines about the same wait
 
 
 @dataclass
@@ -17,6 +20,7 @@ class Progress:
     running: int = 0
     grading: int = 0
     standings: list[Standing] = field(default_factory=list)
+    waits: list[str] = field(default_factory=list)  # what the run is waiting for
     _began: float = field(default_factory=time.monotonic)
 
     def begin(self, total: int) -> None:
@@ -25,6 +29,19 @@ class Progress:
     def add(self, row: Row) -> None:
         self.standings.append(row.standing)
         self.on_row(row)
+
+    async def watch_providers(self) -> None:
+        """Keep `waits` current, and say each wait now and then. It never returns."""
+        said_at: dict[tuple[str, str], float] = {}
+        while True:
+            await asyncio.sleep(0.5)
+            waits, now = self.account.waits(), time.monotonic()
+            self.waits = [wait.text for wait in waits]
+            for wait in waits:
+                last = said_at.get((wait.model, wait.cause))
+                if last is None or now - last > _REMINDER_SECONDS:
+                    said_at[wait.model, wait.cause] = now
+                    self.say(wait.text)
 
     @property
     def seconds_left(self) -> float | None:

@@ -13,6 +13,7 @@ from cooperbench.errors import InputError
 from cooperbench.files import cache_dir
 from cooperbench.grading.collector import Grading
 from cooperbench.grading.grader import Grader
+from cooperbench.models.account import PATIENCE_SECONDS
 from cooperbench.runner.progress import Progress
 from cooperbench.sandbox.backends import open_backend
 
@@ -41,6 +42,7 @@ class Runtime:
     retries: int = 2  # after a fault of the harness, the engine or the provider
     cache: Path = field(default_factory=cache_dir)
     cluster: Cluster | None = None
+    provider_wait: float = PATIENCE_SECONDS  # for a provider that answers no call
 
     @contextlib.asynccontextmanager
     async def environments(self, say: Callable[[str], None]) -> AsyncIterator[Environments]:

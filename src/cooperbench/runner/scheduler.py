@@ -3,11 +3,15 @@
 import asyncio
 import contextlib
 from dataclasses import dataclass
+from pathlib import Path
 
 from cooperbench.errors import CooperBenchError, FatalFault, InputError, describe
 from cooperbench.grading.collector import Grading
 from cooperbench.models.protocol import Model
+from cooperbench.records.base import now
+from cooperbench.records.events import ModelCall
 from cooperbench.records.summary import Summary, row_of, summarize, write_summaries
+from cooperbench.runner.admission import Admission, restore_spend
 from cooperbench.runner.episode import ModelFor
 from cooperbench.runner.evaluation import Evaluator, is_fatal
 from cooperbench.runner.executor import (
@@ -21,9 +25,11 @@ from cooperbench.runner.executor import (
 )
 from cooperbench.runner.plan import Job, Plan
 from cooperbench.runner.progress import Progress
+from cooperbench.runner.recording import write_episode
 from cooperbench.runner.runtime import Runtime, for_each
 
 INTERRUPTED = "It was interrupted."
+_REJECTED_EPISODES = 3  # before a model that has answered no call stops the run
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,11 @@ class Ended:
     summary: Summary
     stopped: str | None  # why the run ended early
     remaining: int  # the episodes that the same command would still play
+
+    @property
+    def only_errors(self) -> bool:
+        """Whether the run has episodes, and each of them is an error."""
+        return 0 < self.summary.tally.errors == len(self.summary.rows)
 
 
 async def run(
@@ -51,9 +62,8 @@ async def run(
         stack.enter_context(plan.run.locked())
         plan.config(grading.rule if grading else None).write(plan.run.config_file)
 
-        before = summarize(plan.run)
-        costs = [before.cost_set_aside, *(row.cost for row in before.rows)]
-        progress.account.cap, progress.account.spent = plan.max_cost, sum(filter(None, costs))
+        progress.account.cap, progress.account.patience = plan.max_cost, runtime.provider_wait
+        await asyncio.to_thread(restore_spend, progress.account, plan.run)
         evaluator = None
         if executor.grader:
             evaluator = Evaluator(
@@ -96,8 +106,8 @@ class _Scheduler:
         self._stop = stop
         self._reason: str | None = None
         self._ungraded: asyncio.Queue[Job] = asyncio.Queue()
-        self._reserved = 0.0  # the most that the episodes now playing may cost
-        self._room = asyncio.Condition()
+        self._admission = Admission(progress, stop)
+        self._faulted: set[Path] = set()  # the folders of the episodes that met a fault
 
     async def run(self) -> str | None:
         """Returns why the run ended early, if it did."""
@@ -114,14 +124,15 @@ class _Scheduler:
         self._progress.begin(len(todo) + self._ungraded.qsize())
 
         workers = self._evaluator.grader.grading.workers * 3 if self._evaluator else 0
-        graders = [asyncio.create_task(self._grade()) for _ in range(workers)]
+        background = [asyncio.create_task(self._grade()) for _ in range(workers)]
+        background.append(asyncio.create_task(self._progress.watch_providers()))
         try:
             await for_each(todo, self._play, self._plan.concurrency)
             await unless_stopped(asyncio.create_task(self._ungraded.join()), self._stop)
         finally:
-            for task in graders:
+            for task in background:
                 task.cancel()
-            await asyncio.gather(*graders, return_exceptions=True)
+            await asyncio.gather(*background, return_exceptions=True)
         return self._reason or (INTERRUPTED if self._stop.is_set() else None)
 
     def _is_graded(self, job: Job) -> bool:
@@ -133,6 +144,8 @@ class _Scheduler:
         while True:
             try:
                 async with self._executor.slot(job) as slot:
+                    if slot and slot.built and not played and await self._declines(job):
+                        return
                     if not (slot and await self._admit(job)):
                         break
                     played, fault = True, await self._attempt(job, slot)
@@ -141,6 +154,7 @@ class _Scheduler:
                 break
             if not fault or isinstance(fault, InputError) or self._stop.is_set():
                 break
+            self._faulted.add(job.folder.path)
             await self._halt_if_hopeless(fault, slot)
             if isinstance(fault, WorkerLost):
                 losses -= 1
@@ -162,41 +176,54 @@ class _Scheduler:
         except Exception as error:  # its folder cannot be written
             return FatalFault(describe(error))
         finally:
-            await self._release(job)
+            await self._admission.leave(job)
 
     async def _admit(self, job: Job) -> bool:
-        """Wait until the cap leaves room for all that an episode may cost, or it would play alone.
-
-        So the cap cuts short one episode at most, and not every one that is under way.
-        """
-        account = self._progress.account
-
-        def has_room() -> bool:
-            if account.cap is None or not self._progress.running:
-                return True
-            return account.spent + self._reserved + (job.most_cost or 0.0) <= account.cap
-
-        async with self._room:
-            await self._room.wait_for(has_room)
-            if account.exhausted and job.most_cost != 0:
-                self._reason = self._reason or f"It has reached --max-cost ${account.cap:g}."
-                return False
-            if self._stop.is_set():
-                return False
-            self._reserved += job.most_cost or 0.0
-            self._progress.running += 1
+        if await self._admission.enter(job):
             return True
+        if (account := self._progress.account).exhausted:
+            self._reason = self._reason or f"It has reached --max-cost ${account.cap:g}."
+        return False
 
-    async def _release(self, job: Job) -> None:
-        async with self._room:
-            self._reserved -= job.most_cost or 0.0
-            self._progress.running -= 1
-            self._room.notify_all()
+    async def _declines(self, job: Job) -> bool:
+        """Whether a pair is not worth paying for, since no verdict on it could be a fail."""
+        if not self._evaluator or job.most_cost == 0:
+            return False
+        checking = asyncio.create_task(self._evaluator.grader.check_gold(job.pair))
+        await unless_stopped(checking, self._stop)
+        # If the check itself fails, the episode or its grading meets the cause and records it.
+        if checking.cancelled() or checking.exception() or not (defect := checking.result()):
+            return False
+        reason = f"It was not played, and cost nothing. {defect}"
+        if job.finished or any(isinstance(e, ModelCall) for e in job.folder.events()):
+            self._progress.say(f"{job.folder.label} stays as it is. {defect}")
+        else:
+            try:
+                await asyncio.to_thread(self._write_unplayed, job, reason)
+            except OSError as error:
+                raise FatalFault(describe(error)) from error
+        self._progress.add(row_of(job.folder))
+        return True
+
+    def _write_unplayed(self, job: Job, reason: str) -> None:
+        job.folder.path.mkdir(parents=True, exist_ok=True)
+        write_episode(
+            job.folder,
+            job.experiment,
+            {},
+            run_name=self._plan.run.name,
+            run_id="",
+            started_at=now(),
+            fault=reason,
+            provenance=None,
+        )
 
     async def _halt_if_hopeless(self, fault: Exception, slot: Slot) -> None:
         """One revoked key or dead engine stops the run. It does not fail every episode left."""
         if self._progress.account.exhausted:
             return  # nothing more is admitted, and what is finished is still graded
+        if len(self._faulted) >= _REJECTED_EPISODES and self._progress.account.rejects_everything:
+            fault = FatalFault(f"The model has rejected every call so far. {describe(fault)}")
         if not is_fatal(fault):
             try:
                 await slot.check()
