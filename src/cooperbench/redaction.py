@@ -1,5 +1,6 @@
 """Keeps credentials out of logs, exports and the screen."""
 
+import hashlib
 import os
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -9,6 +10,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 _T = TypeVar("_T")
 
 HIDDEN = "[key]"
+FINGERPRINT = re.compile(r"\[key [0-9a-f]{6}\]")
 _CREDENTIAL = re.compile(
     r"(key|key_id|token|secret|password|credentials|authorization|cookie)$", re.IGNORECASE
 )
@@ -66,6 +68,21 @@ def masked(value: _T) -> _T:
     if isinstance(value, list):
         return cast(_T, [masked(each) for each in value])
     return value
+
+
+def fingerprinted(value: _T) -> _T:
+    """As `masked`, with a short digest of what is hidden, so that two values still differ."""
+    if isinstance(value, list):
+        return cast(_T, [fingerprinted(each) for each in value])
+    if not isinstance(value, Mapping):
+        return value
+    result = {}
+    for name, each in value.items():
+        if is_credential(name, each) and not FINGERPRINT.fullmatch(str(each)):
+            result[name] = f"[key {hashlib.sha256(repr(each).encode()).hexdigest()[:6]}]"
+        else:
+            result[name] = fingerprinted(each)
+    return cast(_T, result)
 
 
 def credentials_in(options: object, *, any_header: bool = False) -> set[str]:

@@ -1,13 +1,33 @@
 """`config.json`: the conditions under which a run's episodes are made."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import (
+    Field,
+    PlainSerializer,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
+from pydantic_core import to_jsonable_python
 
 from cooperbench.records.base import Record
+from cooperbench.redaction import fingerprinted
+from cooperbench.spec.conditions import Conditions
+from cooperbench.spec.groups import RuleConditions
+from cooperbench.spec.settings import SETTINGS
 
 _T = TypeVar("_T")
+# Options that their user gets as they were given. What is written holds no credential.
+_Options = Annotated[
+    dict[str, Any], PlainSerializer(lambda options: fingerprinted(to_jsonable_python(options)))
+]
+Assignment = tuple[tuple[int, ...], ...]
+# Format 1 began without these. Where a record lacks one, what it was cannot be told.
+LATER_CONDITIONS = frozenset(
+    {*RuleConditions.model_fields, "workload", "base_image", "agent_digests", "protocol_digest"}
+)
 
 
 class Limits(Record):
@@ -42,8 +62,8 @@ class Player(Record):
     agent: str
     model: str | None = None
     price: Price | None = None
-    agent_options: dict[str, Any] = {}
-    model_options: dict[str, Any] = {}
+    agent_options: _Options = {}
+    model_options: _Options = {}
 
 
 class TeamFeatures(Record):
@@ -56,30 +76,48 @@ class TeamFeatures(Record):
     protocol: bool = True  # requests and responses; no relation of --protocol
 
 
-class Experiment(Record):
-    """Everything that shapes an episode. A run resumes only if all of it is unchanged."""
+class Experiment(Record, Conditions):
+    """One arm of a run: everything that shapes its episodes. `identity.py` compares two."""
 
+    arm: str = ""  # its name, and its folder. By default that is its setting
     setting: str = "coop"
     agent: str = "builtin"
     model: str | None = None
     messaging: bool = True
-    git: bool = False
     limits: Limits = Limits()
-    # "agent": each seat has the limits. "team": a team's seats share one set of them.
-    budget: Literal["agent", "team"] = "agent"
     resources: Resources = Resources()
     price: Price | None = None
-    agent_options: dict[str, Any] = {}  # the rest of --agent-config's `agent` section
-    model_options: dict[str, Any] = {}  # passed to the provider; never holds a key
-    sandbox_env: dict[str, str] = {}
+    agent_options: _Options = {}  # the rest of --agent-config's `agent` section
+    model_options: _Options = {}  # passed to the provider; never holds a key
+    sandbox_env: _Options = {}
     env: str = "published"
-    protocol: str = "free"
-    protocol_options: dict[str, Any] = {}
-    message_budget: int = Field(default=0, ge=0)  # messages that a seat may send; 0: any number
-    message_delay: float = Field(default=0, ge=0)  # seconds from sending to arrival
+    base_image: dict[str, str] = {}
+    protocol_options: _Options = {}
     team_features: TeamFeatures = TeamFeatures()
     seats: list[Player] = []  # a mixed team. `agent` and `model` are then those of its first seat
-    both_orders: bool = False  # `seats` is reversed in every second repeat
+    # Digests of the plug-ins' code. The harness's own agents and protocols have none.
+    agent_digests: dict[str, str] = {}
+    protocol_digest: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_arm(cls, data: Any) -> Any:
+        if isinstance(data, dict) and not data.get("arm"):
+            return data | {"arm": data.get("setting", "coop")}
+        return data
+
+    @model_serializer(mode="wrap")
+    def _keep_unknowns(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Writing an old record again must not turn what it lacks into a default."""
+        unknown = LATER_CONDITIONS - self.model_fields_set
+        return {name: value for name, value in serialize(self).items() if name not in unknown}
+
+    def assignment(self, features: Sequence[int]) -> Assignment | None:
+        """The ids of the features that each seat builds. None: each has one, in their order."""
+        chosen = tuple(
+            tuple(features[place - 1] for place in role.features or ()) for role in self.roles
+        )
+        return chosen if self.roles and chosen != tuple((each,) for each in features) else None
 
     def players(self, count: int, repeat: int = 1) -> list[Player]:
         """Who sits in each of an episode's `count` seats. A solo seat goes to the first."""
@@ -100,6 +138,20 @@ class Experiment(Record):
         return "+".join(dict.fromkeys(e.model for e in self.seats if e.model)) or self.model
 
 
+class SourceEpisode(Record):
+    run: str
+    arm: str
+    repeat: int = 1
+
+
+class Source(Record):
+    """Where a run or an episode came from, if it was made from others. It is no benchmark score."""
+
+    kind: Literal["fork", "swap"]
+    seats: dict[str, SourceEpisode] = {}  # in a result: the episode behind each seat
+    change: dict[str, Any] = {}  # what was done to it
+
+
 class RunConfig(Record):
     format: int = 0
     run_name: str = ""
@@ -109,24 +161,19 @@ class RunConfig(Record):
     concurrency: int = 0
     total_tasks: int = 0
     started_at: str | None = None
-    rule: str | None = None  # what `eval` uses when it is given no --rule
+    rule: str | None = None  # of any arm that does not record its own
     dataset_revision: str | None = None
     task_checksums: dict[str, str] = {}
-    experiments: dict[str, Experiment] = {}  # by setting
+    experiments: dict[str, Experiment] = {}  # by arm
+    study: bool = False  # a study file named the arms. Otherwise each is named for its setting
+    source: Source | None = None
 
     @property
     def usual_rule(self) -> str | None:
-        """A team's lead merges the work itself, so its patch alone may be tested."""
+        """The rule of the arm that was run last, if it is not the standard one by default."""
         return self.rule or ("reference" if self.setting == "team" else None)
 
-
-def differences(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> list[str]:
-    """Each field that differs between two dumped records, as a phrase."""
-    found = []
-    for name in dict.fromkeys([*old, *new]):
-        was, now = old.get(name), new.get(name)
-        if isinstance(was, dict) and isinstance(now, dict):
-            found += differences(was, now, f"{prefix}{name}.")
-        elif was != now:
-            found.append(f"{prefix}{name} was {was!r} and is now {now!r}")
-    return found
+    def rule_of(self, arm: str, setting: str) -> str:
+        """The rule that grades an arm when no other is asked for."""
+        experiment = self.experiments.get(arm)
+        return (experiment and experiment.rule) or self.rule or SETTINGS[setting].rule

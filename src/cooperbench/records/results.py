@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field, field_validator
 
 from cooperbench.records.base import Record
-from cooperbench.records.config import TeamFeatures
+from cooperbench.records.config import Experiment, Source, TeamFeatures
 
 SOLO = "solo"  # the id of the one seat in the solo setting
 LEAD = "agent1"  # in the team setting
@@ -35,9 +35,9 @@ def status_of(ending: Ending) -> str:
     return "LimitsExceeded" if ending.endswith("_limit") else "Error"
 
 
-def seat_ids(setting: str, features: int) -> list[str]:
-    """Seats in the order of their features' ids."""
-    return [SOLO] if setting == SOLO else [f"agent{n}" for n in range(1, features + 1)]
+def seat_ids(setting: str, count: int) -> list[str]:
+    """The seats of a setting whose teams have `count` of them."""
+    return [SOLO] if setting == SOLO else [f"agent{n}" for n in range(1, count + 1)]
 
 
 class Usage(Record):
@@ -102,6 +102,8 @@ class EpisodeResult(Record):
     messages_sent: int = 0
     git: bool = False
     repeat: int = 1
+    experiment: Experiment | None = None  # its arm, and the conditions under which it was played
+    source: Source | None = None
     # Set when the episode was not a fair attempt. Its outcome is "error", and resuming reruns it.
     fault: str | None = None
     provenance: Provenance | None = None

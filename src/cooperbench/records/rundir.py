@@ -13,18 +13,18 @@ from cooperbench.dataset.catalog import first_problem
 from cooperbench.errors import InputError, unknown
 from cooperbench.files import try_lock
 from cooperbench.records.base import NewerFormat, Record, read_json, total_cost
-from cooperbench.records.config import RunConfig
+from cooperbench.records.config import Assignment, Experiment, RunConfig
 from cooperbench.records.events import Event, ModelCall, read_events
 from cooperbench.records.results import SOLO, EpisodeResult, Said, Trajectory, in_order, seat_ids
 from cooperbench.records.verdicts import Evaluation
+from cooperbench.spec.settings import SETTINGS
 
 _R = TypeVar("_R", bound=Record)
-_SETTINGS = ("solo", "coop", "team")
 
 
 @dataclass(frozen=True)
 class EpisodeDir:
-    """`<setting>/<repo>/<task id>/f<a>_f<b>/`. Seats' files are named for their features."""
+    """`<arm>/<repo>/<task id>/f<a>_f<b>/`. A seat with one feature names its files for it."""
 
     path: Path
     setting: str
@@ -32,6 +32,11 @@ class EpisodeDir:
     task_id: int
     features: tuple[int, ...]
     repeat: int = 1
+    arm: str = ""  # by default its setting
+    assignment: Assignment | None = None  # each seat's features, unless it is one each
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "arm", self.arm or self.setting)
 
     @property
     def label(self) -> str:
@@ -39,13 +44,21 @@ class EpisodeDir:
 
     @property
     def seats(self) -> list[str]:
-        return seat_ids(self.setting, len(self.features))
+        return seat_ids(self.setting, len(self.assignment or self.features))
 
     def features_of(self, seat: str) -> tuple[int, ...]:
-        return self.features if seat == SOLO else (self.features[self.seats.index(seat)],)
+        """The features that a seat is to build. There may be none, or several."""
+        if seat == SOLO:
+            return self.features
+        place = self.seats.index(seat)
+        return self.assignment[place] if self.assignment else (self.features[place],)
 
     def _stem(self, seat: str) -> str:
-        return SOLO if seat == SOLO else f"agent{self.features_of(seat)[0]}"
+        if seat == SOLO:
+            return SOLO
+        if self.assignment:
+            return f"seat{self.seats.index(seat) + 1}"
+        return f"agent{self.features_of(seat)[0]}"
 
     def patch_file(self, seat: str) -> Path:
         return self.path / f"{self._stem(seat)}.patch"
@@ -132,26 +145,46 @@ class RunDir:
     def config(self) -> RunConfig | None:
         return RunConfig.read(self.config_file) if self.config_file.exists() else None
 
+    @property
+    def study_file(self) -> Path:
+        return self.path / "study.yaml"
+
     def episode(
-        self, setting: str, repo: str, task_id: int, features: Sequence[int], repeat: int = 1
+        self,
+        arm: Experiment | str,
+        repo: str,
+        task_id: int,
+        features: Sequence[int],
+        repeat: int = 1,
     ) -> EpisodeDir:
+        """The folder of an episode of an arm, or of a plain setting."""
+        if isinstance(arm, str):
+            name, setting, assignment = arm, arm, None
+        else:
+            name, setting, assignment = arm.arm, arm.setting, arm.assignment(features)
         root = self.path if repeat == 1 else self.path / "repeats" / str(repeat)
-        path = root / setting / repo / str(task_id) / "_".join(f"f{each}" for each in features)
-        return EpisodeDir(path, setting, repo, task_id, tuple(features), repeat)
+        path = root / name / repo / str(task_id) / "_".join(f"f{each}" for each in features)
+        return EpisodeDir(path, setting, repo, task_id, tuple(features), repeat, name, assignment)
 
     def episodes(self) -> list[EpisodeDir]:
         """Every episode that was begun."""
         roots = {1: self.path} | {
             int(root.name): root for root in self.path.glob("repeats/*") if root.name.isdigit()
         }
+        arms: dict[str, Experiment | str] = {setting: setting for setting in SETTINGS}
+        if config := self.config():
+            arms |= config.experiments
         found = [
-            episode
+            self.episode(arm, *pair, repeat)
             for repeat, root in roots.items()
-            for setting in _SETTINGS
-            for episode in _episodes(root / setting, setting, repeat)
+            for name, arm in arms.items()
+            for _, pair in _pairs_in(root / name)
         ]
-        found += _episodes(self.path, None, 1)  # the reference's old layout, without a setting
-        return sorted(found, key=lambda e: (e.setting, e.repo, e.task_id, e.features, e.repeat))
+        for path, pair in _pairs_in(self.path):  # the reference's old layout, without a setting
+            found.append(
+                EpisodeDir(path, SOLO if (path / "solo.patch").exists() else "coop", *pair)
+            )
+        return sorted(found, key=lambda e: (e.arm, e.repo, e.task_id, e.features, e.repeat))
 
     def set_aside(self, episode: EpisodeDir) -> None:
         """Make room for a new attempt. What was paid for is moved, never deleted."""
@@ -163,7 +196,9 @@ class RunDir:
 
     def cost_set_aside(self) -> float | None:
         """What the attempts that were set aside cost."""
-        return total_cost(map(logged_cost, (self.path / "attempts").rglob("*.jsonl")))
+        logs = (self.path / "attempts").rglob("*.jsonl")
+        paid = (each for each in logs if each.name in ("events.jsonl", "resolver.jsonl"))
+        return total_cost(map(logged_cost, paid))
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -177,17 +212,12 @@ def logged_cost(events_file: Path) -> float | None:
     return total_cost(e.cost for e in read_events(events_file) if isinstance(e, ModelCall))
 
 
-def _episodes(root: Path, setting: str | None, repeat: int) -> Iterator[EpisodeDir]:
+def _pairs_in(root: Path) -> Iterator[tuple[Path, tuple[str, int, tuple[int, ...]]]]:
+    """Each episode's folder under `root`, with its repository, task and features."""
     for path in root.glob("*/*/f*"):
         if path.parent.name.isdigit() and re.fullmatch(r"f\d+(_f\d+)+", path.name):
-            yield EpisodeDir(
-                path,
-                setting or (SOLO if (path / "solo.patch").exists() else "coop"),
-                path.parent.parent.name,
-                int(path.parent.name),
-                tuple(map(int, re.findall(r"\d+", path.name))),
-                repeat,
-            )
+            features = tuple(map(int, re.findall(r"\d+", path.name)))
+            yield path, (path.parent.parent.name, int(path.parent.name), features)
 
 
 def _read_if_whole(kind: type[_R], path: Path) -> _R | None:

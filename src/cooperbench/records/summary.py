@@ -47,7 +47,7 @@ class Tally:
     def __str__(self) -> str:
         parts = [f"{self.passed} of {self.judged}"]
         if self.errors:
-            parts.append(f"{self.errors} error{'s' * (self.errors != 1)}")
+            parts.append("1 error" if self.errors == 1 else f"{self.errors} errors")
         if self.ungraded:
             parts.append(f"{self.ungraded} ungraded")
         counts = ", ".join(parts)
@@ -70,13 +70,13 @@ class Summary:
         return Tally.of([row.standing for row in self.rows])
 
     def groups(self) -> dict[tuple[str, str], Tally]:
-        """A tally for each setting and rule. Rows without a verdict count under every rule."""
+        """A tally for each arm and rule. Rows without a verdict count under every rule."""
         tallies = {}
-        for setting in dict.fromkeys(row.episode.setting for row in self.rows):
-            rows = [row for row in self.rows if row.episode.setting == setting]
+        for arm in dict.fromkeys(row.episode.arm for row in self.rows):
+            rows = [row for row in self.rows if row.episode.arm == arm]
             for rule in sorted({row.rule for row in rows if row.rule}) or [""]:
                 standings = [row.standing for row in rows if row.rule in (rule, None)]
-                tallies[setting, rule] = Tally.of(standings)
+                tallies[arm, rule] = Tally.of(standings)
         return tallies
 
 
@@ -110,9 +110,10 @@ def write_summaries(run: RunDir) -> Summary:
         "skipped": tally.ungraded,
         "pass_rate": tally.rate,
     }
+    settings = {row.episode.arm: row.episode.setting for row in rows}
     groups = [
-        {"setting": setting, "rule": rule, **vars(group), "pass_rate": group.rate}
-        for (setting, rule), group in summary.groups().items()
+        {"arm": arm, "setting": settings[arm], "rule": rule, **vars(group), "pass_rate": group.rate}
+        for (arm, rule), group in summary.groups().items()
     ]
     graded = any(row.rule for row in rows)
 
@@ -168,4 +169,5 @@ def _reference_summary(run: RunDir) -> bool:
 
 def _place(row: Row) -> dict[str, object]:
     error = {"error": row.why} if row.standing == "error" else {}
-    return {"setting": row.episode.setting, "repeat": row.episode.repeat, **error}
+    episode = row.episode
+    return {"arm": episode.arm, "setting": episode.setting, "repeat": episode.repeat, **error}

@@ -69,10 +69,12 @@ class Evaluation(Record):
     setting: str = "coop"
     rule: str = "reference"
     exact: bool = False
+    test_timeout: int | None = None  # None: it was not recorded
     both_passed: bool = False
     error: str | None = None
     evaluated_at: str | None = None
     criteria: Criteria = Criteria()
+    delegated: bool = False  # some feature was no seat's own, so `own_tests` does not apply
     failure: Failure | None = None
     apply_status: dict[str, str] | None = Field(
         default=None, exclude_if=lambda value: value is None

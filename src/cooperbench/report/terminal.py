@@ -46,12 +46,11 @@ def outcome_line(standing: str, label: str, why: str | None) -> Text:
 
 def episode_line(row: Row) -> Text:
     repeat = f" (repeat {row.episode.repeat})" if row.episode.repeat > 1 else ""
-    return outcome_line(row.standing, f"{row.episode.setting} {row.episode.label}{repeat}", row.why)
+    return outcome_line(row.standing, f"{row.episode.arm} {row.episode.label}{repeat}", row.why)
 
 
 def closing_table(summary: Summary) -> Table:
     rows = [
-        (setting, rule or "-", tally, tally.failed)
-        for (setting, rule), tally in summary.groups().items()
+        (arm, rule or "-", tally, tally.failed) for (arm, rule), tally in summary.groups().items()
     ]
-    return table(("Setting", "Rule", "Passed", "Failed"), rows, summary.run.name)
+    return table(("Arm", "Rule", "Passed", "Failed"), rows, summary.run.name)

@@ -11,12 +11,13 @@ from cooperbench.dataset.catalog import Dataset, Selection
 from cooperbench.dataset.tasks import Pair, repo_slug
 from cooperbench.errors import InputError
 from cooperbench.records.base import FORMAT, now
-from cooperbench.records.config import Experiment, RunConfig, differences
+from cooperbench.records.config import Experiment, RunConfig
+from cooperbench.records.identity import differences
 from cooperbench.records.rundir import EpisodeDir, RunDir
 
 # What may differ between the settings of one run.
 _TEAM_ONLY = {
-    *("setting", "messaging", "git", "protocol", "protocol_options"),
+    *("arm", "setting", "messaging", "git", "protocol", "protocol_options"),
     *("message_budget", "message_delay", "team_features"),
 }
 _MOST_SETS = 20_000
@@ -112,7 +113,8 @@ class Plan:
             twin = old.experiments.get(experiment.setting)
             exclude = None if twin else _TEAM_ONLY
             was = (twin or next(iter(old.experiments.values()))).model_dump(exclude=exclude)
-            found += differences(was, experiment.model_dump(exclude=exclude))
+            changed = differences(was, experiment.model_dump(exclude=exclude))
+            found += [f"{k} was {a!r} and is now {b!r}" for k, (a, b) in changed.items()]
         revision = self.pairs[0].task.revision
         if revision != old.dataset_revision:
             found.append(f"the dataset's revision was {old.dataset_revision} and is now {revision}")

@@ -1,0 +1,156 @@
+"""An arm's identity: the conditions that can change a score, by their options' names.
+
+This one identity decides whether a run may resume, which episodes are pooled, and which arms can
+be compared. A condition that a log does not record is absent from it, and so is unknown.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from cooperbench.files import digest
+from cooperbench.records.config import LATER_CONDITIONS, Experiment, Player, RunConfig
+from cooperbench.records.results import SOLO, EpisodeResult
+from cooperbench.records.rundir import EpisodeDir
+from cooperbench.records.verdicts import Evaluation
+from cooperbench.spec.conditions import Conditions
+from cooperbench.spec.groups import RuleConditions
+from cooperbench.spec.run import RunSpec
+
+Identity = dict[str, Any]
+
+GRADING = frozenset(RuleConditions.model_fields)  # a verdict records these, and `eval` changes them
+TEAMS_ONLY = frozenset(
+    {"setting", "agents", "protocol_digest", "seat", "both_orders"}
+    | {name for name, option in RunSpec.options().items() if option.teams_only}
+)
+
+
+def identity_of(experiment: Experiment) -> Identity:
+    """The conditions of an arm as it is planned. No credential is among them."""
+    stored = experiment.model_dump(mode="json")
+    limits, resources = experiment.limits, experiment.resources
+    players = [_player(each) for each in experiment.seats or experiment.players(1)]
+    mixed = any(each != players[0] for each in players)
+    identity = {
+        "setting": experiment.setting,
+        **({"seat": players} if mixed else {"seat": [], **players[0]}),
+        **{name: stored.get(name) for name in Conditions.model_fields},
+        "both_orders": mixed and experiment.both_orders,
+        "no_messaging": not experiment.messaging,
+        # A flag can give an option only as text, and Python or YAML as a number.
+        "protocol_option": {
+            name: value if isinstance(value, list | dict) else str(value)
+            for name, value in stored["protocol_options"].items()
+        },
+        **{f"team_no_{name}": not on for name, on in experiment.team_features},
+        "step_limit": limits.steps,
+        "cost_limit": limits.cost,
+        "time_limit": limits.seconds,
+        "command_timeout": limits.command_seconds,
+        "memory": resources.memory_mb,
+        "processes": resources.processes,
+        "disk": resources.disk_mb,
+        **{name: stored.get(name) for name in ("sandbox_env", "env", "base_image")},
+        "protocol_digest": experiment.protocol_digest,
+        "agent_digests": _digests_of(players, experiment.agent_digests),
+    }
+    identity = without(identity, LATER_CONDITIONS - experiment.model_fields_set)
+    if experiment.setting == SOLO:
+        # A mixed team's members take the one seat in turn.
+        return without(identity, TEAMS_ONLY - {"setting", "seat", "both_orders"})
+    return identity
+
+
+def conditions_of(
+    episode: EpisodeDir,
+    config: RunConfig,
+    result: EpisodeResult | None,
+    verdict: Evaluation | None,
+) -> Identity:
+    """The conditions under which one episode was played and graded.
+
+    An episode without a verdict has no grading conditions: see `completed`.
+    """
+    experiment = config.experiments.get(episode.arm)
+    if result and result.experiment and not result.fault:
+        experiment = result.experiment
+    if experiment and episode.setting == SOLO:
+        (player,) = experiment.players(1, episode.repeat)
+        experiment = experiment.model_copy(update={"seats": [player]})
+    identity = identity_of(experiment) if experiment else {"setting": episode.setting}
+    identity = without(identity, GRADING)
+    identity |= {"workload": len(episode.features), "agents": len(episode.seats)}
+    if verdict:
+        identity |= {"rule": verdict.rule, "exact": verdict.exact, "resolver": verdict.resolver}
+        if verdict.test_timeout:
+            identity["test_timeout"] = verdict.test_timeout
+    if episode.setting == SOLO:
+        return without(identity, TEAMS_ONLY - {"setting"})
+    return identity
+
+
+def completed(identities: Sequence[Identity]) -> list[Identity]:
+    """For the episodes of one arm of one run: what one lacks is taken from most of the others."""
+    usual: Identity = {}
+    for name in {name for each in identities for name in each}:
+        values = Counter(json.dumps(each[name]) for each in identities if name in each)
+        usual[name] = json.loads(values.most_common(1)[0][0])
+    return [each | without(usual, each) for each in identities]
+
+
+def members(identity: Identity) -> list[Identity]:
+    """What a solo arm must share with each distinct member of an arm, to be its baseline."""
+    shared = without(identity, TEAMS_ONLY)
+    found = [shared | player for player in identity.get("seat") or [{}]]
+    for each in found:
+        if "agent_digests" in each:
+            each["agent_digests"] = _digests_of([each], each["agent_digests"])
+    return list({fingerprint(each): each for each in found}.values())
+
+
+def fingerprint(identity: Identity) -> str:
+    """Episodes are pooled if, and only if, this is the same for them."""
+    return digest(json.dumps(identity, sort_keys=True))
+
+
+def flattened(identity: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """One plain value for each dotted name, such as `model_options.temperature`."""
+    flat: dict[str, Any] = {}
+    for name, value in identity.items():
+        if not prefix and name in ("seat", "roles"):
+            value = {str(number): each for number, each in enumerate(value, 1)}
+        if isinstance(value, Mapping):
+            flat |= flattened(value, f"{prefix}{name}.")
+        elif value is not None or not prefix:
+            flat[f"{prefix}{name}"] = value
+    return flat
+
+
+def differences(first: Identity, second: Identity) -> dict[str, tuple[Any, Any]]:
+    """Both values of each condition that is known on both sides and differs, by dotted name."""
+    one, other = (
+        flattened({name: each[name] for name in first if name in second})
+        for each in (first, second)
+    )
+    return {
+        name: (one.get(name), other.get(name))
+        for name in one | other
+        if one.get(name) != other.get(name)
+    }
+
+
+def without(identity: Identity, names: Iterable[str]) -> Identity:
+    left_out = set(names)
+    return {name: value for name, value in identity.items() if name not in left_out}
+
+
+def _digests_of(players: Sequence[Identity], digests: Mapping[str, str]) -> dict[str, str]:
+    return {each["agent"]: digests[each["agent"]] for each in players if each["agent"] in digests}
+
+
+def _player(player: Player) -> Identity:
+    found = player.model_dump(mode="json")
+    found["agent_options"].pop("agent_config", None)  # a file's path; its checksum is beside it
+    return found
