@@ -12,6 +12,7 @@ from cooperbench.runner.runtime import Runtime
 from tests.support.modelserver import ModelServer
 from tests.support.services import Engine, Redis
 
+pytest_plugins = ["tests.support.fast"]
 _ACCOUNTS = ("ANTHROPIC", "OPENAI", "CLAUDE", "GEMINI", "VERTEX", "GOOGLE", "AWS", "HF_TOKEN")
 
 

@@ -9,6 +9,7 @@ import pytest
 from tests.support import simulation
 from tests.support.simulation import EIGHT_TASKS, FLASH
 
+pytestmark = pytest.mark.slow
 TRIALS = 400
 
 

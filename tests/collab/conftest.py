@@ -7,7 +7,7 @@ from cooperbench.collab.channels import Channels
 from cooperbench.collab.inboxes import EmbeddedInboxes
 from cooperbench.collab.messages import Messages
 from cooperbench.collab.protocols import protocol_class
-from cooperbench.grading.guards import looks_like_a_test
+from cooperbench.dataset.testfiles import is_test
 from cooperbench.records.config import Resources
 from cooperbench.records.events import EventLog, read_events
 
@@ -51,7 +51,7 @@ async def seat(shop_environment, tmp_path):
             shared_git=False,
             team_features=team,
             protocol=protocol_class(protocol) if isinstance(protocol, str) else protocol,
-            is_test=looks_like_a_test,
+            is_test=is_test,
         )
         sandboxes = {}
         for name in seats:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import socket
+import sys
 import time
 
 import pytest
@@ -17,6 +18,7 @@ def absent(reason):
 
 def need(*programs):
     for program in programs:
+        sys.audit("tests.need", program)  # for --fast
         if not shutil.which(program):
             absent(f"{program} is not installed")
 
