@@ -84,7 +84,7 @@ def _needs(words, args):
     given = vars(args)
     if not {words[0], " ".join(words[:2])} & OFFLINE:
         return "the network, or more of the machine"
-    if words[0] == "view" and not args.export:
+    if words[0] == "view" and not given.get("export"):
         return "a person"
     if given.get("backend") not in (None, "local") or given.get("executor") == "ray":
         return "an engine or a cluster"

@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 
 from cooperbench.cli import flags, shell_parser
+from cooperbench.cli.specs import add_options
+from cooperbench.spec.view import ViewSpec
 
 _RUN = "a run's name under --log-dir, or its path"
 
@@ -37,11 +39,11 @@ def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]"
 
     shell_parser.add_command(commands)
 
-    view = command("view", "view:view", "open a run in a browser")
-    view.add_argument("run", metavar="RUN", help=_RUN)
-    view.add_argument("--export", type=Path, metavar="DIR", help="write static files, and end")
-    view.add_argument("--port", type=flags.count, default=0, help="(default: any free one)")
-    view.add_argument("--no-browser", action="store_true", help="only print the address")
+    view = commands.add_parser(
+        "view", help="open runs in a browser", description="Open runs in a browser."
+    )
+    view.set_defaults(handler="view:view")
+    add_options(view, ViewSpec)
 
     export = command("export", "export:export", "write episodes as a table, or ATIF trajectories")
     export.add_argument("runs", nargs="+", metavar="RUN", help=_RUN)

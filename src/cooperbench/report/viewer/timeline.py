@@ -5,46 +5,46 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.analysis.transcript import Call, LoggedMessage, Step
 from cooperbench.records.events import Event
+from cooperbench.records.results import Usage
+from cooperbench.report.viewer.text import Json, cut, shown_diff
 
-Item = dict[str, Any]
-_LONGEST = 20_000  # characters of one text; the episode's folder has the rest
 # The steps and the messages show these already.
 _SHOWN = {"turn", "command", "model_call", "message_sent", "message_refused", "message_read"}
 _ROUTINE = {"episode_started", "episode_ended", "seat_started", "patch_saved"}
 _MOMENT = 1e-3  # seconds: keeps an effect behind its cause
 
 
-def timeline(
-    steps: dict[str, list[Step]], messages: Sequence[LoggedMessage], events: Sequence[Event]
-) -> list[Item]:
-    """Each item has `order`. It has `time` only where the log recorded one."""
+def timeline(record: EpisodeRecord) -> list[Json]:
+    """Each item has a `key` for addresses. Its `time` is None unless the log recorded one."""
+    steps = {seat: record.steps(seat) for seat in record.episode.seats}
+    messages = record.messages
     sent: list[float] = []
     for message in messages:
         sent.append(message.time or (sent[-1] if sent else 0.0) + 1)
-    items, clocks = [], {}
+    ordered: list[tuple[float, Json]] = []
+    clocks = {seat: _clock(seat, own, messages, sent) for seat, own in steps.items()}
     for seat, own in steps.items():
-        clocks[seat] = _clock(seat, own, messages, sent)
-        items += [
-            {"type": "step", "seat": seat, "order": order, "time": step.time, **_step(step)}
-            for step, order in zip(own, clocks[seat], strict=True)
-        ]
+        ordered += zip(clocks[seat], _steps(seat, own), strict=True)
     for message, order in zip(messages, sent, strict=True):
-        item = {"number": message.number}
         if message.sent_in is not None:
             order = clocks[message.sender][message.sent_in] + _MOMENT / 4
-        items.append(
-            {"type": "sent", "seat": message.sender, "order": order, "time": message.time} | item
-        )
+        ordered.append((order, _message("sent", message, message.sender, message.time)))
         read = message.read_time
         if message.read_in is not None:
             read = clocks[message.to][message.read_in] + _MOMENT / 2
         if read is not None:
-            place = {"seat": message.to, "order": max(read, order), "time": message.read_time}
-            items.append({"type": "read"} | place | item)
-    items += _events(events)
-    return sorted(items, key=lambda item: item["order"])
+            item = _message("read", message, message.to, message.read_time)
+            ordered.append((max(read, order), item))
+    ordered += [(item["time"], item) for item in _events(record.events)]
+    return [item for _, item in sorted(ordered, key=lambda each: each[0])]
+
+
+def _message(kind: str, message: LoggedMessage, seat: str, time: float | None) -> Json:
+    key = f"{'message' if kind == 'sent' else kind}-{message.number + 1}"
+    return {"type": kind, "key": key, "seat": seat, "time": time, "message": message.number}
 
 
 def _clock(
@@ -57,7 +57,8 @@ def _clock(
     for message, time in zip(messages, sent, strict=True):
         for who, step in ((message.sender, message.sent_in), (message.to, message.read_in)):
             if who == seat and step is not None:
-                known[step] = max(known.get(step, 0.0), time + _MOMENT * (who == message.to))
+                at = time + _MOMENT if who == message.to else time
+                known[step] = max(known.get(step, 0.0), at)
     known[len(steps)] = max(known.values()) + len(steps)
     places, times = sorted(known), [known[-1]]
     for start, end in itertools.pairwise(places):
@@ -67,23 +68,34 @@ def _clock(
     return times[1:-1]
 
 
-def cut(text: str, longest: int = _LONGEST) -> str:
-    if len(text) <= longest:
-        return text
-    half = longest // 2
-    return f"{text[:half]}\n[… {len(text) - longest:,} characters left out …]\n{text[-half:]}"
+def step_key(seat: str, number: int) -> str:
+    return f"{seat}-step-{number}"
 
 
-def _step(step: Step) -> Item:
-    return {
-        "role": step.role,
-        "text": cut(step.text),
-        "reasoning": cut(step.reasoning),
-        "calls": [_call(call) for call in step.calls],
-    }
+def tokens_of(usage: Usage) -> Json:
+    return {"input": usage.input_tokens, "output": usage.output_tokens}
 
 
-def _call(call: Call) -> Item:
+def _steps(seat: str, steps: Sequence[Step]) -> Iterator[Json]:
+    prompts = itertools.count(1)
+    for step in steps:
+        yield {
+            "type": "step",
+            "key": step_key(seat, step.number) if step.number else f"{seat}-prompt-{next(prompts)}",
+            "seat": seat,
+            "number": step.number,
+            "time": step.time,
+            "role": step.role,
+            "text": cut(step.text),
+            "reasoning": cut(step.reasoning),
+            "calls": [_call(call) for call in step.calls],
+            "tokens": tokens_of(step.usage) if step.usage else None,
+            "cost": None,
+            "commands": [],
+        }
+
+
+def _call(call: Call) -> Json:
     command = call.arguments.get("command")
     named = (call.arguments.get(key) for key in ("command", "cmd", "file_path", "path", "pattern"))
     brief = next((each for each in named if isinstance(each, str)), None)
@@ -100,7 +112,17 @@ def _call(call: Call) -> Item:
         "input": cut(whole or _fields(call.arguments)),
         "output": None if output is None else cut(output),
         "status": status,
+        "diff": _diff(call),
+        "has_id": bool(call.id),
     }
+
+
+def _diff(call: Call) -> Json | None:
+    """What an editing tool changed. A call has no line numbers, so a path heads each part."""
+    if not (edits := call.edits):
+        return None
+    text = "".join("\n".join([f"@@ {edit.path}", *edit.lines, ""]) for edit in edits)
+    return shown_diff(text, list(dict.fromkeys(edit.path for edit in edits)))
 
 
 def _fields(fields: dict[str, Any]) -> str:
@@ -112,10 +134,15 @@ def _fields(fields: dict[str, Any]) -> str:
     return "\n".join(f"{name}: {text(each)}" for name, each in fields.items() if each is not None)
 
 
-def _events(events: Sequence[Event]) -> Iterator[Item]:
+def _events(events: Sequence[Event]) -> Iterator[Json]:
     """By their fields alone, so that a new kind of event needs nothing here."""
-    for event in events:
+    for number, event in enumerate(events, 1):
         if event.kind not in _SHOWN | _ROUTINE:
-            text = cut(_fields(event.model_dump(exclude={"kind", "t", "seat"})))
-            place = {"seat": event.seat, "order": event.t, "time": event.t}
-            yield {"type": "event", "kind": event.kind.replace("_", " "), "text": text} | place
+            yield {
+                "type": "event",
+                "key": f"event-{number}",
+                "seat": event.seat,
+                "time": event.t,
+                "kind": event.kind.replace("_", " "),
+                "text": cut(_fields(event.model_dump(exclude={"kind", "t", "seat"}))),
+            }

@@ -1,143 +1,174 @@
-// One episode: its diagnosis, and tabs for the timeline, the patches, the conflict and the tests.
+// One episode: its title and diagnosis, and a bar over its tabs.
 "use strict";
+
+const episodeFacts = (row) => dotted(
+  row.arm, row.arm !== row.setting && row.setting, attemptName(row), [...new Set(row.players.split(" + "))].join(" + "),
+  row.protocol && `protocol ${row.protocol}`, row.rule && `rule ${row.rule}`,
+  counted(row.steps, "step"), row.setting !== "solo" && counted(row.messages, "message"),
+  row.cost === null ? "cost unknown" : dollars(row.cost), clock(row.seconds));
+
+const problemsOf = (episode) => episode.problems.map((text) => h("p.problem", { role: "alert" }, text));
+
+const tabLinks = (tabs, shown, address) => tabs.map((tab) => h("a", {
+  key: `tab-${tab}`,
+  href: address.with({ tab: tab !== "timeline" && tab, at: null }).href,
+  ariaCurrent: tab === shown ? "page" : null,
+}, TABS[tab]));
 
 class EpisodePage {
   constructor(root) {
     this.root = root;
-    this.messagesOnly = false;
+    const oninput = () => {
+      clearTimeout(this.typing);
+      this.typing = setTimeout(() => root.hidden || this.find(), TYPING_PAUSE_MS);
+    };
+    const onkeydown = (event) => {
+      if (event.key === "Enter") this.find(event.shiftKey ? -1 : 1);
+    };
+    this.input = h("input", { type: "search", placeholder: "Find in the episode", ariaLabel: "Find in the episode", oninput, onkeydown });
+    this.found = h("span.found.muted", { role: "status" });
+    this.messagesOnly = h("input", { type: "checkbox", onchange: () => choose({ only: this.messagesOnly.checked && "messages", at: null }) });
+    this.expand = h("button", { onclick: () => this.toggleAll() });
+    this.tabs = h("div.tabs");
+    this.bar = h("nav.bar", this.tabs, h("div.tools", this.found, this.input, h("label", this.messagesOnly, " Messages only"), this.expand));
+    this.title = h("div.title");
+    this.verdict = h("div");
+    this.body = h("section", this.bar);
+    root.append(this.title, this.verdict, this.body);
+    new ResizeObserver(() => root.style.setProperty("--bar", `${this.bar.offsetHeight}px`)).observe(this.bar);
+    // Opening a thousand folds at once fires a thousand events.
+    root.addEventListener("toggle", () => {
+      cancelAnimationFrame(this.frame);
+      this.frame = requestAnimationFrame(() => this.markPlaces());
+    }, true);
   }
 
-  show(id, episode) {
-    const same = id === this.id;
-    Object.assign(this, { id, episode, tab: same ? this.tab : "Timeline" });
-    if (episode.problem) return this.root.replaceChildren(h("p.problem", episode.problem));
-    const open = new Set(same ? [...this.root.querySelectorAll("details[open]")].map((each) => each.dataset.key) : []);
-    const top = same ? scrollY : 0;
-    const row = episode.row;
-    const facts = [row.setting, row.repeat > 1 && `repeat ${row.repeat}`, [...new Set(row.players.split(" + "))].join(" + "),
-      row.protocol && `protocol ${row.protocol}`, row.rule && `rule ${row.rule}`, dollars(row.cost), clock(row.seconds)];
-    this.tabs = h("nav");
-    this.panel = h("div");
-    this.root.replaceChildren(h("div",
-      h("h1", row.pair, " ", badge(row.standing)),
-      h("p.muted", facts.filter(Boolean).join(" · ")),
-      episode.diagnosis ? this.diagnosis(episode.diagnosis) : row.why && h("section", h("p.words", row.why)),
-      h("section", this.tabs, this.panel)));
-    this.open(this.tab, open);
-    scrollTo(0, top);
-  }
-
-  open(tab, unfolded = new Set()) {
-    const { collisions, conflicts } = this.episode;
-    const panels = { Timeline: this.timeline, Patches: this.patches, Conflict: this.conflict, Tests: this.tests };
-    if (!collisions.length && !conflicts.length) delete panels.Conflict;
-    this.tab = tab in panels ? tab : "Timeline";
-    this.drawn?.observer.disconnect();
-    const toggle = h("input", { type: "checkbox", checked: this.messagesOnly, onchange: () => {
-      this.messagesOnly = toggle.checked;
-      this.open("Timeline");
-    } });
-    this.tabs.replaceChildren(
-      ...Object.keys(panels).map((name) => h(name === this.tab ? "button.current" : "button", { onclick: () => this.open(name) }, name)),
-      h("label", { hidden: this.tab !== "Timeline" }, toggle, " Messages only"));
-    this.panel.replaceChildren(panels[this.tab].call(this));
-    for (const each of this.panel.querySelectorAll("details")) if (unfolded.has(each.dataset.key)) unfold(each);
-    if (this.tab === "Timeline") this.drawn.layout();
-  }
-
-  colour(seat) {
-    return ".seat" + (this.episode.seats.findIndex((each) => each.id === seat) % 6);
-  }
-
-  diagnosis(found) {
-    const finding = (each, source) => h("div.finding",
-      h("p", badge(each.gap), " ", each.summary.split("`").map((part, n) => (n % 2 ? h("code", part) : part)), " ", h("small.muted", `(${source})`)),
-      each.quotes.map((quote) => h("button.quote" + this.colour(quote.seat), { onclick: () => this.reveal(quote) },
-        h("b", `${quote.seat}, ${quote.path ?? `message ${quote.message + 1}`}`),
-        h(quote.path === null ? "span" : "code", quote.text))));
-    const reading = found.reading;
-    return h("section.diagnosis",
-      h("h2", "Diagnosis ", gapBadge(found)),
-      h("p.words", found.why),
-      found.findings.map((each) => finding(each, each.kind.replace("_", " "))),
-      reading?.finding && finding(reading.finding, `labelled by the model ${reading.model}`),
-      reading?.rejected && h("p.muted", `The reading by ${reading.model} was rejected. ${reading.rejected}`));
-  }
-
-  // Go to the words or the lines that a finding quotes, and mark them.
-  reveal(quote) {
-    let target;
-    if (quote.path === null) {
-      this.open("Timeline");
-      target = document.getElementById(`message-${quote.message}`);
-      const text = this.episode.messages[quote.message].text;
-      const at = text.indexOf(quote.text);
-      if (at >= 0) {
-        target.querySelector(".words").replaceWith(
-          h("div.words.whole", text.slice(0, at), h("mark", quote.text), text.slice(at + quote.text.length)));
-      }
-    } else {
-      this.open("Patches");
-      const key = JSON.stringify([quote.seat, quote.path]);
-      const file = unfold([...this.panel.querySelectorAll("details")].find((each) => each.dataset.key === key));
-      const text = this.episode.seats.find((seat) => seat.id === quote.seat).files.find(([path]) => path === quote.path)[1];
-      const at = text.indexOf(quote.text);
-      const first = text.slice(0, at).split("\n").length - 1;
-      const lines = at < 0 ? [] : [...file.querySelectorAll(".diff div")].slice(first, first + quote.text.split("\n").length);
-      for (const line of lines) line.classList.add("marked");
-      target = lines[0] ?? file;
+  // `moved` says that the reader came to this address, and `arrived` that it was from another page.
+  // Otherwise the data changed under them.
+  draw(address, [episode], moved, arrived) {
+    const { choices } = address;
+    if (episode.row.id !== this.episode?.row.id) {
+      this.panels?.timeline.close();
+      this.panels?.element.remove();
+      this.panels = new Panels();
+      this.body.append(this.panels.element);
     }
-    target.scrollIntoView({ block: "center" });
+    const phrase = choices.find ?? "";
+    if (moved && this.input.value !== phrase) this.input.value = phrase;
+    if (moved || episode !== this.episode) {
+      this.places = phrase ? placesWith(episode, phrase, phrase === choices.q?.trim() && choices.in) : [];
+    }
+    Object.assign(this, { address, episode });
+    if (arrived && this.places.length && !choices.at && !choices.tab) {
+      // Open at the match that the list showed.
+      const scopes = choices.in ? [choices.in] : Object.keys(SCOPES);
+      return choose(scopes.flatMap((scope) => placesWith(episode, phrase, scope))[0] ?? this.places[0]);
+    }
+    const tabs = tabsOf(episode);
+    const tab = tabs.includes(choices.tab) ? choices.tab : "timeline";
+    this.messagesOnly.checked = choices.only === "messages";
+    this.messagesOnly.parentElement.hidden = tab !== "timeline";
+    holdingStill(moved ? [] : this.root.querySelectorAll(".item, .panels details"), () => {
+      update(this.tabs, tabLinks(tabs, tab, address));
+      this.drawVerdict(moved);
+      this.panels.draw(episode, tab, this.messagesOnly.checked);
+    });
+    if (moved) this.reveal(choices.at);
+    this.markPlaces();
   }
 
-  timeline() {
-    this.drawn = new Timeline(this.episode, this.messagesOnly);
-    return this.drawn.element;
+  // A verdict that comes while the episode is being read would push the page down. It waits for
+  // a click.
+  drawVerdict(asked) {
+    const { episode, address } = this;
+    const { row } = episode;
+    const verdict = JSON.stringify([row.why, episode.diagnosis, episode.problems]);
+    if (asked) {
+      this.shownVerdict = verdict;
+      update(this.verdict, problemsOf(episode), verdictSection(episode));
+    }
+    const showVerdict = () => {
+      this.drawVerdict(true);
+      scrollTo(0, 0);
+    };
+    const rows = pages.list.chosen(address);
+    const place = rows.findIndex((each) => each.id === row.id);
+    const neighbour = (selector, other, name) => (place >= 0 && other
+      ? h("a" + selector, { href: pages.list.addressOf(other, address, { tab: address.choices.tab, only: address.choices.only }).href }, name)
+      : h("span.muted" + selector, name));
+    const hasOthers = index.episodes.some((each) => each.pair === row.pair && each.id !== row.id);
+    update(this.title,
+      h("h1", row.pair, " ", outcomeBadge(row)),
+      h("div.links",
+        hasOthers && h("a.beside", { href: address.to(pairPage(row.pair), { right: row.id }).href }, "Side by side"),
+        neighbour(".previous", rows[place - 1], "‹ Previous"),
+        place >= 0 && h("span.muted.place", `${thousands(place + 1)} of ${thousands(rows.length)}`),
+        neighbour(".next", rows[place + 1], "Next ›")),
+      h("p.muted.facts", { title: spelt(episodeFacts(row)) }, episodeFacts(row)),
+      verdict !== this.shownVerdict && h("button.news", { onclick: showVerdict }, "Show the new verdict"));
   }
 
-  patches() {
-    return h("div.columns", this.episode.seats.map((seat, number) => h("div", seatHead(seat, number),
-      seat.files.map(([path, text]) => {
-        const file = fold(JSON.stringify([seat.id, path]), h("code.brief", path), () => diff(text));
-        return text.length < 20000 && seat.files.length < 20 ? unfold(file) : file;
-      }),
-      !seat.files.length && (seat.unparsed ? h("pre", seat.unparsed) : h("p.muted", "No patch.")),
-      (this.episode.dropped[seat.id] ?? []).map((file) => h("p.muted", `Not graded: ${file.path} (${file.reason})`)))));
+  // Open the place that the address names, and scroll to it.
+  reveal(key) {
+    this.root.querySelector("[data-current]")?.removeAttribute("data-current");
+    const target = key && byKey(this.panels.shown, key);
+    const { quoted } = this;
+    this.quoted = null;
+    this.quoteRanges = [];
+    if (!target) {
+      if (key) this.verdict.append(h("p.problem", { role: "alert" }, `The address names ${key}, which is not in this tab.`));
+      if (this.body.getBoundingClientRect().top < 0) this.body.scrollIntoView();
+      return;
+    }
+    target.dataset.current = "";
+    for (const each of [target, ...target.querySelectorAll("details")]) if (each.buildBody) unfold(each);
+    this.panels.timeline.layout();
+    const { top, bottom, height } = target.getBoundingClientRect();
+    if (top < parseFloat(getComputedStyle(target).scrollMarginTop) || bottom > innerHeight) {
+      target.scrollIntoView({ block: height < innerHeight / 2 ? "center" : "start" });
+    }
+    if (quoted) this.quoteRanges = rangesOf(target, quoted).slice(0, 1);
+    const ranges = quoted || !this.input.value ? this.quoteRanges : rangesOf(target, this.input.value);
+    const range = ranges.find((each) => !each.startContainer.parentElement.closest("summary")) ?? ranges[0];
+    if (range) scrollToRange(range);
   }
 
-  conflict() {
-    const { collisions, conflicts } = this.episode;
-    const elsewhere = conflicts.filter((path) => !collisions.some((each) => each.path === path));
-    return h("div",
-      collisions.map((each) => [
-        h("h3", h("code", each.path), h("span.muted", ` at line ${each.line}`)),
-        h("div.columns", each.sides.map(([seat, text]) => h("div", h("div.head" + this.colour(seat), h("b", seat)), diff(text))))]),
-      elsewhere.map((path) => h("h3", h("code", path), h("span.muted", " conflicts as a whole file"))));
+  markPlaces() {
+    const { find, at } = this.address.choices;
+    const place = this.places.findIndex((each) => each.at === at);
+    const near = this.places.slice(Math.max(0, place - MOST_PLACES_MARKED / 2)).slice(0, MOST_PLACES_MARKED);
+    const elements = near.map((each) => byKey(this.panels.shown, each.at)).filter(Boolean);
+    highlight([...this.quoteRanges ?? [], ...elements.flatMap((element) => rangesOf(element, find))]);
+    const step = (by, name, sign) => h("button", { ariaLabel: name, onclick: () => this.find(by) }, sign);
+    update(this.found, find && (this.places.length
+      ? [place < 0 ? counted(this.places.length, "place") : `${place + 1} of ${this.places.length}`, step(-1, "Previous match", "↑"), step(1, "Next match", "↓")]
+      : "Not found"));
+    update(this.expand, this.panels.allOpen ? "Collapse all" : "Expand all");
   }
 
-  tests() {
-    const { suites, row } = this.episode;
-    if (!suites.length) return h("p.muted", "This episode is not graded.");
-    const places = { alone: "on its own patch alone", together: row.seats > 1 ? "on the merged patches" : "on the patch" };
-    const words = { failed: "fail", passed: "pass", skipped: "skipped" };
-    return h("div", suites.map((suite, number) => {
-      const ran = suite.passed || suite.exit_code !== null || suite.tests_passed + suite.tests_failed > 0;
-      const tests = Object.entries(suite.tests).sort(([, a], [, b]) => a.localeCompare(b));
-      const summary = [ran ? badge(suite.passed ? "pass" : "fail") : h("span.badge", "not run"),
-        h("span", `Feature ${suite.feature_id} ${places[suite.where]}`),
-        h("span.brief", ran ? `${suite.tests_passed} passed, ${suite.tests_failed} failed` : "")];
-      const element = fold(`suite-${number}`, summary, () => [
-        suite.reason && h("p.words", suite.reason),
-        h("div.tests", tests.map(([name, outcome]) => h("div", badge(words[outcome]), " ", h("code", name)))),
-        suite.test_output ? h("pre.output", suite.test_output) : null]);
-      return ran && !suite.passed ? unfold(element) : element;
-    }));
+  // Go to the next or previous place that holds the phrase, or to the first of a new phrase.
+  find(by = 0) {
+    clearTimeout(this.typing);
+    const phrase = this.input.value;
+    const { find, at } = Address.current().choices;
+    if (phrase !== (find ?? "")) {
+      const [first] = phrase ? placesWith(this.episode, phrase) : [];
+      return choose({ find: phrase, at: null, ...(first && { ...first, only: null }) });
+    }
+    if (!by || !this.places.length) return;
+    const place = this.places.findIndex((each) => each.at === at);
+    const next = place < 0 ? Math.min(0, by) : (place + by) % this.places.length;
+    choose({ ...this.places.at(next), only: null });
   }
-}
 
-function diff(text) {
-  const kinds = { "+": ".added", "-": ".removed", "@": ".hunk" };
-  const header = text.startsWith("diff ") || text.startsWith("--- ") ? text.split("\n@@")[0].split("\n").length : 0;
-  return h("pre.diff", text.replace(/\n$/, "").split("\n").map((line, number) =>
-    h("div" + (number < header ? ".hunk" : kinds[line[0]] ?? ""), line || " ")));
+  // Go to the next or previous card of the timeline.
+  step(by) {
+    const keys = this.panels.timeline.cards.map((each) => each.item.key);
+    const next = keys[Math.max(0, keys.indexOf(Address.current().choices.at) + by)];
+    if (next) choose({ tab: null, at: next });
+  }
+
+  toggleAll() {
+    this.panels.toggleAll();
+  }
 }

@@ -1,104 +1,191 @@
-// The first page: sums, filters and a row for each episode.
+// The first page: totals, filters, and a row for each episode or for each pair.
 "use strict";
 
-const PAGE = 100;
+const PAGE_ROWS = 100;
+const TYPING_PAUSE_MS = 250;
 const FILTERS = {
-  standing: "Outcome", setting: "Setting", repo: "Repository", lost_at: "Lost at", gap: "Gap",
-  players: "Pairing", protocol: "Protocol", repeat: "Repeat",
+  arm: "Arm", standing: "Outcome", repo: "Repository", lost_at: "Lost at", cause: "Cause",
+  gap: "Gap", run: "Run", setting: "Setting", players: "Pairing", protocol: "Protocol", repeat: "Repeat",
 };
-const COLUMNS = [
-  ["standing", "Outcome", (e) => badge(e.standing)],
-  ["pair", "Pair", (e) => [h("a", { href: "#" + e.id }, e.pair), e.repeat > 1 && ` #${e.repeat}`]],
-  ["setting", "Setting", (e) => e.setting],
-  ["lost_at", "Lost at", (e) => CRITERIA[e.lost_at]],
-  ["gap", "Gap", (e) => e.gap && gapBadge({ gap: e.gap, source: e.gap_source })],
-  ["why", "Why", (e) => e.why],
-  ["messages", "Messages", (e) => e.messages],
-  ["steps", "Steps", (e) => e.steps],
-  ["seconds", "Time", (e) => clock(e.seconds)],
-  ["cost", "Cost", (e) => dollars(e.cost)],
-];
+const COLUMNS = {
+  standing: ["Outcome", outcomeBadge],
+  pair: ["Pair"],
+  arm: ["Arm", (row) => row.arm],
+  lost_at: ["Lost at", (row) => CRITERIA[row.lost_at]],
+  cause: ["Diagnosis", diagnosisBadges],
+  messages: ["Messages", (row) => row.messages],
+  steps: ["Steps", (row) => row.steps],
+  seconds: ["Time", (row) => clock(row.seconds)],
+  cost: ["Cost", (row) => dollars(row.cost)],
+};
 
-class EpisodeList {
+function outcomeBadge(row) {
+  return badge(row.standing, row.one_patch ? "pass, one patch" : row.standing);
+}
+
+// What tells an episode from the others of its pair and arm.
+const attemptName = (row) => dotted(index.runs > 1 && row.run, row.repeat > 1 && `repeat ${row.repeat}`);
+const collator = new Intl.Collator("en", { numeric: true });
+
+class ListPage {
   constructor(root) {
-    this.episodes = [];
-    this.order = null;
-    this.limit = PAGE;
-    const oninput = () => {
-      this.limit = PAGE;
-      this.draw();
+    this.root = root;
+    this.search = new RunSearch("", "");
+    const set = (name) => (event) => choose({ [name]: event.target.value, rows: null });
+    const oninput = (event) => {
+      clearTimeout(this.typing);
+      this.typing = setTimeout(() => root.hidden || set("q")(event), TYPING_PAUSE_MS);
     };
-    this.search = h("input", { type: "search", placeholder: "Pair or reason", ariaLabel: "Search", oninput });
-    this.selects = Object.entries(FILTERS).map(([name, label]) =>
-      h("select", { name, ariaLabel: label, oninput }, h("option", { value: "" }, `${label}: all`)));
-    this.sums = h("div.figures");
-    this.count = h("span.muted");
-    this.rows = h("tbody");
-    this.more = h("button", { onclick: () => { this.limit += PAGE; this.draw(); } }, "Show more");
-    const heads = COLUMNS.map(([key, label]) => h("th." + key, h("button", { onclick: () => this.sort(key) }, label)));
-    root.append(
-      this.sums,
-      h("div.filters", this.search, this.selects, this.count),
-      h("section.scroll", h("table", h("thead", h("tr", heads)), this.rows)),
-      this.more,
-    );
+    this.input = h("input", { type: "search", placeholder: "Search pairs, messages, code", ariaLabel: "Search the run", oninput });
+    this.scope = h("select", { ariaLabel: "Where to look", onchange: set("in") },
+      h("option", { value: "" }, "Everywhere"),
+      Object.entries(SCOPES).map(([value, name]) => h("option", { value }, `In ${name.toLowerCase()}`)));
+    this.selects = Object.entries(FILTERS).map(([name, label]) => h("select", { name, ariaLabel: label, onchange: set(name) }));
+    this.totals = h("div.figures");
+    this.results = h("section");
+    root.append(this.totals, h("div.filters", this.input, this.scope, this.selects), this.results);
   }
 
-  show(episodes) {
-    this.episodes = episodes;
+  // The episodes that the address chooses, in its order.
+  chosen({ choices }) {
+    const [phrase, scope] = [choices.q?.trim() ?? "", Object.hasOwn(SCOPES, choices.in) ? choices.in : ""];
+    if (phrase !== this.search.phrase || scope !== this.search.scope) {
+      this.search.abandoned = true;
+      this.search = new RunSearch(phrase, scope);
+    }
+    this.search.run(index, redraw);
+    const words = phrase.toLowerCase().split(/\s+/);
+    const isNamed = (row) => {
+      const name = `${row.pair} ${row.arm} ${row.why ?? ""}`.toLowerCase();
+      return words.every((word) => name.includes(word));
+    };
+    const filters = Object.keys(FILTERS).filter((name) => choices[name]);
+    const rows = index.episodes.filter((row) =>
+      filters.every((name) => String(row[name]) === choices[name]) &&
+      (!phrase || this.search.hits.has(row.id) || (!scope && isNamed(row))));
+    const column = choices.sort?.replace(/^-/, "");
+    if (!Object.hasOwn(COLUMNS, column)) return rows;
+    const sign = choices.sort.startsWith("-") ? -1 : 1;
+    const compare = (a, b) => (typeof (a ?? b) === "number" ? (a ?? -1) - (b ?? -1) : collator.compare(a ?? "", b ?? ""));
+    return rows.sort((a, b) => sign * compare(a[column], b[column]));
+  }
+
+  // An episode's address. It opens at what the search found in it.
+  addressOf(row, address, choices = {}) {
+    return address.to(row.id, { find: this.search.hits.has(row.id) && this.search.phrase, ...choices });
+  }
+
+  draw(address) {
+    const { choices } = address;
+    const rows = this.chosen(address);
+    const limit = Number(choices.rows) || PAGE_ROWS;
+    const pairs = choices.by === "pair" ? Map.groupBy(rows, (row) => row.pair) : null;
+    const tab = (name, by) => h("a", { href: address.with({ by, rows: null }).href, ariaCurrent: choices.by === by ? "page" : null }, name);
+    this.drawFilters(choices);
+    update(this.totals, totals(rows, rows.length < index.episodes.length));
+    update(this.results,
+      h("nav", tab("Episodes"), tab("Pairs by arm", "pair"), h("span.muted.count", { role: "status" }, this.count(rows))),
+      h("div.scroll", pairs ? this.pairTable([...pairs].slice(0, limit), rows, address) : this.episodeTable(rows.slice(0, limit), address)),
+      !rows.length && this.search.done && h("p.muted", "No episode matches. ", h("a", { href: "#?" }, "Show all")),
+      (pairs?.size ?? rows.length) > limit && h("button.more", { onclick: () => choose({ rows: limit + PAGE_ROWS }) }, "Show more"));
+  }
+
+  count(rows) {
+    const { done, unread, problem } = this.search;
+    return dotted(
+      `${thousands(rows.length)} of ${counted(index.episodes.length, "episode")}`,
+      problem ? `the search failed: ${problem}` : !done && "searching…",
+      unread && `${thousands(unread)} not searched yet`);
+  }
+
+  drawFilters(choices) {
+    if (this.shownPhrase !== choices.q && this.input.value !== (choices.q ?? "")) this.input.value = choices.q ?? "";
+    this.shownPhrase = choices.q;
+    this.scope.value = this.search.scope;
+    this.scope.hidden = !choices.q;
     for (const select of this.selects) {
-      const known = new Set([...select.options].map((option) => option.value));
-      const values = [...new Set(episodes.map((e) => String(e[select.name] ?? "")))].sort();
-      for (const value of values.filter((each) => !known.has(each))) {
-        select.append(h("option", { value }, select.name === "lost_at" ? CRITERIA[value] : value));
-      }
-      select.hidden = values.length < 2 && !select.value;
+      const chosen = choices[select.name] ?? "";
+      const present = new Set(index.episodes.map((row) => String(row[select.name] ?? "")));
+      const values = [...new Set([...present, chosen])].filter(Boolean).sort(collator.compare);
+      update(select, h("option", { value: "" }, `${FILTERS[select.name]}: all`),
+        values.map((value) => h("option", { key: value, value }, wordsFor(select.name, value))));
+      if (select.value !== chosen) select.value = chosen;
+      select.hidden = !chosen && (present.size < 2 || (select.name === "setting" && index.arms.every((arm) => present.has(arm))));
     }
-    this.draw();
   }
 
-  sort(key) {
-    this.order = { key, sign: this.order?.key === key ? -this.order.sign : 1 };
-    this.draw();
+  episodeTable(rows, address) {
+    const { sort } = address.choices;
+    const heading = ([name, [label]]) => h("th." + name, { ariaSort: { [name]: "ascending", [`-${name}`]: "descending" }[sort] ?? null },
+      h("button", { onclick: () => choose({ sort: sort === name ? `-${name}` : name }) }, label));
+    return h("table.episodes",
+      h("thead", h("tr", Object.entries(COLUMNS).map(heading))),
+      h("tbody", rows.map((row) => h("tr", { key: row.id, onclick: followRowLink },
+        Object.entries(COLUMNS).map(([name, [, cell]]) => h("td." + name, cell ? cell(row) : this.pairCell(row, address)))))));
   }
 
-  chosen() {
-    const words = this.search.value.toLowerCase().split(/\s+/);
-    const found = this.episodes.filter((e) =>
-      this.selects.every((select) => !select.value || String(e[select.name]) === select.value) &&
-      words.every((word) => `${e.pair} ${e.why ?? ""}`.toLowerCase().includes(word)));
-    if (!this.order) return found;
-    const { key, sign } = this.order;
-    return found.sort((a, b) => sign * (((a[key] ?? "") > (b[key] ?? "")) - ((a[key] ?? "") < (b[key] ?? ""))));
+  pairCell(row, address) {
+    const hit = this.search.hits.get(row.id);
+    return [
+      h("a.open", { href: this.addressOf(row, address).href }, row.pair), " ", h("span.muted", attemptName(row)),
+      row.why && h("div.why", { title: spelt(row.why) }, row.why),
+      hit && h("div.why.excerpt", h("b", SCOPES[hit[0]], " "), marked(hit[1], this.search.phrase)),
+    ];
   }
 
-  draw() {
-    const found = this.chosen();
-    this.count.textContent = `${found.length} of ${counted(this.episodes.length, "episode")}`;
-    this.more.hidden = found.length <= this.limit;
-    this.rows.replaceChildren(...found.slice(0, this.limit).map((e) =>
-      h("tr", { onclick: () => { location.hash = e.id; } },
-        COLUMNS.map(([key, , cell]) => h("td." + key, cell(e))))));
-    this.sums.replaceChildren(...this.figures());
+  pairTable(pairs, rows, address) {
+    const present = new Set(rows.map((row) => row.arm));
+    const arms = index.arms.filter((arm) => present.has(arm));
+    const chip = (row) => h("a.chip", { href: this.addressOf(row, address).href, title: spelt(dotted(attemptName(row), row.why)) }, outcomeBadge(row));
+    return h("table.pairs",
+      h("thead", h("tr", h("th", "Pair"), arms.map((arm) => h("th", arm)))),
+      h("tbody", pairs.map(([pair, own]) => h("tr", { key: pair, onclick: followRowLink },
+        h("td", h("a.open", { href: address.to(pairPage(pair)).href }, pair)),
+        arms.map((arm) => h("td.chips", own.filter((row) => row.arm === arm).map(chip)))))));
   }
 
-  figures() {
-    const figure = (label, value, basis) => h("div.figure", h("span.muted", label), h("b", value), h("small.muted", basis));
-    const count = (episodes, key, value) => episodes.filter((e) => e[key] === value).length;
-    const figures = [...new Set(this.episodes.map((e) => e.setting))].map((setting) => {
-      const own = this.episodes.filter((e) => e.setting === setting);
-      const n = (standing) => count(own, "standing", standing);
-      const judged = n("pass") + n("fail") + n("error");
-      const rest = ["error", "ungraded", "unfinished"].filter(n).map((word) => `${n(word)} ${word}`);
-      const rate = judged ? `${((100 * n("pass")) / judged).toFixed(1)}%` : "–";
-      return figure(`${setting} passed`, rate, [`${n("pass")} of ${judged}`, ...rest].join(", "));
-    });
-    const labelled = this.episodes.filter((e) => e.gap);
-    for (const gap of labelled.length ? ["expectation", "communication", "commitment", "implementation"] : []) {
-      const own = labelled.filter((e) => e.gap === gap);
-      const models = own.length - count(own, "gap_source", "detectors");
-      figures.push(figure(gap, own.length, `of ${labelled.length} team failures` + (models ? `, ${models} by a model` : "")));
-    }
-    return figures;
+  step(by) {
+    const links = [...this.results.querySelectorAll("a.open")];
+    links[Math.max(0, links.indexOf(document.activeElement) + by)]?.focus();
   }
+}
+
+function wordsFor(filter, value) {
+  if (filter === "lost_at") return CRITERIA[value] ?? value;
+  return filter === "cause" ? value.replaceAll("_", " ") : value;
+}
+
+// A click on a row does what a click on its link would, in one tab only.
+function followRowLink(event) {
+  if (event.target.closest("a") || !getSelection().isCollapsed) return;
+  const { href } = event.currentTarget.querySelector("a.open");
+  if (event.ctrlKey || event.metaKey || event.shiftKey) open(href, "_blank", "noopener");
+  else location.href = href;
+}
+
+function marked(text, phrase) {
+  return text.split(new RegExp(`(${literal(phrase)})`, "i")).map((part, n) => (n % 2 ? h("mark", part) : part));
+}
+
+// Each arm's pass rate among `rows`, and how their failures were diagnosed.
+function totals(rows, filtered) {
+  const arms = Map.groupBy(rows, (row) => row.arm);
+  const figures = index.arms.filter((arm) => arms.has(arm)).map((arm) => {
+    const own = arms.get(arm);
+    const count = (standing) => own.filter((row) => row.standing === standing).length;
+    const judged = count("pass") + count("fail") + count("error");
+    const onePatch = own.filter((row) => row.one_patch).length;
+    const notes = [
+      `${thousands(count("pass"))} of ${thousands(judged)} ${filtered ? "shown " : ""}passed`,
+      onePatch && `${onePatch} by one patch alone`,
+      count("error") && counted(count("error"), "error"),
+      ["ungraded", "unfinished"].filter(count).map((standing) => `${count(standing)} ${standing}`),
+    ];
+    const rate = count("pass") + count("fail") ? `${((100 * count("pass")) / judged).toFixed(1)}%` : "–";
+    return h("div.figure", { key: arm }, h("span.muted", arm), h("b", rate), h("small.muted", notes.flat().filter(Boolean).join(", ")));
+  });
+  const pairSets = new Set([...arms.values()].map((own) => [...new Set(own.map((row) => row.pair))].sort().join()));
+  const caution = !filtered && pairSets.size > 1 &&
+    h("p.muted", "The arms do not cover the same pairs. ", h("code", "cooperbench report"), " compares them on those that they share.");
+  return [figures, diagnosisTotals(rows), caution];
 }

@@ -1,101 +1,101 @@
 // The seats side by side, in the order of time, with an arrow from each message to its reading.
+// Where the columns would be too narrow to read, the seats share one.
 "use strict";
 
 const SVG = "http://www.w3.org/2000/svg";
-const GUTTER = 72;
-const NARROWEST = 300;
+const NARROWEST_COLUMN = 200;
+const GUTTERS = { wide: 64, narrow: 36 };
+const CARD_GAP = 5;
 
 class Timeline {
-  constructor(episode, messagesOnly) {
-    this.episode = episode;
-    this.seats = episode.seats.map((seat) => seat.id);
-    const times = episode.timeline.map((item) => item.time).filter(Boolean);
-    this.start = times.reduce((a, b) => Math.min(a, b), Infinity);
-    this.cards = episode.timeline
-      .map((item, index) => ({ item, index }))
-      .filter(({ item }) => !messagesOnly || item.type !== "step")
-      .map(({ item, index }) => ({ item, column: Math.max(0, this.seats.indexOf(item.seat)), element: this.card(item, index) }));
+  constructor() {
+    this.cards = [];
+    this.heads = h("div.heads");
+    this.board = h("div.board");
     this.arrows = document.createElementNS(SVG, "svg");
-    this.heads = episode.seats.map((seat, n) => seatHead(seat, n));
-    this.board = h("div.board", this.arrows, this.heads, this.cards.map((card) => card.element));
-    this.element = h("div.scroll", this.board, !this.cards.length && h("p.muted", "Nothing is recorded here."));
+    this.empty = h("p.muted", "Nothing is recorded here.");
+    this.element = h("div.timeline", this.heads, h("div.canvas", this.arrows, this.board), this.empty);
     this.observer = new ResizeObserver(() => requestAnimationFrame(() => this.layout()));
-    for (const element of [this.element, ...this.cards.map((card) => card.element)]) this.observer.observe(element);
+    this.observer.observe(this.heads);
   }
 
-  card(item, index) {
-    const time = item.time && h("time", clock(item.time - this.start));
-    const message = this.episode.messages[item.number];
-    const colour = ".seat" + (this.seats.indexOf(message?.sender) % 6);
-    if (item.type === "sent") {
-      const fate = message.refusal ? `not delivered: ${message.refusal}` : message.read === false ? "never read" : "";
-      return h("div.item.message" + colour, { id: `message-${message.number}` },
-        h("div.meta", h("b", `${message.number + 1}. To ${message.to}`), fate && h("span.badge.unread", fate), time || null),
-        h("div.words", message.text));
-    }
-    if (item.type === "read") {
-      return h("div.item.read" + colour, h("div.meta", `Reads message ${message.number + 1}, from ${message.sender}`, time || null));
-    }
-    if (item.type === "event") {
-      const summary = [h("span.tool", item.kind), h("span.brief", item.text.slice(0, 200).replaceAll("\n", " · ")), time || null];
-      return h("div.item.event", fold(`event-${index}`, summary, () => h("pre", item.text)));
-    }
-    const aside = (label, text) =>
-      text && fold(`${label}-${index}`, [h("span.tool", label), h("span.brief", text.slice(0, 200))], () => h("pre", text));
-    const prose = item.role === "agent" && item.text.length < 400;
-    return h("div.item.step",
-      aside("thinking", item.reasoning) || null,
-      (prose ? item.text && h("p.words", item.text) : aside(item.role === "agent" ? "says" : item.role, item.text)) || null,
-      item.calls.map((call, n) => fold(`call-${index}-${n}`,
-        [h("span.tool", call.name), h("code.brief", call.brief), call.status ? h("span.badge.fail", `exit ${call.status}`) : null, (!n && time) || null],
-        () => [h("pre", call.input), h("pre.output", call.output ?? "No output is recorded.")])));
+  // Show an episode, or a later state of it. A card whose data is the same is left alone.
+  draw(episode, messagesOnly) {
+    const before = new Map(this.cards.map((card) => [card.item.key, card]));
+    const seats = episode.seats.map((seat) => seat.id);
+    const items = episode.timeline.filter((item) => !messagesOnly || item.type !== "step");
+    this.columns = seats.length;
+    this.cards = items.map((item) => {
+      const data = JSON.stringify([item, episode.messages[item.message], episode.started]);
+      const known = before.get(item.key);
+      if (known?.data === data) return known;
+      return { item, data, column: Math.max(0, seats.indexOf(item.seat)), element: card(item, episode) };
+    });
+    update(this.heads, episode.seats.map((seat) => seatHead(episode, seat)));
+    reconcile(this.board, this.cards.map((each) => each.element)).forEach((element, n) => {
+      this.cards[n].element = element;
+      element.style.setProperty("--column", this.cards[n].column);
+      this.observer.observe(element);
+    });
+    this.empty.hidden = items.length > 0;
+    this.layout();
   }
 
   // Each card goes as high as it can, but messages are sent and read in order down the page.
   layout() {
-    const count = this.seats.length;
-    const width = Math.max(NARROWEST, Math.floor((this.element.clientWidth - GUTTER * (count - 1)) / count));
-    const left = (column) => column * (width + GUTTER);
-    const place = (element, column) => Object.assign(element.style, { width: `${width}px`, left: `${left(column)}px` });
-    this.heads.forEach(place);
-    for (const card of this.cards) place(card.element, card.column);
-    for (const card of this.cards) card.height = card.element.offsetHeight;
-    let latest = Math.max(...this.heads.map((head) => head.offsetHeight)) + 10;
-    const bottoms = this.seats.map(() => latest);
+    const whole = this.element.clientWidth;
+    if (!whole) return;
+    const gutter = whole / this.columns > 2 * NARROWEST_COLUMN ? GUTTERS.wide : GUTTERS.narrow;
+    const width = (whole - gutter * (this.columns - 1)) / this.columns;
+    const stacked = this.columns > 1 && width < NARROWEST_COLUMN;
+    this.element.classList.toggle("stacked", stacked);
+    this.element.style.setProperty("--width", `${width}px`);
+    this.element.style.setProperty("--gutter", `${gutter}px`);
+    if (stacked) return this.board.style.removeProperty("height");
+
+    const heights = this.cards.map((each) => each.element.offsetHeight);
+    const bottoms = Array(this.columns).fill(0);
     const sent = new Map();
     const arrows = [];
-    for (const card of this.cards) {
-      const from = card.item.type === "read" && sent.get(card.item.number);
-      card.top = bottoms[card.column];
-      if ("number" in card.item) card.top = latest = Math.max(card.top, latest, from ? from.top + 14 : 0);
-      bottoms[card.column] = card.top + card.height + 5;
-      card.element.style.top = `${card.top}px`;
-      if (card.item.type === "sent") sent.set(card.item.number, card);
+    let latestMessage = 0;
+    this.cards.forEach(({ item, column, element }, n) => {
+      const from = item.type === "read" && sent.get(item.message);
+      let top = bottoms[column];
+      if ("message" in item) top = latestMessage = Math.max(top, latestMessage, from ? from.top + 14 : 0);
+      bottoms[column] = top + heights[n] + CARD_GAP;
+      element.style.top = `${top}px`;
+      if (item.type === "sent") sent.set(item.message, { column, top });
       if (from) {
-        const rightwards = card.column > from.column;
-        const [x1, x2] = [left(from.column) + (rightwards ? width : 0), left(card.column) + (rightwards ? 0 : width)];
-        arrows.push(arrow(x1, from.top + 16, x2, card.top + card.height / 2, from.column));
+        const edge = (of, right) => of * (width + gutter) + (right ? width : 0);
+        const rightwards = column > from.column;
+        const [start, end] = [edge(from.column, rightwards), edge(column, !rightwards)];
+        arrows.push(arrow(start, from.top + 16, end, top + heights[n] / 2, gutter, from.column));
       }
-    }
+    });
     this.board.style.height = `${Math.max(...bottoms)}px`;
-    this.board.style.width = `${left(count) - GUTTER}px`;
     this.arrows.replaceChildren(...arrows);
+  }
+
+  close() {
+    this.observer.disconnect();
   }
 }
 
-function arrow(x1, y1, x2, y2, seat) {
+function arrow(x1, y1, x2, y2, gutter, seat) {
   const path = document.createElementNS(SVG, "path");
   const way = Math.sign(x2 - x1);
-  const bend = (way * GUTTER) / 1.6;
+  const bend = (way * gutter) / 1.6;
   path.setAttribute("d", `M${x1} ${y1}C${x1 + bend} ${y1} ${x2 - bend} ${y2} ${x2} ${y2}m${-7 * way} -4l${7 * way} 4l${-7 * way} 4`);
   path.setAttribute("class", `arrow seat${seat % 6}`);
   return path;
 }
 
-function seatHead(seat, number) {
-  const own = seat.result;
-  const facts = own ? [[own.agent, own.model].filter(Boolean).join("/"), own.team_role, counted(own.steps, "step"), dollars(own.cost), own.ending ?? own.status] : [];
-  return h(`div.head.seat${number % 6}`, h("b", seat.id), " ",
-    h("span.muted", [`feature ${seat.features.join(", ")}`, ...facts].filter(Boolean).join(" · ")),
-    own?.error && h("div.problem", own.error));
+// Two lines whatever is known, so that a seat's result moves nothing when it comes.
+function seatHead(episode, seat) {
+  const features = seat.features.length ? `feature${seat.features.length > 1 ? "s" : ""} ${seat.features.join(", ")}` : "no feature";
+  const who = dotted(features, seat.role, seat.player);
+  const effort = dotted(counted(seat.steps, "step"), seat.cost === null ? "cost unknown" : dollars(seat.cost), seat.ending?.replaceAll("_", " "));
+  return h("div.head" + seatColour(episode, seat.id), { key: seat.id, title: spelt(dotted(who, effort)) },
+    h("div", h("b", seat.id), " ", h("span.muted", who)),
+    h("div.muted.effort", effort));
 }

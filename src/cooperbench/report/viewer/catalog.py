@@ -1,0 +1,187 @@
+"""The episodes of the runs that are being viewed: a row for each, kept up to date with the disk."""
+
+import contextlib
+import itertools
+import os
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cooperbench.analysis.arms import arms_of
+from cooperbench.analysis.facts import Facts, facts_of, names_of, pair_label
+from cooperbench.analysis.traits import Traits
+from cooperbench.errors import InputError
+from cooperbench.files import digest
+from cooperbench.records.config import RunConfig
+from cooperbench.records.rundir import EpisodeDir, RunDir
+from cooperbench.report.viewer.detail import Json, progress_of, texts_and_labels
+from cooperbench.report.viewer.search import EpisodeText, reader_version, text_folder
+
+_NO_LABELS = {"cause": None, "gap": None, "gap_source": None}
+_LONGEST_REASON = 1000  # characters in a row; the episode's page has the rest
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str
+    run: RunDir
+    episode: EpisodeDir
+    version: str  # changes when any of its files does
+    facts: Facts
+    progress: Json  # an unfinished episode's figures so far
+
+
+class Catalog:
+    """One thread scans and reads. Others may ask, since `entries` is replaced, never changed."""
+
+    def __init__(self, runs: Sequence[RunDir]) -> None:
+        self._runs = dict(zip(names_of(runs), runs, strict=True))
+        self._folders = {name: text_folder(run) for name, run in self._runs.items()}
+        self._configs: dict[str, RunConfig] = {}
+        self._reader = reader_version()
+        self._unread: deque[str] = deque()  # the episodes whose text is missing or old
+        self._arms: dict[str, str] = {}  # by an episode's folder, in the order of the arms
+        self._problem: str | None = None
+        self._versions = itertools.count()
+        self.version = ""
+        self.entries: dict[str, Entry] = {}
+        self.texts: dict[str, EpisodeText] = {}
+        for _ in self.scanning():
+            pass
+
+    def scanning(self) -> Iterator[None]:
+        """Bring the rows up to date with the disk. It yields after each episode."""
+        entries, changed = {}, []
+        for name, run in self._runs.items():
+            config = run.config() or RunConfig()
+            known = self.entries if config == self._configs.get(name) else {}
+            self._configs[name] = config
+            for episode in run.episodes():
+                id, version = self._id(name, episode), self._version(episode)
+                entry = known.get(id)
+                if not entry or entry.version != version:
+                    entry = self._entry(id, name, episode, version)
+                    changed.append(id)
+                entries[id] = entry
+                yield
+        if changed or len(entries) != len(self.entries) or self._problem:
+            arms = arms_of([entry.facts for entry in entries.values()])
+            self._arms = {facts.path: name for name, arm in arms.items() for facts in arm}
+            self.entries, self._problem = entries, None
+            self._unread.extend(changed)
+            self._changed()
+
+    def read_next(self) -> bool:
+        """Read one more episode's text and diagnosis. False if none is left."""
+        if not self._unread:
+            return False
+        entry = self.entries.get(self._unread.popleft())
+        if entry and not self._current_text(entry):
+            file = self._folders[entry.facts.run] / entry.id
+            text = EpisodeText.saved(file, entry.version)
+            if text is None:
+                try:
+                    texts, labels = texts_and_labels(entry.episode)
+                except InputError:  # the episode's own page names the damaged file
+                    texts, labels = {}, {}
+                text = EpisodeText.save(file, entry.version, texts, labels)
+            self.texts[entry.id] = text
+            self._changed()
+        return True
+
+    def report_problem(self, problem: str) -> None:
+        """Have the page say why it may be out of date."""
+        self._problem = problem
+        self._changed()
+
+    def current(self, id: str) -> Entry:
+        """An episode as it is on the disk now, whenever the last scan was."""
+        entry = self.entries[id]
+        version = self._version(entry.episode)
+        if version == entry.version:
+            return entry
+        return self._entry(id, entry.facts.run, entry.episode, version)
+
+    def index(self) -> Json:
+        """What the list shows. The rows are lists of values, which load faster than objects."""
+        version, entries = self.version, self.entries
+        rows = [self.row(entry) for entry in entries.values()]
+        runs = list(dict.fromkeys(run.name for run in self._runs.values()))
+        return {
+            "version": version,
+            "title": ", ".join(runs) if len(runs) <= 3 else f"{len(runs)} runs",
+            "runs": len(self._runs),
+            "arms": list(dict.fromkeys(self._arms.values())),
+            "unread": len(entries.keys() - set(self.texts)),
+            "problem": self._problem,
+            "columns": list(rows[0]) if rows else [],
+            "rows": [list(row.values()) for row in rows],
+        }
+
+    def row(self, entry: Entry) -> Json:
+        facts, text = entry.facts, self._current_text(entry)
+        row: dict[str, Any] = {
+            "id": entry.id,
+            "run": entry.run.name,
+            "arm": self._arms.get(facts.path, facts.arm),
+            "setting": facts.setting,
+            "repo": facts.repo,
+            "pair": pair_label(facts.pair),
+            "repeat": facts.repeat,
+            "players": " + ".join(facts.players),
+            "protocol": facts.protocol,
+            "rule": facts.rule,
+            "standing": facts.standing,
+            "one_patch": facts.one_patch,
+            "why": facts.why and facts.why[:_LONGEST_REASON],
+            "lost_at": facts.lost_at,
+            "messages": facts.messages,
+            "steps": facts.steps,
+            "seconds": facts.seconds,
+            "cost": facts.cost,
+        }
+        return row | entry.progress | _NO_LABELS | (text.labels if text else {})
+
+    def search(self, phrase: str, scope: str) -> Json:
+        """An excerpt for each episode that holds the phrase, and how many are still to be read."""
+        hits, unread = {}, 0
+        for id in self.entries:
+            try:
+                if found := self.texts[id].find(phrase, scope):
+                    hits[id] = found
+            except KeyError:
+                unread += 1
+            except FileNotFoundError:  # the cache was cleared
+                self.texts.pop(id, None)
+                self._unread.append(id)
+                unread += 1
+        return {"hits": hits, "unread": unread}
+
+    def _changed(self) -> None:
+        self.version = str(next(self._versions))
+
+    def _current_text(self, entry: Entry) -> EpisodeText | None:
+        text = self.texts.get(entry.id)
+        return text if text and text.version == entry.version else None
+
+    def _entry(self, id: str, run: str, episode: EpisodeDir, version: str) -> Entry:
+        facts = facts_of(episode, run, self._configs[run], Traits(None))
+        progress = {} if episode.result_file.exists() else progress_of(episode)
+        return Entry(id, self._runs[run], episode, version, facts, progress)
+
+    def _id(self, run: str, episode: EpisodeDir) -> str:
+        """It stands in addresses, so it is the same whenever the same runs are viewed."""
+        place = [episode.arm, episode.label, str(episode.repeat)]
+        if len(self._runs) > 1:
+            place.append(run)
+        return digest(*place)[:12]
+
+    def _version(self, episode: EpisodeDir) -> str:
+        marks = []
+        with contextlib.suppress(FileNotFoundError), os.scandir(episode.path) as files:
+            for file in files:
+                with contextlib.suppress(FileNotFoundError):  # a draft that has been renamed
+                    status = file.stat()
+                    marks.append(f"{file.name} {status.st_size} {status.st_ctime_ns}")
+        return digest(self._reader, "\n".join(sorted(marks)))[:12]

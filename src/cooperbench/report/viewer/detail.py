@@ -1,0 +1,173 @@
+"""One episode as its page shows it, and as the run's search reads it."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from cooperbench.analysis.diagnosis.explain import diagnose
+from cooperbench.analysis.diagnosis.record import EpisodeRecord
+from cooperbench.analysis.facts import player
+from cooperbench.analysis.transcript import LoggedMessage
+from cooperbench.records.base import total_cost
+from cooperbench.records.events import Event, MessageSent, ModelCall, SeatEnded
+from cooperbench.records.rundir import EpisodeDir
+from cooperbench.records.steps import SeatStep
+from cooperbench.report.viewer.conflicts import conflict_of, mark_authors
+from cooperbench.report.viewer.markdown import markdown_tree
+from cooperbench.report.viewer.suites import suites_of
+from cooperbench.report.viewer.text import Json, cut, shown_diff
+from cooperbench.report.viewer.timeline import step_key, timeline, tokens_of
+
+
+def detail_of(episode: EpisodeDir, shown: Path) -> Json:
+    """`shown` is how the commands to copy name the episode's folder."""
+    record, folder = EpisodeRecord(episode), shlex.quote(str(shown))
+    items, conflict, diagnosis = timeline(record), conflict_of(record), diagnose(record)
+    mark_authors(items, conflict["collisions"], record)
+    journalled = {
+        step_key(seat, step.number): step
+        for seat in episode.seats
+        for step in (record.journal.steps(seat) if record.journal else [])
+    }
+    for item in items:
+        if item.get("role") == "agent":
+            item["markdown"] = markdown_tree(item["text"])
+        if step := journalled.get(item["key"]):
+            item |= _from_journal(step, folder)
+    return {
+        "problems": list(_damaged_files(record)),
+        "started": min((item["time"] for item in items if item["time"]), default=None),
+        "seats": [_seat(record, seat, folder) for seat in episode.seats],
+        "messages": [_message(record, message) for message in record.messages],
+        "timeline": items,
+        "commands": [f"cooperbench shell {folder} --merged"],
+        "suites": suites_of(record.verdict),
+        "diagnosis": diagnosis.model_dump() if diagnosis else None,
+        **conflict,
+    }
+
+
+def texts_and_labels(episode: EpisodeDir) -> tuple[dict[str, list[str]], Json]:
+    """The texts that the episode's page shows, by scope, and its diagnosis for the list."""
+    record = EpisodeRecord(episode)
+    texts = defaultdict(list)
+    texts["messages"] = [cut(message.text) for message in record.messages]
+    for item in timeline(record):
+        if item["type"] == "event":
+            texts["output"].append(item["text"])
+        elif item["type"] == "step" and item["role"] != "agent":
+            texts["prompts"].append(item["text"])
+        elif item["type"] == "step":
+            texts["replies"] += [item["text"], item["reasoning"]]
+            for call in item["calls"]:
+                given = call["diff"]["text"] if call["diff"] else call["input"]
+                texts["commands"] += [call["name"], given]
+                texts["output"].append(call["output"] or "")
+    for seat in episode.seats:
+        patch = _patch(record, seat)
+        texts["patches"] += [patch["unparsed"], *(file["text"] for file in patch["files"])]
+    for suite in suites_of(record.verdict):
+        texts["tests"] += [suite["reason"] or "", suite["output"], *suite["tests"]]
+    found = diagnose(record)
+    return texts, {"gap": found.gap, "gap_source": found.source} if found else {}
+
+
+def progress_of(episode: EpisodeDir) -> Json:
+    """The figures of an episode that has no result yet, from its events."""
+    events = episode.events()
+    return {
+        "standing": "unfinished",
+        "why": None,
+        "steps": sum(_steps_so_far(events, seat) for seat in episode.seats),
+        "messages": sum(isinstance(event, MessageSent) for event in events),
+        "seconds": events[-1].t - events[0].t if events else 0,
+    }
+
+
+def _model_calls(events: Sequence[Event], seat: str) -> list[ModelCall]:
+    return [event for event in events if isinstance(event, ModelCall) and event.seat == seat]
+
+
+def _steps_so_far(events: Sequence[Event], seat: str) -> int:
+    return sum(call.purpose == "step" for call in _model_calls(events, seat))
+
+
+def _ending_so_far(events: Sequence[Event], seat: str) -> str | None:
+    """None while the seat may still act, as it may after a stop or a fault."""
+    endings = [each.ending for each in events if isinstance(each, SeatEnded) and each.seat == seat]
+    return endings[-1] if endings and endings[-1] not in ("interrupted", "fault") else None
+
+
+def _seat(record: EpisodeRecord, seat: str, folder: str) -> Json:
+    if own := record.result.seats.get(seat) if record.result else None:
+        facts = {
+            "player": player(own.agent, own.model) if own.agent or own.model else None,
+            "role": own.team_role,
+            "steps": own.steps,
+            "cost": own.cost,
+            "ending": own.ending or own.status,
+            "error": own.error,
+        }
+    else:
+        calls = _model_calls(record.events, seat)
+        facts = {
+            "player": calls[-1].model if calls else None,
+            "steps": _steps_so_far(record.events, seat),
+            "cost": total_cost(call.cost for call in calls) if record.events else None,
+            "ending": _ending_so_far(record.events, seat),
+        }
+    dropped = record.verdict.dropped.get(seat, []) if record.verdict else []
+    has_patch = record.episode.patch_file(seat).exists()
+    return {
+        "id": seat,
+        "features": record.episode.features_of(seat),
+        "dropped": [each.model_dump() for each in dropped],
+        "commands": [f"cooperbench shell {folder} --seat {seat}"] if has_patch else [],
+        **facts,
+        **_patch(record, seat),
+    }
+
+
+def _patch(record: EpisodeRecord, seat: str) -> Json:
+    patch = record.patches[seat]
+    return {
+        "files": [{"path": path, **shown_diff(text, [])} for path, text in patch.files.items()],
+        "unparsed": "" if patch.files else cut(patch.text),
+    }
+
+
+def _message(record: EpisodeRecord, message: LoggedMessage) -> Json:
+    fate = None
+    if message.refusal:
+        fate = f"not delivered: {message.refusal}"
+    elif message.read is False:
+        may_read = record.result is None and not _ending_so_far(record.events, message.to)
+        fate = "not read yet" if may_read else "never read"
+    text = cut(message.text)
+    return {
+        "sender": message.sender,
+        "to": message.to,
+        "text": text,
+        "markdown": markdown_tree(text),
+        "fate": fate,
+    }
+
+
+def _from_journal(step: SeatStep, folder: str) -> Json:
+    place = f"{folder} --seat {step.seat} --step {step.number}"
+    return {
+        "diff": shown_diff(step.diff.decode(errors="replace"), step.paths) if step.paths else None,
+        "tokens": tokens_of(step.usage),
+        "cost": step.cost,
+        "commands": [f"cooperbench shell {place}", f"cooperbench fork {place} -n NAME"],
+    }
+
+
+def _damaged_files(record: EpisodeRecord) -> Iterator[str]:
+    episode = record.episode
+    if episode.result_file.exists() and not record.result:
+        yield f"{episode.result_file.name} is damaged, so the episode counts as an error."
+    if episode.eval_file.exists() and not (record.verdict or episode.evaluation()):
+        yield f"{episode.eval_file.name} is damaged, so the episode has no verdict."
+    yield from record.problems

@@ -1,0 +1,141 @@
+"""The viewer's server and data, without a browser."""
+
+import json
+import os
+import random
+import re
+import urllib.error
+import urllib.request
+
+import pytest
+
+from cooperbench.files import cache_dir, remove_tree
+from cooperbench.report.viewer.catalog import Catalog
+from cooperbench.report.viewer.markdown import markdown_tree
+from tests.support import eventually
+from tests.support.runs import add_episode, new_run, small_study
+from tests.support.viewer import served
+
+get = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+
+
+def data(url):
+    return json.loads(get(url).read().decode().removeprefix("receive(").removesuffix(");\n"))
+
+
+def read_whole(run):
+    catalog = Catalog([run])
+    while catalog.read_next():
+        pass
+    return catalog
+
+
+def text_of(node):
+    return node if isinstance(node, str) else "".join(map(text_of, node[2:]))
+
+
+def test_the_command_serves_the_viewer_and_no_other_file(spawn, tmp_path):
+    small_study(tmp_path / "r")
+    url = spawn("view", "r", "--no-browser").stdout.readline().strip()
+    assert url.startswith("http://127.0.0.1:")
+    assert b"a_task/1/1,2" in get(f"{url}data/index.js").read()
+    for other in (
+        f"{url}config.json",
+        f"{url}data/none.js",
+        f"{url.rsplit('/', 2)[0]}/data/index.js",
+    ):
+        with pytest.raises(urllib.error.HTTPError, match="404"):
+            get(other)
+
+
+def test_a_run_that_cannot_be_read_for_a_while_is_said_to_be_and_is_followed_on(tmp_path):
+    run = new_run(tmp_path / "r")
+    add_episode(run)
+    with served(run) as url:
+        config = run.config_file.read_text()
+        run.config_file.write_text("{")
+        eventually(
+            lambda: "config.json is damaged" in (data(f"{url}data/index.js")["problem"] or "")
+        )
+        run.config_file.write_text(config)
+        add_episode(run, task=2)
+        eventually(lambda: len(data(f"{url}data/index.js")["rows"]) == 2)
+        assert data(f"{url}data/index.js")["problem"] is None
+
+
+def test_a_search_says_what_it_has_not_read_and_survives_its_cache(tmp_path):
+    os.environ["COOPERBENCH_CACHE"] = str(tmp_path / "cache")
+    run = small_study(tmp_path / "r")
+    assert Catalog([run]).search("changing", "") == {"hits": {}, "unread": 12}
+    found = read_whole(run).search("CHANGING total", "")
+    assert list(found["hits"].values()) == [("messages", "I am changing total().")] * 6
+
+    for file in cache_dir().glob("viewer/*/*"):
+        file.write_bytes(file.read_bytes()[:-1])
+    catalog = read_whole(run)
+    assert catalog.search("CHANGING total", "") == found
+    remove_tree(cache_dir())
+    assert catalog.search("changing", "")["unread"] == 12
+    while catalog.read_next():
+        pass
+    assert catalog.search("CHANGING total", "") == found
+
+
+def test_cached_text_is_never_older_than_its_episode(tmp_path):
+    run = new_run(tmp_path / "r")
+    episode = add_episode(run, said=[("agent1", "agent2", "apples")])
+    assert read_whole(run).search("apples", "")["hits"]
+    episode.events_file.write_text(episode.events_file.read_text().replace("apples", "pears"))
+    assert not read_whole(run).search("apples", "")["hits"]
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "Cart.__init__ and __init__",
+        "src/*.py and tests/*.py",
+        "2*3*4",
+        r"a\.b &amp; \*",
+        "table[key](x)",
+        "table[key]()",
+        "f(*args, **kwargs)",
+        "[a]: b",
+        "<b>a</b>",
+    ],
+)
+def test_code_in_prose_stays_as_it_was_typed(typed):
+    assert markdown_tree(typed)[2][0] == "p" and text_of(markdown_tree(typed)) == typed
+
+
+def test_markdown_loses_no_word_and_makes_only_plain_tags():
+    chance = random.Random(0)
+    signs = [
+        "*",
+        "**",
+        "_",
+        "`",
+        "\n",
+        "\n\n",
+        " ",
+        " ",
+        "- ",
+        "> ",
+        "# ",
+        "[",
+        "](",
+        ")",
+        "<",
+        "!",
+        "\n    ",
+        "|",
+        "\n-|-\n",
+    ]
+    texts = [">" * 500 + " w0x", "*a " * 2000 + "w0x" + " b*" * 2000, "a|b\n-|-\nw1x|w2x|w3x"]
+    for _ in range(300):
+        texts.append("".join(chance.choice([*signs, *[f"w{n}x"] * 6]) for n in range(30)))
+    plain = "div p pre code br em strong ul ol li blockquote h4 hr table thead tbody tr th td"
+    for text in texts:
+        tree = markdown_tree(text)
+        assert re.findall(r"w\d+x", text_of(tree)) == re.findall(r"w\d+x", text), text
+        tags = set(re.findall(r'\["(\w+)", \{', json.dumps(tree)))
+        assert tags <= set(plain.split())
