@@ -19,6 +19,7 @@ class Say:
         default_factory=lambda: {"prompt_tokens": 1000, "completion_tokens": 100}
     )
     token_ids: tuple[list, list] | None = None  # the prompt's and the reply's, as vLLM gives them
+    finish: str = "stop"
 
 
 @dataclass
@@ -27,6 +28,13 @@ class Refuse:
     message: str = "no"
     headers: dict = field(default_factory=lambda: {"Retry-After": "0"})
     code: str | None = None
+
+
+@dataclass
+class Raw:
+    """A 200 with this body."""
+
+    body: dict
 
 
 def bash(command, number=0, arguments=None):
@@ -121,13 +129,15 @@ class ModelServer:
 
 
 def _wire(reply, request):
+    if isinstance(reply, Raw):
+        return 200, {}, reply.body
     if isinstance(reply, Refuse):
         return (
             reply.status,
             reply.headers,
             {"error": {"message": reply.message, "code": reply.code}},
         )
-    choice = {"index": 0, "message": reply.message, "finish_reason": "stop"}
+    choice = {"index": 0, "message": reply.message, "finish_reason": reply.finish}
     body = {"id": "x", "object": "chat.completion", "model": request["model"], "choices": [choice]}
     if reply.token_ids and request.get("return_token_ids"):
         body["prompt_token_ids"], choice["token_ids"] = reply.token_ids

@@ -94,7 +94,8 @@ class Builtin:
             except ContextTooLong:
                 compacted = False
                 while self._options.compaction_enabled and keeps and not compacted:
-                    compacted = await history.compact(keeps.pop(0))
+                    keep = keeps.pop(0)
+                    compacted = await history.compact(keep, last_resort=not keeps)
                 if not compacted:
                     raise
 

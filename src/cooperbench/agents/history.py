@@ -42,16 +42,20 @@ class History:
         self._seat.record(original or message)
         self._turns[-1].messages.append(message)
 
-    async def compact(self, keep: int) -> bool:
+    async def compact(self, keep: int, *, last_resort: bool = False) -> bool:
         """Summarise all but the current turn and `keep` before it.
 
         False, with the history as it was, if nothing is older or the model gives no summary.
+        As a `last_resort`, the turns themselves, much shortened, stand in for a summary.
         """
         older, recent = self._turns[: -keep - 1], self._turns[-keep - 1 :]
         if not older:
             return False
         record = [*self._recap, *(message for turn in older for message in turn.messages)]
-        if not (summary := await self._summarize(record)):
+        summary = await self._summarize(record)
+        if last_resort and not summary:
+            summary = "\n\n".join(_shortened(_text_of(each), _MESSAGE_SIZES[-1]) for each in record)
+        if not summary:
             return False
         # What teammates said is the subject of the benchmark, so it is never paraphrased.
         heard = self._seat.heard()[: recent[0].heard_before]
