@@ -86,8 +86,14 @@ def time_list(browser, name, url, began=None):
     page, seconds = opened(browser, url)
     print(f"{name}: the list opens in {seconds:.2f} s")
     if began:
+        print(f"{name}: it is on the screen {time.monotonic() - began:.1f} s after the command")
+        page.locator(".figure", has_text="passed").first.wait_for()
+        print(f"{name}: all is listed {time.monotonic() - began:.1f} s after the command")
         page.get_by_text("Following the run").wait_for()
         print(f"{name}: all is read {time.monotonic() - began:.0f} s after the command")
+        page.close()
+        page, seconds = opened(browser, url)
+        print(f"{name}: the whole list opens in {seconds:.2f} s")
     for phrase in PHRASES:
         seconds = page.evaluate(SEARCH, phrase) / 1000
         print(f"{name}: {phrase!r} in {seconds:.2f} s, {page.locator('.count').inner_text()}")

@@ -6,5 +6,5 @@ from cooperbench.spec.view import ViewSpec
 
 
 def viewer_files(spec: ViewSpec) -> ViewerFiles:
-    """Reads every episode's row, so a run that cannot be read is refused before it is served."""
+    """A run that cannot be read is refused here, and not in the browser."""
     return ViewerFiles([run for name in spec.runs for run in find_runs(spec.log_dir, name)])

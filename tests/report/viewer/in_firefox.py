@@ -47,8 +47,9 @@ def following(browser, url, run):
     browser.goto(f"{url}#?standing=unfinished")
     browser.wait_for_text(".count", "1 of 9 episodes")
     browser.click("a.open")
-    browser.click(".step summary")
-    browser.find("pre.output")
+    browser.wait_for_text("#episode h1", "unfinished")
+    browser.click("#episode .step summary")
+    browser.find("#episode pre.output")
     box = "document.querySelector('pre.output')"
     browser.evaluate(f"{box}.scrollTop = 500")
     state = f"[{box}.scrollTop, {box}.getBoundingClientRect().top]"

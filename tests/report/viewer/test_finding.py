@@ -32,6 +32,7 @@ def test_a_conflicting_line_leads_to_its_step_in_three_clicks(page, view, four):
     expect(step).to_contain_text("Step 2 · 1,000 tokens in, 100 out · $0.0100")
     page.reload()
     expect(step).to_have_attribute("data-key", "agent2-step-2")
+    assert page.evaluate(MARKED) == ["+    return amount + shipping"]
     page.go_back()
     expect(page.locator("#episode [aria-current]")).to_have_text("Conflict")
 

@@ -25,8 +25,7 @@ def data(url):
 
 def read_whole(run):
     catalog = Catalog([run])
-    while catalog.read_next():
-        pass
+    catalog.read_all()
     return catalog
 
 
@@ -76,17 +75,29 @@ def test_a_search_says_what_it_has_not_read_and_survives_its_cache(tmp_path):
     assert catalog.search("CHANGING total", "") == found
     remove_tree(cache_dir())
     assert catalog.search("changing", "")["unread"] == 12
-    while catalog.read_next():
-        pass
+    catalog.read_all()
     assert catalog.search("CHANGING total", "") == found
+
+
+def test_a_large_run_opens_with_its_first_rows_and_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr("cooperbench.report.viewer.catalog._FIRST_ROWS", 5)
+    run = small_study(tmp_path / "r")
+    first = Catalog([run]).index()
+    assert (len(first["rows"]), first["unlisted"]) == (5, 7)
+    with served(run) as url:
+        eventually(lambda: not data(f"{url}data/index.js")["unlisted"])
+        assert len(data(f"{url}data/index.js")["rows"]) == 12
 
 
 def test_cached_text_is_never_older_than_its_episode(tmp_path):
     run = new_run(tmp_path / "r")
     episode = add_episode(run, said=[("agent1", "agent2", "apples")])
-    assert read_whole(run).search("apples", "")["hits"]
+    following = read_whole(run)
+    assert following.search("apples", "")["hits"]
     episode.events_file.write_text(episode.events_file.read_text().replace("apples", "pears"))
     assert not read_whole(run).search("apples", "")["hits"]
+    following.read_all()
+    assert not following.search("apples", "")["hits"]
 
 
 @pytest.mark.parametrize(

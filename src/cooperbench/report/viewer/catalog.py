@@ -18,6 +18,8 @@ from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.report.viewer.detail import Json, progress_of, texts_and_labels
 from cooperbench.report.viewer.search import EpisodeText, reader_version, text_folder
 
+_Searched = tuple[EpisodeText, tuple[str, str] | None]  # a text, and what a search found in it
+_FIRST_ROWS = 200  # a large run's list opens with these, and the others follow
 _NO_LABELS = {"cause": None, "gap": None, "gap_source": None}
 _LONGEST_REASON = 1000  # characters in a row; the episode's page has the rest
 
@@ -47,30 +49,41 @@ class Catalog:
         self.version = ""
         self.entries: dict[str, Entry] = {}
         self.texts: dict[str, EpisodeText] = {}
-        for _ in self.scanning():
+        self.unlisted = 0  # episodes that have no row yet
+        self._last_search: tuple[tuple[str, str], dict[str, _Searched]] = ("", ""), {}
+        for _ in self.scanning(limit=_FIRST_ROWS):
             pass
 
-    def scanning(self) -> Iterator[None]:
+    def scanning(self, limit: int | None = None) -> Iterator[None]:
         """Bring the rows up to date with the disk. It yields after each episode."""
-        entries, changed = {}, []
+        found, known = [], dict(self.entries)
         for name, run in self._runs.items():
             config = run.config() or RunConfig()
-            known = self.entries if config == self._configs.get(name) else {}
+            if config != self._configs.get(name):
+                known = {id: entry for id, entry in known.items() if entry.facts.run != name}
             self._configs[name] = config
-            for episode in run.episodes():
-                id, version = self._id(name, episode), self._version(episode)
-                entry = known.get(id)
-                if not entry or entry.version != version:
-                    entry = self._entry(id, name, episode, version)
-                    changed.append(id)
-                entries[id] = entry
-                yield
+            found += [(name, episode) for episode in run.episodes()]
+        entries, changed = {}, []
+        for name, episode in found[:limit]:
+            id, version = self._id(name, episode), self._version(episode)
+            entry = known.get(id)
+            if not entry or entry.version != version:
+                entry = self._entry(id, name, episode, version)
+                changed.append(id)
+            entries[id] = entry
+            yield
         if changed or len(entries) != len(self.entries) or self._problem:
             arms = arms_of([entry.facts for entry in entries.values()])
             self._arms = {facts.path: name for name, arm in arms.items() for facts in arm}
-            self.entries, self._problem = entries, None
+            self.entries, self.unlisted, self._problem = entries, len(found) - len(entries), None
             self._unread.extend(changed)
             self._changed()
+
+    def read_all(self) -> None:
+        for _ in self.scanning():
+            pass
+        while self.read_next():
+            pass
 
     def read_next(self) -> bool:
         """Read one more episode's text and diagnosis. False if none is left."""
@@ -105,7 +118,7 @@ class Catalog:
 
     def index(self) -> Json:
         """What the list shows. The rows are lists of values, which load faster than objects."""
-        version, entries = self.version, self.entries
+        version, unlisted, entries = self.version, self.unlisted, self.entries
         rows = [self.row(entry) for entry in entries.values()]
         runs = list(dict.fromkeys(run.name for run in self._runs.values()))
         return {
@@ -113,6 +126,7 @@ class Catalog:
             "title": ", ".join(runs) if len(runs) <= 3 else f"{len(runs)} runs",
             "runs": len(self._runs),
             "arms": list(dict.fromkeys(self._arms.values())),
+            "unlisted": unlisted,
             "unread": len(entries.keys() - set(self.texts)),
             "problem": self._problem,
             "columns": list(rows[0]) if rows else [],
@@ -145,17 +159,24 @@ class Catalog:
 
     def search(self, phrase: str, scope: str) -> Json:
         """An excerpt for each episode that holds the phrase, and how many are still to be read."""
-        hits, unread = {}, 0
+        # A page that follows a run repeats its search, and few episodes have changed.
+        asked, earlier = self._last_search
+        searched = dict(earlier) if asked == (phrase, scope) else {}
+        hits, unread = {}, self.unlisted
         for id in self.entries:
-            try:
-                if found := self.texts[id].find(phrase, scope):
-                    hits[id] = found
-            except KeyError:
+            text = self.texts.get(id)
+            if text and (id not in searched or searched[id][0] is not text):
+                try:
+                    searched[id] = text, text.find(phrase, scope)
+                except FileNotFoundError:  # the cache was cleared
+                    self.texts.pop(id, None)
+                    self._unread.append(id)
+                    text = None
+            if text is None:
                 unread += 1
-            except FileNotFoundError:  # the cache was cleared
-                self.texts.pop(id, None)
-                self._unread.append(id)
-                unread += 1
+            elif found := searched[id][1]:
+                hits[id] = found
+        self._last_search = (phrase, scope), searched
         return {"hits": hits, "unread": unread}
 
     def _changed(self) -> None:

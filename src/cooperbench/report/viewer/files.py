@@ -48,8 +48,7 @@ class ViewerFiles:
         exported = index_file.is_file() and index_file.read_bytes().startswith(b"receive(")
         if folder.is_file() or (not exported and folder.exists() and any(folder.iterdir())):
             raise InputError(f"{folder} holds other files. Export to an empty or a new folder.")
-        while self.catalog.read_next():
-            pass
+        self.catalog.read_all()
 
         def write(name: str, content: bytes) -> None:
             write_atomically(folder / name, content, durable=False)

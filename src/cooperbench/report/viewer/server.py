@@ -69,7 +69,7 @@ class Server(ThreadingHTTPServer):
         while not self._closed:
             self._give_way()
             try:
-                if self._watched and time.monotonic() >= next_scan:
+                if (self._watched or catalog.unlisted) and time.monotonic() >= next_scan:
                     self._watched, began = False, time.thread_time()
                     for _ in catalog.scanning():
                         self._give_way()

@@ -3,7 +3,8 @@
 "use strict";
 
 // These belong to one page, and are left behind on leaving it.
-const PAGE_CHOICES = ["tab", "at", "find", "only", "left", "right"];
+const PAGE_CHOICES = ["tab", "at", "mark", "find", "only", "left", "right"];
+const LONGEST_MARK = 300;
 
 class Address {
   constructor(page, choices) {
@@ -16,9 +17,11 @@ class Address {
     return new Address(page, Object.fromEntries(new URLSearchParams(query.join("?"))));
   }
 
-  // This page, with some choices changed. An empty value removes one.
+  // This page, with some choices changed. An empty value removes one. `at` is a place in a tab,
+  // and `mark` some text in that place.
   with(changes) {
-    const entries = Object.entries({ ...this.choices, ...changes }).filter(([, value]) => value);
+    const unmarked = "at" in changes && { mark: null };
+    const entries = Object.entries({ ...this.choices, ...unmarked, ...changes }).filter(([, value]) => value);
     return new Address(this.page, Object.fromEntries(entries));
   }
 
@@ -42,9 +45,10 @@ function choose(changes) {
   return navigate();
 }
 
-// A link to a tab of the open episode, or to a place in it. Its address is made when it is used,
-// so that what holds it need not be built again whenever the address changes.
-function placeLink(selector, episode, place, ...content) {
+// A link to a place in an episode. The list's choices are added when it is clicked, so that it need
+// not be built again whenever they change.
+function placeLink(selector, episode, { mark, ...where }, ...content) {
+  const place = { ...where, mark: mark?.trim().slice(0, LONGEST_MARK) };
   const href = new Address(episode.row.id, {}).with(place).href;
   const onclick = (event) => {
     if (event.ctrlKey || event.metaKey || event.shiftKey) return;

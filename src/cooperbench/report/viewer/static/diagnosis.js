@@ -38,13 +38,7 @@ function verdictSection(episode) {
 function quoteLink(episode, quote) {
   const inPatch = quote.path !== null;
   const place = inPatch ? { tab: "patches", at: fileKey(quote.seat, quote.path) } : { tab: null, at: `message-${quote.message + 1}` };
-  const link = placeLink("a.quote" + seatColour(episode, quote.seat), episode, place,
+  return placeLink("a.quote" + seatColour(episode, quote.seat), episode, { ...place, mark: quote.text },
     h("b", `${quote.seat}, ${quote.path ?? `message ${quote.message + 1}`}`),
     h(inPatch ? "code" : "span", quote.text));
-  const follow = link.onclick;
-  link.onclick = (event) => {
-    pages.episode.quoted = quote.text;
-    follow(event);
-  };
-  return link;
 }

@@ -33,7 +33,9 @@ class EpisodePage {
     this.bar = h("nav.bar", this.tabs, h("div.tools", this.found, this.input, h("label", this.messagesOnly, " Messages only"), this.expand));
     this.title = h("div.title");
     this.verdict = h("div");
-    this.body = h("section", this.bar);
+    this.notice = h("div");
+    this.marked = [];
+    this.body = h("section", this.bar, this.notice);
     root.append(this.title, this.verdict, this.body);
     new ResizeObserver(() => root.style.setProperty("--bar", `${this.bar.offsetHeight}px`)).observe(this.bar);
     // Opening a thousand folds at once fires a thousand events.
@@ -62,6 +64,7 @@ class EpisodePage {
     if (arrived && this.places.length && !choices.at && !choices.tab) {
       // Open at the match that the list showed.
       const scopes = choices.in ? [choices.in] : Object.keys(SCOPES);
+      this.drawVerdict(true);
       return choose(scopes.flatMap((scope) => placesWith(episode, phrase, scope))[0] ?? this.places[0]);
     }
     const tabs = tabsOf(episode);
@@ -70,10 +73,10 @@ class EpisodePage {
     this.messagesOnly.parentElement.hidden = tab !== "timeline";
     holdingStill(moved ? [] : this.root.querySelectorAll(".item, .panels details"), () => {
       update(this.tabs, tabLinks(tabs, tab, address));
-      this.drawVerdict(moved);
+      this.drawVerdict(arrived);
       this.panels.draw(episode, tab, this.messagesOnly.checked);
     });
-    if (moved) this.reveal(choices.at);
+    if (moved) this.reveal(choices);
     this.markPlaces();
   }
 
@@ -109,14 +112,12 @@ class EpisodePage {
   }
 
   // Open the place that the address names, and scroll to it.
-  reveal(key) {
+  reveal({ at: key, mark, find }) {
     this.root.querySelector("[data-current]")?.removeAttribute("data-current");
     const target = key && byKey(this.panels.shown, key);
-    const { quoted } = this;
-    this.quoted = null;
-    this.quoteRanges = [];
+    this.marked = [];
+    update(this.notice, key && !target && h("p.problem", { role: "alert" }, `The address names ${key}, which is not in this tab.`));
     if (!target) {
-      if (key) this.verdict.append(h("p.problem", { role: "alert" }, `The address names ${key}, which is not in this tab.`));
       if (this.body.getBoundingClientRect().top < 0) this.body.scrollIntoView();
       return;
     }
@@ -127,10 +128,10 @@ class EpisodePage {
     if (top < parseFloat(getComputedStyle(target).scrollMarginTop) || bottom > innerHeight) {
       target.scrollIntoView({ block: height < innerHeight / 2 ? "center" : "start" });
     }
-    if (quoted) this.quoteRanges = rangesOf(target, quoted).slice(0, 1);
-    const ranges = quoted || !this.input.value ? this.quoteRanges : rangesOf(target, this.input.value);
+    const ranges = rangesOf(target, mark ?? find ?? "");
     const range = ranges.find((each) => !each.startContainer.parentElement.closest("summary")) ?? ranges[0];
     if (range) scrollToRange(range);
+    if (range && mark) this.marked = [range];
   }
 
   markPlaces() {
@@ -138,7 +139,7 @@ class EpisodePage {
     const place = this.places.findIndex((each) => each.at === at);
     const near = this.places.slice(Math.max(0, place - MOST_PLACES_MARKED / 2)).slice(0, MOST_PLACES_MARKED);
     const elements = near.map((each) => byKey(this.panels.shown, each.at)).filter(Boolean);
-    highlight([...this.quoteRanges ?? [], ...elements.flatMap((element) => rangesOf(element, find))]);
+    highlight([...this.marked, ...elements.flatMap((element) => rangesOf(element, find))]);
     const step = (by, name, sign) => h("button", { ariaLabel: name, onclick: () => this.find(by) }, sign);
     update(this.found, find && (this.places.length
       ? [place < 0 ? counted(this.places.length, "place") : `${place + 1} of ${this.places.length}`, step(-1, "Previous match", "↑"), step(1, "Next match", "↓")]

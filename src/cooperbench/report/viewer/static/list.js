@@ -82,18 +82,20 @@ class ListPage {
     const pairs = choices.by === "pair" ? Map.groupBy(rows, (row) => row.pair) : null;
     const tab = (name, by) => h("a", { href: address.with({ by, rows: null }).href, ariaCurrent: choices.by === by ? "page" : null }, name);
     this.drawFilters(choices);
-    update(this.totals, totals(rows, rows.length < index.episodes.length));
+    update(this.totals, index.unlisted
+      ? h("div.figure", h("span.muted", "Totals"), h("b", "…"), h("small.muted", `${counted(index.unlisted, "episode")} still to be listed`))
+      : totals(rows, rows.length < index.episodes.length));
     update(this.results,
       h("nav", tab("Episodes"), tab("Pairs by arm", "pair"), h("span.muted.count", { role: "status" }, this.count(rows))),
       h("div.scroll", pairs ? this.pairTable([...pairs].slice(0, limit), rows, address) : this.episodeTable(rows.slice(0, limit), address)),
-      !rows.length && this.search.done && h("p.muted", "No episode matches. ", h("a", { href: "#?" }, "Show all")),
+      !rows.length && this.search.done && !this.search.unread && !index.unlisted && h("p.muted", "No episode matches. ", h("a", { href: "#?" }, "Show all")),
       (pairs?.size ?? rows.length) > limit && h("button.more", { onclick: () => choose({ rows: limit + PAGE_ROWS }) }, "Show more"));
   }
 
   count(rows) {
     const { done, unread, problem } = this.search;
     return dotted(
-      `${thousands(rows.length)} of ${counted(index.episodes.length, "episode")}`,
+      `${thousands(rows.length)} of ${counted(index.episodes.length + index.unlisted, "episode")}`,
       problem ? `the search failed: ${problem}` : !done && "searching…",
       unread && `${thousands(unread)} not searched yet`);
   }

@@ -61,13 +61,14 @@ function patchesPanel(episode) {
 function conflictPanel(episode) {
   const { collisions, conflicting_files: files } = episode;
   const steps = new Map(episode.timeline.map((item) => [item.key, item]));
-  const stepLink = (selector, key, ...content) => placeLink(selector, episode, { tab: null, only: null, at: key }, content);
+  const stepLink = (selector, at, mark, content) => placeLink(selector, episode, { tab: null, only: null, at, mark }, content);
   const side = ({ seat, text, written_in }) => {
+    const lines = text.split("\n");
     const keys = [...new Set(written_in.filter((key) => steps.has(key)))];
-    const linked = (kind, line, number) => (steps.has(written_in[number]) ? stepLink("a" + kind, written_in[number], line) : null);
+    const linked = (kind, line, number) => (steps.has(written_in[number]) ? stepLink("a" + kind, written_in[number], line, line) : null);
     return h("div",
       h("div.head" + seatColour(episode, seat), h("b", seat)),
-      keys.map((key) => h("p", stepLink("a.underlined", key, `Written in step ${steps.get(key).number}`), ". ", readByThen(episode, steps.get(key)))),
+      keys.map((key) => h("p", stepLink("a.underlined", key, lines[written_in.lastIndexOf(key)], `Written in step ${steps.get(key).number}`), ". ", readByThen(episode, steps.get(key)))),
       !keys.length && h("p.muted", "The log does not show which step wrote these lines."),
       diff(text, linked));
   };

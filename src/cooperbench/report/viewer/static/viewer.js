@@ -28,6 +28,7 @@ async function navigate() {
   const address = Address.current();
   const [page, ids] = route(address);
   const navigation = ++navigations;
+  if (!page && index.unlisted) return showProblem(address, "The episodes are still being listed.");
   if (!page) return showProblem(address, `This address names nothing in ${index.title}: ${address.page}`);
   if (ids.some((id) => !episodes.has(id))) {
     let loaded;
@@ -87,7 +88,7 @@ async function refresh() {
   const changed = newEpisodes.filter((episode) => episode?.row && episodes.has(episode.row.id));
   for (const episode of changed) episodes.set(episode.row.id, episode);
   update(byId("run"), index.title);
-  const reading = index.unread ? `Reading ${counted(index.unread, "episode")} for search and diagnosis` : "Following the run";
+  const reading = index.unread + index.unlisted ? `Reading ${counted(index.unread + index.unlisted, "episode")} for search and diagnosis` : "Following the run";
   update(byId("state"), index.problem ?? (index.live && reading));
   if (first || (newIndex && !shownPage)) await navigate();
   else if (newIndex || changed.length) redraw();
