@@ -9,7 +9,6 @@ RUN names real runs with trajectories. Their episodes are copied, byte for byte,
 import itertools
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -117,16 +116,24 @@ def time_scrolling(browser, folder):
     address = page.locator("a.open").evaluate("link => link.href")
     page, seconds = opened(browser, address)
     print(f"1,000 steps: the episode opens in {seconds:.2f} s")
+    devtools = page.context.new_cdp_session(page)
+    devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
     for state in ("folded", "expanded"):
-        frames = sorted(page.evaluate(SCROLL))
-        late = sum(frame > 25 for frame in frames)
-        print(
-            f"1,000 steps, {state}: {statistics.median(frames):.1f} ms a frame, {late} of 299 late"
-        )
+        before = main_thread_seconds(devtools)
+        frames = page.evaluate(SCROLL)
+        work = (main_thread_seconds(devtools) - before) / len(frames) * 1000
+        late = sum(frame > 25 for frame in frames)  # one and a half frames at 60 Hz
+        print(f"1,000 steps, {state}: {work:.1f} ms of work a frame, {late} of {len(frames)} late")
         began = time.monotonic()
         page.keyboard.press("e")
         page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
         print(f"1,000 steps, {state}: all folds toggle in {time.monotonic() - began:.2f} s")
+    page.close()
+
+
+def main_thread_seconds(devtools):
+    metrics = devtools.send("Performance.getMetrics")["metrics"]
+    return next(each["value"] for each in metrics if each["name"] == "TaskDuration")
 
 
 def main(folder, sources):

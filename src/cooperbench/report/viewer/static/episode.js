@@ -37,7 +37,8 @@ class EpisodePage {
     this.marked = [];
     this.body = h("section", this.bar, this.notice);
     root.append(this.title, this.verdict, this.body);
-    new ResizeObserver(() => root.style.setProperty("--bar", `${this.bar.offsetHeight}px`)).observe(this.bar);
+    this.measureBar = () => this.bar.offsetHeight && root.style.setProperty("--bar", `${this.bar.offsetHeight}px`);
+    new ResizeObserver(this.measureBar).observe(this.bar);
     // Opening a thousand folds at once fires a thousand events.
     root.addEventListener("toggle", () => {
       cancelAnimationFrame(this.frame);
@@ -74,6 +75,7 @@ class EpisodePage {
     holdingStill(moved ? [] : this.root.querySelectorAll(".item, .panels details"), () => {
       update(this.tabs, tabLinks(tabs, tab, address));
       this.drawVerdict(arrived);
+      this.measureBar();
       this.panels.draw(episode, tab, this.messagesOnly.checked);
     });
     if (moved) this.reveal(choices);

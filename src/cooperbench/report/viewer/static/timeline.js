@@ -32,6 +32,7 @@ class Timeline {
       return { item, data, column: Math.max(0, seats.indexOf(item.seat)), element: card(item, episode) };
     });
     update(this.heads, episode.seats.map((seat) => seatHead(episode, seat)));
+    this.fitColumns(); // before the cards are added, so that they are styled only once
     reconcile(this.board, this.cards.map((each) => each.element)).forEach((element, n) => {
       this.cards[n].element = element;
       element.style.setProperty("--column", this.cards[n].column);
@@ -41,16 +42,21 @@ class Timeline {
     this.layout();
   }
 
-  // Each card goes as high as it can, but messages are sent and read in order down the page.
-  layout() {
+  fitColumns() {
     const whole = this.element.clientWidth;
-    if (!whole) return;
     const gutter = whole / this.columns > 2 * NARROWEST_COLUMN ? GUTTERS.wide : GUTTERS.narrow;
     const width = (whole - gutter * (this.columns - 1)) / this.columns;
     const stacked = this.columns > 1 && width < NARROWEST_COLUMN;
     this.element.classList.toggle("stacked", stacked);
     this.element.style.setProperty("--width", `${width}px`);
     this.element.style.setProperty("--gutter", `${gutter}px`);
+    return { width, gutter, stacked };
+  }
+
+  // Each card goes as high as it can, but messages are sent and read in order down the page.
+  layout() {
+    if (!this.element.clientWidth) return;
+    const { width, gutter, stacked } = this.fitColumns();
     if (stacked) return this.board.style.removeProperty("height");
 
     const heights = this.cards.map((each) => each.element.offsetHeight);
