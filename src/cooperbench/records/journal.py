@@ -34,7 +34,7 @@ class BaseFile(Record):
     """A file as the base commit has it."""
 
     mode: str
-    content: Packed
+    content: Packed  # of a submodule, its commit's id
 
 
 class Snapshot(Record):
@@ -71,10 +71,15 @@ class Started(_Entry):
 
 
 class Resumed(_Entry):
-    """The episode was carried on from the entries above. `fork`: with something changed."""
+    """Every seat was restored from the entries above, and the episode went on."""
 
     kind: Literal["resumed"] = "resumed"
-    fork: bool = False
+
+
+class Forked(_Entry):
+    """The entries above are another episode's. This one has the fork's changes to the channels."""
+
+    kind: Literal["forked"] = "forked"
 
 
 class Faulted(_Entry):
@@ -97,47 +102,64 @@ class ObjectsReceived(_Entry):
     objects: Packed
 
 
-class ModelReplied(_Entry):
+class Action(_Entry):
+    """Something that an agent asked for, and will ask for again when it is replayed."""
+
+    key: str = ""  # tells it from the seat's other actions of its kind
+
+
+class Totals(Record):
+    """What a seat's meter had counted, with any calls that failed and were billed."""
+
+    usage: Usage = Usage()
+    cost: float | None = 0.0
+    budget: float = 0.0  # dollars used of its cost limit
+
+
+class ModelReplied(Action):
     kind: Literal["reply"] = "reply"
-    key: str  # a digest of what was asked
     purpose: str
     usage: Usage
     cost: float | None
     completion: Packed  # JSON
-    request: Packed | None = None  # an agent program's, as a change to its previous one
+    totals: Totals = Totals()
 
 
-class ModelFailed(_Entry):
+class ProgramAsked(Action):
+    """An agent program sent the gateway a request."""
+
+    kind: Literal["asked"] = "asked"
+    main: bool  # False: a call on the side, without the program's tools
+    request: Packed  # JSON: how it differs from the previous one of its sort
+
+
+class ModelFailed(Action):
     """A model call raised an error that an agent may catch, such as a context that is too long."""
 
     kind: Literal["failure"] = "failure"
-    key: str
     purpose: str
     error: str  # the exception's class
     reason: str
     ending: Ending | None = None  # of a limit
 
 
-class CommandRan(_Entry):
+class CommandRan(Action):
     kind: Literal["ran"] = "ran"
-    key: str
     exit_code: int | None
     output: Packed
     truncated: bool = False
 
 
-class FileRead(_Entry):
+class FileRead(Action):
     kind: Literal["read"] = "read"
-    key: str
     content: Packed | None
 
 
-class FilesWritten(_Entry):
+class FilesWritten(Action):
     kind: Literal["written"] = "written"
-    key: str
 
 
-class InboxRead(_Entry):
+class InboxRead(Action):
     kind: Literal["inbox"] = "inbox"
     texts: list[str] = []
 
@@ -161,10 +183,12 @@ class SeatLeft(_Entry):
 Entry = (
     Started
     | Resumed
+    | Forked
     | Faulted
     | Checkpoint
     | ObjectsReceived
     | ModelReplied
+    | ProgramAsked
     | ModelFailed
     | CommandRan
     | FileRead

@@ -163,8 +163,10 @@ def _combine(base_files: dict[str, BaseFile], diffs: Sequence[bytes]) -> bytes:
         run("init", "--quiet", "--bare", "--template=")
         listing = b""
         for path, file in base_files.items():
-            blob = run("hash-object", "-w", "--stdin", stdin=unpack(file.content)).decode().strip()
-            listing += os.fsencode(f"{file.mode} {blob}\t{path}\0")
+            id = unpack(file.content)
+            if file.mode != git.SUBMODULE:
+                id = run("hash-object", "-w", "--stdin", stdin=id).strip()
+            listing += os.fsencode(f"{file.mode} {id.decode()}\t{path}\0")
         run("update-index", "-z", "--index-info", stdin=listing)
         base = run("write-tree").decode().strip()
         for diff in diffs:

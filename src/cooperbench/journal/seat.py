@@ -1,0 +1,260 @@
+"""One seat's actions: each is answered from the journal while that lasts, and added to it after."""
+
+import asyncio
+import contextlib
+import json
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from cooperbench.collab.channels import Channels
+from cooperbench.files import digest
+from cooperbench.journal import completions, deltas
+from cooperbench.journal.errors import CannotResume
+from cooperbench.journal.replay import Replay
+from cooperbench.journal.snapshots import Snapshots
+from cooperbench.journal.writer import JournalWriter, packed
+from cooperbench.models.clock import AgentClock
+from cooperbench.models.meter import Meter
+from cooperbench.models.protocol import Completion
+from cooperbench.records import journal as entries
+from cooperbench.records.journal import Action, Entry, pack, unpack
+from cooperbench.records.results import Ending
+from cooperbench.sandbox.protocol import Reply, ResourceLimit, Sandbox
+
+_A = TypeVar("_A", bound=Action)
+
+
+@dataclass(frozen=True)
+class SeatParts:
+    """What a seat's journal follows."""
+
+    id: str
+    sandbox: Sandbox
+    snapshots: Snapshots
+    channels: Channels
+    clock: AgentClock
+
+
+class SeatJournal:
+    def __init__(
+        self,
+        parts: SeatParts,
+        writer: JournalWriter,
+        past: Sequence[Entry],
+        started: float,
+        wait_for_team: Callable[[], Awaitable[None]],
+    ) -> None:
+        """`past` has this seat's entries. No seat goes on until all have passed `wait_for_team`."""
+        self.sandbox = parts.sandbox  # what is done here is not journalled
+        self.left = next((entry for entry in past if isinstance(entry, entries.SeatLeft)), None)
+        self.caught_up: asyncio.Future[CannotResume | None] = asyncio.Future()
+        self.is_following = False  # False while the sandbox is being prepared
+        self.runs_own_tools = False  # its agent is a program inside the sandbox
+        self._parts = parts
+        self._writer = writer
+        self._replay = Replay(past)
+        self._wait_for_team = wait_for_team
+        self._date = started
+        self._heard = 0
+        self._requests: dict[str, Any] = {}  # a program's latest, with its tools and without
+        self._commands = 0  # that are under way
+        self._tools_running = False
+        self._unchecked = False  # something has run again since the last check of the tree
+        self._snapshotting = asyncio.Lock()
+
+    @property
+    def is_replaying(self) -> bool:
+        return not self.caught_up.done() or self.caught_up.result() is not None
+
+    @property
+    def git_dates(self) -> dict[str, str]:
+        """Variables under which a command that runs again makes the same commits."""
+        return dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), f"{self._date:.0f} +0000")
+
+    async def begin(self) -> None:
+        """Call this before the agent starts."""
+        self.is_following = True
+        is_base = await self._parts.snapshots.open()
+        with self._noting_failure():
+            await self._catch_up()
+        if not is_base:
+            await self.record_tree()
+
+    def heard(self, so_far: list[str]) -> list[str]:
+        return so_far[: self._heard] if self.is_replaying else so_far
+
+    async def inbox(self) -> list[str]:
+        async with self.recalling(entries.InboxRead) as entry:
+            if entry:
+                return list(entry.texts)
+        texts = await self._parts.channels.step(self._parts.id)
+        self._add(entries.InboxRead(texts=list(texts)))
+        return texts
+
+    async def completion(
+        self, key: str, purpose: str, meter: Meter, call: Callable[[], Awaitable[Completion]]
+    ) -> Completion:
+        """`call` goes through `meter`. `key` tells this call from the seat's others."""
+        kinds: tuple[type[Action], ...] = entries.ModelReplied, entries.ModelFailed
+        async with self.recalling(*kinds, key=key) as entry:
+            pass
+        if isinstance(entry, entries.ModelFailed):
+            raise completions.error_of(entry)
+        if isinstance(entry, entries.ModelReplied):
+            return completions.completion_of(entry)
+        await self._writer.secure()  # so a lost worker loses this call at most
+        try:
+            completion = await call()
+        except completions.REPLAYED_ERRORS as error:
+            self._add(completions.failure_of(error, key, purpose), with_state=False)
+            raise
+        totals = entries.Totals(usage=meter.usage, cost=meter.cost, budget=meter.budget.cost)
+        self._add(
+            entries.ModelReplied(
+                key=key,
+                purpose=purpose,
+                usage=completion.usage,
+                cost=completion.cost,
+                completion=completions.packed_completion(completion),
+                totals=totals,
+            )
+        )
+        await self._writer.secure()
+        return completion
+
+    async def program_request(self, key: str, request: Any, *, main: bool) -> Any:
+        """An agent program's request, as it was the first time. `main`: it offers the tools."""
+        stream = "main" if main else "side"
+        async with self.recalling(entries.ProgramAsked, key=key) as asked:
+            if asked:
+                change = json.loads(unpack(asked.request))
+                self._requests[stream] = deltas.applied(self._requests.get(stream), change)
+                self._unchecked |= main and self.runs_own_tools
+                self._tools_running &= not main
+                return json.loads(json.dumps(self._requests[stream]))
+        before, now = self._requests.get(stream), json.loads(json.dumps(request))
+        change = await packed(json.dumps(deltas.between(before, now)).encode())
+        entry = entries.ProgramAsked(key=key, main=main, request=change)
+        if main and self.runs_own_tools:
+            await self.end_command(entry)
+            self._tools_running = False
+        else:
+            self._add(entry)
+        self._requests[stream] = now
+        return request
+
+    def tools_begin(self) -> None:
+        """A program has its reply, and will act on it."""
+        self._tools_running = self.runs_own_tools
+
+    @contextlib.contextmanager
+    def command(self) -> Iterator[None]:
+        """While this lasts, the tree may be half changed, and is not for the journal."""
+        self._commands += 1
+        self._unchecked = True
+        try:
+            yield
+        finally:
+            self._commands -= 1
+
+    async def end_command(self, entry: Action) -> None:
+        """Add an action that may have changed files."""
+        await self._parts.channels.after_command(self._parts.id)
+        async with self._snapshotting:
+            snapshot = await self._parts.snapshots.take()
+            self._add(entry.model_copy(update={"snapshot": snapshot}))
+
+    def record(self, entry: Action) -> None:
+        self._add(entry)
+
+    async def record_tree(self) -> None:
+        """Journal a change that none of the seat's own actions made."""
+        async with self._snapshotting:
+            if self.is_replaying or self._commands or self._tools_running:
+                return
+            if self._writer.is_open and (snapshot := await self._parts.snapshots.take()):
+                self._add(entries.Checkpoint(snapshot=snapshot))
+
+    def record_leaving(self, ending: Ending, detail: str | None) -> None:
+        self._tools_running = False
+        if not self.left:
+            self._add(entries.SeatLeft(ending=ending, detail=detail))
+
+    def recall_call(self, args: Sequence[str]) -> Reply | None:
+        if call := self._replay.take_call(_call_key(args)):
+            return Reply(call.exit_code, unpack(call.stdout), call.stderr)
+        if self.is_replaying:
+            return Reply(1, stderr="This call is not in the journal.\n")
+        return None
+
+    def record_call(self, args: Sequence[str], reply: Reply) -> None:
+        key, stdout = _call_key(args), pack(reply.stdout)
+        self._add(
+            entries.DoorAnswered(key=key, exit_code=reply.exit_code, stdout=stdout, stderr=reply.stderr)
+        )
+
+    @contextlib.asynccontextmanager
+    async def recalling(self, *kinds: type[_A], key: str = "") -> AsyncIterator[_A | None]:
+        """The entry of an action that was taken before. None for one that is to be taken now."""
+        if not self.is_replaying:
+            yield None
+            return
+        with self._noting_failure():
+            if self.caught_up.done():
+                raise CannotResume("its agent went on after an error")
+            async with self._replay.take(kinds, key) as entry:
+                if entry:
+                    yield entry
+                    self._heard, self._date = entry.heard, entry.t
+            if entry:
+                await self._catch_up()
+            elif failure := await asyncio.shield(self.caught_up):
+                raise failure
+        if self.left and not self.is_replaying:
+            await asyncio.Future()  # the seat had ended here, so the episode stops its agent
+        if not entry:
+            yield None
+
+    async def _catch_up(self) -> None:
+        """Make the repository what it was at this point. At the last one, wait for the team."""
+        if self._replay.repeating:
+            return
+        async with self._snapshotting:
+            due, final = self._replay.due_snapshots(), not self._replay.remaining
+            if due or self._unchecked:
+                self._unchecked = False
+                await self._parts.snapshots.restore(due)
+        if final:
+            self._parts.snapshots.check_known()
+            self._replay.forget_settled_calls()
+            await self._wait_for_team()
+            self.caught_up.set_result(None)
+
+    @contextlib.contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        """The episode learns of a failure even if the agent catches it."""
+        try:
+            yield
+        except (CannotResume, ResourceLimit) as error:
+            failure = CannotResume(f"{self._parts.id} cannot be restored: {error}")
+            if not self.caught_up.done():
+                self.caught_up.set_result(failure)
+            raise failure from error
+
+    def _add(self, entry: Entry, *, with_state: bool = True) -> None:
+        messages, seat = self._parts.channels.messages, self._parts.id
+        heard = len(messages.heard(seat)) if messages else 0
+        stamps = {"t": time.time(), "seat": seat, "clock": self._parts.clock.used, "heard": heard}
+        entry = entry.model_copy(update=stamps)
+        self._writer.add(entry, with_state=with_state)
+        if isinstance(entry, Action):
+            self._date = entry.t
+        if isinstance(entry, entries.CommandRan | entries.InboxRead):
+            self._replay.forget_calls()
+
+
+def _call_key(args: Sequence[str]) -> str:
+    """A message may quote what differs each time. What git asks for must be exact."""
+    return f"git {digest(*args)}" if args[0] == "git" else args[0]

@@ -1,0 +1,100 @@
+# Follow a seat's repository from step to step, in a git folder of our own: $STORE. Its index
+# lasts between calls, so a call reads only the files that have changed.
+set -e -o pipefail
+exec 2>/dev/null
+export GIT_CONFIG_NOSYSTEM=1 GIT_CONFIG_GLOBAL=/dev/null LC_ALL=C GIT_LITERAL_PATHSPECS=1
+cd /workspace/repo
+theirs() { git -c core.fsmonitor= -c core.hooksPath=/dev/null --git-dir=.git "$@"; }
+ours() { git -c core.excludesFile=/opt/cooperbench/exclude --git-dir="$STORE" --work-tree=. "$@"; }
+
+# Make the store, holding $TREE. Its objects are the agent's, unless the host has sent them all.
+open_store() {
+    git init --quiet --bare --template= "$STORE"
+    rm -f "$STORE/index" "$STORE/objects/info/alternates" "$STORE/tree"
+    if [[ -f $STORE/pack ]]; then
+        ours index-pack --stdin <"$STORE/pack" >/dev/null
+        rm "$STORE/pack"
+    else
+        echo "$PWD/.git/objects" >"$STORE/objects/info/alternates"
+    fi
+    ours read-tree "$TREE"
+    ours update-index -q --refresh || true
+    echo "$TREE" >"$STORE/tree"
+}
+
+# If the new files are too large to follow, leave out the large ones, or their folders, for good.
+leave_out_bulk() {
+    local size path total=0
+    while read -r size; do
+        ((total += size)) || true
+    done < <(printf '%s\0' "${new[@]}" | xargs -0 stat -c %s --)
+    ((total > NEW_BYTES)) || return 0
+    while IFS= read -r -d '' path; do
+        read -r size _ < <(du -sk -- "$path") || continue
+        ((size * 1024 > BULK_BYTES)) || continue
+        printf 'left out %s\0' "$path"
+        sed -e 's/[][*?\\ ]/\\&/g' -e 's|^|/|' <<<"$path" >>"$STORE/info/exclude"
+    done < <(ours ls-files -z --others --directory --no-empty-directory --exclude-standard)
+    list_changes
+}
+
+list_changes() {
+    local line
+    changed=() new=()
+    ours ls-files -z -t --modified --others --exclude-standard >"$STORE/list"
+    while IFS= read -r -d '' line; do
+        case $line in
+        */) ;; # a repository inside the repository
+        '?'*) new+=("${line:2}") ;;
+        *) changed+=("${line:2}") ;;
+        esac
+    done <"$STORE/list"
+}
+
+# Prints fields that end in NUL, then an empty one, and then the diff from $TREE.
+snapshot() {
+    local tree head=
+    read -r head <.git/HEAD || true
+    printf 'refs %s\n' "$head"
+    theirs show-ref || true
+    printf '\0'
+    read -r tree <"$STORE/tree"
+    list_changes
+    ((${#new[@]} == 0)) || leave_out_bulk
+    if ((${#changed[@]} + ${#new[@]})); then
+        # A file that a folder has replaced cannot be updated, only removed.
+        for path in "${changed[@]}"; do
+            [[ ! -d $path || -L $path || -e $path/.git ]] || ours update-index --force-remove -- "$path"
+        done
+        printf '%s\0' "${changed[@]}" "${new[@]}" | ours update-index -z --add --remove --replace --stdin
+        tree=$(ours write-tree)
+        echo "$tree" >"$STORE/tree"
+    fi
+    printf 'tree %s\0\0' "$tree"
+    [[ $tree == "$TREE" ]] || ours diff-tree -r -z --raw -p --binary "$TREE" "$tree"
+}
+
+# Reads "commit" and "^commit" lines from $STORE/revisions.
+commits() {
+    theirs pack-objects -q --revs --thin --stdout <"$STORE/revisions"
+}
+
+# Make the working tree $TREE. The index must hold the working tree as it is.
+check_out() {
+    ours unpack-objects -q <"$STORE/pack"
+    rm "$STORE/pack"
+    ours read-tree --reset -u "$TREE"
+    echo "$TREE" >"$STORE/tree"
+}
+
+# Put the agent's own history back: the packs in $STORE/history, and the refs in $STORE/refs.
+reset_history() {
+    local pack before
+    for pack in "$STORE"/history/*; do
+        [[ ! -f $pack ]] || { theirs unpack-objects -q <"$pack" && rm "$pack"; }
+    done
+    before=$(theirs rev-parse HEAD) || true
+    theirs update-ref --no-deref --stdin <"$STORE/refs"
+    echo "$HEAD" >.git/HEAD
+    [[ $(theirs rev-parse HEAD) == "$before" ]] || theirs read-tree HEAD
+}
