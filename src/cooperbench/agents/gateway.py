@@ -8,11 +8,13 @@ from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from cooperbench.agents.continuity import Originals
 from cooperbench.agents.protocol import Seat
 from cooperbench.errors import CooperBenchError, Fault, describe
 from cooperbench.models.apis import BY_PATH
 from cooperbench.models.apis.base import Api, Json
-from cooperbench.models.protocol import ContextTooLong, Rejected
+from cooperbench.models.meter import Ask
+from cooperbench.models.protocol import Completion, ContextTooLong, Rejected
 from cooperbench.models.provider import ProviderModel
 from cooperbench.records.events import ModelRefused
 
@@ -44,6 +46,7 @@ class Gateway:
         self._news: list[tuple[int, str]] = []  # each text, after how many of the model's replies
         self._replies = 0
         self._recorded: Counter[str] = Counter()
+        self._originals = Originals()
 
     @property
     def model_name(self) -> str:
@@ -111,23 +114,39 @@ class Gateway:
         except _MALFORMED as error:
             raise Rejected(f"The request is malformed. {describe(error)}") from None
         self._asked = True
-        self._meter.budget.claim(step=False)  # a message shown to no model must stay unread
         self._uses_tools |= api.offers_tools(request)
         # A call without the program's tools is one on the side, such as a summary.
-        if api.offers_tools(request) or not self._uses_tools:
+        is_main = api.offers_tools(request) or not self._uses_tools
+        key = f"{api.function} {'main' if is_main else 'side'} {len(request[api.history])}"
+        if journal := self._seat.journal:
+            repeated, request = request, self._originals.put_back(api, request)
+            request = await journal.program_request(key, request, main=is_main)
+            if journal.has_past:
+                self._originals.learn(api, repeated, request)
+        if not (journal and journal.is_replaying):
+            self._meter.budget.claim(step=False)  # a message shown to no model must stay unread
+        if is_main:
             request[api.history] = await self._with_news(api, request[api.history])
         self._record(api, request)
         forwarded = {name: headers[name] for name in _FORWARDED if name in headers}
         try:
-            done = await self._meter.call(lambda: self._model.relay(api, request, forwarded))
+            done = await self._ask(key, lambda: self._model.relay(api, request, forwarded))
         except (Rejected, ContextTooLong) as error:
             self._provider_refusal = error
             raise
         self._provider_refusal, self._rejections = None, 0
         self._seat.record(done.message)
+        if journal and is_main:
+            journal.tools_begin()
         if given.get("stream"):
             return Response(200, "".join(api.events(done.response)).encode(), "text/event-stream")
         return Response(200, json.dumps(done.response).encode())
+
+    async def _ask(self, key: str, relay: Ask) -> Completion:
+        call = functools.partial(self._meter.call, relay)
+        if not self._seat.journal:
+            return await call()
+        return await self._seat.journal.completion(key, "step", self._meter, call)
 
     async def _with_news(self, api: Api, items: list[Json]) -> list[Json]:
         """Put in what the seat has been told. The program does not know of it, so each text goes

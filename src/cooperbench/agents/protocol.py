@@ -1,5 +1,7 @@
 """An agent receives a seat and acts in it. The harness owns everything except the thinking."""
 
+import functools
+import json
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +16,8 @@ from cooperbench.collab.inboxes import Inboxes
 from cooperbench.collab.messages import Messages
 from cooperbench.collab.scratchpad import TASKS
 from cooperbench.dataset.tasks import Feature, Task
+from cooperbench.files import digest
+from cooperbench.journal.seat import SeatJournal
 from cooperbench.models.meter import Meter
 from cooperbench.models.protocol import ChatMessage, Completion, Tool
 from cooperbench.records.config import Experiment, Player
@@ -63,6 +67,7 @@ class Seat:
     player: Player | None = None
     episode: EpisodeInfo | None = None
     report: SelfReport | None = None  # if set, it stands in for the working tree and the meter
+    journal: SeatJournal | None = None  # answers from the record while a resumed seat catches up
 
     @property
     def role(self) -> str | None:
@@ -119,17 +124,24 @@ class Seat:
         """Call the seat's model. At a limit this raises, and the agent should let that pass."""
         if self.meter is None:
             raise TypeError("An agent that calls a model must set `needs_model = True`.")
-        return await self.meter.complete(messages, tools, purpose)
+        call = functools.partial(self.meter.complete, messages, tools, purpose)
+        if not self.journal:
+            return await call()
+        key = digest(purpose, json.dumps([messages, tools], default=str))
+        return await self.journal.completion(key, purpose, self.meter, call)
 
     async def inbox(self) -> list[str]:
         """What is new from teammates, the protocol and the board. Call it before each step."""
+        if self.journal:
+            return await self.journal.inbox()
         if self.channels:
             return await self.channels.step(self.id)
         return await self.messages.read(self.id) if self.messages else []
 
     def heard(self) -> list[str]:
         """All that teammates have said to this seat so far."""
-        return self.messages.heard(self.id) if self.messages else []
+        heard = self.messages.heard(self.id) if self.messages else []
+        return self.journal.heard(heard) if self.journal else heard
 
     def record(self, message: ChatMessage) -> ChatMessage:
         """Add a message to the trajectory, and give it back."""

@@ -68,7 +68,9 @@ class Replay:
         return None
 
     def forget_settled_calls(self) -> None:
-        self._calls = [(position, call) for position, call in self._calls if position > self._settled]
+        self._calls = [
+            (position, call) for position, call in self._calls if position > self._settled
+        ]
 
     def forget_calls(self) -> None:
         self._calls = []

@@ -7,11 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cooperbench.files import write_atomically
+from cooperbench.dataset.tasks import Pair
+from cooperbench.files import digest, write_atomically
 from cooperbench.journal import deltas
 from cooperbench.records import journal
+from cooperbench.records.config import Experiment
+from cooperbench.records.events import EpisodeRestarted, fields_of
 from cooperbench.records.journal import JOURNAL_FILE, Action, Entry, line_of, read_journal
 from cooperbench.records.rundir import EpisodeDir
+from cooperbench.records.steps import is_step
 
 FAULTS_IN_ONE_PLACE = 3  # after these, the fault is taken to come with the episode's own history
 LOST = "lost"  # the purpose of a model call that was paid for, and whose reply was not saved
@@ -43,6 +47,10 @@ class Past:
         faults = [event["fault"] for event in later if event["kind"] == "episode_ended"]
         return cls(without_last_failures(entries), events[:kept] + lost, next(iter(faults), None))
 
+    @classmethod
+    def restarting(cls, reason: str) -> "Past":
+        return cls(events=[fields_of(EpisodeRestarted(reason=reason))])
+
     def write(self, folder: EpisodeDir) -> None:
         """A kill in the middle of this leaves a folder that reads as the same past."""
         for file in (folder.result_file, folder.eval_file):
@@ -64,16 +72,27 @@ class Past:
     def repeated_events(self) -> Counter[tuple[str | None, str]]:
         return Counter((e.get("seat"), e["kind"]) for e in self.events if e["kind"] in _REPEATED)
 
-    @property
-    def recurring_fault(self) -> str | None:
-        """The latest fault, if too many attempts in a row have ended without a step."""
+    def obstacle(self, conditions: str) -> str | None:
+        """Why the episode should not carry on, as far as can be told without a sandbox."""
+        if not self.started or self.started.conditions != conditions:
+            return "its conditions have changed"
         faults = []
         for entry in self.entries:
             if isinstance(entry, journal.Faulted):
                 faults.append(entry.fault)
             elif isinstance(entry, journal.ModelReplied | journal.CommandRan):
                 faults.clear()
-        return faults[-1] if len(faults) >= FAULTS_IN_ONE_PLACE else None
+        if len(faults) >= FAULTS_IN_ONE_PLACE and not self.is_fork:
+            return f"{len(faults)} attempts in a row met a fault at the same step"
+        return None
+
+    @property
+    def steps(self) -> int:
+        return sum(map(is_step, self.entries))
+
+    @property
+    def is_fork(self) -> bool:
+        return any(isinstance(entry, journal.Forked) for entry in self.entries)
 
     @property
     def seconds(self) -> float:
@@ -104,8 +123,14 @@ class Past:
         return [entry for entry in self.entries if entry.seat == seat]
 
 
+def conditions_digest(experiment: Experiment, pair: Pair) -> str:
+    return digest(
+        json.dumps(experiment.model_dump(mode="json"), sort_keys=True), pair.task.checksum
+    )
+
+
 def without_last_failures(entries: Sequence[Entry]) -> list[Entry]:
-    """A refusal that a seat did not go on from may be what stopped it, so that call is made anew."""
+    """A refusal that a seat did not go on from may have stopped it, so that call is made anew."""
     last = {e.seat: e for e in entries if isinstance(e, Action | journal.SeatLeft)}
     return [e for e in entries if not (isinstance(e, journal.ModelFailed) and last[e.seat] is e)]
 

@@ -55,7 +55,9 @@ class JournalledSandbox:
             if entry:
                 return None if entry.content is None else unpack(entry.content)
         content = await journal.sandbox.read(path, limit)
-        journal.record(FileRead(key=key, content=None if content is None else await packed(content)))
+        journal.record(
+            FileRead(key=key, content=None if content is None else await packed(content))
+        )
         return content
 
     async def write(self, files: Mapping[str, bytes]) -> None:

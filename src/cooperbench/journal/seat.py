@@ -24,6 +24,7 @@ from cooperbench.records.results import Ending
 from cooperbench.sandbox.protocol import Reply, ResourceLimit, Sandbox
 
 _A = TypeVar("_A", bound=Action)
+_PATIENCE_SECONDS = 1800  # for a restore, beside twice the time that the seat had used
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ class SeatJournal:
         """`past` has this seat's entries. No seat goes on until all have passed `wait_for_team`."""
         self.sandbox = parts.sandbox  # what is done here is not journalled
         self.left = next((entry for entry in past if isinstance(entry, entries.SeatLeft)), None)
-        self.caught_up: asyncio.Future[CannotResume | None] = asyncio.Future()
+        self._caught_up: asyncio.Future[CannotResume | None] = asyncio.Future()
+        self.has_past = bool(past)
         self.is_following = False  # False while the sandbox is being prepared
         self.runs_own_tools = False  # its agent is a program inside the sandbox
         self._parts = parts
@@ -57,6 +59,7 @@ class SeatJournal:
         self._replay = Replay(past)
         self._wait_for_team = wait_for_team
         self._date = started
+        self._patience = _PATIENCE_SECONDS + 2 * parts.clock.used
         self._heard = 0
         self._requests: dict[str, Any] = {}  # a program's latest, with its tools and without
         self._commands = 0  # that are under way
@@ -66,7 +69,7 @@ class SeatJournal:
 
     @property
     def is_replaying(self) -> bool:
-        return not self.caught_up.done() or self.caught_up.result() is not None
+        return not self._caught_up.done() or self._caught_up.result() is not None
 
     @property
     def git_dates(self) -> dict[str, str]:
@@ -82,6 +85,16 @@ class SeatJournal:
         if not is_base:
             await self.record_tree()
 
+    async def wait_until_restored(self) -> None:
+        """Return once every seat of the team has caught up with the journal."""
+        while not self._caught_up.done():
+            await asyncio.wait([self._caught_up], timeout=self._patience)
+            if self._replay.remaining and not self._caught_up.done():
+                with self._noting_failure():
+                    raise CannotResume(f"that took over {self._patience:.0f} seconds")
+        if failure := self._caught_up.result():
+            raise failure
+
     def heard(self, so_far: list[str]) -> list[str]:
         return so_far[: self._heard] if self.is_replaying else so_far
 
@@ -90,7 +103,7 @@ class SeatJournal:
             if entry:
                 return list(entry.texts)
         texts = await self._parts.channels.step(self._parts.id)
-        self._add(entries.InboxRead(texts=list(texts)))
+        self.record(entries.InboxRead(texts=list(texts)))
         return texts
 
     async def completion(
@@ -104,14 +117,14 @@ class SeatJournal:
             raise completions.error_of(entry)
         if isinstance(entry, entries.ModelReplied):
             return completions.completion_of(entry)
-        await self._writer.secure()  # so a lost worker loses this call at most
+        await self._writer.flush()
         try:
             completion = await call()
         except completions.REPLAYED_ERRORS as error:
-            self._add(completions.failure_of(error, key, purpose), with_state=False)
+            self.record(completions.failure_of(error, key, purpose), with_state=False)
             raise
         totals = entries.Totals(usage=meter.usage, cost=meter.cost, budget=meter.budget.cost)
-        self._add(
+        self.record(
             entries.ModelReplied(
                 key=key,
                 purpose=purpose,
@@ -121,7 +134,7 @@ class SeatJournal:
                 totals=totals,
             )
         )
-        await self._writer.secure()
+        await self._writer.secure()  # so that only a call under way can be lost
         return completion
 
     async def program_request(self, key: str, request: Any, *, main: bool) -> Any:
@@ -131,8 +144,8 @@ class SeatJournal:
             if asked:
                 change = json.loads(unpack(asked.request))
                 self._requests[stream] = deltas.applied(self._requests.get(stream), change)
-                self._unchecked |= main and self.runs_own_tools
-                self._tools_running &= not main
+                if main and self.runs_own_tools:
+                    self._unchecked, self._tools_running = True, False
                 return json.loads(json.dumps(self._requests[stream]))
         before, now = self._requests.get(stream), json.loads(json.dumps(request))
         change = await packed(json.dumps(deltas.between(before, now)).encode())
@@ -141,7 +154,7 @@ class SeatJournal:
             await self.end_command(entry)
             self._tools_running = False
         else:
-            self._add(entry)
+            self.record(entry)
         self._requests[stream] = now
         return request
 
@@ -159,15 +172,12 @@ class SeatJournal:
         finally:
             self._commands -= 1
 
-    async def end_command(self, entry: Action) -> None:
+    async def end_command(self, entry: Entry) -> None:
         """Add an action that may have changed files."""
         await self._parts.channels.after_command(self._parts.id)
         async with self._snapshotting:
             snapshot = await self._parts.snapshots.take()
-            self._add(entry.model_copy(update={"snapshot": snapshot}))
-
-    def record(self, entry: Action) -> None:
-        self._add(entry)
+            self.record(entry.model_copy(update={"snapshot": snapshot}))
 
     async def record_tree(self) -> None:
         """Journal a change that none of the seat's own actions made."""
@@ -175,12 +185,12 @@ class SeatJournal:
             if self.is_replaying or self._commands or self._tools_running:
                 return
             if self._writer.is_open and (snapshot := await self._parts.snapshots.take()):
-                self._add(entries.Checkpoint(snapshot=snapshot))
+                self.record(entries.Checkpoint(snapshot=snapshot))
 
     def record_leaving(self, ending: Ending, detail: str | None) -> None:
         self._tools_running = False
         if not self.left:
-            self._add(entries.SeatLeft(ending=ending, detail=detail))
+            self.record(entries.SeatLeft(ending=ending, detail=detail))
 
     def recall_call(self, args: Sequence[str]) -> Reply | None:
         if call := self._replay.take_call(_call_key(args)):
@@ -191,8 +201,10 @@ class SeatJournal:
 
     def record_call(self, args: Sequence[str], reply: Reply) -> None:
         key, stdout = _call_key(args), pack(reply.stdout)
-        self._add(
-            entries.DoorAnswered(key=key, exit_code=reply.exit_code, stdout=stdout, stderr=reply.stderr)
+        self.record(
+            entries.DoorAnswered(
+                key=key, exit_code=reply.exit_code, stdout=stdout, stderr=reply.stderr
+            )
         )
 
     @contextlib.asynccontextmanager
@@ -202,7 +214,7 @@ class SeatJournal:
             yield None
             return
         with self._noting_failure():
-            if self.caught_up.done():
+            if self._caught_up.done():
                 raise CannotResume("its agent went on after an error")
             async with self._replay.take(kinds, key) as entry:
                 if entry:
@@ -210,7 +222,7 @@ class SeatJournal:
                     self._heard, self._date = entry.heard, entry.t
             if entry:
                 await self._catch_up()
-            elif failure := await asyncio.shield(self.caught_up):
+            elif failure := await asyncio.shield(self._caught_up):
                 raise failure
         if self.left and not self.is_replaying:
             await asyncio.Future()  # the seat had ended here, so the episode stops its agent
@@ -230,7 +242,7 @@ class SeatJournal:
             self._parts.snapshots.check_known()
             self._replay.forget_settled_calls()
             await self._wait_for_team()
-            self.caught_up.set_result(None)
+            self._caught_up.set_result(None)
 
     @contextlib.contextmanager
     def _noting_failure(self) -> Iterator[None]:
@@ -239,11 +251,11 @@ class SeatJournal:
             yield
         except (CannotResume, ResourceLimit) as error:
             failure = CannotResume(f"{self._parts.id} cannot be restored: {error}")
-            if not self.caught_up.done():
-                self.caught_up.set_result(failure)
+            if not self._caught_up.done():
+                self._caught_up.set_result(failure)
             raise failure from error
 
-    def _add(self, entry: Entry, *, with_state: bool = True) -> None:
+    def record(self, entry: Entry, *, with_state: bool = True) -> None:
         messages, seat = self._parts.channels.messages, self._parts.id
         heard = len(messages.heard(seat)) if messages else 0
         stamps = {"t": time.time(), "seat": seat, "clock": self._parts.clock.used, "heard": heard}

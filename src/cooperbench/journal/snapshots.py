@@ -191,7 +191,9 @@ class Snapshots:
         try:
             async with repository.index(tree) as env:
                 for diff in self._diffs[applied:]:
-                    await repository.run(*APPLY, stdin=await asyncio.to_thread(unpack, diff), env=env)
+                    await repository.run(
+                        *APPLY, stdin=await asyncio.to_thread(unpack, diff), env=env
+                    )
                 tree = await repository.line("write-tree", env=env)
         except GitError as error:
             raise CannotResume(f"a change in the journal does not apply. {error}") from error

@@ -3,6 +3,7 @@
 import functools
 import json
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -28,6 +29,20 @@ class EpisodeStarted(_Event):
 class EpisodeEnded(_Event):
     kind: Literal["episode_ended"] = "episode_ended"
     fault: str | None
+
+
+class EpisodeResumed(_Event):
+    """The episode was restored from its journal. Events that it had not journalled are gone."""
+
+    kind: Literal["episode_resumed"] = "episode_resumed"
+    fault: str | None  # that had stopped it. None: it was killed
+
+
+class EpisodeRestarted(_Event):
+    """An earlier attempt could not be resumed, and was set aside."""
+
+    kind: Literal["episode_restarted"] = "episode_restarted"
+    reason: str
 
 
 class SeatStarted(_Event):
@@ -67,6 +82,8 @@ class ModelCall(_Event):
     cost: float | None
     seconds: float
     finish: Finish = Field(default="whole", exclude_if=lambda value: value == "whole")
+    # In a fork: the call was copied from the source, which paid for it.
+    kept: bool = Field(default=False, exclude_if=lambda value: not value)
     token_ids: TokenIds | None = Field(default=None, exclude_if=lambda value: value is None)
 
 
@@ -170,6 +187,8 @@ class PatchSaved(_Event):
 Event = (
     EpisodeStarted
     | EpisodeEnded
+    | EpisodeResumed
+    | EpisodeRestarted
     | SeatStarted
     | SeatEnded
     | Turn
@@ -191,20 +210,34 @@ Event = (
 )
 
 
+def fields_of(event: Event) -> dict[str, Any]:
+    """An event as its line in the log has it."""
+    return {"format": FORMAT, "kind": event.kind, **event.model_dump()}
+
+
 class EventLog:
     """Appends to the file. Nothing is buffered, so a killed process loses no event."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(
+        self, path: Path, count: int = 0, repeats: Counter[tuple[str | None, str]] | None = None
+    ) -> None:
+        """The file holds `count` events. A replay adds `repeats` of them, by seat and kind."""
         self.path = path
+        self.count = count
+        self._repeats = repeats or Counter()
         self.listeners: list[Callable[[Event], None]] = []
 
     def add(self, event: Event) -> None:
-        line = json.dumps({"format": FORMAT, "kind": event.kind, **event.model_dump()})
+        if self._repeats[event.seat, event.kind]:
+            self._repeats[event.seat, event.kind] -= 1
+            return
+        line = json.dumps(fields_of(event))
         try:
             with self.path.open("a") as file:
                 file.write(line + "\n")
         except OSError as error:
             raise Fault(f"Cannot write {self.path}: {error.strerror}.") from error
+        self.count += 1
         for listener in self.listeners:
             listener(event)
 

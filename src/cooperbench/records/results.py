@@ -110,6 +110,8 @@ class EpisodeResult(Record):
     protocol: str = "free"
     # False: an agent made its own sandbox, so our limits and isolation did not hold for it.
     isolated: bool = True
+    resumed: int = 0  # how many times it was carried on from its journal
+    restarted: str | None = None  # why an earlier attempt could not be, and was set aside
     lead_agent: str | None = Field(default=None, exclude_if=lambda value: value is None)
     metrics: dict[str, Any] | None = Field(default=None, exclude_if=lambda value: value is None)
     team_features: TeamFeatures | None = Field(default=None, exclude_if=lambda value: value is None)

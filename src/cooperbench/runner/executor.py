@@ -13,6 +13,8 @@ from cooperbench.environments.environment import Environments
 from cooperbench.errors import Fault
 from cooperbench.grading.collector import Grading
 from cooperbench.grading.grader import Grader
+from cooperbench.journal.rewind import Past
+from cooperbench.journal.writer import Replicate
 from cooperbench.records.config import Experiment
 from cooperbench.runner.episode import EpisodeContext, EpisodeRunner, ModelFor
 from cooperbench.runner.plan import Job
@@ -43,7 +45,8 @@ class Slot:
     """Room for one attempt at an episode."""
 
     built: bool  # whether the task's environment is there
-    play: Callable[[], Awaitable[Exception | None]]  # writes the job's folder; returns its fault
+    # Carries on from a past that the job's folder holds, and writes the folder. Returns the fault.
+    play: Callable[[Past], Awaitable[Exception | None]]
     check: Callable[[], Awaitable[None]]  # raises if no episode could be played here
 
 
@@ -99,10 +102,11 @@ class InProcess:
         else:
             yield Slot(not building.exception(), functools.partial(self.play, job), self.check)
 
-    async def play(self, job: Job) -> Exception | None:
-        return await EpisodeRunner(
-            self.contexts[job.experiment.setting], job.pair, job.folder
-        ).run()
+    async def play(
+        self, job: Job, past: Past | None = None, replicate: Replicate | None = None
+    ) -> Exception | None:
+        context = self.contexts[job.experiment.setting]
+        return await EpisodeRunner(context, job.pair, job.folder, past, replicate).run()
 
     async def check(self) -> None:
         await self.inboxes.check()

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
 
 from cooperbench.agents.protocol import SelfReport
 from cooperbench.collab.board import Board, metrics, task_log
@@ -10,7 +9,7 @@ from cooperbench.models.meter import Meter
 from cooperbench.models.protocol import ChatMessage
 from cooperbench.records.base import now, write_json
 from cooperbench.records.config import Experiment
-from cooperbench.records.events import MessageSent
+from cooperbench.records.events import EpisodeRestarted, EpisodeResumed, MessageSent
 from cooperbench.records.results import (
     LEAD,
     SOLO,
@@ -48,6 +47,7 @@ def write_episode(
     run_name: str,
     run_id: str,
     started_at: str,
+    seconds: float,
     fault: str | None,
     provenance: Provenance | None,
     board: Board | None = None,
@@ -109,11 +109,7 @@ def write_episode(
         write_json(folder.path / "tasks.json", tasks)
         write_json(folder.path / "task_log.json", task_log(events))
 
-    ended_at = now()
-    took = (
-        datetime.fromisoformat(ended_at).timestamp()
-        - datetime.fromisoformat(started_at).timestamp()
-    )
+    restarts = [event.reason for event in events if isinstance(event, EpisodeRestarted)]
     EpisodeResult(
         repo=folder.repo,
         task_id=folder.task_id,
@@ -124,8 +120,8 @@ def write_episode(
         agent_framework=players[0].agent if folder.setting == SOLO else experiment.agent_label,
         model=players[0].model if folder.setting == SOLO else experiment.model_label,
         started_at=started_at,
-        ended_at=ended_at,
-        duration_seconds=took,
+        ended_at=now(),
+        duration_seconds=seconds,
         total_cost=logged_cost(folder.events_file),
         total_steps=sum(seat.steps for seat in seats.values()),
         log_dir=str(folder.path),
@@ -138,6 +134,8 @@ def write_episode(
         provenance=provenance,
         protocol=experiment.protocol,
         isolated=all(outcome.isolated for outcome in outcomes.values()),
+        resumed=sum(isinstance(event, EpisodeResumed) for event in events),
+        restarted=restarts[0] if restarts else None,
         lead_agent=LEAD if is_team else None,
         metrics=metrics(tasks, events) if is_team else None,
         team_features=experiment.team_features if is_team else None,

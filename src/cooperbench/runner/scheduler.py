@@ -26,6 +26,7 @@ from cooperbench.runner.executor import (
 from cooperbench.runner.plan import Job, Plan
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.recording import write_episode
+from cooperbench.runner.resuming import attempt
 from cooperbench.runner.runtime import Runtime, for_each
 
 INTERRUPTED = "It was interrupted."
@@ -148,7 +149,8 @@ class _Scheduler:
                         return
                     if not (slot and await self._admit(job)):
                         break
-                    played, fault = True, await self._attempt(job, slot)
+                    afresh = self._plan.force and not played
+                    played, fault = True, await self._attempt(job, slot, afresh=afresh)
             except FatalFault as error:
                 self._halt(error)
                 break
@@ -169,10 +171,9 @@ class _Scheduler:
         elif played:
             self._progress.add(row_of(job.folder))
 
-    async def _attempt(self, job: Job, slot: Slot) -> Exception | None:
+    async def _attempt(self, job: Job, slot: Slot, *, afresh: bool) -> Exception | None:
         try:
-            self._plan.run.set_aside(job.folder)
-            return await slot.play()
+            return await attempt(self._plan.run, job, slot, self._progress.say, afresh=afresh)
         except Exception as error:  # its folder cannot be written
             return FatalFault(describe(error))
         finally:

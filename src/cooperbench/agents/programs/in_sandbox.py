@@ -59,12 +59,15 @@ async def run(seat: Seat, gateway: Gateway, name: str, code: str, env: Mapping[s
         )
         return Reply(0, head.encode() + response.body)
 
-    assert seat.channels
+    assert seat.channels and seat.journal
     seat.channels.serve(seat.id, "http", serve)
     await seat.sandbox.write({PROMPT: f"{render_for(seat, 'program')}\n".encode()})
     # Kept in a file: a sandbox stops a command whose output has no end, and only the last is used.
     logged = (
         f"(\n{code}\n) >{HOME}/output 2>&1; status=$?; tail -c 2000 {HOME}/output; exit $status"
     )
-    result = await gateway.during(seat.sandbox.run(logged, env={**seat.variables, **env}))
+    # The journal follows the program's steps at the gateway, and not this one long command.
+    seat.journal.runs_own_tools = True
+    variables = {**seat.journal.git_dates, **seat.variables, **env}
+    result = await gateway.during(seat.journal.sandbox.run(logged, env=variables))
     gateway.conclude(name, result.exit_code, result.text)

@@ -14,6 +14,7 @@ from typing import Any
 from cooperbench.dataset.tasks import Task
 from cooperbench.errors import CooperBenchError, FatalFault, InputError, describe
 from cooperbench.grading.merging import Resolver
+from cooperbench.runner.cluster import replication
 from cooperbench.runner.cluster.archives import code_digest
 from cooperbench.runner.cluster.worker import (
     PortableTask,
@@ -85,7 +86,7 @@ class WorkerHandle:
 
     @contextlib.contextmanager
     def ticket(self, recipient: Path | Resolver | None) -> Iterator[int]:
-        """Names a piece of work. Its events go to a file, or its conflicts to a resolver."""
+        """Names a piece of work. Its logs go to a folder, or its conflicts to a resolver."""
         self._open[number := next(self._tickets)] = recipient
         try:
             yield number
@@ -129,11 +130,9 @@ class WorkerHandle:
         self.bill(update.spend)
         if self.alive:
             self._account.hear(self, update.queues)
-        for ticket, lines in update.events.items():
-            if isinstance(file := self._open.get(ticket), Path):
-                # A full disk is met again, and reported, when the whole folder arrives.
-                with contextlib.suppress(OSError), file.open("ab") as log:
-                    log.write(lines)
+        for ticket, growth in update.logs.items():
+            if isinstance(folder := self._open.get(ticket), Path):
+                replication.append(folder, growth)
 
     async def _resolve(self, ticket: int, number: int, conflict: tuple[str, ...]) -> None:
         resolver = self._open.get(ticket)

@@ -13,6 +13,7 @@ from cooperbench.errors import CooperBenchError, FatalFault
 from cooperbench.grading.collector import Grading
 from cooperbench.grading.grader import Grader, Submission
 from cooperbench.grading.merging import Resolver
+from cooperbench.journal.rewind import Past
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.runner.cluster.pool import WorkerHandle, WorkerPool
 from cooperbench.runner.cluster.worker import Played
@@ -97,13 +98,15 @@ class OnRay:
             with contextlib.suppress(WorkerLost):
                 return worker, await worker.call("build", self.pool.portable_task(job.pair.task))
 
-    async def _play(self, worker: WorkerHandle, job: Job) -> Exception | None:
+    async def _play(self, worker: WorkerHandle, job: Job, past: Past) -> Exception | None:
         folder, task = job.folder, self.pool.portable_task(job.pair.task)
-        folder.path.mkdir(parents=True)
+        folder.path.mkdir(parents=True, exist_ok=True)
         try:
-            # If the worker is lost, the events that arrived stay, and with them what was paid.
-            with worker.ticket(folder.events_file) as ticket:
-                played: Played = await worker.call("play", ticket, task, folder, worker.state())
+            # If the worker is lost, the episode resumes from the journal that has arrived.
+            with worker.ticket(folder.path) as ticket:
+                played: Played = await worker.call(
+                    "play", ticket, task, folder, past, worker.state()
+                )
         except WorkerLost as lost:
             return lost
         worker.bill(played.spend)

@@ -14,7 +14,6 @@ import socket
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from cooperbench.dataset.catalog import SAMPLE
@@ -22,10 +21,13 @@ from cooperbench.dataset.tasks import Task
 from cooperbench.errors import FatalFault, Fault, InputError, describe
 from cooperbench.files import cache_dir
 from cooperbench.grading.grader import Submission
+from cooperbench.journal.errors import CannotResume
+from cooperbench.journal.rewind import Past
 from cooperbench.models.queue import QueueState
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.runner.cluster.archives import FolderArchive, code_digest
+from cooperbench.runner.cluster.replication import Growth, Replication
 from cooperbench.runner.evaluation import is_fatal
 from cooperbench.runner.executor import InProcess, RunSetup
 from cooperbench.runner.plan import Job
@@ -78,7 +80,7 @@ class WorkerUpdate:
     spend: Spend
     queues: dict[str, QueueState]
     said: list[str]
-    events: dict[int, bytes]  # what each episode's log has gained, by ticket
+    logs: dict[int, Growth]  # what each episode's journal and event log have gained, by ticket
     conflicts: list[tuple[int, int, tuple[str, ...]]]  # ticket, number, and what to resolve
 
 
@@ -101,19 +103,6 @@ class _DriversResolver:
         return await self.worker._ask_driver(self.ticket, path, before, block, after)
 
 
-@dataclass
-class _Tail:
-    file: Path
-    sent: int = 0
-
-    def take(self) -> bytes:
-        with contextlib.suppress(FileNotFoundError), self.file.open("rb") as log:
-            log.seek(self.sent)
-            self.sent += len(gained := log.read())
-            return gained
-        return b""
-
-
 class Worker:
     def __init__(self) -> None:
         self._stack = contextlib.AsyncExitStack()
@@ -122,7 +111,7 @@ class Worker:
         self._progress = Progress(self._said.append)
         self._elsewhere = 0.0
         self._tasks: dict[tuple[str, int], Task] = {}
-        self._tails: dict[int, _Tail] = {}
+        self._replication = Replication()
         self._numbers = itertools.count()
         self._conflicts: list[tuple[int, int, tuple[str, ...]]] = []
         self._answers: dict[int, asyncio.Future[str | Exception | None]] = {}
@@ -171,7 +160,7 @@ class Worker:
         return False
 
     async def play(
-        self, ticket: int, task: PortableTask, theirs: EpisodeDir, state: RunState
+        self, ticket: int, task: PortableTask, theirs: EpisodeDir, past: Past, state: RunState
     ) -> Played:
         self._adopt(state)
         experiment = self._executor.contexts[theirs.setting].experiment
@@ -180,10 +169,11 @@ class Worker:
             scratch = scratch_folder(environments.cache, environments.backend.name)
             path = await stack.enter_async_context(scratch) / theirs.path.name
             folder = dataclasses.replace(theirs, path=path)
-            self._tails[ticket] = _Tail(folder.events_file)
-            stack.callback(self._tails.pop, ticket)
+            if past.events:
+                await asyncio.to_thread(past.write, folder)
+            stack.enter_context(self._replication.following(ticket, folder))
             job = Job(experiment, self._task(task).pair(folder.features), folder)
-            fault = await self._executor.play(job)
+            fault = await self._executor.play(job, past, self._replication.wait)
             if result := folder.result():
                 moved = result.model_copy(update={"log_dir": str(theirs.path)})
                 moved.write(folder.result_file, durable=False)
@@ -208,14 +198,16 @@ class Worker:
         """Answers as soon as there is something to tell, and after a second in any case."""
         self._adopt(state)
         account, deadline = self._progress.account, time.monotonic() + _QUIET_SECONDS
+        self._replication.confirm()
         while True:
-            await asyncio.sleep(_GLANCE_SECONDS)
-            events = {ticket: new for ticket, tail in self._tails.items() if (new := tail.take())}
-            if events or self._said or self._conflicts or time.monotonic() > deadline:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._replication.wanted.wait(), _GLANCE_SECONDS)
+            wanted, logs = self._replication.wanted.is_set(), self._replication.take()
+            if wanted or logs or self._said or self._conflicts or time.monotonic() > deadline:
                 break
         queues = account.states(without=_DRIVER)
         update = WorkerUpdate(
-            self._spend(), queues, self._said.copy(), events, self._conflicts.copy()
+            self._spend(), queues, self._said.copy(), logs, self._conflicts.copy()
         )
         self._said.clear()
         self._conflicts.clear()
@@ -264,6 +256,8 @@ class Worker:
 
 def portable(error: Exception) -> Exception:
     """An error that says the same, has the same consequence, and survives pickling."""
+    if isinstance(error, CannotResume):
+        return CannotResume(str(error))
     if is_fatal(error):
         return FatalFault(describe(error))
     return (InputError if isinstance(error, InputError) else Fault)(describe(error))

@@ -1,0 +1,180 @@
+"""One seat's part in an episode: its agent works, and then what it left is saved."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cooperbench.agents.endings import ending_of
+from cooperbench.agents.external import External
+from cooperbench.agents.protocol import Agent, Program, Seat, SelfReport
+from cooperbench.collab.channels import Channels
+from cooperbench.errors import FatalFault, Fault, describe
+from cooperbench.files import write_atomically
+from cooperbench.git import Repository
+from cooperbench.journal.episode import EpisodeJournal
+from cooperbench.journal.errors import CannotResume
+from cooperbench.journal.seat import SeatJournal
+from cooperbench.models.clock import AgentClock
+from cooperbench.models.meter import Account
+from cooperbench.records import events
+from cooperbench.records.results import Ending
+from cooperbench.records.rundir import EpisodeDir
+from cooperbench.runner.recording import SeatOutcome
+from cooperbench.sandbox.capture import capture
+
+
+class Faults:
+    """An episode's fault. One in any seat halts the others, for paying them would be waste."""
+
+    def __init__(self, journal: EpisodeJournal) -> None:
+        self.fault: Exception | None = None
+        self.occurred = asyncio.Event()
+        self._journal = journal
+
+    def record(self, error: Exception) -> None:
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        if not self.fault or isinstance(error, FatalFault):
+            self.fault = error
+        self._journal.close()
+        self.occurred.set()
+
+
+@dataclass(frozen=True)
+class EpisodeParts:
+    """What the seats of one episode share."""
+
+    folder: EpisodeDir
+    channels: Channels
+    repository: Repository
+    journal: EpisodeJournal
+    account: Account
+    faults: Faults
+    stop: asyncio.Event
+
+
+@dataclass(frozen=True)
+class SeatRunner:
+    agent: Agent
+    seat: Seat
+    journal: SeatJournal
+    clock: AgentClock
+    episode: EpisodeParts
+
+    async def run(self) -> SeatOutcome | None:
+        """None if the seat was not restored. The patch of its last attempt then stays as it is."""
+        seat, channels, faults = self.seat, self.episode.channels, self.episode.faults
+        seat.log.add(events.SeatStarted(seat=seat.id))
+        ending, detail = await self._work()
+        if self.journal.is_replaying and self.episode.journal.past.entries:
+            return None
+        if seat.report:
+            self._take_report(seat.report)
+        channels.leave(seat.id, finished=ending == "submitted")
+        self.journal.record_leaving(ending, detail)
+        lines, parents, left_out = 0, list[str](), dict[str, str]()
+        try:
+            await seat.sandbox.settle()
+            try:
+                await channels.wind_up(seat.id)
+                await self.journal.record_tree()
+            except Fault as error:  # the work is still saved
+                faults.record(error)
+            lines, parents, left_out = await self._save()
+        except Exception as error:
+            faults.record(error)
+            ending, detail = "fault", detail or describe(error)
+        seat.log.add(events.SeatEnded(seat=seat.id, ending=ending, detail=detail))
+        self.episode.journal.record_state()
+        return SeatOutcome(
+            ending,
+            detail,
+            seat.report or seat.meter,
+            seat.transcript,
+            lines,
+            parents,
+            role=seat.role,
+            version=self.agent.version if isinstance(self.agent, Program) else None,
+            isolated=not isinstance(self.agent, External),
+            left_out=left_out,
+        )
+
+    async def _work(self) -> tuple[Ending, str | None]:
+        working, timing = asyncio.create_task(self._act()), asyncio.create_task(self._time())
+        reasons = self.episode.stop, self.episode.faults.occurred
+        halts = [asyncio.create_task(event.wait()) for event in reasons]
+        tasks: Sequence[asyncio.Task[object]] = [working, timing, *halts]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when="FIRST_COMPLETED")
+            if timing in done and timing.exception():
+                return self._ending(timing.exception())
+            if (left := self.journal.left) and not self.journal.is_replaying:
+                self.seat.transcript[:] = self.episode.journal.past.transcript(self.seat.id)
+                return left.ending, left.detail
+            if working in done:
+                return self._ending(working.exception())
+            if timing not in done:
+                self.episode.faults.record(Fault("The run was stopped before the episode ended."))
+                return "interrupted", None
+            return self._out_of_time()
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _act(self) -> None:
+        await self.journal.begin()
+        if self.journal.left and not self.journal.is_replaying:
+            return
+        await self.agent.run(self.seat)
+
+    async def _time(self) -> None:
+        """Return when the seat's time is up. Its clock stands still while it is being restored."""
+        await self.journal.wait_until_restored()
+        if not self.journal.left:
+            await self.clock.run_out(self.seat.experiment.limits.seconds)
+
+    def _out_of_time(self) -> tuple[Ending, str | None]:
+        seat, seconds = self.seat, self.seat.experiment.limits.seconds
+        silent = seat.meter and not (seat.meter.steps or seat.transcript)
+        if silent and isinstance(self.agent, Program):
+            return self._ending(Fault(f"The agent made no model call in {seconds:g} seconds."))
+        return "time_limit", f"The limit of {seconds:g} seconds is reached."
+
+    def _ending(self, error: BaseException | None) -> tuple[Ending, str | None]:
+        ending, detail = ending_of(error)
+        if self.journal.is_replaying and ending != "fault":
+            reason = f"its agent ended sooner than before. {detail or ''}".strip()
+            return self._ending(CannotResume(f"{self.seat.id} cannot be restored: {reason}"))
+        if ending == "fault" and isinstance(error, Exception):
+            self.episode.faults.record(error)
+        return ending, detail
+
+    def _take_report(self, report: SelfReport) -> None:
+        self.episode.journal.close()  # it has no record of what such an agent did
+        self.episode.account.spent += report.cost or 0.0
+        self.seat.log.add(
+            events.ModelCall(
+                seat=self.seat.id,
+                model=(self.seat.player and self.seat.player.model) or "",
+                purpose="reported",
+                usage=report.usage,
+                cost=report.cost,
+                seconds=0,
+            )
+        )
+
+    async def _save(self) -> tuple[int, list[str], dict[str, str]]:
+        """Write the patch. Gives its lines, the commits under it, and what was left out of it."""
+        seat, folder, repository = self.seat, self.episode.folder, self.episode.repository
+        snapshot = await capture(self.journal.sandbox, repository, history=seat.experiment.git)
+        parents = [parent for parent in snapshot.parents if parent != repository.base]
+        patch = seat.report.patch if seat.report else await repository.diff(snapshot.tree)
+        await asyncio.to_thread(write_atomically, folder.patch_file(seat.id), patch)
+        if parents:
+            history = await repository.pack(parents)
+            await asyncio.to_thread(write_atomically, folder.history_file(seat.id), history)
+        left_out = {} if seat.report else snapshot.left_out
+        seat.log.add(events.PatchSaved(seat=seat.id, size=len(patch), left_out=list(left_out)))
+        await self.episode.channels.announce(seat.id, snapshot.tree)
+        return patch.count(b"\n"), parents, left_out
