@@ -11,8 +11,9 @@ from cooperbench.dataset.tasks import Pair
 from cooperbench.files import digest, write_atomically
 from cooperbench.journal import deltas
 from cooperbench.records import journal
-from cooperbench.records.config import Experiment
+from cooperbench.records.config import Experiment, Source
 from cooperbench.records.events import EpisodeRestarted, fields_of
+from cooperbench.records.identity import GRADING, fingerprint, identity_of, without
 from cooperbench.records.journal import JOURNAL_FILE, Action, Entry, line_of, read_journal
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.steps import is_step
@@ -82,7 +83,7 @@ class Past:
                 faults.append(entry.fault)
             elif isinstance(entry, journal.ModelReplied | journal.CommandRan):
                 faults.clear()
-        if len(faults) >= FAULTS_IN_ONE_PLACE and not self.is_fork:
+        if len(faults) >= FAULTS_IN_ONE_PLACE and not self.source:
             return f"{len(faults)} attempts in a row met a fault at the same step"
         return None
 
@@ -91,8 +92,10 @@ class Past:
         return sum(map(is_step, self.entries))
 
     @property
-    def is_fork(self) -> bool:
-        return any(isinstance(entry, journal.Forked) for entry in self.entries)
+    def source(self) -> Source | None:
+        """Where it came from, if it is a fork."""
+        forks = [entry.source for entry in self.entries if isinstance(entry, journal.Forked)]
+        return forks[-1] if forks else None
 
     @property
     def seconds(self) -> float:
@@ -124,9 +127,7 @@ class Past:
 
 
 def conditions_digest(experiment: Experiment, pair: Pair) -> str:
-    return digest(
-        json.dumps(experiment.model_dump(mode="json"), sort_keys=True), pair.task.checksum
-    )
+    return digest(fingerprint(without(identity_of(experiment), GRADING)), pair.task.checksum)
 
 
 def without_last_failures(entries: Sequence[Entry]) -> list[Entry]:

@@ -15,6 +15,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, TypeAdapter
 
 from cooperbench.records.base import FORMAT, Record, check_format
+from cooperbench.records.config import Source
 from cooperbench.records.results import Ending, Usage
 
 JOURNAL_FILE = "journal.jsonl"
@@ -80,6 +81,7 @@ class Forked(_Entry):
     """The entries above are another episode's. This one has the fork's changes to the channels."""
 
     kind: Literal["forked"] = "forked"
+    source: Source
 
 
 class Faulted(_Entry):

@@ -209,7 +209,9 @@ class RunDir:
 
 
 def logged_cost(events_file: Path) -> float | None:
-    return total_cost(e.cost for e in read_events(events_file) if isinstance(e, ModelCall))
+    """What was paid for the calls in a log. A fork did not pay for those that it kept."""
+    calls = (event for event in read_events(events_file) if isinstance(event, ModelCall))
+    return total_cost(call.cost for call in calls if not call.kept)
 
 
 def _pairs_in(root: Path) -> Iterator[tuple[Path, tuple[str, int, tuple[int, ...]]]]:

@@ -98,7 +98,8 @@ class EpisodeRunner:
         fault = describe(self._faults.fault) if self._faults.fault else None
         self._log.add(events.EpisodeEnded(fault=fault))
         playing_since = datetime.fromisoformat(self._journal.resumed_at or began).timestamp()
-        write_episode(
+        await asyncio.to_thread(
+            write_episode,
             folder,
             self._context.experiment,
             self._outcomes,
@@ -109,6 +110,7 @@ class EpisodeRunner:
             fault=fault,
             provenance=environment.provenance if environment else None,
             board=self._channels.board if self._channels else None,
+            source=past.source,
         )
         return self._faults.fault
 
@@ -192,7 +194,7 @@ class EpisodeRunner:
             id=id,
             task=self._pair.task,
             features=[self._pair.task.features[n] for n in self._folder.features_of(id)],
-            teammates=[other for other in ids if other != id],
+            teammates=[] if experiment.hide_partners else [other for other in ids if other != id],
             experiment=experiment,
             sandbox=JournalledSandbox(journal),
             log=self._log,
@@ -238,6 +240,6 @@ class EpisodeRunner:
         )
         if channels.board and not self._past.entries:
             for id in ids:
-                (feature,) = self._folder.features_of(id)
-                channels.board.add(f"Implement feature {feature}", id, feature_id=feature)
+                for feature in self._folder.features_of(id):
+                    channels.board.add(f"Implement feature {feature}", id, feature_id=feature)
         return channels

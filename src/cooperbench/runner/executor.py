@@ -62,7 +62,7 @@ class Executor(Protocol):
 class InProcess:
     environments: Environments
     inboxes: Inboxes
-    contexts: dict[str, EpisodeContext]
+    contexts: dict[str, EpisodeContext]  # by arm
     grader: Grader | None
 
     @classmethod
@@ -70,7 +70,7 @@ class InProcess:
     async def open(
         cls, setup: RunSetup, progress: Progress, stop: asyncio.Event
     ) -> AsyncIterator["InProcess"]:
-        agents = {e.setting: agent_class(e.agent)(e.agent_options) for e in setup.experiments}
+        agents = {e.arm: agent_class(e.agent)(e.agent_options) for e in setup.experiments}
         async with contextlib.AsyncExitStack() as stack:
             inboxes = await stack.enter_async_context(open_inboxes(setup.redis_url))
             environments = await stack.enter_async_context(setup.runtime.environments(progress.say))
@@ -79,10 +79,10 @@ class InProcess:
                 grader = Grader(environments, setup.grading)
                 stack.push_async_callback(grader.aclose)
             contexts = {
-                each.setting: EpisodeContext(
+                each.arm: EpisodeContext(
                     setup.run_name,
                     each,
-                    agents[each.setting],
+                    agents[each.arm],
                     setup.model_for,
                     environments,
                     inboxes,
@@ -96,7 +96,7 @@ class InProcess:
     @contextlib.asynccontextmanager
     async def slot(self, job: Job) -> AsyncIterator[Slot | None]:
         building = asyncio.create_task(self.environments.get(job.pair.task))
-        await unless_stopped(building, self.contexts[job.experiment.setting].stop)
+        await unless_stopped(building, self.contexts[job.experiment.arm].stop)
         if building.cancelled():
             yield None
         else:
@@ -105,7 +105,7 @@ class InProcess:
     async def play(
         self, job: Job, past: Past | None = None, replicate: Replicate | None = None
     ) -> Exception | None:
-        context = self.contexts[job.experiment.setting]
+        context = self.contexts[job.experiment.arm]
         return await EpisodeRunner(context, job.pair, job.folder, past, replicate).run()
 
     async def check(self) -> None:

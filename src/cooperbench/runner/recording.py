@@ -8,7 +8,7 @@ from cooperbench.collab.board import Board, metrics, task_log
 from cooperbench.models.meter import Meter
 from cooperbench.models.protocol import ChatMessage
 from cooperbench.records.base import now, write_json
-from cooperbench.records.config import Experiment
+from cooperbench.records.config import Experiment, Source
 from cooperbench.records.events import EpisodeRestarted, EpisodeResumed, MessageSent
 from cooperbench.records.results import (
     LEAD,
@@ -47,10 +47,11 @@ def write_episode(
     run_name: str,
     run_id: str,
     started_at: str,
-    seconds: float,
     fault: str | None,
     provenance: Provenance | None,
+    seconds: float = 0.0,
     board: Board | None = None,
+    source: Source | None = None,
 ) -> None:
     """`result.json` goes last: an episode that has it has everything else."""
     seats, events, is_team = {}, folder.events(), folder.setting == "team"
@@ -66,7 +67,7 @@ def write_episode(
             steps=meter.steps if meter else 0,
             patch_lines=outcome.patch_lines,
             error=outcome.detail if status == "Error" else None,
-            feature_id=None if seat == SOLO else features[0],
+            feature_id=_only_feature(folder, seat),
             ending=outcome.ending,
             agent=player.agent,
             model=player.model,
@@ -94,7 +95,7 @@ def write_episode(
             to=event.to,
             message=event.text,
             timestamp=event.t,
-            feature_id=folder.features_of(event.seat)[0],
+            feature_id=_only_feature(folder, event.seat),
         )
         for event in events
         if isinstance(event, MessageSent) and event.seat
@@ -130,6 +131,8 @@ def write_episode(
         messages_sent=len(conversation),
         git=experiment.git,
         repeat=folder.repeat,
+        experiment=experiment,
+        source=source,
         fault=fault,
         provenance=provenance,
         protocol=experiment.protocol,
@@ -140,3 +143,8 @@ def write_episode(
         metrics=metrics(tasks, events) if is_team else None,
         team_features=experiment.team_features if is_team else None,
     ).write(folder.result_file)
+
+
+def _only_feature(folder: EpisodeDir, seat: str) -> int | None:
+    features = folder.features_of(seat)
+    return features[0] if seat != SOLO and len(features) == 1 else None

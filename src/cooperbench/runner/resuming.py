@@ -30,7 +30,7 @@ async def attempt(
         if not isinstance(fault, CannotResume):
             return fault
         reason = str(fault)
-    if past.is_fork:  # from its start, it would be another experiment
+    if past.source:  # from its start, it would be another experiment
         return InputError(f"The fork of {folder.label} cannot be played: {reason}.")
     say(f"{folder.label} starts again, because {reason}.")
     run.set_aside(folder)

@@ -163,7 +163,7 @@ class Worker:
         self, ticket: int, task: PortableTask, theirs: EpisodeDir, past: Past, state: RunState
     ) -> Played:
         self._adopt(state)
-        experiment = self._executor.contexts[theirs.setting].experiment
+        experiment = self._executor.contexts[theirs.arm].experiment
         async with contextlib.AsyncExitStack() as stack:
             environments = self._executor.environments
             scratch = scratch_folder(environments.cache, environments.backend.name)
