@@ -56,6 +56,7 @@ def test_a_team_talks_through_redis_resolves_a_conflict_and_passes(
 def test_the_folder_has_the_reference_tools_files_and_fields(play):
     episode = play(features="2,3", agent1=["send_message --wait agent2 hi"], agent2=["sleep 1"])
     assert {file.name for file in episode.path.iterdir()} == {
+        "journal.jsonl",
         *("agent2.patch", "agent3.patch", "agent2_traj.json", "agent3_traj.json"),
         *("conversation.json", "result.json", "eval.json", "events.jsonl"),
     }

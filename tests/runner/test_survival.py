@@ -44,7 +44,7 @@ def test_resuming_reruns_only_what_is_unfinished(cli):
     ungraded.eval_file.write_text("")
     ran = cli(*ORACLE)
     assert "2 of 3 episodes are finished already" in ran.err and "66.7% (2 of 3)" in ran.out
-    assert [e for e in RUN.episodes() if e.result().run_id == before[e]] == [whole, ungraded]
+    assert [episode.result().resumed for episode in RUN.episodes()] == [0, 1, 0]
 
     cli(*ORACLE, "--force", "-f", "2,1")
     assert whole.result().run_id != before[whole]
@@ -60,8 +60,8 @@ def test_an_errored_episode_is_shown_then_rerun_and_regraded(cli, server, solo):
 
     server.play(solo=[])
     assert "0.0% (0 of 1)" in cli(*solo, "-f", "1,2").out
-    assert episode.evaluation().outcome == "fail" and episode.patch("solo") == b""
-    assert summary()["total_cost"] == pytest.approx(3 * CALL_COST)  # the spoilt attempts too
+    assert episode.evaluation().outcome == "fail" and b"mine" in episode.patch("solo")
+    assert summary()["total_cost"] == pytest.approx(2 * CALL_COST)  # no step is paid for twice
 
 
 @pytest.mark.parametrize(
@@ -128,7 +128,7 @@ def test_an_interrupt_that_also_ends_the_reader_of_the_output_saves_patches(spaw
 def test_the_second_interrupt_stops_at_once(spawn, server, solo):
     server.play(
         solo=[
-            "ln -sf /bin/sleep /opt/venv/bin/sleepy; printf '#!/bin/sh\\nsleepy 600' >/opt/venv/bin/git; chmod +x /opt/venv/bin/git",
+            "ln -sf /bin/sleep /opt/venv/bin/sleepy; printf '#!/bin/sh\\n[ -z $COOPERBENCH_SNAPSHOT ] || sleepy 600' >/opt/venv/bin/git; chmod +x /opt/venv/bin/git",
             "sleep 600",
         ]
     )
@@ -205,7 +205,7 @@ def test_max_cost_caps_a_run_across_resumes(cli, server, solo):
     assert ran.status == 1 and "--max-cost" in ran.err and len(server.requests) == 8
     assert [bool(episode.result().fault) for episode in RUN.episodes()].count(True) == 1
     assert cli(*flags, CALL_COST * 7.5).status == 1 and len(server.requests) == 8
-    assert cli(*flags, 1).status == 0 and len(server.requests) == 8 + 4 * 3
+    assert cli(*flags, 1).status == 0 and len(server.requests) == 6 * 3
 
 
 def test_a_dry_run_needs_no_key_and_writes_nothing(cli):
@@ -295,5 +295,5 @@ def test_a_full_disk_stops_the_run_and_loses_nothing():
 
 
 def test_a_short_drill_of_kill_9(tmp_path):
-    report = drill(tmp_path, kills=3, repeats=3, seed=1)
-    assert report.kills >= 1 and report.problems == []
+    report = drill(tmp_path, kills=3, seed=1)
+    assert report.resumed >= 1 and report.problems == []
