@@ -15,6 +15,7 @@ from typing import BinaryIO, TextIO
 from cooperbench.errors import InputError
 
 TEXT_LIMIT = 64 << 20
+_BLOCK_BYTES = 512  # the unit of `st_blocks`, on any file system
 
 
 def cache_dir() -> Path:
@@ -127,5 +128,5 @@ def disk_used(path: Path) -> int:
     for parent, folders, names in os.walk(path):
         for name in folders + names:
             with contextlib.suppress(OSError):
-                total += os.lstat(os.path.join(parent, name)).st_blocks * 512
+                total += os.lstat(os.path.join(parent, name)).st_blocks * _BLOCK_BYTES
     return total

@@ -20,6 +20,7 @@ from cooperbench.errors import Fault, InputError
 OLDEST_GIT = (2, 38)  # `merge-tree --write-tree`
 # The modes of a tree's entries. ABSENT is for a file that one side of a change does not have.
 ABSENT, FILE, EXECUTABLE, LINK, SUBMODULE = "000000", "100644", "100755", "120000", "160000"
+_Env = Mapping[str, str] | None
 
 _ENV = {
     "GIT_CONFIG_NOSYSTEM": "1",
@@ -27,15 +28,9 @@ _ENV = {
     "GIT_ATTR_NOSYSTEM": "1",
     "LC_ALL": "C",
     # A fixed identity and date make a commit's id a function of its content.
-    **{
-        f"GIT_{role}_{field}": value
-        for role in ("AUTHOR", "COMMITTER")
-        for field, value in {
-            "NAME": "cooperbench",
-            "EMAIL": "cooperbench@localhost",
-            "DATE": "2020-01-01T00:00:00Z",
-        }.items()
-    },
+    **dict.fromkeys(("GIT_AUTHOR_NAME", "GIT_COMMITTER_NAME"), "cooperbench"),
+    **dict.fromkeys(("GIT_AUTHOR_EMAIL", "GIT_COMMITTER_EMAIL"), "cooperbench@localhost"),
+    **dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2020-01-01T00:00:00Z"),
 }
 
 
@@ -107,7 +102,7 @@ class Repository:
         return cls(path, base)
 
     async def attempt(
-        self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None
+        self, *args: str, stdin: bytes = b"", env: _Env = None
     ) -> subprocess.CompletedProcess[bytes]:
         return await asyncio.to_thread(
             subprocess.run,
@@ -119,17 +114,13 @@ class Repository:
             start_new_session=True,  # Ctrl-C must not reach the git that is saving a patch
         )
 
-    async def run(
-        self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None
-    ) -> bytes:
+    async def run(self, *args: str, stdin: bytes = b"", env: _Env = None) -> bytes:
         done = await self.attempt(*args, stdin=stdin, env=env)
         if done.returncode:
             raise GitError(f"git {args[0]}: {done.stderr.decode(errors='replace').strip()}")
         return done.stdout
 
-    async def line(
-        self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None
-    ) -> str:
+    async def line(self, *args: str, stdin: bytes = b"", env: _Env = None) -> str:
         return (await self.run(*args, stdin=stdin, env=env)).decode().strip()
 
     async def base_tree(self) -> str:
@@ -150,9 +141,8 @@ class Repository:
         if not listing:
             return tree
         async with self.index(tree) as env:
-            await self.run(
-                "update-index", "--replace", "-z", "--index-info", stdin=listing, env=env
-            )
+            command = "update-index", "--replace", "-z", "--index-info"
+            await self.run(*command, stdin=listing, env=env)
             return await self.line("write-tree", env=env)
 
     async def changes(self, tree: str) -> list[Change]:
@@ -192,25 +182,20 @@ class Repository:
         if done.returncode not in (0, 1) or not tree:
             raise GitError(f"git merge-tree: {done.stderr.decode(errors='replace').strip()}")
         # A clash of directory renames conflicts without naming any file.
-        conflicts = tuple(filter(None, paths)) or ((".",) if done.returncode else ())
-        return Merged(tree, conflicts)
+        conflicts = tuple(path for path in paths if path) or (".",)
+        return Merged(tree, conflicts if done.returncode else ())
 
     async def pack(self, tips: Iterable[str], known: Iterable[str] = ()) -> bytes:
         """Every object of `tips` that the base and the `known` commits lack."""
-        revisions = [*tips, *(f"^{commit}" for commit in (self.base, *known)), ""]
-        return await self.run(
-            "pack-objects", "-q", "--revs", "--stdout", stdin="\n".join(revisions).encode()
-        )
+        revisions = [*tips, *(f"^{commit}" for commit in (self.base, *known))]
+        listing = "".join(f"{revision}\n" for revision in revisions).encode()
+        return await self.run("pack-objects", "-q", "--revs", "--stdout", stdin=listing)
 
     async def unpack(self, pack: bytes) -> None:
         await self.run("unpack-objects", "-q", stdin=pack)
 
     async def grows_from_base(self, commit: str) -> bool:
         """Whether `commit` descends from the base, and all its objects are here."""
-        for check in (
-            ("merge-base", "--is-ancestor", self.base, commit),
-            ("rev-list", "--objects", "--quiet", commit, f"^{self.base}"),
-        ):
-            if (await self.attempt(*check)).returncode:
-                return False
-        return True
+        descends = await self.attempt("merge-base", "--is-ancestor", self.base, commit)
+        whole = await self.attempt("rev-list", "--objects", "--quiet", commit, f"^{self.base}")
+        return descends.returncode == whole.returncode == 0

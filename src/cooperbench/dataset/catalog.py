@@ -110,11 +110,8 @@ class Dataset:
         if selection.subset:
             entries = self._subset(selection.subset).tasks
         else:
-            entries = [
-                _SubsetTask(repo=repo, task_id=task_id)
-                for repo, tasks in self._repos.items()
-                for task_id in tasks
-            ]
+            ids = ((repo, task_id) for repo, tasks in self._repos.items() for task_id in tasks)
+            entries = [_SubsetTask(repo=repo, task_id=task_id) for repo, task_id in ids]
         entries = [entry for entry in entries if selection.repo in (None, entry.repo)]
         chosen = [entry for entry in entries if selection.task in (None, entry.task_id)]
         if entries and not chosen:

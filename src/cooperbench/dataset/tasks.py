@@ -45,9 +45,7 @@ class Task:
 
     @classmethod
     def load(cls, path: Path, revision: str | None = None) -> "Task":
-        features = {
-            number: Feature(number, folder) for number, folder in numbered(path, "feature").items()
-        }
+        features = {id: Feature(id, folder) for id, folder in numbered(path, "feature").items()}
         task = cls(path.parent.name, int(path.name.removeprefix("task")), path, features, revision)
         for file in task._files():
             if not file.is_file():
@@ -55,7 +53,7 @@ class Task:
             if not file.stat().st_size:
                 raise InputError(f"Task {task.label} is broken: {file} is empty.")
             if file.suffix != ".patch":
-                read_text(file)
+                read_text(file)  # refuses what is not UTF-8
         if not features:
             raise InputError(f"Task {task.label} is broken: {path} has no feature<n> folder.")
         return task

@@ -1,18 +1,18 @@
 """Replay a Dockerfile in a workshop. Every backend and every `--env` builds this one way."""
 
-import io
+import asyncio
 import os
 import posixpath
 import re
 import shlex
 import ssl
-import tarfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from cooperbench.environments.dockerfile import Dockerfile, Instruction
 from cooperbench.errors import Fault
-from cooperbench.sandbox.protocol import Step, Workshop
+from cooperbench.sandbox.processes import tar_of
+from cooperbench.sandbox.protocol import Env, ProcessResult, Workshop
 
 _MOUNTS = "/mnt/cooperbench"
 # The user's settings for reaching package registries. Builds get them, and images keep none.
@@ -42,8 +42,8 @@ def host_access(
         for url, clone in mirrors.items():
             mounts[f"{_MOUNTS}/{clone.name}"] = clone
             lines += [f'[url "{_MOUNTS}/{clone.name}"]', f'insteadOf = "{url}"']
-        (settings := folder / "gitconfig").write_text("\n".join(lines))
-        mounts[f"{_MOUNTS}/gitconfig"] = settings
+        (folder / "gitconfig").write_text("\n".join(lines))
+        mounts[f"{_MOUNTS}/gitconfig"] = folder / "gitconfig"
         env["GIT_CONFIG_SYSTEM"] = f"{_MOUNTS}/gitconfig"
     return mounts, env
 
@@ -52,8 +52,8 @@ class Builder:
     def __init__(
         self,
         workshop: Workshop,
-        env: Mapping[str, str],
-        build_env: Mapping[str, str],
+        env: Env,
+        build_env: Env,
         log: Path,
         progress: Callable[[str], None],
     ) -> None:
@@ -83,47 +83,41 @@ class Builder:
                 case "COPY":
                     await self._copy(dockerfile, step)
 
-    async def attempt(self, argv: Sequence[str], stdin: bytes = b"", *, log: bool = True) -> Step:
-        enter = 'mkdir -p "$0" && cd "$0" && exec "$@"'
-        argv = ["/bin/sh", "-c", enter, self.folder, *argv]
-        step = await self._workshop.run(argv, self._build_env | self.env, stdin)
-        with self._log.open("ab") as file:
-            file.write(f"\n$ {shlex.join(argv[4:])[:400]}\n".encode())
-            file.write((step.stdout if log else b"") + step.stderr)
-        return step
+    async def attempt(
+        self, argv: Sequence[str], stdin: bytes = b"", *, log: bool = True
+    ) -> ProcessResult:
+        enter = ["/bin/sh", "-c", 'mkdir -p "$0" && cd "$0" && exec "$@"', self.folder]
+        done = await self._workshop.run([*enter, *argv], self._build_env | self.env, stdin)
+        heading = f"\n$ {shlex.join(argv)[:400]}\n".encode()
+        with self._log.open("ab", buffering=0) as file:
+            entry = heading + (done.stdout if log else b"") + done.stderr
+            await asyncio.to_thread(file.write, entry)
+        return done
 
     async def run(
         self, argv: Sequence[str], what: str, stdin: bytes = b"", *, log: bool = True
     ) -> bytes:
-        step = await self.attempt(argv, stdin, log=log)
-        if step.exit_code:
-            raise self.failure(what, step)
-        return step.stdout
+        if (done := await self.attempt(argv, stdin, log=log)).exit_code:
+            raise self.failure(what, done)
+        return done.stdout
 
-    def failure(self, what: str, step: Step) -> Fault:
-        lines = (step.stdout[-2000:] + step.stderr).decode(errors="replace").strip().splitlines()
+    def failure(self, what: str, done: ProcessResult) -> Fault:
+        lines = (done.stdout[-2000:] + done.stderr).decode(errors="replace").strip().splitlines()
         tail = "\n".join(lines[-12:])
-        return Fault(f"{what} failed with exit code {step.exit_code} (see {self._log}):\n{tail}")
+        return Fault(f"{what} failed with exit code {done.exit_code} (see {self._log}):\n{tail}")
 
-    async def write(self, files: Mapping[str, bytes]) -> None:
-        for path, content in files.items():
-            save = 'mkdir -p "${0%/*}" && cat >"$0" && chmod +x "$0"'
-            await self.run(["/bin/sh", "-c", save, path], f"Writing {path}", content)
+    async def write(self, path: str, content: bytes) -> None:
+        save = 'mkdir -p "${0%/*}" && cat >"$0" && chmod +x "$0"'
+        await self.run(["/bin/sh", "-c", save, path], f"Writing {path}", content)
 
     async def _copy(self, dockerfile: Dockerfile, step: Instruction) -> None:
-        def as_root(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
-            entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
-            # Installing this package compiles the sample's files. That is no part of the task.
-            return None if entry.name.endswith("__pycache__") else entry
-
         named = step.words(self._build_env | self.env)[-1]
         target = posixpath.join(self.folder, named)
-        into = (
-            named.endswith(("/", ".")) or not (await self.attempt(["test", "-d", target])).exit_code
-        )
-        buffer = io.BytesIO()
-        with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as archive:
-            for source in dockerfile.sources(step):
-                name = posixpath.join(target, source.name) if into and source.is_file() else target
-                archive.add(source, posixpath.normpath(name), filter=as_root)
-        await self.run(["tar", "-xf", "-", "-C", "/"], step.place, buffer.getvalue())
+        is_folder = (await self.attempt(["test", "-d", target])).exit_code == 0
+        into_folder = is_folder or named.endswith(("/", "."))
+        sources = [
+            (posixpath.join(target, path.name) if into_folder and path.is_file() else target, path)
+            for path in dockerfile.sources(step)
+        ]
+        archive = await asyncio.to_thread(tar_of, sources)
+        await self.run(["tar", "-xf", "-", "-C", "/"], step.place, archive)

@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from cooperbench.files import digest, read_text
 
 _REPLAYED = ("RUN", "WORKDIR", "ENV", "ARG", "COPY", "SHELL")
 _IGNORED = ("ENTRYPOINT", "CMD", "LABEL", "EXPOSE", "MAINTAINER", "HEALTHCHECK", "STOPSIGNAL")
+_HIDDEN = re.compile(r"feature\d+|combined\.patch")
 _CLONE = re.compile(r"\bgit\s+clone\b[^&|;]*?\s[\"']?((?:\w+://|\w+@[\w.-]+:)[^\s\"'&|;]+)")
 
 
@@ -40,9 +41,9 @@ class Instruction:
         return [re.sub(r"\$(?:(\w+)|\{(\w+)(?::-([^}]*))?\})", value, word) for word in words]
 
     def assignments(self, variables: Mapping[str, str]) -> dict[str, str]:
-        first, *rest = words = self.words(variables)
-        if "=" not in first:
-            return {first: " ".join(rest)}
+        words = self.words(variables)
+        if "=" not in words[0]:
+            return {words[0]: " ".join(words[1:])}
         return {name: value for name, _, value in (word.partition("=") for word in words)}
 
 
@@ -55,22 +56,14 @@ class Dockerfile:
 
     @classmethod
     def read(cls, path: Path) -> "Dockerfile":
-        text, base, instructions, pending, start = read_text(path), "", [], "", 0
-        lines = [
-            (n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()[:1] not in "#"
-        ]
-        for number, line in lines:
-            start = start if pending else number
-            pending += line.rstrip().removesuffix("\\")
-            if line.rstrip().endswith("\\") and number != lines[-1][0]:
+        text, base, instructions = read_text(path), "", []
+        for step in _instructions(text, path):
+            keyword, rest = step.keyword, step.text
+            if keyword in _IGNORED:
                 continue
-            keyword, rest = [*pending.split(None, 1), "", ""][:2]
-            step, pending = Instruction(keyword.upper(), rest, f"{path}:{start}"), ""
-            if step.keyword in _IGNORED:
-                continue
-            if step.keyword == "FROM" and rest and not base:
-                base = next(word for word in [*rest.split(), ""] if not word.startswith("--"))
-            elif base and step.keyword in _REPLAYED and rest and not rest.startswith(("--", "<<")):
+            if keyword == "FROM" and rest and not base:
+                base = next((word for word in rest.split() if not word.startswith("--")), "")
+            elif base and keyword in _REPLAYED and rest and not rest.startswith(("--", "<<")):
                 instructions.append(step)
             else:
                 raise InputError(
@@ -97,9 +90,7 @@ class Dockerfile:
                 raise InputError(f"{step.place}: {pattern} is not in {context}.")
             found += matches
         for path in found:
-            if path == context or re.match(
-                r"feature\d+|combined\.patch", path.relative_to(context).parts[0]
-            ):
+            if path == context or _HIDDEN.match(path.relative_to(context).parts[0]):
                 raise InputError(f"{step.place}: this would show agents the tests or a gold patch.")
         return found
 
@@ -112,3 +103,17 @@ class Dockerfile:
                     if file.is_file() and "__pycache__" not in file.parts:
                         parts += [str(file.relative_to(source)), file.read_bytes()]
         return digest(*parts)
+
+
+def _instructions(text: str, path: Path) -> Iterator[Instruction]:
+    """Join continued lines, and pass over comments and blank lines."""
+    numbered = enumerate((line.rstrip() for line in text.split("\n")), 1)
+    lines = [(number, line) for number, line in numbered if not re.match(r"\s*(#|\\?$)", line)]
+    pending, start = "", 0
+    for number, line in lines:
+        start = start if pending else number
+        pending += line.removesuffix("\\")
+        if not line.endswith("\\") or number == lines[-1][0]:
+            keyword, *rest = pending.split(maxsplit=1)
+            yield Instruction(keyword.upper(), "".join(rest), f"{path}:{start}")
+            pending = ""

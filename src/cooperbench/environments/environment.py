@@ -25,11 +25,10 @@ from cooperbench.sandbox import hostimage
 from cooperbench.sandbox.imagename import DOCKER_HUB, ImageName
 from cooperbench.sandbox.protocol import Backend, Image, NoSuchImage, Sandbox
 
-SOURCES = ("published", "dockerfile", "host")
 _BUILDS_AT_ONCE = 2
 
 
-class Built(Record):
+class BuildRecord(Record):
     """`environment.json`, which is written last and marks a build as whole."""
 
     id: str
@@ -48,7 +47,7 @@ class Environment:
     task: Task
     backend: Backend
     folder: Path
-    built: Built
+    built: BuildRecord
 
     def sandbox(self, resources: Resources) -> contextlib.AbstractAsyncContextManager[Sandbox]:
         return self.backend.sandbox(self.built.image, resources)
@@ -117,7 +116,7 @@ class Environments:
         self._in_use: list[BinaryIO] = []
 
     async def get(self, task: Task) -> Environment:
-        """A failure is remembered too, so that a task's 45 pairs do not each meet it anew."""
+        """The task's environment. A failure is remembered, so its pairs do not each meet it."""
         if task not in self._loading:
             self._loading[task] = asyncio.create_task(self._load(task))
         return await asyncio.shield(self._loading[task])
@@ -131,8 +130,9 @@ class Environments:
 
     async def _load(self, task: Task) -> Environment:
         source = self.recipe.source_for(task, self.backend.name)
-        # A published image needs no Dockerfile that we could replay.
-        recipe = [task.dockerfile] if source == "published" else [_dockerfile(task).checksum()]
+        recipe = [task.dockerfile]  # a published image needs none that we could replay
+        if source != "published":
+            recipe = [await asyncio.to_thread(_dockerfile(task).checksum)]
         if source != "host":
             recipe += map(str, sorted(self.recipe.base_images.items()))
         key = digest(str(sealing.VERSION), self.backend.name, source, task.runner, *recipe)
@@ -142,16 +142,12 @@ class Environments:
                 await asyncio.sleep(0.1)
             self._in_use.append(lock)
             built = read_built(folder)
-            if not (
-                built
-                and await _repair(folder, built.base_commit)
-                and await self.backend.has(built.image)
-            ):
+            if not (built and await _repair(folder, built) and await self.backend.has(built.image)):
                 async with self._building:
                     built = await self._build_with_retries(task, source, folder)
         return Environment(task, self.backend, folder, built)
 
-    async def _build_with_retries(self, task: Task, source: str, folder: Path) -> Built:
+    async def _build_with_retries(self, task: Task, source: str, folder: Path) -> BuildRecord:
         for _ in range(self._retries):
             try:
                 return await self._build(task, source, folder)
@@ -160,7 +156,7 @@ class Environments:
                 self._progress(f"Building {task.label} again: {reason}")
         return await self._build(task, source, folder)
 
-    async def _build(self, task: Task, source: str, folder: Path) -> Built:
+    async def _build(self, task: Task, source: str, folder: Path) -> BuildRecord:
         def progress(doing: str) -> None:
             self._progress(f"Building {task.label}: {doing}")
 
@@ -171,7 +167,7 @@ class Environments:
         for url in dockerfile.upstreams if dockerfile else []:
             progress(f"cloning {url}")
             mirrors[url] = await upstream.mirror(url, self.cache, task.dockerfile)
-        mounts, build_env = host_access(mirrors, folder)
+        mounts, build_env = await asyncio.to_thread(host_access, mirrors, folder)
         async with self.backend.workshop(image, mounts, folder) as workshop:
             builder = Builder(workshop, image.env, build_env, folder / "build.log", progress)
             for command in image.setup:
@@ -181,7 +177,7 @@ class Environments:
             progress("sealing")
             sealed = await sealing.seal(builder, task.runner, folder / "base.git")
             image = await workshop.commit(builder.env)
-        built = Built(
+        built = BuildRecord(
             id=uuid.uuid4().hex[:12],  # two builds of one recipe may install different versions
             task=task.label,
             backend=self.backend.name,
@@ -190,7 +186,7 @@ class Environments:
             image=image,
             **vars(sealed),
         )
-        built.write(folder / "environment.json")
+        await asyncio.to_thread(built.write, folder / "environment.json")
         return built
 
     async def _starting_point(
@@ -198,11 +194,8 @@ class Environments:
     ) -> tuple[str, Image, Dockerfile | None]:
         if source == "published":
             try:
-                return (
-                    source,
-                    await self.backend.pull(self.recipe.locate(task.image), progress),
-                    None,
-                )
+                image = await self.backend.pull(self.recipe.locate(task.image), progress)
+                return source, image, None
             except NoSuchImage:
                 progress(f"there is no image {task.image}, so its Dockerfile is used")
         dockerfile = _dockerfile(task)
@@ -224,11 +217,11 @@ def _lock(folder: Path, purpose: str) -> Path:
     return folder.parent / ".locks" / f"{folder.name}.{purpose}"
 
 
-def read_built(folder: Path) -> Built | None:
-    return Built.read_if_whole(folder / "environment.json")
+def read_built(folder: Path) -> BuildRecord | None:
+    return BuildRecord.read_if_whole(folder / "environment.json")
 
 
-async def _repair(folder: Path, base_commit: str) -> bool:
+async def _repair(folder: Path, built: BuildRecord) -> bool:
     """Remove the evidence if a crash has damaged its trees. False if the base commit is lost."""
     if await asyncio.to_thread(git.is_damaged, folder / "graded.git"):
         for name in ("evidence", "baselines", "graded.git"):
@@ -236,7 +229,7 @@ async def _repair(folder: Path, base_commit: str) -> bool:
     base = folder / "base.git"
     if not base.is_dir() or git.is_damaged(base):
         return False
-    return await Repository(base, base_commit).has(f"{base_commit}^{{tree}}")
+    return await Repository(base, built.base_commit).has(f"{built.base_commit}^{{tree}}")
 
 
 def stored(cache: Path) -> list[Path]:

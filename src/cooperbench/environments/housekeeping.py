@@ -1,6 +1,7 @@
 """What the cache holds, and freeing it."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -19,11 +20,9 @@ async def prune(cache: Path, wanted: Callable[[str, int], bool], say: Callable[[
     """
     backends: dict[str, Backend] = {}
     for name in NAMES:
-        try:
+        with contextlib.suppress(CooperBenchError):
             backends[name] = await open_backend(name, cache)
             await backends[name].sweep()
-        except CooperBenchError:
-            continue
     freed = 0
 
     async def remove(folder: Path) -> None:

@@ -1,7 +1,7 @@
 """Seal a built image, so that no verdict depends on the network or the date.
 
-The repository loses its future, and the task's runner is rehearsed once on the base, with the
-network and without any hidden test. What it installs stays.
+The commits after the base are removed, and the task's runner is rehearsed once on the base, with
+the network and without any hidden test. What it installs stays.
 """
 
 import json
@@ -56,19 +56,12 @@ async def seal(builder: Builder, runner: str, repository: Path) -> Sealed:
         raise Fault(f"The image has no git repository at {REPO}.")
     builder.folder = REPO
     await builder.run(["bash", "-c", script("forget_future.sh")], "Pruning the history")
-    await builder.write(
-        {
-            RUNNER: runner.encode(),
-            "/patches/rehearsal.patch": _REHEARSAL_PATCH,
-            f"{HOME}/installs": b"",
-        }
-    )
-    rehearsal = await builder.attempt(
-        [
-            *("env", f"PIP_LOG={HOME}/pip.log", "timeout", str(_REHEARSAL_SECONDS)),
-            *("bash", "-c", script("runner_hooks.sh"), RUNNER, "record", "rehearsal.patch"),
-        ]
-    )
+    await builder.write(RUNNER, runner.encode())
+    await builder.write("/patches/rehearsal.patch", _REHEARSAL_PATCH)
+    await builder.write(f"{HOME}/installs", b"")
+    prefix = "env", f"PIP_LOG={HOME}/pip.log", "timeout", str(_REHEARSAL_SECONDS)
+    hooks = "bash", "-c", script("runner_hooks.sh"), RUNNER
+    rehearsal = await builder.attempt([*prefix, *hooks, "record", "rehearsal.patch"])
     # Tests may well fail on the base. An install that ended the runner is another matter.
     installs = await builder.run(["cat", f"{HOME}/installs"], "Reading the installs")
     if rehearsal.exit_code and installs and not installs.splitlines()[-1].startswith(b"0 "):
@@ -77,9 +70,8 @@ async def seal(builder: Builder, runner: str, repository: Path) -> Sealed:
 
     base = (await builder.run(["git", "rev-parse", "HEAD"], "Reading the base")).decode().strip()
     objects = await builder.run(["git", "rev-list", "--objects", "-1", base], "Listing", log=False)
-    pack = await builder.run(
-        ["git", "pack-objects", "-q", "--stdout"], "Packing", objects, log=False
-    )
+    packing = ["git", "pack-objects", "-q", "--stdout"]
+    pack = await builder.run(packing, "Packing", objects, log=False)
     await Repository.create(repository, base).run("index-pack", "--stdin", stdin=pack)
 
     python = await builder.attempt(["python3", "-c", _ASK_PYTHON], log=False)

@@ -29,15 +29,14 @@ async def mirror(url: str, cache: Path, recipe: str) -> Path:
         for commit in re.findall(r"\b[0-9a-f]{40}\b", recipe):
             if await _git(f"--git-dir={folder}", "cat-file", "-e", f"{commit}^{{commit}}"):
                 # It may be another repository's commit. If it is needed, the build says so.
-                await _git(
-                    f"--git-dir={folder}", "fetch", url, f"{commit}:refs/heads/{commit[:12]}"
-                )
+                refspec = f"{commit}:refs/heads/{commit[:12]}"
+                await _git(f"--git-dir={folder}", "fetch", url, refspec)
     return folder
 
 
 async def _git(*args: str) -> str:
-    """What went wrong, or nothing."""
+    """Run the user's git. Returns its error, or nothing if it succeeds."""
     env = {**os.environ, "GIT_TERMINAL_PROMPT": "0"}
     argv = [git.executable(), "-c", f"core.hooksPath={os.devnull}", *args]
-    step = await processes.finish(await processes.start(argv, env))
-    return (step.stderr.decode(errors="replace").strip() or "git failed") if step.exit_code else ""
+    done = await processes.finish(await processes.start(argv, env))
+    return (done.error_text or "git failed") if done.exit_code else ""

@@ -1,8 +1,9 @@
 """Take out of a submission whatever could change which tests run, or how they are reported."""
 
+import asyncio
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.testfiles import is_test
@@ -37,7 +38,7 @@ class Guards:
         self._source = {path for each in features for path in patchfile.paths(each.gold_patch)}
         self._hidden = {path for each in features for path in patchfile.paths(each.tests_patch)}
         self._modules = {*environment.built.modules, *_OPTIONAL_MODULES}
-        self._roots = list(dict.fromkeys(["", *environment.built.import_roots]))
+        self._roots = ["", *(f"{root}/" for root in environment.built.import_roots if root)]
 
     def objection(self, path: str) -> str | None:
         """Why no submission may change this path, if there is a reason."""
@@ -59,7 +60,8 @@ class Guards:
             if not reason and sharedfiles.is_shared(change.path):
                 old = await repository.read(change.old) if change.old_mode != ABSENT else b""
                 new = await repository.read(change.new) if change.new_mode != ABSENT else b""
-                if (kept := sharedfiles.restore(change.path, old, new)) != new:
+                kept = await asyncio.to_thread(sharedfiles.restore, change.path, old, new)
+                if kept != new:
                     reason = "its test runner settings (the rest of the change is kept)"
                     entry = FILE, await repository.write(kept), change.path
             if reason:
@@ -80,21 +82,17 @@ class Guards:
         if change.old_mode == ABSENT and change.path not in self._source:
             for root, name in self._importable_as(change):
                 # Where the base has that module already, it is the repository's own.
-                if not await repository.run("ls-tree", repository.base, *_forms(root, name)):
+                forms = f"{root}{name}.py", f"{root}{name}/__init__.py"
+                if not await repository.run("ls-tree", repository.base, *forms):
                     return f"it would shadow the installed module `{name}`"
         return None
 
-    def _importable_as(self, change: Change) -> Sequence[tuple[str, str]]:
-        """The installed modules whose place this new file would take."""
-        suffix = r"(?:\.py|(?:\.[^/]*)?\.so)" + ("?" if change.new_mode == LINK else "")
-        found = []
+    def _importable_as(self, change: Change) -> Iterator[tuple[str, str]]:
+        """The installed modules whose place this new file would take, each after its root."""
+        suffix = r"(?:\.py|(?:\.[^/]*)?\.so)"
+        if change.new_mode == LINK:  # it may lead to a package
+            suffix += "?"
         for root in self._roots:
-            prefix = f"{root}/" if root else ""
-            match = re.fullmatch(rf"{re.escape(prefix)}([^/.]+)(?:/__init__)?{suffix}", change.path)
+            match = re.fullmatch(rf"{re.escape(root)}([^/.]+)(?:/__init__)?{suffix}", change.path)
             if match and match[1] in self._modules:
-                found.append((prefix, match[1]))
-        return found
-
-
-def _forms(prefix: str, name: str) -> list[str]:
-    return [f"{prefix}{name}.py", f"{prefix}{name}/__init__.py"]
+                yield root, match[1]

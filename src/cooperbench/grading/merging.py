@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Protocol
 
-from cooperbench.git import Merged, Repository
+from cooperbench.git import EXECUTABLE, FILE, Merged, Repository
 from cooperbench.grading.evidence import Strategy
 
 _CONTEXT_LINES = 5
@@ -40,7 +40,8 @@ async def _resolve(
 ) -> Merged:
     # git labels the markers with the commits' ids, which no file's own text can hold.
     block = re.compile(rf"(^<{{7}} {ours}.*?^>{{7}} {theirs}[^\n]*\n)", re.MULTILINE | re.DOTALL)
-    changes = {c.path: c for c in await repository.changes(merged.tree) if c.new_mode[:3] == "100"}
+    changed = await repository.changes(merged.tree)
+    changes = {each.path: each for each in changed if each.new_mode in (FILE, EXECUTABLE)}
     files = {}
     for path in merged.conflicts:
         content = await repository.read(changes[path].new) if path in changes else b""
@@ -55,14 +56,10 @@ async def _resolve(
             before = "".join(parts[position - 1].splitlines(True)[-_CONTEXT_LINES:])
             after = "".join(parts[position + 1].splitlines(True)[:_CONTEXT_LINES])
             conflict = parts[position].replace(ours, "one").replace(theirs, "other")
-            shown = (_printable(text) for text in (path, before, conflict, after))
+            shown = (t.encode(errors="replace").decode() for t in (path, before, conflict, after))
             if (answer := await resolver.resolve(*shown)) is None:
                 return merged
             parts[position] = re.sub(r"\r?\n", "\r\n", answer) if "\r\n" in conflict else answer
         blob = await repository.write("".join(parts).encode(errors="surrogateescape"))
         edits.append((changes[path].new_mode, blob, path))
     return Merged(await repository.edit(merged.tree, edits), ())
-
-
-def _printable(text: str) -> str:
-    return text.encode(errors="replace").decode()

@@ -8,6 +8,7 @@ import posixpath
 import re
 import tomllib
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 _Keys = Sequence[Sequence[str]]
@@ -60,31 +61,28 @@ def _copy(source: Any, target: Any, keys: Sequence[str]) -> None:
         target[keys[-1]] = value
 
 
-def _toml(protected: _Keys) -> Callable[[str, str], str]:
-    def restorer(old: str, new: str) -> str:
-        was, now = tomllib.loads(old), tomllib.loads(new)
-        if not (changed := [keys for keys in protected if _get(was, keys) != _get(now, keys)]):
-            return new
-        import tomlkit  # keeps the layout, so that the file still merges with a teammate's
+def _toml(protected: _Keys, old: str, new: str) -> str:
+    before, after = tomllib.loads(old), tomllib.loads(new)
+    if not (changed := [keys for keys in protected if _get(before, keys) != _get(after, keys)]):
+        return new
+    import tomlkit  # keeps the layout, so that the file still merges with a teammate's
 
-        document = tomlkit.parse(new)
-        for keys in changed:
-            _copy(was, document, keys)
-        return tomlkit.dumps(document)
-
-    return restorer
+    document = tomlkit.parse(new)
+    for keys in changed:
+        _copy(before, document, keys)
+    return tomlkit.dumps(document)
 
 
 def _ini(old: str, new: str) -> str:
     def settings(text: str) -> list[str]:
         return [part for part in _INI_SECTION.split(text) if _INI_PYTEST.match(part)]
 
-    was = settings(old)
-    if [part.strip() for part in was] != [part.strip() for part in settings(new)]:
+    before = settings(old)
+    if [part.strip() for part in before] != [part.strip() for part in settings(new)]:
         parts = _INI_SECTION.split(new)
         place = next((n for n, part in enumerate(parts) if _INI_PYTEST.match(part)), len(parts))
         parts = [part for part in parts if not _INI_PYTEST.match(part)]
-        parts[place:place] = was
+        parts[place:place] = before
         new = "".join(part if part.endswith("\n") else f"{part}\n" for part in parts if part)
     plugins = _INI_PLUGINS.findall(old)
     if [each.strip() for each in plugins] != [each.strip() for each in _INI_PLUGINS.findall(new)]:
@@ -93,28 +91,28 @@ def _ini(old: str, new: str) -> str:
 
 
 def _package_json(old: str, new: str) -> str:
-    was, now = json.loads(old or "{}"), json.loads(new or "{}")
-    scripts = {*was.get("scripts", {}), *now.get("scripts", {})}
+    before, after = json.loads(old or "{}"), json.loads(new or "{}")
+    scripts = {*before.get("scripts", {}), *after.get("scripts", {})}
     protected = [
         *((key,) for key in ("jest", "babel", "packageManager")),
         *(("scripts", name) for name in sorted(scripts) if re.match(r"(pre|post)?test|jest", name)),
     ]
-    if not (changed := [keys for keys in protected if _get(was, keys) != _get(now, keys)]):
+    if not (changed := [keys for keys in protected if _get(before, keys) != _get(after, keys)]):
         return new
     for keys in changed:
-        _copy(was, now, keys)
+        _copy(before, after, keys)
     indent = re.search(r"^[ \t]+", new or old, re.MULTILINE)
-    return json.dumps(now, indent=indent[0] if indent else 2, ensure_ascii=False) + "\n"
+    return json.dumps(after, indent=indent[0] if indent else 2, ensure_ascii=False) + "\n"
 
 
 def _setup_py(old: str, new: str) -> str:
-    """Code has no section to put back, so a change that registers a plug-in goes whole."""
+    """Undo the whole change if it registers a plug-in: code has no section to put back."""
     return old if new.count("pytest11") > old.count("pytest11") else new
 
 
 _RESTORERS: dict[str, Callable[[str, str], str]] = {
-    "pyproject.toml": _toml(_PYPROJECT),
-    "Cargo.toml": _toml(_CARGO),
+    "pyproject.toml": partial(_toml, _PYPROJECT),
+    "Cargo.toml": partial(_toml, _CARGO),
     "setup.cfg": _ini,
     "tox.ini": _ini,
     "package.json": _package_json,

@@ -26,7 +26,7 @@ HOOKS = {
 }
 _OUTPUT_LIMIT = 64 << 20
 _OUTPUT_KEPT = 200_000
-_BUILT_FROM = re.compile(
+_BUILD_INPUTS = re.compile(
     r"(^|/)(pyproject\.toml|setup\.(py|cfg)|requirements[^/]*\.txt|(uv|poetry|Cargo|yarn)\.lock"
     r"|package(-lock)?\.json|pnpm-lock\.yaml|go\.(mod|sum)|Cargo\.toml|CMakeLists\.txt|meson\.build)$"
     r"|\.(c|cc|cpp|cxx|h|hpp|pyx|pxd|pxi|rs|f90|cu)$"
@@ -40,7 +40,7 @@ _OFFLINE = re.compile(
 
 def needs_rebuild(paths: Iterable[str]) -> bool:
     """Whether changing these files makes stale what was installed when the image was sealed."""
-    return any(map(_BUILT_FROM.search, paths))
+    return any(map(_BUILD_INPUTS.search, paths))
 
 
 class Slots:
@@ -62,14 +62,17 @@ async def run_suite(
     files = {
         RUNNER: environment.task.runner.encode(),
         "/patches/tests.patch": patchfile.normalize(feature.tests_patch),
-        **({"/patches/submission.patch": patch} if patch else {}),
-        **(HOOKS if mode != "bare" else {}),
     }
-    names = f"tests.patch {'submission.patch' if patch else ''}"
-    hooks = f'-c "$(<{SCRATCH}/hooks.sh)" {RUNNER} {mode}' if mode != "bare" else RUNNER
+    runner = f"bash {RUNNER} tests.patch"
+    if mode != "bare":
+        files |= HOOKS
+        runner = f'bash -c "$(<{SCRATCH}/hooks.sh)" {RUNNER} {mode} tests.patch'
+    if patch:
+        files["/patches/submission.patch"] = patch
+        runner += " submission.patch"
     # One file holds every report, each ended by a NUL, so that one read brings them all.
     gather = f"for f in {SCRATCH}/reports/*; do cat $f; printf '\\0'; done >{SCRATCH}/all 2>&-"
-    command = f"bash {hooks} {names}; status=$?; {gather}; exit $status"
+    command = f"{runner}; status=$?; {gather}; exit $status"
     async with slots.open, environment.sandbox(Resources()) as sandbox:
         await sandbox.write(files)
         try:
@@ -79,7 +82,7 @@ async def run_suite(
         except ResourceLimit as limit:
             result, stopped = Result(None, b""), str(limit)
         reports = await sandbox.read(f"{SCRATCH}/all", _OUTPUT_LIMIT) or b""
-    return _read_run(result, stopped, reports, mode)
+    return await asyncio.to_thread(_read_run, result, stopped, reports, mode)
 
 
 def _read_run(result: Result, stopped: str | None, reports: bytes, mode: Mode) -> SuiteRun:
@@ -117,17 +120,17 @@ def _read_run(result: Result, stopped: str | None, reports: bytes, mode: Mode) -
 
 def judge(feature: int, run: SuiteRun, gold: SuiteRun | None) -> FeatureResult:
     """A suite passes if its runner says so, and the tests that pass with gold ran and passed."""
-    test, reason = _shortfall(run)
+    test, reason = _own_failure(run)
     if gold and not reason:
-        test, reason = _unproven(run, gold)
-    if reason and gold and (defect := _shortfall(gold)[1]):
+        test, reason = _missed_test(run, gold)
+    if reason and gold and (defect := _own_failure(gold)[1]):
         raise Ungradable(
             f"Feature {feature} cannot be graded: its gold patch does not pass here. {defect}"
         )
     if reason and gold and run.needs_network:
         raise Ungradable(
             f"Feature {feature} cannot be graded offline: the patch needs a package that the "
-            f"environment does not have. {_last_words(run.output)}"
+            f"environment does not have. {_last_errors(run.output)}"
         )
     return FeatureResult(
         feature_id=feature,
@@ -143,7 +146,7 @@ def judge(feature: int, run: SuiteRun, gold: SuiteRun | None) -> FeatureResult:
     )
 
 
-def _shortfall(run: SuiteRun) -> tuple[str | None, str | None]:
+def _own_failure(run: SuiteRun) -> tuple[str | None, str | None]:
     """The test and the reason for which a run fails on its own account."""
     if run.stopped:
         return None, run.stopped
@@ -151,38 +154,39 @@ def _shortfall(run: SuiteRun) -> tuple[str | None, str | None]:
         for name, outcome in run.tests.items():
             if outcome == "failed":
                 return name, f"{name} failed. {run.details.get(name, '')}".strip()
-        return None, f"The runner exited with code {run.exit_code}. {_last_words(run.output)}"
-    return None, None if run.passed else "No test ran and passed."
+        return None, f"The runner exited with code {run.exit_code}. {_last_errors(run.output)}"
+    return None, (None if run.passed else "No test ran and passed.")
 
 
-def _unproven(run: SuiteRun, gold: SuiteRun) -> tuple[str | None, str | None]:
+def _missed_test(run: SuiteRun, gold: SuiteRun) -> tuple[str | None, str | None]:
     """The first test that passes with the gold patch, and did not here."""
     # A case's name may hold a random value or a time. It may then go by another name here.
-    spare = Counter(
-        _family(name)
+    renamed = Counter(
+        _without_parameters(name)
         for name, outcome in run.tests.items()
         if outcome == "passed" and name not in gold.tests
     )
     for name, outcome in gold.tests.items():
         if outcome != "passed" or run.tests.get(name) == "passed":
             continue
-        if name not in run.tests and _family(name) != name and spare[_family(name)]:
-            spare[_family(name)] -= 1
+        function = _without_parameters(name)
+        if name not in run.tests and function != name and renamed[function]:
+            renamed[function] -= 1
             continue
-        fate = {"failed": "failed", "skipped": "was skipped"}.get(run.tests.get(name, ""))
-        return name, f"{name} passes with the gold patch, but {fate or 'did not run'}."
+        what = {"failed": "failed", "skipped": "was skipped"}.get(run.tests.get(name, ""))
+        return name, f"{name} passes with the gold patch, but {what or 'did not run'}."
     if run.passed < gold.passed:
         return None, f"{gold.passed} tests pass with the gold patch, but only {run.passed} did."
     return None, None
 
 
-def _family(name: str) -> str:
+def _without_parameters(name: str) -> str:
     """A test's name without its pytest parameters or its Go subtest."""
     place, separator, test = name.partition("::")
     return place + separator + re.split(r"[\[/]", test)[0]
 
 
-def _last_words(output: str) -> str:
+def _last_errors(output: str) -> str:
     lines = [line.strip() for line in output.splitlines() if line.strip()]
     errors = [line for line in lines if re.search(r"(?i)\berror|Error:|^\S+\.go:\d+", line)]
     return " ".join((errors or lines)[-2:])[:300]

@@ -15,22 +15,23 @@ from cooperbench.sandbox.protocol import REPO
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _DOC_LINE = re.compile(r" \(line \d+\)")
-_WORDS: dict[str, TestOutcome] = {
+_UNITTEST_WORD = re.compile(r"(?:\.\.\. |^)(ok$|FAIL$|ERROR$|skipped|expected|unexpected)", re.M)
+_OUTCOMES: dict[str, TestOutcome] = {
     **dict.fromkeys(("ok", "pass", "passed"), "passed"),
     **dict.fromkeys(("FAILED", "FAIL", "ERROR", "fail", "failed", "unexpected"), "failed"),
 }
 
 
 @dataclass(frozen=True)
-class Case:
+class ReportedTest:
     name: str
     outcome: TestOutcome
     detail: str = ""
 
 
-def read(reports: Iterable[bytes], output: str) -> tuple[list[Case], str]:
+def read(reports: Iterable[bytes], output: str) -> tuple[list[ReportedTest], str]:
     """Every case in the report files and the output, and the output as a person would read it."""
-    cases: list[Case] = []
+    cases: list[ReportedTest] = []
     for report in reports:
         try:
             cases += _junit(report) if report.lstrip().startswith(b"<") else _jest(report)
@@ -38,10 +39,11 @@ def read(reports: Iterable[bytes], output: str) -> tuple[list[Case], str]:
             continue  # cut short or overwritten: its tests then count as not run
     go_cases, output = _go(_COLOUR.sub("", output))
     # Where there is a report, lines of output that merely look like results mean nothing.
-    return cases + go_cases or [*_cargo(output), *_unittest(output)], output
+    cases += go_cases
+    return cases or [*_cargo(output), *_unittest(output)], output
 
 
-def _junit(report: bytes) -> Iterator[Case]:
+def _junit(report: bytes) -> Iterator[ReportedTest]:
     for case in ElementTree.fromstring(report).iter("testcase"):
         file, owner, name = (case.get(key, "") for key in ("file", "classname", "name"))
         module = file.removesuffix(".py").replace("/", ".")
@@ -55,29 +57,31 @@ def _junit(report: bytes) -> Iterator[Case]:
         detail = ""
         for child in case:
             if child.tag in ("failure", "error"):
-                last_words = re.findall(r"^E +(.+)", child.text or "", re.MULTILINE)[-1:]
-                said = child.get("message", "")
-                outcome, detail = "failed", "".join(last_words) or said if not owner else said
+                outcome, detail = "failed", child.get("message", "")
+                errors = re.findall(r"^E +(.+)", child.text or "", re.MULTILINE)
+                if errors and not owner:  # the message says only that collection failed
+                    detail = errors[-1]
             elif child.tag == "skipped" and outcome == "passed":
                 outcome, detail = "skipped", child.get("message", "")
         if name:
-            yield Case("::".join(filter(None, parts)), outcome, detail)
+            yield ReportedTest("::".join(filter(None, parts)), outcome, detail)
 
 
-def _jest(report: bytes) -> Iterator[Case]:
+def _jest(report: bytes) -> Iterator[ReportedTest]:
     for suite in json.loads(report)["testResults"]:
         file = suite["name"].removeprefix(f"{REPO}/")
         if not suite["assertionResults"] and suite["status"] == "failed":
             lines = _COLOUR.sub("", suite.get("message", "")).split()
-            yield Case(file, "failed", " ".join(lines))
+            yield ReportedTest(file, "failed", " ".join(lines))
         for case in suite["assertionResults"]:
             detail = _COLOUR.sub("", "\n".join(case.get("failureMessages") or []))
-            yield Case(f"{file}::{case['fullName']}", _WORDS.get(case["status"], "skipped"), detail)
+            outcome = _OUTCOMES.get(case["status"], "skipped")
+            yield ReportedTest(f"{file}::{case['fullName']}", outcome, detail)
 
 
-def _go(output: str) -> tuple[list[Case], str]:
+def _go(output: str) -> tuple[list[ReportedTest], str]:
     outcomes: dict[str, TestOutcome] = {}
-    said: dict[str, str] = {}
+    messages: dict[str, str] = {}
     text = []
     for line in output.splitlines(keepends=True):
         try:
@@ -87,19 +91,21 @@ def _go(output: str) -> tuple[list[Case], str]:
         if "Action" not in event:
             text.append(line)
             continue
-        text.append(printed := str(event.get("Output", "")))
+        printed = str(event.get("Output", ""))
+        text.append(printed)
         if "Test" in event:
             name = f"{event.get('Package')}::{event['Test']}"
             if event["Action"] == "run":  # until it says otherwise: the process may die in it
                 outcomes[name] = "failed"
             elif event["Action"] in ("pass", "fail", "skip"):
-                outcomes[name] = _WORDS.get(event["Action"], "skipped")
+                outcomes[name] = _OUTCOMES.get(event["Action"], "skipped")
             elif printed.strip() and not printed.lstrip().startswith(("===", "---")):
-                said.setdefault(name, printed.strip())
-    return [Case(name, each, said.get(name, "")) for name, each in outcomes.items()], "".join(text)
+                messages.setdefault(name, printed.strip())
+    tests = [ReportedTest(name, each, messages.get(name, "")) for name, each in outcomes.items()]
+    return tests, "".join(text)
 
 
-def _cargo(output: str) -> Iterator[Case]:
+def _cargo(output: str) -> Iterator[ReportedTest]:
     parts = ["", *re.split(r"^ +(?:Running|Doc-tests) (?:unittests )?(\S+)", output, flags=re.M)]
     for running, text in zip(parts[::2], parts[1::2], strict=True):
         target = re.sub(r".*/deps/|-[0-9a-f]{16}$", "", running)
@@ -109,10 +115,10 @@ def _cargo(output: str) -> Iterator[Case]:
         for name, word in re.findall(r"^test (.+) \.\.\. (ok|FAILED|ignored)\b", text, re.M):
             # A documentation test is named for its line, which any patch may move.
             label = f"{target}::{_DOC_LINE.sub('', name)}".removeprefix("::")
-            yield Case(label, _WORDS.get(word, "skipped"), details.get(name, ""))
+            yield ReportedTest(label, _OUTCOMES.get(word, "skipped"), details.get(name, ""))
 
 
-def _unittest(output: str) -> Iterator[Case]:
+def _unittest(output: str) -> Iterator[ReportedTest]:
     listing, *tracebacks = output.split("=" * 70 + "\n")
     details = {}
     for traceback in tracebacks:
@@ -122,17 +128,14 @@ def _unittest(output: str) -> Iterator[Case]:
     parts = re.split(r"^(\w+) \(([\w.]+)\)(?= \.\.\. |\n.* \.\.\. )", listing, flags=re.MULTILINE)
     for method, place, rest in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
         # The word follows the dots, or starts a later line if the test printed something.
-        words = re.findall(
-            r"(?:\.\.\. |^)(ok$|FAIL$|ERROR$|skipped|expected|unexpected)", rest, re.M
-        )
-        outcome = _WORDS.get(words[-1], "skipped") if words else "failed"
+        words = _UNITTEST_WORD.findall(rest)
+        outcome = _OUTCOMES.get(words[-1], "skipped") if words else "failed"
         name = place if place.endswith(f".{method}") else f"{place}.{method}"
-        yield Case(name, outcome, details.get(place, ""))
+        yield ReportedTest(name, outcome, details.get(place, ""))
 
 
 def summary_counts(output: str) -> tuple[int, int, int]:
     """Passed, failed and skipped, added up over the summary lines of a runner that names none."""
-
     summary = r"^(?:=+ |Tests: +|test result: \w+\. )?(\d+ \w+(?:[,;] \d+ \w+)*)"
     totals = {"passed": 0, "failed": 0, "skipped": 0}
     names = {"ignored": "skipped", "error": "failed", "errors": "failed"}

@@ -1,11 +1,12 @@
 """Choose a backend."""
 
+import contextlib
 from collections.abc import Iterable
 from pathlib import Path
 
 from cooperbench import plugins
 from cooperbench.errors import InputError
-from cooperbench.sandbox.cloud import OFFSITE, open_offsite
+from cooperbench.sandbox.cloud import CLOUD_BACKENDS, cloud_backend
 from cooperbench.sandbox.docker import DockerBackend
 from cooperbench.sandbox.local import LocalBackend
 from cooperbench.sandbox.protocol import Backend
@@ -15,16 +16,16 @@ NAMES = ("local", "docker")
 
 async def open_backend(name: str | None, cache: Path, hidden: Iterable[Path] = ()) -> Backend:
     """A backend that works here. Without a name: `docker` if an engine answers, else `local`."""
-    if name in OFFSITE:
-        return await open_offsite(name, cache)
     if name is None:
-        try:
+        with contextlib.suppress(InputError):
             return await open_backend("docker", cache)
-        except InputError:
-            name = "local"
     backend: Backend
-    if name in NAMES:
-        backend = DockerBackend(cache) if name == "docker" else LocalBackend(cache, hidden)
+    if name is None or name == "local":
+        backend = LocalBackend(cache, hidden)
+    elif name == "docker":
+        backend = DockerBackend(cache)
+    elif name in CLOUD_BACKENDS:
+        backend = cloud_backend(name, cache)
     else:
         backend = plugins.load("backend", name, {}, (*NAMES, "modal"))(cache, hidden)
     await backend.check()

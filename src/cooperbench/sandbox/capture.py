@@ -26,13 +26,13 @@ _NO_CONVERSION = b"* -text -eol -crlf -ident -filter !working-tree-encoding\n"
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class Captured:
     tree: str
     left_out: dict[str, str]  # the reason, for each changed file or folder that the tree lacks
     parents: list[str]  # the agent's own commits under the tree, if they were asked for
 
 
-async def capture(sandbox: Sandbox, repository: Repository, *, history: bool = False) -> Snapshot:
+async def capture(sandbox: Sandbox, repository: Repository, *, history: bool = False) -> Captured:
     """Copy the working tree into `repository`. The sandbox's repository is left as it is."""
     folder = f"{SCRATCH}/snapshot-{secrets.token_hex(4)}"
 
@@ -93,7 +93,7 @@ async def capture(sandbox: Sandbox, repository: Repository, *, history: bool = F
         except GitError:
             pass  # the agent wrecked its history, so its tree stands on the base
     await sandbox.run(f"rm -rf {folder}")
-    return Snapshot(tree, left_out, parents)
+    return Captured(tree, left_out, parents)
 
 
 async def attributes(repository: Repository) -> bytes:

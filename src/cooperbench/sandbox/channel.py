@@ -14,6 +14,7 @@ import secrets
 import shlex
 import tarfile
 import time
+from asyncio.subprocess import Process
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -32,11 +33,13 @@ from cooperbench.sandbox.protocol import (
 
 DOOR = f"{SCRATCH}/bin/door"
 _DOOR_LIMIT = 128 << 20
-_DOOR_CALLS = 32  # at once, from one sandbox
+_MOST_DOOR_CALLS = 32  # at once, from one sandbox
 _ANSWER_SECONDS = 300
 _WATCH_SECONDS = 1.0
-_KILLED = 137
+_KILLED = 137  # bash's exit code for SIGKILL
+_EXIT_CODE = re.compile("[0-9]{1,3}")
 _T = TypeVar("_T")
+DiskUsed = Callable[[], Awaitable[int]]  # the bytes that a sandbox has written
 
 
 @dataclass
@@ -49,40 +52,32 @@ class _Job:
 class ChannelSandbox:
     attach: Callable[[str], Awaitable[int]]  # set by a backend whose sandboxes are Attachable
 
-    def __init__(
-        self,
-        process: asyncio.subprocess.Process,
-        resources: Resources,
-        disk_used: Callable[[], Awaitable[int]],
-    ) -> None:
+    def __init__(self, process: Process, resources: Resources, disk_used: DiskUsed) -> None:
         assert process.stdin and process.stdout and process.stderr
         self._requests, self._answers, self._notices = process.stdin, process.stdout, process.stderr
         self._resources = resources
         self._disk_used = disk_used
         self._settled = False
-        self._turn = asyncio.Lock()
+        self._request_lock = asyncio.Lock()
         self._ids = itertools.count(1)
         self._jobs: dict[str, _Job] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._calls: set[asyncio.Task[Any]] = set()
+        self._door_calls: set[asyncio.Task[Any]] = set()
         self._door: Door | None = None
-        self._trouble: Exception | None = None  # met in the background, raised by the next `run`
-        self._last_words = ""
+        self._failure: Exception | None = None  # met in the background, raised by the next `run`
+        self._stderr_tail = ""
         self._listening = self._spawn(self._listen())
 
     @classmethod
     @contextlib.asynccontextmanager
     async def over(
-        cls,
-        process: asyncio.subprocess.Process,
-        resources: Resources,
-        disk_used: Callable[[], Awaitable[int]],
+        cls, process: Process, resources: Resources, disk_used: DiskUsed
     ) -> AsyncIterator["ChannelSandbox"]:
         """Drive `process`, a bash that reads its standard input, and end it afterwards."""
         sandbox = cls(process, resources, disk_used)
         try:
-            await sandbox._ask(script("supervisor.sh"))
-            sandbox._spawn(sandbox._watch())
+            await sandbox._send(script("supervisor.sh"))
+            sandbox._spawn(sandbox._enforce_limits())
             yield sandbox
         finally:
             sandbox._requests.close()
@@ -106,15 +101,16 @@ class ChannelSandbox:
     ) -> Result:
         if "\0" in command:
             return Result(2, b"bash: a command cannot hold a NUL character\n")
-        if self._trouble:
-            raise self._trouble
+        if self._failure:
+            raise self._failure
         name, marker = str(next(self._ids)), secrets.token_hex(16)
         job = self._jobs[name] = _Job()
-        cap = -(-(output_limit + len(marker)) // 1024)
-        largest_file = self._resources.disk_mb * 2048 or "unlimited"
+        cap_kib = (output_limit + len(marker)) // 1024 + 1
+        file_kib = 2 * self._resources.disk_mb * 1024 or "unlimited"
         variables = [f"{key}={value}" for key, value in (env or {}).items()]
+        arguments = name, cap_kib, file_kib, marker, command, *variables
         try:
-            if (await self._call("start", name, cap, largest_file, marker, command, *variables))[0]:
+            if not await self._succeeds("start", *arguments):
                 raise FatalFault("A sandbox cannot write its files. Is the disk full?")
             try:
                 finished = await self._wait(name, job, timeout)
@@ -124,8 +120,8 @@ class ChannelSandbox:
                 raise
             if not finished:
                 await self._call("end", name)
-            await self._check()
-            output = await self._collect(name, job, marker.encode(), cap * 1024)
+            await self._check_limits()
+            output = await self._collect(name, job, marker.encode(), cap_kib * 1024)
         finally:
             del self._jobs[name]
         if b"No space left on device" in output:
@@ -144,64 +140,68 @@ class ChannelSandbox:
                 entry = tarfile.TarInfo(path.lstrip("/"))
                 entry.size, entry.mode, entry.mtime = len(content), 0o755, int(time.time())
                 archive.addfile(entry, io.BytesIO(content))
-        status, complaint = await self._ask(f"_cb_write {buffer.tell()}", buffer.getvalue())
+        status, stderr = await self._send(f"_cb_write {buffer.tell()}", buffer.getvalue())
         if status:
-            raise Fault(f"Cannot write to a sandbox: {complaint.decode(errors='replace').strip()}")
+            raise Fault(f"Cannot write to a sandbox: {stderr.decode(errors='replace').strip()}")
 
     async def open_door(self, door: Door) -> None:
         self._door = door
         await self.write({DOOR: script("door.sh").encode()})
-        await self._ask(f"PATH={SCRATCH}/bin:$PATH")
+        await self._send(f"PATH={SCRATCH}/bin:$PATH")
 
     async def settle(self) -> None:
         self._settled = True
         await self._kill_all()
-        if isinstance(self._trouble, ResourceLimit):
-            self._trouble = None
+        if isinstance(self._failure, ResourceLimit):
+            self._failure = None
 
     async def _kill_all(self) -> None:
-        await self._ask("kill -9 -1 2>/dev/null")
-        for call in self._calls:
+        await self._send("kill -9 -1 2>/dev/null")
+        for call in self._door_calls:
             call.cancel()
 
     async def _wait(self, name: str, job: _Job, timeout: float | None) -> bool:
         """Whether the job ended in time."""
         deadline = time.monotonic() + (timeout or float("inf"))
         while (left := deadline - time.monotonic()) > 0:
-            if await _happens(job.exited, min(left, _WATCH_SECONDS)):
+            if await _is_set_within(job.exited, min(left, _WATCH_SECONDS)):
                 return True
-            if self._trouble:
-                raise self._trouble
-            if (await self._call("alive", name))[0]:
+            if self._failure:
+                raise self._failure
+            if not await self._succeeds("alive", name):
                 # The job's notice is on its way, or the command killed what would have sent it.
-                await _happens(job.exited, 2)
+                await _is_set_within(job.exited, 2)
                 return True
         return job.exited.is_set()
 
     async def _collect(self, name: str, job: _Job, marker: bytes, cap: int) -> bytes:
         """The job's output, once all that it wrote before its end has reached the file."""
         path, output = f"{SCRATCH}/{name}.out", b""
-        for patience in (0.01, 0.05, 0.2, 1, 4):
-            closed = await _happens(job.closed, patience)
+        for seconds in (0.01, 0.05, 0.2, 1, 4):
+            closed = await _is_set_within(job.closed, seconds)
             output = await self.read(path, cap) or b""
             if closed or marker in output or len(output) >= cap:
                 break
         if len(output) > 65536:
-            await self._ask(f": >{path}")
+            await self._send(f": >{path}")
         return output.partition(marker)[0]
 
-    async def _call(self, function: str, *args: object, expect: int = 0) -> tuple[int, bytes]:
-        return await self._ask(shlex.join([f"_cb_{function}", *map(str, args)]), expect=expect)
+    async def _succeeds(self, function: str, *args: object) -> bool:
+        status, _ = await self._call(function, *args)
+        return status == 0
 
-    async def _ask(self, code: str, payload: bytes = b"", *, expect: int = 0) -> tuple[int, bytes]:
+    async def _call(self, function: str, *args: object, expect: int = 0) -> tuple[int, bytes]:
+        return await self._send(shlex.join([f"_cb_{function}", *map(str, args)]), expect=expect)
+
+    async def _send(self, code: str, payload: bytes = b"", expect: int = 0) -> tuple[int, bytes]:
         """Have process 1 run `code`. A cancelled caller must not leave half an exchange behind."""
         return await asyncio.shield(self._spawn(self._exchange(code, payload, expect)))
 
     async def _exchange(self, code: str, payload: bytes, expect: int) -> tuple[int, bytes]:
-        edge = secrets.token_hex(16)
-        request = f"printf '<{edge}'; {{ {code}\n}}; printf '%03d{edge}>' $?\n"
-        closing, answer, end = f"{edge}>".encode(), bytearray(), -1
-        async with self._turn:
+        delimiter = secrets.token_hex(16)
+        request = f"printf '<{delimiter}'; {{ {code}\n}}; printf '%03d{delimiter}>' $?\n"
+        closing, answer, end = f"{delimiter}>".encode(), bytearray(), -1
+        async with self._request_lock:
             try:
                 async with asyncio.timeout(_ANSWER_SECONDS):
                     self._requests.write(request.encode(errors="replace") + payload)
@@ -216,8 +216,8 @@ class ChannelSandbox:
             if end < 0:
                 self._requests.close()
                 await asyncio.wait([self._listening], timeout=1)
-                raise Fault(f"The sandbox stopped answering. {self._last_words}".strip())
-        start = answer.index(f"<{edge}".encode()) + len(edge) + 1
+                raise Fault(f"The sandbox stopped answering. {self._stderr_tail}".strip())
+        start = answer.index(f"<{delimiter}".encode()) + len(delimiter) + 1
         return int(answer[end - 3 : end]), bytes(answer[start : end - 3])
 
     async def _listen(self) -> None:
@@ -228,26 +228,26 @@ class ChannelSandbox:
             except ValueError:
                 continue
             match line.split():
-                case ["exit", name, code] if name in self._jobs and re.fullmatch(
-                    "[0-9]{1,3}", code
-                ):
+                case ["exit", name, code] if name in self._jobs and _EXIT_CODE.fullmatch(code):
                     self._jobs[name].exit_code = int(code)
                     self._jobs[name].exited.set()
                 case ["closed", name] if name in self._jobs:
                     self._jobs[name].closed.set()
                 case ["knock", call] if re.fullmatch(r"call\w{1,20}", call):
-                    task = self._spawn(self._answer_door(call, len(self._calls) >= _DOOR_CALLS))
-                    self._calls.add(task)
-                    task.add_done_callback(self._calls.discard)
+                    busy = len(self._door_calls) >= _MOST_DOOR_CALLS
+                    task = self._spawn(self._answer_door(call, busy))
+                    self._door_calls.add(task)
+                    task.add_done_callback(self._door_calls.discard)
                 case [word, *_] if word not in ("exit", "closed"):
-                    self._last_words = f"{self._last_words} {line}"[-600:].strip()
+                    self._stderr_tail = f"{self._stderr_tail} {line}"[-600:].strip()
 
     async def _answer_door(self, call: str, busy: bool) -> None:
-        request = await self.read(f"{SCRATCH}/{call}/request", 0 if busy else _DOOR_LIMIT + 1)
-        count, _, rest = (request or b"").partition(b"\0")
+        folder = f"{SCRATCH}/{call}"
+        request = await self.read(f"{folder}/request", 0 if busy else _DOOR_LIMIT + 1) or b""
+        count, _, rest = request.partition(b"\0")
         if busy or not self._door or not re.fullmatch(rb"\d{1,6}", count):
             reply = Reply(1, stderr="The harness cannot take this call now.\n")
-        elif len(request or b"") > _DOOR_LIMIT:
+        elif len(request) > _DOOR_LIMIT:
             reply = Reply(1, stderr=f"That is more than the limit of {_DOOR_LIMIT >> 20} MB.\n")
         else:
             *args, stdin = rest.split(b"\0", int(count))
@@ -255,68 +255,67 @@ class ChannelSandbox:
                 reply = await self._door([arg.decode(errors="replace") for arg in args], stdin)
             except Exception as error:
                 # The agent must not carry on, and be scored, with a broken channel.
-                self._trouble = error if isinstance(error, Fault) else Fault(describe(error))
-                reply = Reply(70, stderr="The harness failed.\n")
-        folder = f"{SCRATCH}/{call}"
+                self._failure = error if isinstance(error, Fault) else Fault(describe(error))
+                reply = Reply(os.EX_SOFTWARE, stderr="The harness failed.\n")
         stderr = reply.stderr.encode(errors="replace")
         await self.write({f"{folder}/stdout": reply.stdout, f"{folder}/stderr": stderr})
         await self._call("answer", call, reply.exit_code)
 
-    async def _watch(self) -> None:
+    async def _enforce_limits(self) -> None:
         """Hold the limits between commands too."""
         next_disk_check = time.monotonic() + 3  # most suites have ended by then
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
-            await self._measure()
+            await self._check_usage()
             if (began := time.monotonic()) >= next_disk_check:
-                await self._measure_disk()
+                await self._check_disk()
                 next_disk_check = began + (time.monotonic() - began) * 200  # 0.5% of the time
 
-    async def _check(self) -> None:
-        await self._measure()
-        if self._trouble:
-            raise self._trouble
+    async def _check_limits(self) -> None:
+        await self._check_usage()
+        if self._failure:
+            raise self._failure
 
-    async def _measure(self) -> None:
+    async def _check_usage(self) -> None:
         limits = self._resources
-        memory = limits.memory_mb * 1024 or 1 << 50
+        memory = limits.memory_mb * 1024 or 1 << 50  # in KiB; 0 is no limit
         _, usage = await self._call("usage", memory, os.sysconf("SC_PAGE_SIZE") // 1024)
         threads, used = map(int, usage.split()[-2:])
         if limits.processes and threads > limits.processes:
-            await self._exceed(f"{limits.processes} processes and threads")
+            await self._stop_at_limit(f"{limits.processes} processes and threads")
         elif used > memory:
-            await self._exceed(f"{limits.memory_mb} MB of memory")
+            await self._stop_at_limit(f"{limits.memory_mb} MB of memory")
 
-    async def _measure_disk(self) -> None:
+    async def _check_disk(self) -> None:
         limit = self._resources.disk_mb
         if limit and await self._disk_used() > limit << 20 and not self._settled:
-            await self._exceed(f"{limit} MB of disk")
+            await self._stop_at_limit(f"{limit} MB of disk")
 
-    async def _exceed(self, limit: str) -> None:
-        self._trouble = self._trouble or ResourceLimit(f"The sandbox used more than {limit}.")
+    async def _stop_at_limit(self, limit: str) -> None:
+        self._failure = self._failure or ResourceLimit(f"The sandbox used more than {limit}.")
         await self._kill_all()
 
     async def _check_free_space(self) -> None:
-        """A full disk is the machine's fault, and must not look like the agent's failure."""
-        await self._measure_disk()
-        await self._check()
-        _, table = await self._ask("df -Pk / 2>/dev/null </dev/null")
+        """Stop the run if the machine's disk is full, which is no failure of the agent's."""
+        await self._check_disk()
+        await self._check_limits()
+        _, table = await self._send("df -Pk / 2>/dev/null </dev/null")
         if (free := re.search(rb"(\d+) +\d+%", table)) and int(free[1]) < 32 * 1024:
             raise FatalFault("The disk that holds the sandboxes is full. Free some space.")
 
     def _spawn(self, work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
-        task.add_done_callback(self._forget)
+        task.add_done_callback(self._on_task_done)
         return task
 
-    def _forget(self, task: asyncio.Task[Any]) -> None:
+    def _on_task_done(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
         if not task.cancelled() and isinstance(error := task.exception(), Exception):
-            self._trouble = self._trouble or error
+            self._failure = self._failure or error
 
 
-async def _happens(event: asyncio.Event, seconds: float) -> bool:
+async def _is_set_within(event: asyncio.Event, seconds: float) -> bool:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()

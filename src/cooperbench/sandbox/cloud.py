@@ -5,17 +5,16 @@ from pathlib import Path
 from cooperbench.errors import InputError
 from cooperbench.sandbox.protocol import Backend
 
-OFFSITE = ("modal", "gcp")
+CLOUD_BACKENDS = ("modal", "gcp")
 GCP_BY_RAY = (
     "On Google Cloud, start a Ray cluster with `ray up docs/ray-gcp.yaml`, and run on its head "
     "with --executor ray --ray-address auto. docs/clusters.md has the steps."
 )
 
 
-async def open_offsite(name: str, cache: Path) -> Backend:
+def cloud_backend(name: str, cache: Path) -> Backend:
     if name == "gcp":  # the reference tool has one
         raise InputError(f"There is no gcp backend. {GCP_BY_RAY}")
     from cooperbench.sandbox.modal import ModalBackend  # its SDK is an extra
 
-    await (backend := ModalBackend(cache)).check()
-    return backend
+    return ModalBackend(cache)

@@ -18,11 +18,20 @@ from cooperbench.sandbox import processes
 from cooperbench.sandbox.channel import ChannelSandbox
 from cooperbench.sandbox.hostimage import SYSTEM_PATH
 from cooperbench.sandbox.imagename import ImageName, processor_name, wrong_processor
-from cooperbench.sandbox.owners import dead_owners, own_folder, scratch_folder
-from cooperbench.sandbox.protocol import REPO, Image, NoSuchImage, Sandbox, Step, Workshop
+from cooperbench.sandbox.owners import own_folder, scratch_folder, sweep
+from cooperbench.sandbox.protocol import (
+    REPO,
+    Env,
+    Image,
+    NoSuchImage,
+    ProcessResult,
+    Sandbox,
+    Workshop,
+)
 from cooperbench.sandbox.terminal import attach_by_client
 
 _OWNER = "cooperbench.owner"
+_OTHER_PLATFORM = re.compile("no matching manifest|no image found in|no match for platform")
 _NOT_THERE = re.compile(
     r"manifest unknown|name unknown|pull access denied|access to the resource is denied"
     r"|(manifest for \S+|: \S+:\S+:) not found"
@@ -45,8 +54,8 @@ class DockerBackend:
         for engine in filter(shutil.which, self._candidates):
             self._engine = engine
             try:
-                step = await asyncio.wait_for(self._attempt("info", "--format", "{{json .}}"), 30)
-                info = json.loads(step.stdout or b"{}")
+                done = await asyncio.wait_for(self._attempt("info", "--format", "{{json .}}"), 30)
+                info = json.loads(done.stdout or b"{}")
             except (TimeoutError, ValueError):
                 problems.append(f"{self._engine} gives no answer.")
                 continue
@@ -54,7 +63,7 @@ class DockerBackend:
                 self._processor = processor_name(processor)
                 self._candidates = [self._engine]
                 return
-            said = " ".join(info.get("ServerErrors") or []) or _complaint(step)
+            said = " ".join(info.get("ServerErrors") or []) or done.error_text
             problems.append(f"{self._engine}: {said}")
         raise InputError(
             f"No container engine answers. {' '.join(problems) or 'None is installed.'}\n"
@@ -69,18 +78,18 @@ class DockerBackend:
                 await self._download(name, progress)
                 found = await self._attempt("image", "inspect", str(name))
         if found.exit_code:
-            raise Fault(f"Cannot inspect {reference}: {_complaint(found)}")
-        facts = json.loads(found.stdout)[0]
-        if (built_for := facts["Architecture"]) != self._processor:
+            raise Fault(f"Cannot inspect {reference}: {found.error_text}")
+        details = json.loads(found.stdout)[0]
+        if (built_for := details["Architecture"]) != self._processor:
             # It may run under emulation, as on a Mac.
             flags = "--rm", "--network=none", "--entrypoint=true"
-            if (await self._attempt("run", *flags, facts["Id"])).exit_code:
+            if (await self._attempt("run", *flags, details["Id"])).exit_code:
                 raise wrong_processor(reference, built_for, self._processor)
-        digests = [each.partition("@")[2] for each in facts.get("RepoDigests") or []]
-        env = dict(each.split("=", 1) for each in facts["Config"].get("Env") or [])
+        digests = [each.partition("@")[2] for each in details.get("RepoDigests") or []]
+        env = dict(each.split("=", 1) for each in details["Config"].get("Env") or [])
         return Image(
-            identity=f"{name.repository}@{next(iter(digests), facts['Id'])}",
-            layers=[facts["Id"]],
+            identity=f"{name.repository}@{next(iter(digests), details['Id'])}",
+            layers=[details["Id"]],
             env={"PATH": SYSTEM_PATH, **env},
         )
 
@@ -92,11 +101,11 @@ class DockerBackend:
         # Under SELinux, this lets the build read the mounts without relabelling the host's files.
         flags += ["--security-opt=label=disable", "--entrypoint=sh"]
         async with self._container(image, flags, ["-c", "echo; read _"]) as (name, process):
-            assert process.stdin and process.stdout and process.stderr
+            assert process.stdout
             try:
                 if not await process.stdout.readline():
-                    said = (await process.stderr.read()).decode(errors="replace")
-                    raise Fault(f"Cannot start {image.identity}: {said.strip()}")
+                    failed = await processes.finish(process)
+                    raise Fault(f"Cannot start {image.identity}: {failed.error_text}")
                 yield _Workshop(self, name, image)
             finally:
                 await processes.finish(process)
@@ -111,9 +120,9 @@ class DockerBackend:
         flags += [f"--pids-limit={resources.processes * 2 or -1}"]
         flags += [f"--volume={source}:{target}:ro" for target, source in image.mounts.items()]
         # `env -i` drops the proxy settings, passwords and all, that engines copy from the user.
-        variables = [f"{name}={value}" for name, value in {"HOME": "/root", **image.env}.items()]
-        async with self._container(image, flags, ["-i", *variables, "bash", "-s"]) as started:
-            name, process = started
+        variables = processes.assignments(image.env)
+        args = "-i", *variables, "bash", "-s"
+        async with self._container(image, flags, args) as (name, process):
 
             async def disk_used() -> int:
                 size = await self._attempt("inspect", "--size", "--format={{.SizeRw}}", name)
@@ -137,10 +146,12 @@ class DockerBackend:
             await self._run("image", "rm", "--no-prune", image.layers[0])
 
     async def sweep(self) -> None:
-        for owner in dead_owners(self._cache, self.name):
+        async def remove_containers(owner: str) -> None:
             found = await self._run("ps", "--all", "--quiet", f"--filter=label={_OWNER}={owner}")
             if found:
                 await self._attempt("rm", "--force", "--volumes", *found.split())
+
+        await sweep(self._cache, self.name, remove_containers)
 
     @contextlib.asynccontextmanager
     async def _container(
@@ -170,22 +181,21 @@ class DockerBackend:
             if re.search("Pull complete|Copying blob", line):
                 progress(f"pulling {name}: {line}")
 
-        step = await processes.finish(process, on_line=report)
-        if step.exit_code:
-            said = _complaint(step)
-            if re.search("no matching manifest|no image found in|no match for platform", said):
+        done = await processes.finish(process, on_line=report)
+        if done.exit_code:
+            if _OTHER_PLATFORM.search(done.error_text):
                 raise wrong_processor(str(name), "other processors", self._processor)
-            if _NOT_THERE.search(said):
-                raise NoSuchImage(f"There is no image {name}: {said}")
-            raise Fault(f"Cannot pull {name}: {said}")
+            if _NOT_THERE.search(done.error_text):
+                raise NoSuchImage(f"There is no image {name}: {done.error_text}")
+            raise Fault(f"Cannot pull {name}: {done.error_text}")
 
-    async def _attempt(self, *args: str, stdin: bytes = b"") -> Step:
+    async def _attempt(self, *args: str, stdin: bytes = b"") -> ProcessResult:
         return await processes.finish(await processes.start([self._engine, *args]), stdin)
 
     async def _run(self, *args: str) -> str:
-        if (step := await self._attempt(*args)).exit_code:
-            raise Fault(f"{self._engine} {args[0]} failed: {_complaint(step)}")
-        return step.stdout.decode().strip()
+        if (done := await self._attempt(*args)).exit_code:
+            raise Fault(f"{self._engine} {args[0]} failed: {done.error_text}")
+        return done.stdout.decode().strip()
 
 
 @dataclass(frozen=True)
@@ -194,18 +204,15 @@ class _Workshop:
     container: str
     image: Image
 
-    async def run(self, argv: Sequence[str], env: Mapping[str, str], stdin: bytes = b"") -> Step:
+    async def run(self, argv: Sequence[str], env: Env, stdin: bytes = b"") -> ProcessResult:
         async with scratch_folder(self.backend._cache, self.backend.name) as folder:
             # In a file, because other users can read a command line, and a proxy has a password.
-            (folder / "env").write_text("".join(f"{name}={value}\n" for name, value in env.items()))
+            lines = "".join(f"{name}={value}\n" for name, value in env.items())
+            await asyncio.to_thread((folder / "env").write_text, lines)
             flags = "--interactive", f"--env-file={folder}/env"
             return await self.backend._attempt("exec", *flags, self.container, *argv, stdin=stdin)
 
-    async def commit(self, env: Mapping[str, str]) -> Image:
+    async def commit(self, env: Env) -> Image:
         tag = f"localhost/cooperbench-env:{uuid.uuid4().hex[:12]}"
         await self.backend._run("commit", f"--change=LABEL {_OWNER}=none", self.container, tag)
         return self.image.model_copy(update={"layers": [tag], "env": dict(env)})
-
-
-def _complaint(step: Step) -> str:
-    return " ".join(step.stderr.decode(errors="replace").split())[-500:]

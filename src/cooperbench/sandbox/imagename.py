@@ -22,18 +22,14 @@ class ImageName:
         registry, slash, rest = name.partition("/")
         if not (slash and re.search(r"[.:]|^localhost$", registry)):
             registry, rest = DOCKER_HUB, name
-        if not (
-            parts := re.fullmatch(r"([a-z0-9][\w./-]*)(?::([\w.-]+))?(?:@(sha256:\w+))?", rest)
-        ):
+        parts = re.fullmatch(r"([a-z0-9][\w./-]*)(?::([\w.-]+))?(?:@(sha256:\w+))?", rest)
+        if not parts:
             raise InputError(f"{reference!r} is not the name of an image.")
-        official = registry == DOCKER_HUB and "/" not in parts[1]
+        repository, tag, digest = parts.groups()
+        if registry == DOCKER_HUB and "/" not in repository:
+            repository = f"library/{repository}"
         loopback = bool(re.fullmatch(r"(localhost|127(\.\d+){3})(:\d+)?", registry))
-        return cls(
-            registry,
-            f"library/{parts[1]}" if official else parts[1],
-            parts[3] or parts[2] or "latest",
-            loopback or name != reference,
-        )
+        return cls(registry, repository, digest or tag or "latest", loopback or name != reference)
 
     @property
     def path(self) -> str:

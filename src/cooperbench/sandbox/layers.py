@@ -34,8 +34,8 @@ def unpack(layer: Path, root: Path) -> None:
                     _hide(parent / hidden, written)
                 continue
             parent.mkdir(parents=True, exist_ok=True)
-            _extract(archive, entry, parent / name, root)
             path = parent / name
+            _extract(archive, entry, path, root)
             while path != root and path not in written:
                 written.add(path)
                 path = path.parent

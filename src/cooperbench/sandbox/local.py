@@ -16,8 +16,8 @@ from cooperbench.files import disk_used
 from cooperbench.records.config import Resources
 from cooperbench.sandbox import hostimage, processes, terminal
 from cooperbench.sandbox.channel import ChannelSandbox
-from cooperbench.sandbox.owners import dead_owners, scratch_folder
-from cooperbench.sandbox.protocol import Image, Sandbox, Step, Workshop
+from cooperbench.sandbox.owners import scratch_folder, sweep
+from cooperbench.sandbox.protocol import Env, Image, ProcessResult, Sandbox, Workshop
 
 _LAUNCHER = str(Path(__file__).with_name("namespaces.py"))
 _ADVICE = """\
@@ -46,12 +46,11 @@ class LocalBackend:
                 "The local backend needs Linux with util-linux's `unshare`. Use --backend docker."
             )
         async with scratch_folder(self._cache, self.name) as folder:
-            image = hostimage.bare(folder / "base")
+            image = await asyncio.to_thread(hostimage.bare, folder / "base")
             process = await self._start(image, folder / "layer", folder, ["true"], image.env)
-            step = await processes.finish(process)
-        if step.exit_code:
-            reason = step.stderr.decode(errors="replace").strip()
-            raise InputError(f"This machine does not let a sandbox start: {reason}\n{_ADVICE}")
+            done = await processes.finish(process)
+        if done.exit_code:
+            raise InputError(f"This machine lets no sandbox start: {done.error_text}\n{_ADVICE}")
 
     async def pull(self, reference: str, progress: Callable[[str], None]) -> Image:
         from cooperbench.sandbox import registry  # its HTTP client is slow to import
@@ -62,19 +61,17 @@ class LocalBackend:
     async def workshop(
         self, image: Image, mounts: Mapping[str, Path], folder: Path
     ) -> AsyncIterator[Workshop]:
-        names = {name: Path(name) for name in ("/etc/resolv.conf", "/etc/hosts")}
-        shown = {target: path for target, path in {**names, **mounts}.items() if path.exists()}
+        dns = {name: Path(name) for name in ("/etc/resolv.conf", "/etc/hosts")}
+        shown = {target: path for target, path in {**dns, **mounts}.items() if path.exists()}
         yield _Workshop(self, image, shown, folder / "layer")
 
     @contextlib.asynccontextmanager
     async def sandbox(self, image: Image, resources: Resources) -> AsyncIterator[Sandbox]:
         async with scratch_folder(self._cache, self.name) as folder:
-            process = await self._start(
-                image, folder / "layer", folder, ["bash", "-s"], image.env, resources=resources
-            )
-            async with ChannelSandbox.over(
-                process, resources, lambda: asyncio.to_thread(disk_used, folder / "layer")
-            ) as sandbox:
+            layer = folder / "layer"
+            process = await self._start(image, layer, folder, ["bash", "-s"], image.env, resources)
+            measure = functools.partial(asyncio.to_thread, disk_used, layer)
+            async with ChannelSandbox.over(process, resources, measure) as sandbox:
                 root = f"/proc/{process.pid}/root"
                 sandbox.attach = functools.partial(terminal.attach_by_pty, sandbox, root)
                 yield sandbox
@@ -86,7 +83,7 @@ class LocalBackend:
         """A built layer lies in its workshop's folder, and goes with it."""
 
     async def sweep(self) -> None:
-        await asyncio.to_thread(list, dead_owners(self._cache, self.name))
+        await sweep(self._cache, self.name)
 
     async def _start(
         self,
@@ -94,8 +91,7 @@ class LocalBackend:
         layer: Path,
         folder: Path,
         argv: Sequence[str],
-        env: Mapping[str, str],
-        *,
+        env: Env,
         resources: Resources | None = None,
         build_mounts: Mapping[str, Path] | None = None,
     ) -> asyncio.subprocess.Process:
@@ -103,8 +99,7 @@ class LocalBackend:
 
         def overlay(target: str, part: str, *host: str) -> list[object]:
             lowers = [f"{each}/{part}" for each in image.layers if os.path.isdir(f"{each}/{part}")]
-            places = f"{layer}/{part}", f"{folder}/work/{part}"
-            return ["overlay", target, [*lowers, *host], *places]
+            return ["overlay", target, [*lowers, *host], f"{layer}/{part}", f"{folder}/work/{part}"]
 
         mounts = {"": overlay("", "root")}
         for path in hostimage.hidden_within(image.host_paths, self._hidden):
@@ -124,7 +119,7 @@ class LocalBackend:
             "argv": list(argv),
             "env": {"HOME": "/root", **env},
         }
-        (folder / "plan").write_bytes(marshal.dumps(plan))
+        await asyncio.to_thread((folder / "plan").write_bytes, marshal.dumps(plan))
         flags = ["--mount", "--pid", "--ipc", "--uts", "--kill-child"]
         if not building:
             flags.append("--net")
@@ -133,7 +128,7 @@ class LocalBackend:
         if not (building and os.geteuid() == 0 and not image.host_paths):
             flags += ["--user", "--map-root-user"]
         launcher = [sys.executable, "-I", "-S", _LAUNCHER, f"{folder}/plan"]
-        needed = {name: os.environ[name] for name in {"PATH", "LD_LIBRARY_PATH"} & {*os.environ}}
+        needed = {k: v for k, v in os.environ.items() if k in ("PATH", "LD_LIBRARY_PATH")}
         return await processes.start(["unshare", *flags, *launcher], needed)
 
 
@@ -144,14 +139,14 @@ class _Workshop:
     mounts: Mapping[str, Path]
     layer: Path
 
-    async def run(self, argv: Sequence[str], env: Mapping[str, str], stdin: bytes = b"") -> Step:
+    async def run(self, argv: Sequence[str], env: Env, stdin: bytes = b"") -> ProcessResult:
         async with scratch_folder(self.backend._cache, self.backend.name) as folder:
             process = await self.backend._start(
                 self.image, self.layer, folder, argv, env, build_mounts=self.mounts
             )
             return await processes.finish(process, stdin)
 
-    async def commit(self, env: Mapping[str, str]) -> Image:
+    async def commit(self, env: Env) -> Image:
         await asyncio.to_thread(os.sync)  # the overlay was mounted without syncing, for speed
         layers = [str(self.layer), *self.image.layers]
         return self.image.model_copy(update={"layers": layers, "env": dict(env), "setup": []})

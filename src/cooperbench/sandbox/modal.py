@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import io
-import tarfile
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +12,9 @@ from cooperbench.records.config import Resources
 from cooperbench.sandbox import registry
 from cooperbench.sandbox.channel import ChannelSandbox
 from cooperbench.sandbox.imagename import ImageName
-from cooperbench.sandbox.owners import dead_owners, own_folder
-from cooperbench.sandbox.protocol import Image, Sandbox, Step, Workshop, script
+from cooperbench.sandbox.owners import own_folder, sweep
+from cooperbench.sandbox.processes import assignments, tar_of
+from cooperbench.sandbox.protocol import Env, Image, ProcessResult, Sandbox, Workshop, script
 
 try:
     import modal
@@ -29,9 +28,9 @@ _APP = "cooperbench"
 _OWNER = "cooperbench.owner"
 _LIFETIME_SECONDS = 24 * 3600  # the most that Modal allows
 _SNAPSHOT_SECONDS = 900
-_BEAT_SECONDS = 60
+_HEARTBEAT_SECONDS = 60
 # A sandbox is billed until it ends, so it ends by itself once the harness falls silent.
-_WHILE_HEARD = f'while [ -n "$(timeout {5 * _BEAT_SECONDS} head -c 1)" ]; do :; done'
+_WHILE_ALIVE = f'while [ -n "$(timeout {5 * _HEARTBEAT_SECONDS} head -c 1)" ]; do :; done'
 _STAMP = "/.cooperbench-built"
 # A sandbox's user namespace has one user, who could not write to another's files.
 _BEFORE_SNAPSHOT = (
@@ -61,7 +60,7 @@ class ModalBackend:
         # A Modal sandbox shows an image's own variables only mixed with Modal's.
         image = await registry.describe(name, "amd64")
         progress(f"Modal is pulling {name}")
-        with _faults():
+        with _as_faults():
             pinned = modal.Image.from_registry(f"{name.registry}/{image.identity}")
             built = await pinned.entrypoint([]).build.aio(self._app)
         return image.model_copy(update={"layers": [built.object_id]})
@@ -72,8 +71,8 @@ class ModalBackend:
     ) -> AsyncIterator[Workshop]:
         async with self._machine(image, network=True) as machine:
             if mounts:
-                archive = await asyncio.to_thread(_archive, mounts)
-                await _must(machine, ["tar", "-xof", "-", "-C", "/"], archive)
+                archive = await asyncio.to_thread(tar_of, mounts.items())
+                await _execute_or_fail(machine, ["tar", "-xof", "-", "-C", "/"], archive)
             yield _Workshop(machine, image, list(mounts))
 
     @contextlib.asynccontextmanager
@@ -86,16 +85,16 @@ class ModalBackend:
                 sizes = (await _execute(machine, ["sh", "-c", _KIB_WRITTEN])).stdout.split()
                 return sum(int(size) for size in sizes if size.isdigit()) * 1024
 
-            variables = _assignments({"HOME": "/root", **image.env})
+            variables = assignments(image.env)
             argv = ["sh", "-c", script("modal_enter.sh"), "sh", *variables, "bash", "-s"]
-            with _faults():
+            with _as_faults():
                 process = ModalProcess(await machine.exec.aio(*argv, text=False))
             as_asyncio = cast(asyncio.subprocess.Process, process)
             async with ChannelSandbox.over(as_asyncio, resources, disk_used) as sandbox:
                 yield sandbox
 
     async def has(self, image: Image) -> bool:
-        with _faults():
+        with _as_faults():
             try:
                 await modal.Image.from_id(image.layers[0]).build.aio(self._app)
             except exception.NotFoundError:  # snapshots expire
@@ -103,23 +102,25 @@ class ModalBackend:
         return True
 
     async def remove(self, image: Image) -> None:
-        with _faults(), contextlib.suppress(exception.NotFoundError):
+        with _as_faults(), contextlib.suppress(exception.NotFoundError):
             await modal.Image.objects.delete.aio(image.layers[0])
 
     async def sweep(self) -> None:
-        with _faults():
-            for owner in dead_owners(self._cache, self.name):
-                left = modal.Sandbox.list.aio(app_id=self._app.app_id, tags={_OWNER: owner})
-                async for machine in left:
-                    await machine.terminate.aio()
+        async def terminate_all(owner: str) -> None:
+            left = modal.Sandbox.list.aio(app_id=self._app.app_id, tags={_OWNER: owner})
+            async for machine in left:
+                await machine.terminate.aio()
+
+        with _as_faults():
+            await sweep(self._cache, self.name, terminate_all)
 
     @contextlib.asynccontextmanager
     async def _machine(
         self, image: Image, *, network: bool, memory: tuple[int, int] | None = None
     ) -> AsyncIterator[modal.Sandbox]:
-        with _faults():
+        with _as_faults():
             machine = await modal.Sandbox.create.aio(
-                *("sh", "-c", _WHILE_HEARD),
+                *("sh", "-c", _WHILE_ALIVE),
                 app=self._app,
                 image=modal.Image.from_id(image.layers[0]),
                 tags={_OWNER: own_folder(self._cache, self.name).name},
@@ -128,11 +129,11 @@ class ModalBackend:
                 memory=memory,
                 block_network=not network,
             )
-        beating = asyncio.create_task(_beat(machine))
+        heartbeats = asyncio.create_task(_send_heartbeats(machine))
         try:
             yield machine
         finally:
-            beating.cancel()
+            heartbeats.cancel()
             with contextlib.suppress(exception.Error):  # unheard, it ends all the same
                 await machine.terminate.aio()
                 await machine.detach.aio()  # type: ignore[no-untyped-call]
@@ -144,27 +145,28 @@ class _Workshop:
     image: Image
     copies: Sequence[str]  # of the host's clones, which hold the commits after the base
 
-    async def run(self, argv: Sequence[str], env: Mapping[str, str], stdin: bytes = b"") -> Step:
-        variables = _assignments({"HOME": "/root", **env})
-        return await _execute(self.machine, ["env", "-i", *variables, *argv], stdin)
+    async def run(self, argv: Sequence[str], env: Env, stdin: bytes = b"") -> ProcessResult:
+        return await _execute(self.machine, ["env", "-i", *assignments(env), *argv], stdin)
 
-    async def commit(self, env: Mapping[str, str]) -> Image:
-        await _must(self.machine, ["sh", "-c", _BEFORE_SNAPSHOT, "sh", *self.copies])
-        with _faults():
+    async def commit(self, env: Env) -> Image:
+        await _execute_or_fail(self.machine, ["sh", "-c", _BEFORE_SNAPSHOT, "sh", *self.copies])
+        with _as_faults():
             snapshot = await self.machine.snapshot_filesystem.aio(_SNAPSHOT_SECONDS)
         return self.image.model_copy(update={"layers": [snapshot.object_id], "env": dict(env)})
 
 
-async def _beat(machine: modal.Sandbox) -> None:
+async def _send_heartbeats(machine: modal.Sandbox) -> None:
     while True:
-        await asyncio.sleep(_BEAT_SECONDS)
+        await asyncio.sleep(_HEARTBEAT_SECONDS)
         with contextlib.suppress(exception.Error):
             machine.stdin.write(b".")
             await machine.stdin.drain.aio()
 
 
-async def _execute(machine: modal.Sandbox, argv: Sequence[str], stdin: bytes = b"") -> Step:
-    with _faults():
+async def _execute(
+    machine: modal.Sandbox, argv: Sequence[str], stdin: bytes = b""
+) -> ProcessResult:
+    with _as_faults():
         remote = await machine.exec.aio(*argv, text=False)
         process = ModalProcess(remote)
         try:
@@ -175,28 +177,16 @@ async def _execute(machine: modal.Sandbox, argv: Sequence[str], stdin: bytes = b
             process.kill()
         if process.broken:
             raise Fault(f"Modal cut a command's output short: {describe(process.broken)}")
-        return Step(await remote.wait.aio(), stdout, stderr)
+        return ProcessResult(await remote.wait.aio(), stdout, stderr)
 
 
-async def _must(machine: modal.Sandbox, argv: Sequence[str], stdin: bytes = b"") -> None:
-    if (step := await _execute(machine, argv, stdin)).exit_code:
-        raise Fault(f"A build on Modal failed: {step.stderr.decode(errors='replace')[-500:]}")
-
-
-def _archive(mounts: Mapping[str, Path]) -> bytes:
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as archive:
-        for target, source in mounts.items():
-            archive.add(source, target)
-    return buffer.getvalue()
-
-
-def _assignments(env: Mapping[str, str]) -> list[str]:
-    return [f"{name}={value}" for name, value in env.items()]
+async def _execute_or_fail(machine: modal.Sandbox, argv: Sequence[str], stdin: bytes = b"") -> None:
+    if (done := await _execute(machine, argv, stdin)).exit_code:
+        raise Fault(f"A build on Modal failed: {done.error_text}")
 
 
 @contextlib.contextmanager
-def _faults() -> Iterator[None]:
+def _as_faults() -> Iterator[None]:
     try:
         yield
     except (exception.AuthError, exception.PermissionDeniedError) as error:

@@ -1,4 +1,4 @@
-"""A command in a Modal sandbox, dressed as the asyncio subprocess that a channel drives."""
+"""A command in a Modal sandbox, with the interface of an asyncio subprocess."""
 
 import asyncio
 import contextlib

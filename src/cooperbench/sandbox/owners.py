@@ -6,7 +6,7 @@ import contextlib
 import functools
 import tempfile
 import uuid
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
 from cooperbench.files import remove_tree, try_lock
@@ -36,11 +36,14 @@ async def scratch_folder(cache: Path, backend: str) -> AsyncIterator[Path]:
         await asyncio.to_thread(remove_tree, folder)
 
 
-def dead_owners(cache: Path, backend: str) -> Iterator[str]:
-    """The name of each dead process's folder, which is removed once the caller has seen it."""
+async def sweep(
+    cache: Path, backend: str, remove_sandboxes: Callable[[str], Awaitable[None]] | None = None
+) -> None:
+    """Remove each dead process's folder, after the sandboxes that carry its name."""
     for marker in (cache / "live" / backend).glob("*.lock"):
         if lock := try_lock(marker):
             with lock:
-                yield marker.stem
-                remove_tree(marker.with_suffix(""))
+                if remove_sandboxes:
+                    await remove_sandboxes(marker.stem)
+                await asyncio.to_thread(remove_tree, marker.with_suffix(""))
                 marker.unlink(missing_ok=True)

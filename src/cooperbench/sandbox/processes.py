@@ -1,15 +1,18 @@
-"""Child processes that neither hear the terminal's Ctrl-C nor outlive their caller."""
+"""Child processes that neither get Ctrl-C nor outlive their caller, and what they are fed."""
 
 import asyncio
 import contextlib
 import functools
+import io
 import os
 import shutil
 import signal
+import tarfile
 from asyncio.subprocess import PIPE, Process
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 
-from cooperbench.sandbox.protocol import Step
+from cooperbench.sandbox.protocol import Env, ProcessResult
 
 
 @functools.cache
@@ -18,7 +21,27 @@ def _die_with_parent() -> list[str]:
     return [setpriv, "--pdeathsig", "KILL"] if setpriv else []
 
 
-async def start(argv: Sequence[str], env: Mapping[str, str] | None = None) -> Process:
+def assignments(env: Env) -> list[str]:
+    """The variables as `env` and `export` take them, with a HOME unless they have one."""
+    return [f"{name}={value}" for name, value in {"HOME": "/root", **env}.items()]
+
+
+def tar_of(sources: Iterable[tuple[str, Path]]) -> bytes:
+    """An archive of the host's files and folders, each under its new name and owned by root."""
+
+    def as_root(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
+        # Installing this package compiles the sample's files. That is no part of the task.
+        return None if entry.name.endswith("__pycache__") else entry
+
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as archive:
+        for name, source in sources:
+            archive.add(source, os.path.normpath(name), filter=as_root)
+    return buffer.getvalue()
+
+
+async def start(argv: Sequence[str], env: Env | None = None) -> Process:
     return await asyncio.create_subprocess_exec(
         *_die_with_parent(),
         *argv,
@@ -32,7 +55,7 @@ async def start(argv: Sequence[str], env: Mapping[str, str] | None = None) -> Pr
 
 async def finish(
     process: Process, stdin: bytes = b"", on_line: Callable[[str], None] | None = None
-) -> Step:
+) -> ProcessResult:
     """Feed a process and wait for it. If the caller is cancelled, the process is killed."""
 
     async def feed() -> None:
@@ -42,7 +65,7 @@ async def finish(
             await process.stdin.drain()
         process.stdin.close()
 
-    async def drain(stream: asyncio.StreamReader | None) -> bytes:
+    async def read(stream: asyncio.StreamReader | None) -> bytes:
         assert stream
         if not on_line:
             return await stream.read()
@@ -53,10 +76,8 @@ async def finish(
         return b"".join(lines)
 
     try:
-        stdout, stderr, _ = await asyncio.gather(
-            drain(process.stdout), drain(process.stderr), feed()
-        )
-        return Step(await process.wait(), stdout, stderr)
+        stdout, stderr, _ = await asyncio.gather(read(process.stdout), read(process.stderr), feed())
+        return ProcessResult(await process.wait(), stdout, stderr)
     except asyncio.CancelledError:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)

@@ -13,6 +13,7 @@ from cooperbench.records.config import Resources
 REPO = "/workspace/repo"
 SCRATCH = "/run/cooperbench"  # the harness's own files in a live sandbox
 OUTPUT_LIMIT = 8 << 20
+Env = Mapping[str, str]  # environment variables
 
 
 def script(name: str) -> str:
@@ -66,7 +67,7 @@ class Sandbox(Protocol):
         command: str,
         *,
         timeout: float | None = None,
-        env: Mapping[str, str] | None = None,
+        env: Env | None = None,
         output_limit: int = OUTPUT_LIMIT,
     ) -> Result:
         """Run bash code in the repository, with a fresh shell and no input. Calls may overlap."""
@@ -106,19 +107,27 @@ class Image(Record):
 
 
 @dataclass(frozen=True)
-class Step:
+class ProcessResult:
     exit_code: int
     stdout: bytes
     stderr: bytes
+
+    @property
+    def error_text(self) -> str:
+        """The end of its standard error, on one line."""
+        return " ".join(self.stderr.decode(errors="replace").split())[-500:]
+
+
+Step = ProcessResult  # the name that backend plug-ins may import
 
 
 class Workshop(Protocol):
     """An image being built. It has the network, and never runs an agent's code."""
 
-    async def run(self, argv: Sequence[str], env: Mapping[str, str], stdin: bytes = b"") -> Step:
+    async def run(self, argv: Sequence[str], env: Env, stdin: bytes = b"") -> ProcessResult:
         """Run a program as root, in `/`."""
 
-    async def commit(self, env: Mapping[str, str]) -> Image:
+    async def commit(self, env: Env) -> Image:
         """The image as it now is, with these variables."""
 
 

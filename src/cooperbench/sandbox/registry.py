@@ -38,7 +38,7 @@ async def pull(reference: str, store: Path, progress: Callable[[str], None]) -> 
         if not Image.read_if_whole(folder / "image.json"):
             abandoned = threading.Event()
             try:
-                await asyncio.to_thread(_unpack, _Source(name, abandoned), folder, progress)
+                await asyncio.to_thread(_unpack, _RemoteImage(name, abandoned), folder, progress)
             except (OSError, tarfile.TarError, KeyError, json.JSONDecodeError) as error:
                 raise Fault(f"Cannot pull {name}: {error}") from error
             finally:
@@ -49,13 +49,13 @@ async def pull(reference: str, store: Path, progress: Callable[[str], None]) -> 
 async def describe(name: ImageName, processor: str) -> Image:
     """An image's digest and variables, without its layers."""
     try:
-        image, _ = await asyncio.to_thread(_Source(name, threading.Event()).read, processor)
+        image, _ = await asyncio.to_thread(_RemoteImage(name, threading.Event()).read, processor)
     except (OSError, KeyError, json.JSONDecodeError) as error:
         raise Fault(f"Cannot look up {name}: {error}") from error
     return image
 
 
-def _unpack(source: "_Source", folder: Path, progress: Callable[[str], None]) -> None:
+def _unpack(source: "_RemoteImage", folder: Path, progress: Callable[[str], None]) -> None:
     image, listed = source.read(processor_name(platform.machine()))
     remove_tree(folder)
     (folder / "root").mkdir(parents=True)
@@ -71,7 +71,7 @@ def _unpack(source: "_Source", folder: Path, progress: Callable[[str], None]) ->
     image.model_copy(update={"layers": [str(folder)]}).write(folder / "image.json")
 
 
-class _Source:
+class _RemoteImage:
     """One image, where its registry keeps it."""
 
     def __init__(self, name: ImageName, abandoned: threading.Event) -> None:
@@ -80,13 +80,10 @@ class _Source:
         self._client = oras.provider.Registry(insecure=name.plain_http)
         # ORAS sets no time limit of its own.
         send = self._client.session.send
-        self._client.session.send = lambda request, **options: send(
-            request, **{**options, "timeout": _SILENCE_SECONDS}
-        )
+        limit = {"timeout": _SILENCE_SECONDS}
+        self._client.session.send = lambda request, **options: send(request, **options | limit)
         hub = name.registry == DOCKER_HUB
-        login = (
-            "https://index.docker.io/v1/" if hub else name.registry
-        )  # as `docker login` saves it
+        login = "https://index.docker.io/v1/" if hub else name.registry  # as `docker login` has it
         self._client.auth.load_configs(oras.container.Container("image", registry=login))
         host = "registry-1.docker.io" if hub else name.registry
         self._url = f"{self._client.prefix}://{host}/v2/{name.repository}"
@@ -120,10 +117,9 @@ class _Source:
         # Without ORAS's own retries, which take two minutes over a refusal. Builds are retried.
         request = oras.provider.Registry.do_request.__wrapped__
         headers = {"Accept": ", ".join(_MANIFESTS)}
+        url = f"{self._url}/{kind}/{version}"
         try:
-            response = request(
-                self._client, f"{self._url}/{kind}/{version}", headers=headers, stream=True
-            )
+            response = request(self._client, url, headers=headers, stream=True)
         except (ValueError, oras.auth.AuthenticationException) as error:
             raise InputError(f"{self.name.registry} wants a login: {error}") from error
         with response:
