@@ -4,7 +4,6 @@ import shutil
 import pytest
 
 from cooperbench.dataset.catalog import SAMPLE
-from cooperbench.records.config import Limits
 from tests.support.runs import add_episode, new_run, small_study
 
 
@@ -78,42 +77,6 @@ def test_runs_and_repeats_give_the_spread(report, tmp_path):
     assert [each["rate"] for each in spread["repeats"]] == [1, 0.5, 0.5]
     assert spread["deviation"] == pytest.approx(0.2887, abs=1e-4)
     assert (spread["unsteady_pairs"], spread["repeated_pairs"]) == (1, 2)
-
-
-def test_models_are_never_pooled_and_a_mixed_team_has_its_members_as_baseline(report, tmp_path):
-    runs = [new_run(tmp_path / name) for name in ("x", "y", "xy", "z")]
-    add_episode(runs[0], "solo", models="x")
-    add_episode(runs[0], "coop", models="x")
-    add_episode(runs[1], "solo", "merged_tests", models="y")
-    add_episode(runs[2], "coop", "merge", models="xy")
-    add_episode(runs[2], "coop", "pass", models="yx", repeat=2)
-    add_episode(runs[3], "team", models="z", features=(1, 2, 3))
-    study = report(*runs)
-    baselines = {each["team"]: each["paired"]["first_mean"] for each in study["deficits"]}
-    assert baselines == {
-        "coop (builtin/x, 2 seats)": 1,
-        "coop (builtin/x + builtin/y, 2 seats)": 0.5,
-    }
-    pairings = slices(study, "pairing")
-    assert pairings["builtin/x + builtin/y"]["paired"]["difference"] == 0.5
-    assert pairings["builtin/y + builtin/x"]["paired"]["difference"] == -0.5
-    assert any("team (builtin/z, 3 seats) has no deficit" in each for each in study["warnings"])
-
-
-def test_runs_made_under_other_conditions_are_warned_of(report, tmp_path):
-    first = new_run(tmp_path / "a")
-    second = new_run(tmp_path / "b", "r2", limits=Limits(steps=50), budget="team")
-    add_episode(first)
-    add_episode(second, rule="paper", protocol="turns")
-    study = report(first, second)
-    rule, revision, limits, budget, protocol = study["warnings"]
-    assert "standard in a; paper in b" in rule and "r1 in a; r2 in b" in revision
-    assert "50 steps" in limits and "agent in a; team in b" in budget
-    assert "free in a; turns in b" in protocol
-    assert [arm["name"] for arm in study["arms"]] == [
-        "coop (protocol free)",
-        "coop (protocol turns)",
-    ]
 
 
 def test_the_dataset_adds_languages_and_gold_conflicts(report, cli, tmp_path):

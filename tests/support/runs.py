@@ -5,7 +5,7 @@ import itertools
 import json
 
 from cooperbench.records import events
-from cooperbench.records.config import Experiment, RunConfig
+from cooperbench.records.config import Experiment, Player, RunConfig
 from cooperbench.records.results import SOLO, EpisodeResult, SeatResult
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.verdicts import Criteria, Evaluation, Failure, FeatureResult, MergeResult
@@ -90,6 +90,7 @@ def add_episode(
     }
     EpisodeResult(
         **place,
+        experiment=_experiment(run, episode, seats, protocol),
         total_cost=0.5 * len(seats),
         total_steps=10 * len(seats),
         duration_seconds=60,
@@ -117,6 +118,19 @@ def add_episode(
         merged=[suite] * len(features),
     ).write(episode.eval_file, durable=False)
     return episode
+
+
+def _experiment(run, episode, seats, protocol):
+    """The run's own, with this episode's models and protocol."""
+    config = run.config() or RunConfig()
+    planned = config.experiments.get(episode.arm) or Experiment(setting=episode.setting)
+    models = [seat.model for seat in seats.values()]
+    update = {"model": models[0]}
+    if len(set(models)) > 1:
+        update["seats"] = [Player(agent="builtin", model=model) for model in models]
+    if protocol != "free":
+        update["protocol"] = protocol
+    return planned.model_copy(update=update)
 
 
 def calls(*named, text=None):

@@ -144,6 +144,7 @@ class Arm(Record):
     gaps: Gaps | None
     runs: list[str] = []
     conditions: dict[str, Any] = {}  # those that its logs record
+    source: str | None = None  # "fork" or "swap": it was made from other runs, and is no score
     without_errors: Rate | None = None  # `success` on the graded episodes, if there are errors too
     one_patch_passes: int = 0  # the patches did not merge, and the rule tested one of them alone
     own_tests: Count | None = None  # None: not measured, and `lost_at` cannot tell
@@ -168,6 +169,8 @@ class Arm(Record):
             effort=Effort.of(episodes),
             spread=Spread.of(episodes),
             gaps=Gaps.of(labels) if any(gap for gap, _ in labels) else None,
+            conditions=_shared_conditions(episodes),
+            source=first.source.kind if first.source else None,
             runs=list(dict.fromkeys(each.run for each in episodes)),
             without_errors=Rate.of(graded) if graded and success.counts.errors else None,
             one_patch_passes=sum(each.one_patch for each in episodes),
@@ -175,6 +178,18 @@ class Arm(Record):
             clean_merges=Count.of([each.clean_merge for each in graded]),
             errors=error_counts(episodes),
         )
+
+
+def _shared_conditions(episodes: Sequence[Facts]) -> dict[str, Any]:
+    """Only --arm pools episodes that differ in any."""
+    first = episodes[0]
+    if not first.pooled_by_request:
+        return first.conditions
+    return {
+        name: value
+        for name, value in first.conditions.items()
+        if all(name in each.conditions and each.conditions[name] == value for each in episodes)
+    }
 
 
 def error_counts(episodes: Sequence[Facts]) -> list[ErrorCount]:

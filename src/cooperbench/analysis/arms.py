@@ -1,50 +1,77 @@
-"""Which episodes form an arm, what it is called, and which solo arms are a team's baseline."""
+"""Which episodes form an arm. The identity of `records/identity.py` decides."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
+from cooperbench.analysis.arm_names import names_of_arms
 from cooperbench.analysis.facts import Facts
-from cooperbench.analysis.matching import Arms, Match, grouped
+from cooperbench.analysis.matching import Arms, grouped
 from cooperbench.errors import InputError
-from cooperbench.records.results import SOLO
+from cooperbench.records.identity import GRADING, Identity, completed, fingerprint, without
 
 
 def arms_of(episodes: Sequence[Facts]) -> dict[str, list[Facts]]:
-    """Episodes made alike, whatever their run, solo first. A name says only what sets it apart."""
-    groups = grouped(
-        episodes, lambda e: (e.setting, tuple(sorted(e.players)), e.protocol, e.messaging, e.git)
+    """Episodes by the name of their arm, whatever their run. Solo arms come first."""
+    blocks = list(grouped(episodes, lambda e: (*_folder(e), fingerprint(e.conditions))).values())
+    blocks.sort(key=len, reverse=True)  # so that an unknown is taken from the most usual
+    heads = _with_conditions([block[0] for block in blocks])
+    order = {each.path: place for place, each in enumerate(episodes)}
+
+    pooled: dict[Hashable, list[Facts]] = {}
+    for head, block in zip(heads, blocks, strict=True):
+        filled = [each.with_conditions(head.conditions) for each in block]
+        pooled.setdefault(_arm_key(filled[0]), []).extend(filled)
+    arms = [sorted(arm, key=lambda e: order[e.path]) for arm in pooled.values()]
+    arms.sort(key=lambda arm: _rank(arm[0], order[arm[0].path]))
+    return {
+        name: [replace(each, arm=name) for each in arm]
+        for name, arm in zip(names_of_arms(arms), arms, strict=True)
+    }
+
+
+def _folder(episode: Facts) -> tuple[str, str, str | None]:
+    return episode.run, episode.arm, episode.given_name
+
+
+def _rank(first: Facts, place: int) -> tuple[bool, bool, int, int]:
+    return first.source is not None, not first.is_solo, first.arm_number, place
+
+
+def _arm_key(episode: Facts) -> Hashable:
+    if episode.pooled_by_request:  # but no request mixes settings or models, or forks with others
+        sizes = len(episode.features), tuple(sorted(episode.players))
+        return episode.given_name, episode.setting, sizes, episode.source is None
+    return *_label(episode), fingerprint(episode.conditions)
+
+
+def _label(episode: Facts) -> tuple[str | None, str | None]:
+    return episode.given_name, episode.series
+
+
+def _with_conditions(heads: list[Facts]) -> list[Facts]:
+    """Fill in what an unfinished or ungraded episode lacks, from the rest of its arm."""
+    heads = _filled(heads, _folder, completed)
+
+    def with_grading(identities: Sequence[Identity]) -> list[Identity]:
+        graded = next((each for each in identities if each.keys() & GRADING), identities[0])
+        return [each if each.keys() & GRADING else graded for each in identities]
+
+    # A run in which nothing is graded yet joins the runs that are like it in all else.
+    return _filled(
+        heads, lambda e: (_label(e), fingerprint(without(e.conditions, GRADING))), with_grading
     )
-    teams = [key for key in groups if key[0] != SOLO]
-    several = len({player for key in groups for player in key[1]}) > 1
-    sizes = len({len(key[1]) for key in teams}) > 1
-    protocols, channels, gits = (len({key[n] for key in teams}) > 1 for n in (2, 3, 4))
-    arms = {}
-    for key in sorted(groups, key=lambda key: (key[0] != SOLO, str(key))):
-        setting, players, protocol, messaging, git = key
-        details = []
-        if several:
-            details.append(" + ".join(players) if len(set(players)) > 1 else players[0])
-        if setting != SOLO:
-            details += [f"{len(players)} seats"] * sizes
-            details += [f"protocol {protocol}"] * protocols
-            details += ["no messages"] * (channels and not messaging)
-            details += ["git"] * (gits and git)
-        name = f"{setting} ({', '.join(details)})" if details else setting
-        arms[name] = [replace(each, arm=name) for each in groups[key]]
-    return arms
 
 
-def against_solo(arms: Arms) -> dict[str, tuple[str, Match]]:
-    """For each team: the name of its members' solo episodes, and its match with them."""
-    solos = {name: arm for name, arm in arms.items() if arm[0].setting == SOLO}
-    matches = {}
-    for name, team in arms.items():
-        if name not in solos:
-            members = [solo for solo, arm in solos.items() if arm[0].players[0] in team[0].players]
-            match = Match.of([each for solo in members for each in solos[solo]], team)
-            if match.is_measured:
-                matches[name] = " and ".join(members), match
-    return matches
+def _filled(
+    heads: list[Facts],
+    key: Callable[[Facts], Hashable],
+    fill: Callable[[Sequence[Identity]], list[Identity]],
+) -> list[Facts]:
+    conditions: dict[str, Identity] = {}
+    for group in grouped(heads, key).values():
+        filled = fill([each.conditions for each in group])
+        conditions |= {each.path: its for each, its in zip(group, filled, strict=True)}
+    return [replace(each, conditions=conditions[each.path]) for each in heads]
 
 
 def find_arm(arms: Arms, wanted: str) -> str:
@@ -56,15 +83,3 @@ def find_arm(arms: Arms, wanted: str) -> str:
         return found[0]
     problem = f"{len(found)} arms have" if found else "No arm has"
     raise InputError(f"{problem} {wanted!r} in the name. The arms are: {'; '.join(arms)}.")
-
-
-def rivals(arms: Arms) -> dict[str, list[Sequence[Facts]]]:
-    """The groups of arms that play one game with different agents or models, by the game's name."""
-    games: dict[str, list[Sequence[Facts]]] = {}
-    for arm in arms.values():
-        games.setdefault(arm[0].setting, []).append(arm)
-    return {
-        name: group
-        for name, group in games.items()
-        if len({tuple(sorted(arm[0].players)) for arm in group}) > 1
-    }

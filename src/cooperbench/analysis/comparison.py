@@ -1,18 +1,26 @@
-"""Two runs, pair by pair."""
+"""Two runs, or two sets of runs, pair by pair."""
 
-from cooperbench.analysis.conditions import warnings_for
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cooperbench.analysis.arm_names import differences_in_words
+from cooperbench.analysis.arms import arms_of
+from cooperbench.analysis.caveats import about_rules, warnings_for
+from cooperbench.analysis.contrasts import ArmContrast, contrasts_of
 from cooperbench.analysis.estimates import Difference, tally
-from cooperbench.analysis.facts import names_of, pair_label, read_runs
-from cooperbench.analysis.matching import Match, complete_pairs, grouped
+from cooperbench.analysis.facts import Facts, names_of, pair_label
+from cooperbench.analysis.matching import Arms, Match, complete_pairs, grouped
+from cooperbench.analysis.scope import Scope
 from cooperbench.analysis.traits import Traits
 from cooperbench.errors import InputError
 from cooperbench.records.base import FORMAT, Record
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.summary import Tally
+from cooperbench.spec.reports import EndpointName
 
 
 class Flip(Record):
-    """A pair on which the two runs' shares of passes differ."""
+    """A pair on which the two sides' shares of passes differ."""
 
     pair: str
     a: Tally
@@ -21,53 +29,119 @@ class Flip(Record):
 
 
 class Contrast(Record):
+    """An arm of B against its counterpart in A."""
+
     setting_a: str
     setting_b: str
     all_a: Tally  # unmatched pairs included
     all_b: Tally
     paired: Difference  # B minus A
     flips: list[Flip]
+    arm_a: str = ""
+    arm_b: str = ""
+    players_a: list[str] = []
+    players_b: list[str] = []
+    differences: list[str] = []  # each recorded condition in which the two arms differ
 
 
 class Comparison(Record):
     format: int = FORMAT
-    a: str
+    a: str  # its runs' names, with commas between
     b: str
     warnings: list[str]
     contrasts: list[Contrast]
+    complete: bool = False
+    pairs: int = 0
+    pairs_left_out: int = 0  # by --complete
+    as_logged: bool = False
+    selection: str | None = None
+    endpoints: list[ArmContrast] = []  # every contrast at every endpoint, as one family
 
 
-def compare(a: RunDir, b: RunDir, *, only_complete: bool = False) -> Comparison:
-    """Each setting that both runs hold. Runs of one setting each are compared whatever it is."""
-    everything, names = read_runs([a, b], Traits(None)), names_of([a, b])
-    pairs = complete_pairs(everything) if only_complete else {e.pair for e in everything}
-    kept = [each for each in everything if each.pair in pairs]
-    old, new = (grouped((e for e in everything if e.run == n), lambda e: e.setting) for n in names)
-    settings = [(setting, setting) for setting in old if setting in new]
-    if len(old) == len(new) == 1:
-        settings = list(zip(old, new, strict=True))
+def compare(
+    a: Sequence[RunDir],
+    b: Sequence[RunDir],
+    scope: Scope | None = None,
+    *,
+    endpoints: Sequence[EndpointName] = (),
+) -> Comparison:
+    scope, runs = scope or Scope(), [*a, *b]
+    names = names_of(runs)
+    names_a, names_b = names[: len(a)], names[len(a) :]
+    # Putting the reference's runs on one side says that they belong together, whatever their names.
+    everything = [
+        replace(each, series="side") if each.series else each
+        for each in scope.read(runs, Traits(None))
+    ]
+    all_pairs = {each.pair for each in everything}
+    pairs = complete_pairs(everything) if scope.complete else all_pairs
+    arms_a, arms_b = (
+        arms_of([each for each in everything if each.run in side]) for side in (names_a, names_b)
+    )
 
-    contrasts = []
-    for ours, theirs in settings:
-        b_side, a_side = ([e for e in side if e.pair in pairs] for side in (new[theirs], old[ours]))
-        if (match := Match.of(b_side, a_side)).scores:
-            contrasts.append(
-                Contrast(
-                    setting_a=ours,
-                    setting_b=theirs,
-                    all_a=tally(old[ours]),
-                    all_b=tally(new[theirs]),
-                    paired=Difference.of(match),
-                    flips=_flips(match),
-                )
-            )
+    contrasts, sides = [], []
+    for name_a, name_b in _counterparts(arms_a, arms_b):
+        whole_a, whole_b = arms_a[name_a], arms_b[name_b]
+        kept_b, kept_a = ([e for e in arm if e.pair in pairs] for arm in (whole_b, whole_a))
+        if (match := Match.of(kept_b, kept_a)).is_measured:
+            contrasts.append(_contrast(whole_a, whole_b, match))
+            sides.append((kept_b, kept_a))
+    label_a, label_b = ", ".join(names_a), ", ".join(names_b)
     if not contrasts:
         raise InputError(
-            f"{names[0]} ({', '.join(old)}) and {names[1]} ({', '.join(new)}) "
-            "have no graded pair in common to compare."
+            f"{label_a} ({', '.join(arms_a)}) and {label_b} ({', '.join(arms_b)}) have no graded "
+            "pair in common in arms that match. `report --against` compares any arms."
         )
+
+    warnings = warnings_for(runs, [arm for both in sides for arm in both])
+    warnings += [warning for both in sides for warning in about_rules(both)]
+    for letter, arms, compared in (
+        ("A", arms_a, {each.arm_a for each in contrasts}),
+        ("B", arms_b, {each.arm_b for each in contrasts}),
+    ):
+        if alone := [name for name in arms if name not in compared]:
+            warnings.append(f"Nothing on the other side matches {letter}'s {'; '.join(alone)}.")
     return Comparison(
-        a=names[0], b=names[1], warnings=warnings_for([a, b], kept), contrasts=contrasts
+        a=label_a,
+        b=label_b,
+        warnings=warnings,
+        contrasts=contrasts,
+        complete=scope.complete,
+        pairs=len(pairs),
+        pairs_left_out=len(all_pairs - pairs),
+        as_logged=scope.as_logged,
+        selection=scope.selection,
+        endpoints=contrasts_of(sides, endpoints or ["pass"]),
+    )
+
+
+def _counterparts(a: Arms, b: Arms) -> list[tuple[str, str]]:
+    """One arm on each side, whatever they are. Else arms of one name, or alone in their setting."""
+    if len(a) == len(b) == 1:
+        return list(zip(a, b, strict=True))
+    found = []
+    for name, arm in a.items():
+        here, there = ([n for n in side if side[n][0].setting == arm[0].setting] for side in (a, b))
+        if name in b:
+            found.append((name, name))
+        elif len(here) == len(there) == 1:
+            found.append((name, there[0]))
+    return sorted(found)
+
+
+def _contrast(a: Sequence[Facts], b: Sequence[Facts], match: Match) -> Contrast:
+    return Contrast(
+        setting_a=a[0].setting,
+        setting_b=b[0].setting,
+        all_a=tally(a),
+        all_b=tally(b),
+        paired=Difference.of(match),
+        flips=_flips(match),
+        arm_a=a[0].arm,
+        arm_b=b[0].arm,
+        players_a=sorted(a[0].players),
+        players_b=sorted(b[0].players),
+        differences=differences_in_words(a[0].conditions, b[0].conditions),
     )
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 
 from cooperbench.analysis import stats
-from cooperbench.analysis.endpoints import ENDPOINTS, EndpointName
+from cooperbench.analysis.endpoints import ENDPOINTS
 from cooperbench.analysis.estimates import Estimate
 from cooperbench.analysis.facts import Facts
 from cooperbench.analysis.matching import Match
 from cooperbench.records.base import Record
+from cooperbench.spec.reports import EndpointName
 
 Sides = tuple[Sequence[Facts], Sequence[Facts]]  # an arm, and what it is set against
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cooperbench.analysis.facts import Facts
+from cooperbench.spec.reports import EndpointName
 
-EndpointName = Literal["pass", "merge", "own-tests", "cost", "steps", "time"]
 Unit = Literal["share", "dollars", "steps", "seconds"]
 Measure = Callable[[Facts], float | None]  # None: not measured in this episode
 

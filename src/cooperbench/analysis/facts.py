@@ -1,16 +1,19 @@
 """One flat record for each episode. Every figure in a report is computed from these."""
 
 import functools
-import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
 from cooperbench.analysis.diagnosis.findings import Diagnosis, Gap
+from cooperbench.analysis.reference_logs import logged_conditions, seat_error, series_of
 from cooperbench.analysis.traits import Traits
 from cooperbench.errors import InputError
-from cooperbench.records.config import RunConfig
+from cooperbench.records.bundle import BundledRun
+from cooperbench.records.config import RunConfig, Source
+from cooperbench.records.identity import Identity, conditions_of
 from cooperbench.records.results import SOLO, EpisodeResult
 from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.records.summary import Row, Standing, row_of
@@ -18,9 +21,6 @@ from cooperbench.records.verdicts import Criterion, Evaluation
 
 PairKey = tuple[str, int, tuple[int, ...]]
 ErrorKind = Literal["never_started", "cut_short", "unfinished", "fault", "grading"]
-
-# An overflowing history is the agent's own doing, whatever status the reference tool gave it.
-_CONTEXT_OVERFLOW = re.compile(r"context.?(window|length)|prompt is too long", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,9 @@ class Facts:
     features: tuple[int, ...]
     repeat: int
     players: tuple[str, ...]  # each seat's agent and model, in seat order
-    protocol: str | None
-    messaging: bool
-    git: bool
+    protocol: str | None  # these three are None where the log does not record them
+    messaging: bool | None
+    git: bool | None
     isolated: bool
     standing: Standing
     finished: bool
@@ -60,6 +60,19 @@ class Facts:
     clean_merge: bool | None  # a plain merge needed no remedy
     one_patch: bool  # a pass for which the rule tested one seat's patch alone
     error_kind: ErrorKind | None  # also where --as-logged lets the verdict stand
+    conditions: Identity
+    source: Source | None  # set if it was made from other episodes, and so is no benchmark score
+    given_name: str | None  # of its arm: by a study file, by --arm, or as a fork or a swap
+    series: str | None  # where the log records few conditions: its run's name without the number
+    arm_number: int  # its arm's place in the study file
+    pooled_by_request: bool = False  # by --arm
+
+    def with_conditions(self, conditions: Identity) -> "Facts":
+        """The same episode, now that more of its conditions are known."""
+        if conditions == self.conditions:
+            return self
+        players = _logged_players(conditions, len(self.players)) if self.series else self.players
+        return replace(self, conditions=conditions, players=players)
 
     @property
     def pair(self) -> PairKey:
@@ -111,16 +124,17 @@ def facts_of(
     failed = verdict if row.standing == "fail" else None
     team = episode.setting != SOLO
     diagnosis = Diagnosis.saved(episode, failed) if failed and team else None
-    experiment = config.experiments.get(episode.setting)
     seats = [result.seats[s] for s in episode.seats if s in result.seats] if result else []
-    usual = result or config
-    players = [
-        player(seat.agent, seat.model) if seat.agent else player(usual.agent_framework, usual.model)
-        for seat in seats
-    ]
-    if experiment and len(players) < len(episode.seats):
+    conditions = conditions_of(episode, config, result, episode.evaluation() if result else None)
+    experiment = (result and result.experiment) or config.experiments.get(episode.arm)
+    if experiment is None:
+        conditions |= logged_conditions(config, result, team)
+        players = _logged_players(conditions, len(episode.seats))
+    else:
         planned = experiment.players(len(episode.seats), episode.repeat)
-        players = [player(each.agent, each.model) for each in planned]
+        players = tuple(player(each.agent, each.model) for each in planned)
+    source = (result and result.source) or config.source
+    is_study_arm = config.study and episode.arm in config.experiments
     return Facts(
         run=run,
         setting=episode.setting,
@@ -128,10 +142,10 @@ def facts_of(
         task_id=episode.task_id,
         features=episode.features,
         repeat=episode.repeat,
-        players=tuple(players) if len(players) == len(episode.seats) else (),
-        protocol=made.protocol if team and (made := result or experiment) else None,
-        messaging=team and (experiment.messaging if experiment else True),
-        git=team and (experiment.git if experiment else bool(result and result.git)),
+        players=players,
+        protocol=conditions.get("protocol"),
+        messaging=team and (experiment.messaging if experiment else None),
+        git=team and conditions.get("git"),
         isolated=result.isolated if result else True,
         standing=row.standing,
         finished=row.finished,
@@ -152,35 +166,36 @@ def facts_of(
         gap=diagnosis.gap if diagnosis else None,
         gap_source=diagnosis.source if diagnosis else None,
         path=str(episode.path),
-        arm=episode.setting,
+        arm=episode.arm,
         own_tests=_own_tests(graded) if graded and team else None,
         clean_merge=merge.status in ("clean", "identical") if graded and merge else None,
         one_patch=row.standing == "pass" and merge is not None and merge.strategy == "solo-agent1",
         error_kind=broken[0] if broken else _error_kind(row, result),
+        conditions=conditions,
+        source=source,
+        given_name=_given_name(episode, run, config, source),
+        series=None if experiment else series_of(Path(run).name),
+        arm_number=list(config.experiments).index(episode.arm) if is_study_arm else 0,
     )
 
 
-def seat_error(result: EpisodeResult) -> tuple[ErrorKind, str] | None:
-    """The kind and the reason, if an episode of the reference tool was not a fair attempt.
+def _logged_players(conditions: Identity, seats: int) -> tuple[str, ...]:
+    return (player(conditions.get("agent"), conditions.get("model")),) * seats
 
-    That tool grades whatever a seat in error left. Our own logs name each seat's ending.
-    """
-    in_error = {
-        name: seat
-        for name, seat in result.seats.items()
-        if seat.status == "Error"
-        and seat.ending is None
-        and not _CONTEXT_OVERFLOW.search(seat.error or "")
-    }
-    # A call that the provider refused is logged as one step, at no cost.
-    idle = [name for name, seat in in_error.items() if not seat.cost and seat.steps <= 1]
-    if not in_error:
-        return None
-    name = (idle or list(in_error))[0]
-    detail = f": {in_error[name].error}" if in_error[name].error else "."
-    if idle:
-        return "never_started", f"{name} never started{detail}"
-    return "cut_short", f"{name} was ended by an error of its provider or engine{detail}"
+
+def has_own_partners(source: Source) -> bool:
+    """Whether all the patches of a swap's episode come from one episode."""
+    return len(set(source.seats.values())) == 1
+
+
+def _given_name(
+    episode: EpisodeDir, run: str, config: RunConfig, source: Source | None
+) -> str | None:
+    if source and source.kind == "swap":
+        return f"{episode.arm}, {'own' if has_own_partners(source) else 'swapped'} partners"
+    if source:
+        return f"fork {run}"
+    return episode.arm if config.study else None
 
 
 def _error_kind(row: Row, result: EpisodeResult | None) -> ErrorKind | None:
@@ -188,6 +203,8 @@ def _error_kind(row: Row, result: EpisodeResult | None) -> ErrorKind | None:
         return None
     if result is None:
         return "unfinished"
+    if any(seat.ending == "refused" for seat in result.seats.values()):
+        return "cut_short"
     return "fault" if result.fault else "grading"
 
 
@@ -238,7 +255,7 @@ def read_runs(runs: Sequence[RunDir], traits: Traits, *, as_logged: bool = False
         ]
         if not episodes:
             raise InputError(f"The run in {run.path} has no episodes yet.")
-        found += _with_players(episodes, config)
+        found += episodes
     return found
 
 
@@ -248,20 +265,8 @@ def names_of(runs: Sequence[RunDir]) -> list[str]:
         if count > 1:
             raise InputError(f"The run in {path} is named twice.")
     names = Counter(run.name for run in runs)
-    return [run.name if names[run.name] == 1 else str(run.path) for run in runs]
+    return [run.name if names[run.name] == 1 else _full_name(run) for run in runs]
 
 
-def _with_players(episodes: Sequence[Facts], config: RunConfig) -> Iterable[Facts]:
-    """In the reference's logs, a broken episode names no players. It gets the run's usual ones."""
-    usual: dict[tuple[str, int], tuple[str, ...]] = {}
-    known = Counter((each.setting, len(each.features), each.players) for each in episodes)
-    for (setting, size, players), _ in known.most_common():
-        if players:
-            usual.setdefault((setting, size), players)
-    for each in episodes:
-        if each.players:
-            yield each
-            continue
-        seats = 1 if each.setting == SOLO else len(each.features)
-        configured = (player(config.agent_framework, config.model),) * seats
-        yield replace(each, players=usual.get((each.setting, len(each.features)), configured))
+def _full_name(run: RunDir) -> str:
+    return str(run.archive / run.name if isinstance(run, BundledRun) else run.path)

@@ -2,15 +2,18 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from cooperbench.analysis import stats
+from cooperbench.analysis.arm_names import names_of_arms
 from cooperbench.analysis.contrasts import ArmContrast, contrasts_of
 from cooperbench.analysis.estimates import tally
 from cooperbench.analysis.facts import Facts
-from cooperbench.analysis.matching import pair_means
+from cooperbench.analysis.matching import Arms, pair_means
 from cooperbench.analysis.stats import Interval
 from cooperbench.records.base import Record
+from cooperbench.records.identity import GRADING, TEAMS_ONLY, Identity, differences
 from cooperbench.records.summary import Tally
 
 
@@ -57,6 +60,41 @@ class Leaderboard(Record):
             entries=[_entry(arm, rates, contrasts) for arm in arms],
             contrasts=contrasts,
         )
+
+
+def leaderboards_of(arms: Arms) -> list[Leaderboard]:
+    """A board for each game that several agents or models have played. Forks are on none."""
+    games: list[list[Sequence[Facts]]] = []
+    for arm in arms.values():
+        if arm[0].source is None:
+            for game in games:
+                if not any(differences(_game(arm[0]), _game(other[0])) for other in game):
+                    game.append(arm)
+                    break
+            else:
+                games.append([arm])
+    games = [game for game in games if len({frozenset(arm[0].players) for arm in game}) > 1]
+    names = names_of_arms([[_without_players(game)] for game in games])
+    boards = [Leaderboard.of(name, game) for name, game in zip(names, games, strict=True)]
+    return [board for board in boards if board]
+
+
+def _game(episode: Facts) -> Identity:
+    """The conditions of a team's play and its grading, whoever plays."""
+    names = (TEAMS_ONLY | GRADING | {"workload"}) - {"seat", "both_orders"}
+    return {name: value for name, value in episode.conditions.items() if name in names}
+
+
+def _without_players(game: Sequence[Sequence[Facts]]) -> Facts:
+    """An episode that stands for a game, so that games can be named as arms are."""
+    first = game[0][0]
+    return replace(
+        first,
+        conditions=_game(first),
+        players=("any",) * len(first.players),
+        given_name=None,
+        series=None,
+    )
 
 
 def _rate(arm: Sequence[Facts]) -> float:

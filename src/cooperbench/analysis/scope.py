@@ -1,7 +1,7 @@
 """Which episodes a report is about: the selection, `--complete` and `--as-logged`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from cooperbench.analysis.facts import Facts, PairKey, read_runs
 from cooperbench.analysis.traits import Traits
@@ -15,7 +15,7 @@ class Scope:
     as_logged: bool = False
     selects: Callable[[PairKey], bool] | None = None  # None: every pair
     selection: str | None = None  # `selects` in words
-    named_arms: Mapping[str, Sequence[str]] = field(default_factory=dict)  # --arm's globs, by name
+    arm_names: Mapping[str, str] = field(default_factory=dict)  # from --arm, by the run's name
 
     def read(self, runs: Sequence[RunDir], traits: Traits) -> list[Facts]:
         """The selected episodes, before `complete` is applied."""
@@ -23,4 +23,9 @@ class Scope:
         selected = [each for each in episodes if not self.selects or self.selects(each.pair)]
         if not selected:
             raise InputError(f"No episode of these runs is in the selection: {self.selection}.")
-        return selected
+        return [
+            replace(each, given_name=self.arm_names[each.run], pooled_by_request=True)
+            if each.run in self.arm_names
+            else each
+            for each in selected
+        ]

@@ -1,26 +1,27 @@
 """Every figure of a report, as one record. `report --format json` prints it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from cooperbench.analysis import power
 from cooperbench.analysis.arm_figures import Arm
-from cooperbench.analysis.arms import against_solo, arms_of, find_arm, rivals
+from cooperbench.analysis.arms import arms_of, find_arm
+from cooperbench.analysis.baselines import Baselines
 from cooperbench.analysis.breakdowns import Slice, difficulty_slices, slices_of
-from cooperbench.analysis.conditions import warnings_for
-from cooperbench.analysis.contrasts import ArmContrast, contrasts_of
+from cooperbench.analysis.caveats import about_rules, warnings_for
+from cooperbench.analysis.contrasts import ArmContrast, contrasts_of, name_of
 from cooperbench.analysis.decomposition import Part, parts_of
 from cooperbench.analysis.difficulty import Curve, by_difficulty, midpoints
-from cooperbench.analysis.endpoints import EndpointName
 from cooperbench.analysis.estimates import Difference
 from cooperbench.analysis.facts import names_of
-from cooperbench.analysis.leaderboard import Leaderboard
+from cooperbench.analysis.leaderboard import Leaderboard, leaderboards_of
 from cooperbench.analysis.matching import Arms, Match, complete_pairs
 from cooperbench.analysis.scope import Scope
 from cooperbench.analysis.traits import Traits
 from cooperbench.errors import InputError
 from cooperbench.records.base import FORMAT, Record
 from cooperbench.records.rundir import RunDir
+from cooperbench.spec.reports import EndpointName
 
 
 class Deficit(Record):
@@ -71,43 +72,20 @@ def study(
     whole = arms_of(scope.read(runs, traits))
     everything = [each for arm in whole.values() for each in arm]
     all_pairs = {each.pair for each in everything}
-    pairs = complete_pairs(everything) if scope.complete else all_pairs
+    played = [each for each in everything if each.source is None]
+    pairs = complete_pairs(played or everything) if scope.complete else all_pairs
     arms = {name: [each for each in arm if each.pair in pairs] for name, arm in whole.items()}
-    episodes = [each for arm in arms.values() for each in arm]
+    arms = {name: arm for name, arm in arms.items() if arm}
 
-    matches = against_solo(arms)
-    warnings = warnings_for(runs, episodes)
-    difficulty = midpoints([each for each in episodes if each.is_solo])
-    baselines = {each.arm for _, match in matches.values() for each in match.first}
-    deficits, breakdowns = list[Deficit](), list[Slice]()
-    for name, arm in arms.items():
-        if name in matches:
-            solo, match = matches[name]
-            buckets, paired = by_difficulty(match, difficulty), Difference.of(match)
-            deficits.append(
-                Deficit(
-                    solo=solo,
-                    team=name,
-                    paired=paired,
-                    curve=Curve.of(buckets),
-                    parts=parts_of(match),
-                    detectable=paired.detectable(),
-                )
-            )
-            breakdowns += [*slices_of(match.second, match.first), *difficulty_slices(buckets)]
-        elif name not in baselines:
-            breakdowns += slices_of(arm)
-            if not arm[0].is_solo and any(each.is_solo for each in episodes):
-                warnings.append(
-                    f"{name} has no deficit: no solo episode of the same agent and model "
-                    "is graded on any of its pairs."
-                )
-
+    baselines = Baselines.of(arms)
+    deficits, breakdowns = _deficits_and_breakdowns(arms, baselines.matches)
     against = None if against is None else find_arm(arms, against)
-    contrasts = _contrasts(arms, [match for _, match in matches.values()], against, endpoints)
-    boards = [Leaderboard.of(name, each) for name, each in rivals(arms).items()]
-    leaderboards = [each for each in boards if each]
+    contrasts = _contrasts(arms, list(baselines.matches.values()), against, endpoints)
+    leaderboards = leaderboards_of(arms)
     ranked = [contrast for board in leaderboards for contrast in board.contrasts]
+    warnings = [*warnings_for(runs, list(arms.values())), *baselines.warnings]
+    if against is not None:
+        warnings += about_rules(list(arms.values()))
     return Study(
         runs=names_of(runs),
         complete=scope.complete,
@@ -128,6 +106,32 @@ def study(
         leaderboards=leaderboards,
         detectable=_detectable(arms, deficits, [*contrasts, *ranked]),
     )
+
+
+def _deficits_and_breakdowns(
+    arms: Arms, matches: Mapping[str, Match]
+) -> tuple[list[Deficit], list[Slice]]:
+    played = {name: arm for name, arm in arms.items() if arm[0].source is None}
+    difficulty = midpoints([each for arm in played.values() for each in arm if each.is_solo])
+    in_baselines = {each.arm for match in matches.values() for each in match.first}
+    deficits, breakdowns = list[Deficit](), list[Slice]()
+    for name, arm in played.items():
+        if match := matches.get(name):
+            buckets, paired = by_difficulty(match, difficulty), Difference.of(match)
+            deficits.append(
+                Deficit(
+                    solo=name_of(match.first),
+                    team=name,
+                    paired=paired,
+                    curve=Curve.of(buckets),
+                    parts=parts_of(match),
+                    detectable=paired.detectable(),
+                )
+            )
+            breakdowns += [*slices_of(match.second, match.first), *difficulty_slices(buckets)]
+        elif name not in in_baselines and any(each.graded for each in arm):
+            breakdowns += slices_of(arm)
+    return deficits, breakdowns
 
 
 def _contrasts(

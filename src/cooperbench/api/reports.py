@@ -1,31 +1,73 @@
 """The figures of runs."""
 
-from argparse import Namespace
-from pathlib import Path
+import os
+from collections.abc import Mapping, Sequence
+from typing import TypedDict, Unpack
 
-from cooperbench.analysis import comparison
 from cooperbench.analysis.comparison import Comparison
-from cooperbench.analysis.scope import Scope
-from cooperbench.analysis.study import Study, study
-from cooperbench.api.options import StrPath
-from cooperbench.api.runs import find
-from cooperbench.cli import reading
+from cooperbench.analysis.study import Study
+from cooperbench.operations import reports
+from cooperbench.spec.reports import CompareSpec, EndpointName, Format, ReportSpec
+
+StrPath = str | os.PathLike[str]
+Runs = StrPath | Sequence[StrPath]
+
+
+class CompareOptions(TypedDict, total=False):
+    """The command's long flags, with `_` for `-`."""
+
+    subset: StrPath | None
+    repo: str | None
+    task: int | None
+    features: Sequence[int] | None
+    as_logged: bool
+    endpoint: EndpointName | Sequence[EndpointName]
+    output: StrPath | None
+    format: Format | None
+    figures: StrPath | None
+    figure_width: float
+
+
+class ReportOptions(CompareOptions, total=False):
+    arm: Mapping[str, Runs]
+    against: str | None
+
+
+def _names(runs: Runs) -> list[str]:
+    """Text may be a name under `log_dir`. A path, or a `Run`, is only ever a path."""
+    listed = [runs] if isinstance(runs, str | os.PathLike) else runs
+    return [each if isinstance(each, str) else os.path.abspath(each) for each in listed]
 
 
 def report(
-    run: StrPath,
+    run: StrPath | None = None,
     *more: StrPath,
     complete: bool = False,
     log_dir: StrPath = "logs",
     dataset_dir: StrPath | None = None,
+    **options: Unpack[ReportOptions],
 ) -> Study:
-    """What `cooperbench report` shows. `complete` keeps only the pairs graded in every run."""
-    traits = reading.traits(Namespace(dataset_dir=dataset_dir and Path(dataset_dir)))
-    return study([find(each, log_dir) for each in (run, *more)], traits, Scope(complete=complete))
+    """What `cooperbench report` shows. With `arm`, no run need be named."""
+    runs = _names(more if run is None else (run, *more))
+    given = {"runs": runs, "complete": complete, "log_dir": log_dir, "dataset_dir": dataset_dir}
+    return reports.report(ReportSpec.of({**given, **options}))
 
 
 def compare(
-    a: StrPath, b: StrPath, *, complete: bool = False, log_dir: StrPath = "logs"
+    a: Runs,
+    b: Runs,
+    *,
+    complete: bool = False,
+    log_dir: StrPath = "logs",
+    dataset_dir: StrPath | None = None,
+    **options: Unpack[CompareOptions],
 ) -> Comparison:
     """What `cooperbench compare` shows. The difference is `b` minus `a`."""
-    return comparison.compare(find(a, log_dir), find(b, log_dir), only_complete=complete)
+    given = {
+        "a": _names(a),
+        "b": _names(b),
+        "complete": complete,
+        "log_dir": log_dir,
+        "dataset_dir": dataset_dir,
+    }
+    return reports.compare(CompareSpec.of({**given, **options}))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from cooperbench.cli import flags, shell_parser
 from cooperbench.cli.specs import add_options
+from cooperbench.spec.reports import CompareSpec, ReportSpec
 from cooperbench.spec.view import ViewSpec
 
 _RUN = "a run's name under --log-dir, or its path"
@@ -17,15 +18,20 @@ def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]"
         flags.log_dir(sub)
         return sub
 
-    report = command("report", "report:report", "measure the coordination deficit of runs")
-    report.add_argument("runs", nargs="+", metavar="RUN", help=_RUN)
-    _output(report)
-    _dataset(report)
-
-    compare = command("compare", "report:compare", "compare two runs, pair by pair")
-    compare.add_argument("a", metavar="A", help=_RUN)
-    compare.add_argument("b", metavar="B", help="another; the difference is B minus A")
-    _output(compare)
+    for name, spec, summary in (
+        ("report", ReportSpec, "measure the coordination deficit of runs, and compare their arms"),
+        ("compare", CompareSpec, "compare two runs, or two sets of runs, pair by pair"),
+    ):
+        sub = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+        sub.set_defaults(handler=f"report:{name}")
+        add_options(sub, spec)
+        sub.add_argument(
+            "--json",
+            dest="format",
+            action="store_const",
+            const="json",
+            help="short for --format json",
+        )
 
     diagnose = command("diagnose", "diagnose:diagnose", "say why each team failed, with evidence")
     diagnose.add_argument("run", metavar="RUN", help=_RUN)
@@ -54,18 +60,6 @@ def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]"
         "-o", "--output", type=Path, metavar="PATH", help="a file, or a folder for atif"
     )
     _dataset(export)
-
-
-def _output(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--complete", action="store_true", help="keep only the pairs graded in every run")
-    add(
-        "--format",
-        choices=("terminal", "json", "csv", "markdown", "html"),
-        help="(default: by -o's suffix, else terminal)",
-    )
-    add("--json", dest="format", action="store_const", const="json", help="short for --format json")
-    add("-o", "--output", type=Path, metavar="FILE", help="write here, and not to standard output")
 
 
 def _dataset(parser: argparse.ArgumentParser) -> None:

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from cooperbench.analysis.arms import arms_of
 from cooperbench.analysis.facts import names_of, read_runs
 from cooperbench.cli import display, reading
 from cooperbench.errors import InputError
@@ -14,9 +15,10 @@ def export(args: Namespace) -> int:
     form = reading.format_of(args, {".csv": "csv", ".jsonl": "jsonl"}, "csv")
     if form == "atif":
         return _trajectories(args)
-    episodes = read_runs(reading.runs(args), reading.traits(args))
+    arms = arms_of(read_runs(reading.runs(args), reading.traits(args)))
+    episodes = sorted((each for arm in arms.values() for each in arm), key=lambda e: e.path)
     write = spreadsheets.as_csv if form == "csv" else spreadsheets.as_jsonl
-    reading.deliver(write([spreadsheets.episode_row(each) for each in episodes]), args.output)
+    reading.deliver(write(spreadsheets.episode_rows(episodes)), args.output)
     return 0
 
 

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from cooperbench.analysis.traits import Traits
-from cooperbench.cli import display
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.errors import InputError
 from cooperbench.files import write_atomically
 from cooperbench.records.rundir import RunDir
+from cooperbench.report import console
+from cooperbench.report.formats import print_table
 from cooperbench.report.tables import ReportTable
-from cooperbench.report.terminal import table
 
 
 def runs(args: Namespace) -> list[RunDir]:
@@ -41,15 +41,8 @@ def deliver(text: str, output: Path | None) -> None:
         output.write_bytes(data)
     else:
         write_atomically(output.resolve(), data)
-        display.say(f"Wrote {output}")
+        console.say(f"Wrote {output}")
 
 
 def show_table(content: ReportTable) -> None:
-    display.out.print()
-    display.show(content.title, "bold")
-    grid = table(content.headings, content.rows)
-    grid.show_edge = grid.pad_edge = False
-    grid.collapse_padding = True
-    display.out.print(grid)
-    if content.note:
-        display.show(content.note, "dim")
+    print_table(console.out, content)

@@ -167,6 +167,10 @@ class RunConfig(Record):
     experiments: dict[str, Experiment] = {}  # by arm
     study: bool = False  # a study file named the arms. Otherwise each is named for its setting
     source: Source | None = None
+    bare_arms: dict[str, str] = {}  # the setting of each arm whose conditions are not recorded
+    # Some versions of the reference tool record these. We only read them.
+    messaging_mode: Any = Field(default=None, exclude_if=lambda value: value is None)
+    message_schema: Any = Field(default=None, exclude_if=lambda value: value is None)
 
     @property
     def usual_rule(self) -> str | None:

@@ -1,58 +1,115 @@
 """What `compare` says."""
 
-from cooperbench.analysis.comparison import Comparison
+from collections.abc import Iterator
+
+from cooperbench.analysis.comparison import Comparison, Contrast
 from cooperbench.records.summary import Tally
-from cooperbench.report.estimate_text import interval_line, paired_cells, weighting_note
-from cooperbench.report.tables import BY_TASK, Document, ReportTable, counted, p_value, points
+from cooperbench.report.contrast_tables import contrast_tables
+from cooperbench.report.estimate_text import (
+    errors_line,
+    interval_line,
+    paired_cells,
+    weighting_note,
+)
+from cooperbench.report.tables import (
+    BY_TASK,
+    Document,
+    ReportTable,
+    counted,
+    p_value,
+    points,
+    sentences,
+)
 
 
 def of_comparison(comparison: Comparison) -> Document:
-    lead, differences, flips = [f"A is {comparison.a}. B is {comparison.b}."], [], []
-    for each in comparison.contrasts:
-        setting = " to ".join(dict.fromkeys((each.setting_a, each.setting_b)))
-        paired, gained = each.paired, sum(flip.change > 0 for flip in each.flips)
-        lead.append(
-            f"{setting}: B minus A is {points(paired.difference)} points on "
-            f"{counted(paired.pairs, 'matched pair')}, {gained} better and "
-            f"{len(each.flips) - gained} worse. {interval_line(paired)}"
-        )
-        b, a, *rest = paired_cells(paired)
-        differences.append(
-            (setting, paired.pairs, paired.unmatched_pairs, a, b, *rest, p_value(paired.p_value))
-        )
-        flips += [
-            (
-                setting,
-                flip.pair,
-                _outcomes(flip.a),
-                _outcomes(flip.b),
-                "B" if flip.change > 0 else "A",
+    lead = [_scope_line(comparison), *map(_contrast_line, comparison.contrasts)]
+    tables = [table for table in _tables(comparison) if table.rows]
+    return Document("CooperBench comparison", lead, comparison.warnings, tables)
+
+
+def _scope_line(comparison: Comparison) -> str:
+    players_a = sorted({player for each in comparison.contrasts for player in each.players_a})
+    players_b = sorted({player for each in comparison.contrasts for player in each.players_b})
+    complete = (
+        f"Only the {counted(comparison.pairs, 'pair')} graded in every run "
+        f"({comparison.pairs_left_out} left out)."
+    )
+    return sentences(
+        f"A is {comparison.a} ({', '.join(players_a)}).",
+        f"B is {comparison.b} ({', '.join(players_b)}).",
+        f"Selected: {comparison.selection}." if comparison.selection else "",
+        complete if comparison.complete else "",
+        "Verdicts are counted as logged." if comparison.as_logged else "",
+    )
+
+
+def _name(contrast: Contrast) -> str:
+    return " to ".join(dict.fromkeys((contrast.arm_a, contrast.arm_b)))
+
+
+def _contrast_line(contrast: Contrast) -> str:
+    paired, better = contrast.paired, sum(flip.change > 0 for flip in contrast.flips)
+    return sentences(
+        f"{_name(contrast)}: B minus A is {points(paired.difference)} points on",
+        f"{counted(paired.pairs, 'matched pair')}, {better} better and",
+        f"{len(contrast.flips) - better} worse.",
+        interval_line(paired),
+        errors_line(paired),
+        f"They differ in {'; '.join(contrast.differences)}." if contrast.differences else "",
+    )
+
+
+def _tables(comparison: Comparison) -> Iterator[ReportTable]:
+    contrasts = comparison.contrasts
+    yield ReportTable(
+        "All episodes",
+        ("Side", "Arm", "Agents", "Passed"),
+        [
+            (letter, arm, ", ".join(dict.fromkeys(players)), tally)
+            for each in contrasts
+            for letter, arm, players, tally in (
+                ("A", each.arm_a, each.players_a, each.all_a),
+                ("B", each.arm_b, each.players_b, each.all_b),
             )
-            for flip in each.flips
-        ]
-    whole = [
-        (f"{letter}: {name}", setting, tally)
-        for each in comparison.contrasts
-        for letter, name, setting, tally in (
-            ("A", comparison.a, each.setting_a, each.all_a),
-            ("B", comparison.b, each.setting_b, each.all_b),
-        )
-    ]
-    tables = [
-        ReportTable("All episodes", ("Run", "Setting", "Passed"), whole),
-        ReportTable(
-            "Paired difference",
-            ("Setting", "Pairs", "Unmatched", "A", "B", "B minus A", BY_TASK, "p"),
-            differences,
-            weighting_note([each.paired for each in comparison.contrasts]),
+        ],
+    )
+    rows = []
+    for each in contrasts:
+        paired = each.paired
+        b, a, difference, interval = paired_cells(paired)
+        sizes = paired.pairs, paired.unmatched_pairs
+        rows.append((_name(each), *sizes, a, b, difference, interval, p_value(paired.p_value)))
+    over_repeats = any(each.paired.over_repeats for each in contrasts)
+    interval = "95% over repeats" if over_repeats else BY_TASK
+    yield ReportTable(
+        "Paired difference",
+        ("Arm", "Pairs", "Unmatched", "A", "B", "B minus A", interval, "p"),
+        rows,
+        sentences(
+            "Passes, in points, on the pairs that both have.",
+            weighting_note(each.paired for each in contrasts),
         ),
-        ReportTable("Pairs that flipped", ("Setting", "Pair", "A", "B", "Better"), flips),
-    ]
-    title = "CooperBench comparison"
-    return Document(title, lead, comparison.warnings, [each for each in tables if each.rows])
+    )
+    yield from contrast_tables(comparison.endpoints, "A")
+    yield ReportTable(
+        "Pairs that flipped",
+        ("Arm", "Pair", "A", "B", "Better"),
+        [
+            (_name(each), flip.pair, _outcomes(flip.a), _outcomes(flip.b), _better(flip.change))
+            for each in contrasts
+            for flip in each.flips
+        ],
+    )
+
+
+def _better(change: float) -> str:
+    return "B" if change > 0 else "A"
 
 
 def _outcomes(tally: Tally) -> str:
-    if tally.judged == 1 and not tally.ungraded:
-        return "pass" if tally.passed else "fail" if tally.failed else "error"
-    return str(tally)
+    if tally.judged != 1 or tally.ungraded:
+        return str(tally)
+    if tally.errors:
+        return "error"
+    return "pass" if tally.passed else "fail"

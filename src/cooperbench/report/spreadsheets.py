@@ -5,16 +5,19 @@ import io
 import json
 from collections.abc import Iterator, Mapping, Sequence
 
+from cooperbench.analysis.arm_names import varying
 from cooperbench.analysis.comparison import Comparison
 from cooperbench.analysis.contrasts import ArmContrast
 from cooperbench.analysis.estimates import Estimate, Rate
 from cooperbench.analysis.facts import Facts, pair_label
 from cooperbench.analysis.stats import Interval
 from cooperbench.analysis.study import Study
+from cooperbench.records.identity import flattened
 from cooperbench.records.results import SOLO
 from cooperbench.report.terminal import plain
 
 Row = dict[str, object]
+_FOR_GROUPING = ("conditions", "given_name", "series", "arm_number", "pooled_by_request")
 
 
 def as_csv(rows: Sequence[Mapping[str, object]]) -> str:
@@ -36,10 +39,25 @@ def as_jsonl(rows: Sequence[Row]) -> str:
     return "".join(json.dumps(row) + "\n" for row in rows)
 
 
+def episode_rows(episodes: Sequence[Facts]) -> list[Row]:
+    """A row for each episode, with a column for each condition that varies among them."""
+    names = varying(each.conditions for each in episodes)
+    rows = []
+    for episode in episodes:
+        row, values = episode_row(episode), flattened(episode.conditions)
+        rows.append(row | {name: _scalar(values.get(name)) for name in names if name not in row})
+    return rows
+
+
+def _scalar(value: object) -> object:
+    return json.dumps(value) if isinstance(value, list) else value
+
+
 def episode_row(facts: Facts) -> Row:
     """Every value is a scalar. The features are no bare list, which would be read as a number."""
     return {
-        **vars(facts),
+        **{name: value for name, value in vars(facts).items() if name not in _FOR_GROUPING},
+        "source": facts.source.kind if facts.source else None,
         "features": "_".join(f"f{each}" for each in facts.features),
         "players": " + ".join(facts.players),
         "endings": " + ".join(facts.endings),

@@ -1,0 +1,90 @@
+"""Warnings: what a reader must know before quoting a figure. What arms vary on purpose is none."""
+
+from collections.abc import Iterator, Sequence
+
+from cooperbench.analysis.arm_figures import error_counts
+from cooperbench.analysis.arm_names import varying
+from cooperbench.analysis.estimates import tally
+from cooperbench.analysis.facts import Facts, names_of
+from cooperbench.records.config import RunConfig
+from cooperbench.records.rundir import RunDir
+
+_MOST_NAMED = 6
+
+
+def warnings_for(runs: Sequence[RunDir], arms: Sequence[Sequence[Facts]]) -> list[str]:
+    episodes = [each for arm in arms for each in arm]
+    found = [*_about_datasets(runs), *_about_conditions(arms), *_about_errors(arms)]
+    if loose := sum(not each.isolated for each in episodes):
+        found.append(
+            f"In {loose} of the episodes an agent made its own sandbox, so the harness's limits "
+            "and isolation did not hold."
+        )
+    return found
+
+
+def about_rules(compared: Sequence[Sequence[Facts]]) -> list[str]:
+    """For teams that are set against each other: another rule alone can make a difference."""
+    by_rule: dict[str, list[str]] = {}
+    for arm in compared:
+        for rule in sorted({each.rule for each in arm if each.rule and not each.is_solo}):
+            by_rule.setdefault(rule, []).append(arm[0].arm)
+    if len(by_rule) < 2:
+        return []
+    sides = "; ".join(f"{rule} in {listed(names)}" for rule, names in by_rule.items())
+    return [f"The compared teams are graded by different rules: {sides}."]
+
+
+def listed(names: Sequence[str]) -> str:
+    names = list(dict.fromkeys(names))
+    more = f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
+
+
+def _about_datasets(runs: Sequence[RunDir]) -> Iterator[str]:
+    configs = [run.config() or RunConfig() for run in runs]
+    by_revision: dict[str, list[str]] = {}
+    for name, config in zip(names_of(runs), configs, strict=True):
+        if config.dataset_revision:
+            by_revision.setdefault(config.dataset_revision, []).append(name)
+    if len(by_revision) > 1:
+        sides = "; ".join(f"{each} in {listed(names)}" for each, names in by_revision.items())
+        yield f"The runs differ in dataset revision: {sides}."
+    checksums = {pair for config in configs for pair in config.task_checksums.items()}
+    tasks = [task for task, _ in checksums]
+    if changed := sorted({task for task in tasks if tasks.count(task) > 1}):
+        yield f"The files of these tasks differ between the runs: {', '.join(changed)}."
+
+
+def _about_conditions(arms: Sequence[Sequence[Facts]]) -> Iterator[str]:
+    for arm in arms:
+        if arm[0].pooled_by_request and (names := varying(each.conditions for each in arm)):
+            yield f"{arm[0].arm} pools runs that differ in {listed(names)}."
+    vague = [arm[0].arm for arm in arms if any(each.series for each in arm)]
+    if vague and len({each.run for arm in arms for each in arm}) > 1:
+        yield (
+            f"The logs of {listed(vague)} record few conditions. Their limits, prompts and "
+            "channels are unknown, and may differ from run to run."
+        )
+
+
+def _about_errors(arms: Sequence[Sequence[Facts]]) -> Iterator[str]:
+    for arm in arms:
+        counts = tally(arm)
+        if counts.errors and counts.errors == counts.judged:
+            reason = max(error_counts(arm), key=lambda each: each.as_errors).example or ""
+            yield (
+                f"{arm[0].arm} has nothing but errors, so its rate says nothing of the agents. "
+                f"The most common: {' '.join(reason.split())[:200]}"
+            )
+    episodes = [each for arm in arms for each in arm]
+    if errors := tally(episodes).errors:
+        yield (
+            f"Errors count as failures, and there {'is 1' if errors == 1 else f'are {errors}'}. "
+            "Resume the run, or leave their pairs out with --complete."
+        )
+    if standing := sum(each.graded and each.error_kind is not None for each in episodes):
+        yield (
+            f"In {standing} of the graded episodes a seat never started or was cut short. "
+            "Their verdicts stand as logged, although the agents did not cause them."
+        )

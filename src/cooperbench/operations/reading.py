@@ -1,0 +1,141 @@
+"""Find the runs that a command reads, and which of their episodes it is about."""
+
+import fnmatch
+import functools
+import glob
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from cooperbench.analysis.facts import PairKey, names_of
+from cooperbench.analysis.scope import Scope
+from cooperbench.analysis.traits import Traits
+from cooperbench.dataset.catalog import Dataset, Selection
+from cooperbench.errors import InputError
+from cooperbench.files import write_atomically
+from cooperbench.records.bundle import SUFFIX, find_runs
+from cooperbench.records.rundir import RunDir
+from cooperbench.spec.reports import ArmOptions, ReadingOptions
+
+_USUAL_DATASET = Path("dataset")
+
+
+def runs_named(names: Iterable[str], log_dir: Path) -> list[RunDir]:
+    """Each name is a run, a bundle, a folder of runs, a glob, or several with commas between."""
+    return [
+        run for text in names for name in _listed(text, log_dir) for run in _find(name, log_dir)
+    ]
+
+
+def _listed(text: str, log_dir: Path) -> list[str]:
+    if _existing(text, log_dir):
+        return [text]
+    return [name.strip() for name in text.split(",") if name.strip()] or [text]
+
+
+def _existing(name: str, log_dir: Path) -> Path | None:
+    return next((path for path in (log_dir / name, Path(name)) if name and path.exists()), None)
+
+
+def _find(name: str, log_dir: Path) -> list[RunDir]:
+    if path := _existing(name, log_dir):
+        is_folder_of_runs = path.is_dir() and not RunDir(path).config_file.exists()
+        inside = _runs_among(path.iterdir()) if is_folder_of_runs else []
+        return inside or find_runs(log_dir, name)
+    if not glob.has_magic(name):
+        return find_runs(log_dir, name)
+    for root in (log_dir, Path()):
+        if runs := _runs_among(root / each for each in glob.glob(name, root_dir=root)):
+            return runs
+    raise InputError(f"No run matches {name!r}, in {log_dir} or as a path.")
+
+
+def _runs_among(paths: Iterable[Path]) -> list[RunDir]:
+    """In the order in which people count: run_2 comes before run_10."""
+    runs: list[RunDir] = []
+    for path in sorted(paths, key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(20), str(p))):
+        if path.suffix.lower() == SUFFIX and path.is_file():
+            runs += find_runs(Path(), str(path))
+        elif (run := RunDir(path)).config_file.is_file() and run.episodes():
+            runs.append(run)
+    return runs
+
+
+def runs_and_scope(spec: ArmOptions) -> tuple[list[RunDir], Scope]:
+    """`--arm` picks among the runs that are named, and brings in those that are not."""
+    runs = runs_named(spec.runs, spec.log_dir)
+    arm_of: dict[Path, str] = {}
+    for arm, texts in spec.arm.items():
+        for run in _pooled(texts, runs, spec.log_dir):
+            path = run.path.resolve()
+            if arm_of.setdefault(path, arm) != arm:
+                raise InputError(f"--arm puts {run.name} in both {arm_of[path]} and {arm}.")
+            if all(path != each.path.resolve() for each in runs):
+                runs.append(run)
+    if not runs:
+        raise InputError("Name a run, or give --arm NAME=RUN.")
+    names = zip(names_of(runs), (run.path.resolve() for run in runs), strict=True)
+    arm_names = {name: arm_of[path] for name, path in names if path in arm_of}
+    return runs, replace(scope_of(spec), arm_names=arm_names)
+
+
+def _pooled(texts: Sequence[str], named: Sequence[RunDir], log_dir: Path) -> list[RunDir]:
+    found: list[RunDir] = []
+    for pattern in (name for text in texts for name in _listed(text, log_dir)):
+        among_named = [run for run in named if fnmatch.fnmatchcase(run.name, pattern)]
+        found += among_named or _find(pattern, log_dir)
+    return found
+
+
+def scope_of(spec: ReadingOptions) -> Scope:
+    features = ",".join(map(str, spec.features or ()))
+    chosen = {"subset": spec.subset, "repo": spec.repo, "task": spec.task, "features": features}
+    words = [f"{name} {value}" for name, value in chosen.items() if value not in (None, "")]
+    if not words:
+        return Scope(as_logged=spec.as_logged)
+    return Scope(as_logged=spec.as_logged, selects=_selector(spec), selection=", ".join(words))
+
+
+def _selector(spec: ReadingOptions) -> Callable[[PairKey], bool]:
+    """Only a subset needs the dataset. As in `run`, `-f` overrides a subset's own pairs."""
+
+    @functools.cache
+    def in_subset(size: int) -> set[PairKey]:
+        selection = Selection(spec.subset, features=spec.features)
+        pairs = Dataset(spec.dataset_dir or _USUAL_DATASET).pairs(selection, size)
+        return {(pair.task.repo, pair.task.id, pair.ids) for pair in pairs}
+
+    def selects(pair: PairKey) -> bool:
+        repo, task, features = pair
+        return (
+            spec.repo in (None, repo)
+            and spec.task in (None, task)
+            and (not spec.features or set(spec.features) == set(features))
+            and (not spec.subset or pair in in_subset(len(features)))
+        )
+
+    return selects
+
+
+def traits_of(dataset_dir: Path | None) -> Traits:
+    """A dataset that was named must be there. The usual one may be absent."""
+    return Traits(Dataset(dataset_dir).path if dataset_dir else _USUAL_DATASET)
+
+
+def format_of(
+    chosen: str | None, output: Path | None, suffixes: Mapping[str, str], usual: str
+) -> str:
+    if chosen or not output:
+        return chosen or usual
+    if (found := suffixes.get(output.suffix.lower())) is None:
+        raise InputError(f"End {output} in {', '.join(suffixes)}, or give --format.")
+    return found
+
+
+def write_text(output: Path, text: str) -> None:
+    data = text.encode(errors="backslashreplace")
+    if output.exists() and not output.is_file():  # such as /dev/stdout, never to be replaced
+        output.write_bytes(data)
+    else:
+        write_atomically(output.resolve(), data)
