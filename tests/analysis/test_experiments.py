@@ -29,7 +29,7 @@ def test_one_command_runs_both_settings_twice_and_gives_the_deficit(play, cli, c
     play("--setting", "both", "--repeats", 2, features="1,2", **scripts)
     show_deficit(RunDir(tmp_path / "logs/r"))
     assert "100.0 points on 1 matched pair: solo 100.0%, coop 0.0%" in capsys.readouterr().out
-    assert cli("diagnose", "r").out.count("which nobody mentioned") == 2
+    assert cli("diagnose", "r").out.count("communication, uninformed") == 2
     solo, coop = json.loads(cli("report", "r", "--json").out)["arms"]
     assert [each["rate"] for each in solo["spread"]["repeats"]] == [1, 1]
     assert coop["lost_at"]["merge"] == 2
@@ -45,14 +45,16 @@ def test_a_team_budget_gives_solo_and_coop_the_same_total(play, cli, budget, tea
 
 
 def talk(first, second):
-    """Each waits until it has heard the other, so neither leaves too early to read."""
+    """Each waits until it has heard the other, and only then makes its change."""
 
     def until_heard(to, text, work):
         def step(request):
             heard = f"from {to}" in json.dumps(request["messages"][2:])
-            return SUBMIT if heard else "sleep 0.2"
+            if not heard:
+                return "sleep 0.2"
+            return SUBMIT if "sed -i" in json.dumps(request["messages"][2:]) else work
 
-        return [f"send_message {to} '{text}'", work, *[step] * 90]
+        return [f"send_message {to} '{text}'", *[step] * 90]
 
     return {
         "agent1": until_heard("agent2", *first),
@@ -74,4 +76,4 @@ def test_a_team_that_coordinates_shows_no_gap(play):
     second = "My check goes in subtotal(). I will not change total()."
     case = EpisodeRecord(play(**talk((first, DISCOUNT), (second, CHECK))))
     assert case.verdict.both_passed and [each.read for each in case.messages] == [True, True]
-    assert detect(case) == []
+    assert detect(case, []) == []

@@ -138,7 +138,6 @@ def test_compare_crosses_settings_when_each_run_has_one(cli, tmp_path):
         ("report a --dataset-dir nowhere", "no dataset in nowhere"),
         ("compare a b", "no graded pair in common"),
         ("diagnose a", "no team episodes"),
-        ("diagnose b --max-cost nan", "zero or more"),
         ("export a --format atif", "Name a folder"),
         ("export a --format atif -o out", "no trajectories"),
         ("view a --export logs", "holds other files"),

@@ -18,7 +18,7 @@ def test_episodes_are_one_table_of_scalars(cli, tmp_path):
     table = rows(cli("export", "r").out)
     assert len(table) == 13 and sorted({row["passed"] for row in table}) == ["", "0", "1"]
     row = next(row for row in table if row["pair"] == "a_task/1/1,3")
-    assert (row["features"], row["lost_at"], row["gap"]) == ("f1_f3", "merge", "expectation")
+    assert (row["features"], row["lost_at"], row["cause"]) == ("f1_f3", "merge", "conflict")
     cli("export", "r", "-o", "out.jsonl")
     lines = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
     assert len(lines) == 13 and list(lines[0]) == list(row)
@@ -40,9 +40,8 @@ def test_hostile_text_is_no_formula_markup_or_escape(cli, hostile_run):
         cells = [cell for row in rows(cli(*command.split()).out) for cell in row.values()]
         assert any(cell.startswith("'=") for cell in cells)
         assert not any(cell.startswith("=") or "\x1b" in cell for cell in cells)
-    for command in ("diagnose r", "report r"):
-        shown = cli(*command.split()).out
-        assert "[red]a|b[/red] \\x1b[2J\\u202e" in shown and "\x1b" not in shown
+    shown = cli("diagnose", "r").out + cli("report", "r").out
+    assert "[red]a|b[/red] \\x1b[2J\\u202e" in shown and "\x1b" not in shown
     markdown = cli("report", "r", "--format", "markdown").out
     assert markdown.count("<") == markdown.count("\\<") > 0 and "a\\|b" in markdown
 

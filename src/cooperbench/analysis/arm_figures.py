@@ -156,6 +156,7 @@ class Arm(Record):
         first, lost = episodes[0], Counter(each.lost_at for each in episodes)
         graded = [each for each in episodes if each.graded]
         labels = [(each.gap, each.gap_source) for each in episodes if each.standing == "fail"]
+        causes = [each.cause for each in episodes]
         success = Rate.of(episodes)
         return cls(
             name=first.arm,
@@ -168,7 +169,7 @@ class Arm(Record):
             lost_at={criterion: lost[criterion] for criterion in get_args(Criterion)},
             effort=Effort.of(episodes),
             spread=Spread.of(episodes),
-            gaps=Gaps.of(labels) if any(gap for gap, _ in labels) else None,
+            gaps=Gaps.of(labels, causes) if any(gap for gap, _ in labels) else None,
             conditions=_shared_conditions(episodes),
             source=first.source.kind if first.source else None,
             runs=list(dict.fromkeys(each.run for each in episodes)),

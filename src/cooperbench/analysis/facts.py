@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from cooperbench.analysis.diagnosis.findings import Diagnosis, Gap
+from cooperbench.analysis.diagnosis.findings import CauseKind, Diagnosis, Gap
 from cooperbench.analysis.reference_logs import logged_conditions, seat_error, series_of
 from cooperbench.analysis.traits import Traits
 from cooperbench.errors import InputError
@@ -52,6 +52,7 @@ class Facts:
     output_tokens: int
     language: str | None
     gold_conflict: bool | None
+    cause: CauseKind | None
     gap: Gap | None
     gap_source: str | None
     path: str
@@ -163,6 +164,7 @@ def facts_of(
         output_tokens=sum(each.output_tokens for each in seats),
         language=traits.language(episode.repo, episode.task_id),
         gold_conflict=traits.gold_conflict(episode.repo, episode.task_id, episode.features),
+        cause=diagnosis.cause.kind if diagnosis and diagnosis.cause else None,
         gap=diagnosis.gap if diagnosis else None,
         gap_source=diagnosis.source if diagnosis else None,
         path=str(episode.path),

@@ -4,6 +4,7 @@ Each call that waits has an async twin, whose name begins with `a`. Both kinds w
 """
 
 from cooperbench.analysis.comparison import Comparison
+from cooperbench.analysis.diagnosis.summary import RunDiagnosis
 from cooperbench.analysis.study import Study
 from cooperbench.api.calls import (
     aevaluate,
@@ -16,6 +17,7 @@ from cooperbench.api.calls import (
     run,
     select,
 )
+from cooperbench.api.diagnosis import adiagnose, diagnose
 from cooperbench.api.options import EvaluateOptions, GradeOptions, RunOptions
 from cooperbench.api.reports import compare, report
 from cooperbench.api.runs import Episode, Run, RunStopped, load
@@ -38,16 +40,19 @@ __all__ = [
     "InputError",
     "Pair",
     "Run",
+    "RunDiagnosis",
     "RunOptions",
     "RunStopped",
     "Study",
     "Tally",
     "Task",
+    "adiagnose",
     "aevaluate",
     "agrade",
     "agrade_many",
     "arun",
     "compare",
+    "diagnose",
     "evaluate",
     "grade",
     "grade_many",

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from cooperbench.cli import flags, shell_parser
 from cooperbench.cli.specs import add_options
+from cooperbench.spec.diagnose import DiagnoseSpec
 from cooperbench.spec.reports import CompareSpec, ReportSpec
 from cooperbench.spec.view import ViewSpec
 
@@ -33,15 +34,12 @@ def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]"
             help="short for --format json",
         )
 
-    diagnose = command("diagnose", "diagnose:diagnose", "say why each team failed, with evidence")
-    diagnose.add_argument("run", metavar="RUN", help=_RUN)
+    why = "say why each team failed, with evidence"
+    diagnose = commands.add_parser("diagnose", help=why, description=f"{why.capitalize()}.")
+    diagnose.set_defaults(handler="diagnose:diagnose")
+    add_options(diagnose, DiagnoseSpec)
     diagnose.add_argument("--summary", action="store_true", help="print only the sums")
-    flags.json(diagnose, "the sums and every diagnosis as JSON")
-    add = diagnose.add_argument_group("judge").add_argument
-    add("--judge", metavar="MODEL", help="add this model's reading of each failure")
-    add("--max-cost", type=float, metavar="USD", help="stop asking it past this sum")
-    add("-c", "--concurrency", type=flags.positive, default=8, help="calls at once (default: 8)")
-    flags.provider(diagnose)
+    diagnose.add_argument("--json", action="store_true", help="print everything, as JSON")
 
     shell_parser.add_command(commands)
 

@@ -13,6 +13,7 @@ from cooperbench.dataset.tasks import Feature
 from cooperbench.environments.environment import Environment
 from cooperbench.errors import unknown
 from cooperbench.files import digest
+from cooperbench.git import Repository
 from cooperbench.grading import merging, patches, suites
 from cooperbench.grading.evidence import Applied, Merge, Strategy, SuiteRun, Ungradable
 from cooperbench.grading.guards import Guards
@@ -71,6 +72,11 @@ class EvidenceCollector:
         self._repository = environment.repository(environment.folder / "graded.git")
         self._guards = Guards(environment) if grading.guarded else None
         self._store = Store(environment.folder, reuse=grading.reuse)
+
+    @property
+    def repository(self) -> Repository:
+        """Holds every tree that this collector has made. One that is put there can be tested."""
+        return self._repository
 
     async def close(self) -> None:
         await self._store.close()

@@ -94,6 +94,8 @@ def study_rows(study: Study) -> Iterator[Row]:
             yield row("success", arm.name, "repeat", group, value=each.rate, **vars(each.counts))
         if arm.spread:
             yield row("repeat_deviation", arm.name, value=arm.spread.deviation)
+        for cause, count in arm.gaps.causes.items() if arm.gaps else ():
+            yield row("failures", arm.name, "cause", cause, value=count)
         for gap in arm.gaps.counts if arm.gaps else ():
             yield row("gap_by_detectors", arm.name, "gap", gap.gap, value=gap.by_detectors)
             yield row("gap_by_model", arm.name, "gap", gap.gap, value=gap.by_model)

@@ -12,7 +12,7 @@ from cooperbench.report.estimate_text import (
     paired_cells,
     weighting_note,
 )
-from cooperbench.report.gap_tables import gap_table
+from cooperbench.report.gap_tables import failure_tables
 from cooperbench.report.tables import (
     BY_TASK,
     NOT_MEASURED,
@@ -83,7 +83,8 @@ def _tables(study: Study) -> Iterator[ReportTable]:
     yield _parts_table(study.deficits)
     yield arm_tables.team_table(arms)
     yield arm_tables.loss_table(arms)
-    yield from (gap_table(arm.gaps, f"Why teams fail: {arm.name}") for arm in arms if arm.gaps)
+    for arm in arms:
+        yield from failure_tables(arm.gaps, arm.name) if arm.gaps else ()
     yield _retention_table(study.deficits)
     yield arm_tables.spread_table(arms)
     yield arm_tables.effort_table(arms)

@@ -12,7 +12,7 @@ from cooperbench.records.steps import SeatStep
 
 _SHORTEST_FRAGMENT = 8  # characters of an edit inside a line; a shorter one could be anywhere
 _WRITES_FILES = re.compile(
-    r"\bsed +-\w*i|\bperl +-\w*i|\bcat +>|\btee |\.write|\bgit apply|\bpatch "
+    r"\bsed +-\w*i|\bperl +-\w*i|\bcat +>|\btee |\.write|\bgit apply|\bpatch +(?:-p|<)"
 )
 
 
@@ -48,7 +48,7 @@ def journalled_edits(steps: Sequence[SeatStep]) -> Iterator[StepEdit]:
 
 
 def called_edits(steps: Sequence[Step], patch: Patch) -> Iterator[StepEdit]:
-    """Without a journal: calls of editing tools, and commands that write lines of the patch."""
+    """Without a journal: calls of editing tools, and commands that write a file of the patch."""
     for step in steps:
         for index, call in enumerate(step.calls):
             edits = call.edits or _commanded_edits(call.arguments, patch)
@@ -66,7 +66,7 @@ def _commanded_edits(arguments: dict[str, object], patch: Patch) -> list[FileEdi
             added = (line for change in patch.changes_in(path) for line in change.added)
             typed = [line for line in added if _is_fragment_of(line.strip(), command)]
             edits.append(FileEdit(path, tuple(f"+{line}" for line in typed)))
-    return [edit for edit in edits if edit.lines]
+    return edits
 
 
 def authors_of(change: LineChange, edits: Sequence[StepEdit]) -> list[StepEdit | None]:
@@ -87,6 +87,8 @@ def authors_of(change: LineChange, edits: Sequence[StepEdit]) -> list[StepEdit |
         partial = (e for e, texts in written if any(_is_fragment_of(text, line) for text in texts))
         return next(exact, None) or next(partial, None)
 
+    if len(ranked) == 1 and not ranked[0].edit.lines:  # one command, such as sed's, did it all
+        return [ranked[0] for _ in lines]
     return [author(line.strip()) if line.strip() else None for line in lines]
 
 

@@ -64,6 +64,14 @@ class Patch:
     def changes_in(self, path: str) -> list[LineChange]:
         return [change for change in self.changes if change.path == path]
 
+    def base_lines(self, path: str) -> dict[int, str]:
+        """The lines of the base's file that the patch shows, by number."""
+        return {
+            number: line
+            for start, _, lines in _hunks(self.files.get(path, ""))
+            for number, line in enumerate(_base_side(lines), start)
+        }
+
 
 def _plain_paths(section: bytes) -> list[str]:
     heads = section.split(b"\n", 2)[:2] if _PLAIN_SECTION.match(section) else []
@@ -80,19 +88,26 @@ def indent(line: str) -> int:
     return len(line) - len(line.lstrip())
 
 
-def _changes(path: str, section: str) -> Iterator[LineChange]:
+def _hunks(section: str) -> Iterator[tuple[int, str, list[str]]]:
+    """Each hunk's first line in the base, the heading that git gave it, and its lines."""
     for hunk in re.split(r"(?m)^(?=@@ -)", section)[1:]:
         head, *lines = hunk.removesuffix("\n").split("\n")
-        if not (header := _HUNK.match(head)):
-            continue
-        at, above = int(header[1]), [header[3]]
-        if header[2] == "0":  # an empty range is named by the line before it
-            at += 1
-        lines = [line for line in lines if not line.startswith("\\")]
-        base = [line[1:] for line in lines if not line.startswith("+")]
+        if header := _HUNK.match(head):
+            # An empty range is named by the line before it.
+            start = int(header[1]) + 1 if header[2] == "0" else int(header[1])
+            yield start, header[3], [line for line in lines if not line.startswith("\\")]
+
+
+def _base_side(lines: Sequence[str]) -> list[str]:
+    return [line[1:] for line in lines if not line.startswith("+")]
+
+
+def _changes(path: str, section: str) -> Iterator[LineChange]:
+    for at, heading, lines in _hunks(section):
+        above, base = [heading], _base_side(lines)
         for changed, group in itertools.groupby(lines, lambda line: line[:1] in ("+", "-")):
             run = list(group)
-            old = tuple(line[1:] for line in run if line[:1] != "+")
+            old = tuple(_base_side(run))
             if changed:
                 added = tuple(line[1:] for line in run if line[0] == "+")
                 first = next((line for line in (*old, *added) if line.strip()), "")

@@ -1,31 +1,130 @@
-"""From an episode's findings to its one label."""
+"""One failed team's diagnosis: its cause, its conflicts, its findings and its one label."""
 
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from cooperbench.analysis.diagnosis import causes
+from cooperbench.analysis.diagnosis.conflicts import conflicts_of
 from cooperbench.analysis.diagnosis.detectors import detect
-from cooperbench.analysis.diagnosis.findings import Diagnosis, JudgeLabel, basis_of
+from cooperbench.analysis.diagnosis.findings import (
+    DETECTORS,
+    Cause,
+    Conflict,
+    Diagnosis,
+    Finding,
+    Gap,
+    JudgeLabel,
+    Retest,
+    SoloAttempts,
+    basis_of,
+)
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
-from cooperbench.analysis.facts import lost_at, why_failed
+from cooperbench.records.verdicts import Evaluation
 
-# What can make a patch fail its own tests, with no teammate's code beside it.
-_EXPLAIN_OWN_TESTS = ("missing_dependency", "false_claim")
+_TEAMWORK_GAPS = ("expectation", "communication", "commitment")
 
 
-def diagnose(record: EpisodeRecord, reading: JudgeLabel | None = None) -> Diagnosis | None:
-    """None unless a team failed. Without a new `reading`, one that was paid for earlier is kept."""
+@dataclass(frozen=True)
+class Retested:
+    """What `--retest` brings: its results, and the base's text of the files that conflict."""
+
+    retest: Retest
+    base_files: Mapping[str, bytes] = field(default_factory=dict)
+
+
+def diagnose(record: EpisodeRecord, retested: Retested | None = None) -> Diagnosis | None:
+    """None unless a team failed. What an earlier command learnt or paid for is kept."""
     if not (record.failed_team and (verdict := record.verdict)):
         return None
-    if reading is None and (saved := Diagnosis.saved(record.episode, verdict)):
-        reading = saved.reading
-    findings, why = detect(record), why_failed(verdict)
-    causes = findings
-    if lost_at(verdict) == "own_tests":
-        causes = [each for each in findings if each.kind in _EXPLAIN_OWN_TESTS]
-    if record.seats_in_error:
-        why = f"{' and '.join(sorted(record.seats_in_error))} ended in an error. {why}"
+    saved = Diagnosis.saved(record.episode, verdict)
+    retest: Retest | None
+    if saved and saved.retest and not retested:
+        retest, conflicts = saved.retest, saved.conflicts
+        if len(conflicts) < len(record.collisions):  # found by another release's rules
+            conflicts = conflicts_of(record, {})
+    else:
+        retest = retested.retest if retested else None
+        conflicts = conflicts_of(record, retested.base_files if retested else {})
+    cause = causes.cause_of(record, verdict, conflicts, retest)
+    findings = detect(record, conflicts)
     found = Diagnosis(
-        basis=basis_of(verdict), gap="implementation", why=why, findings=findings, reading=reading
+        basis=basis_of(verdict),
+        gap=_gap(cause, findings),
+        why=_why(cause, retest),
+        cause=cause,
+        conflicts=conflicts,
+        retest=retest,
+        unknown=list(_unknown(record, verdict, cause, conflicts, retest)),
+        findings=findings,
     )
-    if causes:
-        return found.model_copy(update={"gap": causes[0].gap})
-    if reading and reading.finding and reading.finding.gap != "implementation":
-        return found.model_copy(update={"gap": reading.finding.gap, "source": reading.model})
-    return found
+    if saved and saved.cause and saved.cause.feature_id == cause.feature_id:
+        found = with_solo(found, saved.cause.solo)
+    return with_label(found, saved.reading if saved else None)
+
+
+def with_solo(found: Diagnosis, solo: SoloAttempts | None) -> Diagnosis:
+    if not (solo and found.cause):
+        return found
+    cause = found.cause.model_copy(update={"solo": solo})
+    return found.model_copy(update={"cause": cause, "why": _why(cause, found.retest)})
+
+
+def with_label(found: Diagnosis, label: JudgeLabel | None) -> Diagnosis:
+    """A model's gap becomes the episode's only where the detectors name none."""
+    if not (label and found.cause):
+        return found
+    gap, source = _gap(found.cause, found.findings), DETECTORS
+    judged = label.finding.gap if label.finding else None
+    if gap == "none" and found.cause.kind != "error" and judged in _TEAMWORK_GAPS:
+        gap, source = judged, label.model
+    return found.model_copy(update={"gap": gap, "source": source, "reading": label})
+
+
+def _gap(cause: Cause, findings: Sequence[Finding]) -> Gap:
+    if cause.kind == "fails_alone":  # the team would have failed however well it talked
+        return "implementation"
+    return findings[0].gap if findings else "none"
+
+
+def _why(cause: Cause, retest: Retest | None) -> str:
+    sentences = [cause.summary if cause.summary.endswith(".") else f"{cause.summary}."]
+    if cause.solo:
+        sentences.append(
+            f"Solo attempts pass it {cause.solo.passed} of {cause.solo.attempts} times."
+        )
+    if retest and retest.remedy in causes.REMEDIES:
+        sentences.append(f"Every test passes after {causes.REMEDIES[retest.remedy]}.")
+    elif retest and retest.remedy:
+        tried = " or ".join(causes.REMEDIES[each] for each in retest.tried)
+        sentences.append(f"The tests do not pass after {tried}.")
+    if retest and retest.hunks:
+        places = dict.fromkeys(f"{each.seat}'s changes to {each.path}" for each in retest.hunks)
+        count = f"{len(retest.hunks)} hunks" if len(retest.hunks) > 1 else "one hunk"
+        sentences.append(f"It passes without {count} of {' and '.join(places)}.")
+    return " ".join(sentences)
+
+
+def _unknown(
+    record: EpisodeRecord,
+    verdict: Evaluation,
+    cause: Cause,
+    conflicts: Sequence[Conflict],
+    retest: Retest | None,
+) -> Iterator[str]:
+    if retest and retest.problem:
+        yield retest.problem
+    if cause.kind not in ("fails_alone", "conflict", "fails_together", "unknown"):
+        return
+    if not all(record.episode.patch_file(seat).exists() for seat in record.episode.seats):
+        yield "The log has no patches, so only its verdict could be read."
+        return
+    if not causes.outcomes_alone(verdict, retest) and not verdict.delegated:
+        yield "The log does not say whether each feature passes alone. --retest finds out."
+    if cause.kind == "conflict" and not retest:
+        yield "No remedy was tried. --retest finds the weakest that passes."
+    if cause.kind == "fails_together" and not retest:
+        yield "The hunks that break it are not known. --retest finds them."
+    if not retest and any(each.place is None and each.sides for each in conflicts):
+        yield "The log does not show enough of the files to place every conflict."
+    if any(side.step is None for each in conflicts for side in each.sides) and record.messages:
+        yield "The log does not show when some conflicting lines were written: gaps may be missed."

@@ -8,7 +8,21 @@ from cooperbench.records.base import NewerFormat, Record
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.verdicts import Evaluation
 
-Gap = Literal["expectation", "communication", "commitment", "implementation"]
+# "implementation": a feature fails with no teammate's code beside it. "none": no gap was found.
+Gap = Literal["expectation", "communication", "commitment", "implementation", "none"]
+# In the order in which they are tried. "unknown": tests fail, and the log does not say on what.
+CauseKind = Literal[
+    "error",
+    "unapplied",
+    "empty_patch",
+    "limit",
+    "fails_alone",
+    "conflict",
+    "fails_together",
+    "unknown",
+]
+Overlap = Literal["same_point", "adjacent", "same_lines", "whole_file"]
+Remedy = Literal["union", "words", "resolver", "none"]  # the weakest first
 DETECTORS = "detectors"  # the source of a label that no model gave
 
 
@@ -19,6 +33,7 @@ class Quote(Record):
     text: str
     message: int | None = None  # its place among the episode's messages, from 0
     path: str | None = None  # or the file of the seat's patch
+    step: int | None = None  # the seat's step that sent or wrote it, where the log shows that
 
 
 class Finding(Record):
@@ -26,6 +41,7 @@ class Finding(Record):
     kind: str  # the detector's name, or "judge"
     summary: str
     quotes: list[Quote] = []
+    seat: str | None = None  # the seat that went wrong. None: the team as a whole
 
 
 class JudgeLabel(Record):
@@ -37,11 +53,61 @@ class JudgeLabel(Record):
     cost: float | None = None
 
 
+class SoloAttempts(Record):
+    """How often one agent, working alone with the same model, passed a feature."""
+
+    passed: int
+    attempts: int
+
+
+class Cause(Record):
+    """The first fact that explains a failure."""
+
+    kind: CauseKind
+    summary: str
+    seat: str | None = None
+    feature_id: int | None = None
+    test: str | None = None
+    solo: SoloAttempts | None = None
+
+
+class Conflict(Record):
+    """Two seats' changes that git will not merge."""
+
+    path: str
+    overlap: Overlap
+    line: int | None = None  # in the base commit
+    place: Literal["import", "docstring", "signature", "body"] | None = None  # None: unknown
+    within: list[str] = []  # the definitions around it, outermost first
+    function: str | None = None  # the innermost of them that is known to be a function
+    sides: list[Quote] = []
+
+
+class SuiteOutcome(Record):
+    feature_id: int
+    passed: bool
+    test: str | None = None  # the first that failed
+
+
+class Retest(Record):
+    """What `--retest` learnt by running tests."""
+
+    alone: list[SuiteOutcome] = []  # each feature on its own seat's patch
+    remedy: Remedy | None = None  # the weakest merge after which every feature passes
+    tried: list[Remedy] = []
+    hunks: list[Quote] = []  # a teammate's, without which the broken feature passes
+    problem: str | None = None  # why it could not learn more
+
+
 class Diagnosis(Record):
     basis: str  # of the verdict that it explains
     gap: Gap
     source: str = DETECTORS  # or the name of the model that gave `gap`
     why: str
+    cause: Cause | None = None  # None only in a file of the first release
+    conflicts: list[Conflict] = []
+    retest: Retest | None = None
+    unknown: list[str] = []  # what could not be learnt, a sentence for each
     findings: list[Finding] = []
     reading: JudgeLabel | None = None
 

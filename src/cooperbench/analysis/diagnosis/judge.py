@@ -1,23 +1,27 @@
-"""A model's reading of a failed episode. It is paid for once, and must quote the record."""
+"""A model's label for a failed episode. It is paid for once, and must quote the record."""
 
+import asyncio
 import json
 import re
 from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
 
-from cooperbench.analysis.diagnosis.findings import Finding, Gap, JudgeLabel, Quote
+from cooperbench.analysis.diagnosis.causes import describe_conflict
+from cooperbench.analysis.diagnosis.detectors import has_channel
+from cooperbench.analysis.diagnosis.findings import Diagnosis, Finding, Gap, JudgeLabel, Quote
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
-from cooperbench.analysis.facts import why_failed
+from cooperbench.analysis.transcript import LoggedMessage
 from cooperbench.dataset.catalog import first_problem
 from cooperbench.files import digest, read_text
 from cooperbench.models.meter import Account, Budget, Meter
-from cooperbench.models.protocol import ChatMessage, ContextTooLong, Model
+from cooperbench.models.protocol import ChatMessage, ContextTooLong, Model, PromptRefused
 from cooperbench.records.base import Record
 from cooperbench.records.config import Limits
 from cooperbench.records.events import EventLog
 
 _MESSAGES, _PATCHES = 80_000, 60_000  # the characters of each that the model is shown
+_CONFLICTS = 30  # that are listed
 _SHORTEST_QUOTE = 12  # a shorter one could be found anywhere
 
 
@@ -25,6 +29,7 @@ class _Label(BaseModel):
     gap: Gap
     summary: str = Field(description="What went wrong, in one or two sentences.")
     quotes: list[str] = Field(description="Exact text from the messages or the patches.")
+    seat: str | None = Field(None, description="The agent that went wrong, if it was one.")
 
 
 class _Answer(Record):
@@ -45,11 +50,11 @@ _TOOL = {
 }
 
 
-async def judge(record: EpisodeRecord, model: Model, account: Account) -> JudgeLabel:
-    prompt = [
-        {"role": "system", "content": read_text(Path(__file__).with_suffix(".md"))},
-        {"role": "user", "content": _record(record)},
-    ]
+async def judge(
+    record: EpisodeRecord, facts: Diagnosis, model: Model, account: Account
+) -> JudgeLabel:
+    """The model is given the cause and the conflicts in `facts`, and none of the findings."""
+    prompt = await asyncio.to_thread(_prompt, record, facts)
     folder = record.episode.path / "judge"
     file = folder / f"{digest(model.name, json.dumps([prompt, _TOOL]))}.json"
     if file.exists():
@@ -57,32 +62,51 @@ async def judge(record: EpisodeRecord, model: Model, account: Account) -> JudgeL
     else:
         folder.mkdir(exist_ok=True)  # a folder that cannot be written is found before paying
         log, budget = EventLog(folder / "calls.jsonl"), Budget(Limits(steps=0, cost=0))
+        meter = Meter(model, None, log, budget, account)
         try:
-            reply = await Meter(model, None, log, budget, account).complete(
-                prompt, [_TOOL], "judge"
+            reply = await meter.complete(prompt, [_TOOL], "judge")
+        except (ContextTooLong, PromptRefused) as error:
+            too_long = isinstance(error, ContextTooLong)
+            reason = (
+                "The record does not fit the model." if too_long else f"It was refused: {error}"
             )
-        except ContextTooLong:
-            return JudgeLabel(
-                model=model.name, rejected="The record does not fit the model.", cost=0
-            )
+            return JudgeLabel(model=model.name, rejected=reason, cost=0)
         answer = _Answer(model=model.name, message=reply.message, cost=reply.cost)
-        answer.write(file)
-    checked = _check(record, answer.message)
+        await asyncio.to_thread(answer.write, file)
+    checked = await asyncio.to_thread(_check, record, answer.message)
     if isinstance(checked, str):
         return JudgeLabel(model=model.name, rejected=checked, cost=answer.cost)
     return JudgeLabel(model=model.name, finding=checked, cost=answer.cost)
 
 
-def _record(record: EpisodeRecord) -> str:
-    assert record.verdict
-    parts = [f"# Verdict\n{why_failed(record.verdict)}", "# Messages"]
+def _prompt(record: EpisodeRecord, facts: Diagnosis) -> list[ChatMessage]:
+    parts = [f"# Facts\n{facts.why}"]
+    if not has_channel(record):
+        parts.append("The record shows no way for the agents to talk.")
+    for conflict in facts.conflicts[:_CONFLICTS]:
+        writers = (
+            f"{side.seat} wrote it in step {side.step}" for side in conflict.sides if side.step
+        )
+        parts.append(f"- {'; '.join([describe_conflict(conflict), *writers])}.")
+    parts.append("# Messages")
     for message in record.messages:
-        note = " (never read)" if message.read is False else ""
         text = _cut(message.text, _MESSAGES // len(record.messages))
-        parts.append(f"## {message.sender} to {message.to}{note}\n{text}")
+        parts.append(f"## {message.sender} to {message.to}{_timing(message)}\n{text}")
     for seat, patch in record.patches.items():
         parts.append(f"# Patch of {seat}\n{_cut(patch.text, _PATCHES // len(record.patches))}")
-    return "\n\n".join(parts).encode(errors="replace").decode()
+    return [
+        {"role": "system", "content": read_text(Path(__file__).with_suffix(".md"))},
+        {"role": "user", "content": "\n\n".join(parts).encode(errors="replace").decode()},
+    ]
+
+
+def _timing(message: LoggedMessage) -> str:
+    notes = [f"sent in step {message.sent_step}"] if message.sent_step else []
+    if message.read is False:
+        notes.append("never read")
+    elif message.read_step is not None:
+        notes.append(f"read after step {message.read_step}")
+    return f" ({', '.join(notes)})" if notes else ""
 
 
 def _cut(text: str, size: int) -> str:
@@ -100,14 +124,18 @@ def _check(record: EpisodeRecord, reply: ChatMessage) -> Finding | str:
         )
     except ValidationError as error:
         return f"The reply is not a label: {first_problem(error)}"
-    if label.gap != "implementation" and not label.quotes:
+    if label.gap not in ("implementation", "none") and not label.quotes:
         return "It quotes nothing."
     quotes = []
     for words in label.quotes:
         if not (quote := _locate(record, words)):
             return f"This is not in the transcript, or too short to place: {words[:200]!r}"
         quotes.append(quote)
-    return Finding(gap=label.gap, kind="judge", summary=label.summary, quotes=quotes)
+    seat = label.seat if label.seat in record.episode.seats else None
+    for message in (record.messages[q.message] for q in quotes if q.message is not None):
+        if message.to == seat and record.read_too_late(message):
+            return f"It blames {seat} for a message that it read after its last edit."
+    return Finding(gap=label.gap, kind="judge", summary=label.summary, quotes=quotes, seat=seat)
 
 
 def _locate(record: EpisodeRecord, words: str) -> Quote | None:
@@ -117,7 +145,9 @@ def _locate(record: EpisodeRecord, words: str) -> Quote | None:
     for message in record.messages:
         whole = words.strip() and words.strip() == message.text.strip()
         if (long_enough or whole) and (found := pattern.search(message.text)):
-            return Quote(seat=message.sender, message=message.number, text=found[0])
+            return Quote(
+                seat=message.sender, message=message.number, text=found[0], step=message.sent_step
+            )
     for seat, patch in record.patches.items():
         for path, section in patch.files.items():
             if long_enough and (found := pattern.search(section)):

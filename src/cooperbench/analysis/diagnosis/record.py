@@ -99,6 +99,12 @@ class EpisodeRecord:
             )
         return self._edits[seat]
 
+    def read_too_late(self, message: LoggedMessage) -> bool:
+        """Whether its recipient read a message only after its last edit to a conflicting file."""
+        paths = {each.path for each in self.collisions} or self.patches[message.to].files
+        steps = [e.step for e in self.edits(message.to) if any(map(e.is_to, paths))]
+        return bool(steps) and message.read_step is not None and not message.read_before(max(steps))
+
     def blame(self, seat: str, change: LineChange) -> Blame | None:
         """The step that wrote a change of the seat's patch. None if the log does not show it."""
         if (seat, change) not in self._blames:

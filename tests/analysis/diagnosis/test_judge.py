@@ -5,6 +5,7 @@ import pytest
 from cooperbench.records.rundir import logged_cost
 from tests.support.modelserver import CALL_COST, Refuse, Say
 from tests.support.runs import CHECK, DISCOUNT, add_episode, calls, new_run
+from tests.support.teams import DISCOUNTS, SHIPS, play
 
 SAID = [("agent1", "agent2", "Prices are whole\ncents from now on."), ("agent2", "agent1", "Okay.")]
 
@@ -61,17 +62,33 @@ def test_a_reading_is_billed_once_kept_and_marked_as_a_models(judge, cli, server
 def test_a_reading_without_true_quotes_is_rejected(judge, content, reason):
     ran = judge(Say({"role": "assistant", "content": content}), "--json")
     (found,) = json.loads(ran.out)["episodes"]
-    assert (found["gap"], found["source"]) == ("implementation", "detectors")
+    assert (found["gap"], found["source"]) == ("none", "detectors")
     assert reason in found["reading"]["rejected"]
 
 
 def test_a_refused_key_leaves_the_detectors_labels(judge):
     ran = judge(Refuse(401))
     assert ran.status == 1 and "The judge stopped" in ran.err
-    assert "shop_task/1/1,2: implementation" in ran.out
+    assert "shop_task/1/1,2: unknown; no gap found" in ran.out
 
 
 def test_the_judge_stops_at_max_cost(judge, server, run):
     add_episode(run, "coop", "merged_tests", features=(2, 3))
     ran = judge(Say(calls(("call_0", "label", label()))), "--max-cost", "0.001", "-c", "1")
     assert ran.status == 1 and "--max-cost" in ran.err and len(server.requests) == 1
+
+
+def test_the_judge_is_given_the_facts_and_may_not_blame_a_late_reader(cli, server, tmp_path):
+    script = [("agent2", SHIPS), ("agent1", "total() is mine, keep out."), ("agent1", DISCOUNTS)]
+    play(tmp_path / "logs/late", *script)
+    blame = label(quotes=["total() is mine"]) | {"seat": "agent2"}
+    server.respond = lambda _: Say(calls(("call_0", "label", blame)))
+    ran = cli("diagnose", "late", "--judge", *server.flags[1:], "--json")
+    assert "after its last edit" in json.loads(ran.out)["episodes"][0]["reading"]["rejected"]
+    (request,) = server.requests
+    for fact in (
+        "the body of total: the same lines rewritten",
+        "agent2 wrote it in step 1",
+        "read after step 1",
+    ):
+        assert fact in str(request)

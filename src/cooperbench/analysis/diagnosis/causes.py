@@ -1,0 +1,154 @@
+"""The first fact that explains a failed team, from its verdict and its result."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from cooperbench.analysis.diagnosis.findings import Cause, Conflict, Retest, SuiteOutcome
+from cooperbench.analysis.diagnosis.record import EpisodeRecord
+from cooperbench.records.verdicts import Evaluation, FeatureResult
+
+OVERLAPS = {
+    "same_point": "the same insertion point",
+    "adjacent": "adjacent edits",
+    "same_lines": "the same lines rewritten",
+    "whole_file": "the file as a whole",
+}
+REMEDIES = {"union": "a union merge", "words": "a word-level merge", "resolver": "the resolver"}
+# The reference's verdicts name no test, but hold what pytest or go test printed.
+_FAILED_TEST = re.compile(r"^(?:FAILED|ERROR|--- FAIL:) (\S+)|^(\S+::\S+) FAILED", re.MULTILINE)
+_LONGEST_ERROR = 200  # characters
+
+
+def cause_of(
+    record: EpisodeRecord, verdict: Evaluation, conflicts: Sequence[Conflict], retest: Retest | None
+) -> Cause:
+    alone = outcomes_alone(verdict, retest)
+    return (
+        unfinished_work(record, verdict)
+        or _fails_alone(record, alone)
+        or _conflict(verdict, conflicts)
+        or _fails_merged(record, verdict, known_alone=bool(alone))
+    )
+
+
+def outcomes_alone(verdict: Evaluation, retest: Retest | None) -> list[SuiteOutcome]:
+    """Each feature's tests on its own seat's patch. Empty where nobody ran them."""
+    return outcomes(verdict.features, verdict.own) or (retest.alone if retest else [])
+
+
+def outcomes(features: Sequence[int], results: Sequence[FeatureResult]) -> list[SuiteOutcome]:
+    return [
+        SuiteOutcome(feature_id=feature, passed=result.passed, test=_failed_test(result))
+        for feature, result in zip(features, results, strict=False)
+    ]
+
+
+def unfinished_work(record: EpisodeRecord, verdict: Evaluation) -> Cause | None:
+    """An error, a patch that is no use, or a limit."""
+    seats = record.result.seats if record.result else {}
+    for seat in record.seats_in_error:
+        error = " ".join((seats[seat].error or "").split())[:_LONGEST_ERROR]
+        detail = f": {error}" if error else "."
+        return Cause(kind="error", seat=seat, summary=f"{seat} ended in an error{detail}")
+    for seat, status in (verdict.apply_status or {}).items():
+        if status == "failed":
+            summary = f"{seat}'s patch does not apply."
+            if verdict.failure and verdict.failure.seat == seat:
+                summary = verdict.failure.why
+            return Cause(kind="unapplied", seat=seat, summary=summary)
+    limits = {
+        name: f"its {seat.ending.replace('_', ' ')}" if seat.ending else "a limit"
+        for name, seat in seats.items()
+        if seat.status == "LimitsExceeded"
+    }
+    for seat in empty_seats(record, verdict):
+        what = "nothing that may be graded" if record.patches[seat].files else "an empty patch"
+        after = f", having reached {limits[seat]}" if seat in limits else ""
+        return Cause(kind="empty_patch", seat=seat, summary=f"{seat} submitted {what}{after}.")
+    for seat, limit in limits.items():
+        return Cause(kind="limit", seat=seat, summary=f"{seat} was stopped by {limit}.")
+    return None
+
+
+def empty_seats(record: EpisodeRecord, verdict: Evaluation) -> list[str]:
+    """The seats that had a feature to build, and submitted nothing."""
+
+    def is_empty(seat: str) -> bool:
+        if verdict.apply_status:
+            return verdict.apply_status.get(seat) == "skipped"
+        # Some published logs leave the patches out. A missing file is not an empty patch.
+        return record.episode.patch_file(seat).exists() and not record.patches[seat].text.strip()
+
+    empty = [seat for seat in record.episode.seats if is_empty(seat)]
+    if verdict.delegated:
+        return empty if empty == record.episode.seats else []
+    return [seat for seat in empty if record.episode.features_of(seat)]
+
+
+def describe_conflict(conflict: Conflict) -> str:
+    """Such as "shop/cart.py:7, the signature of Cart.total: adjacent edits"."""
+    where = f"{conflict.path}:{conflict.line}" if conflict.line else conflict.path
+    name = ".".join(conflict.within)
+    if conflict.place == "import":
+        where += ", an import"
+    elif conflict.place:
+        where += f", the {conflict.place} of {name or 'the file'}"
+    elif name:
+        where += f", in {name}"
+    return f"{where}: {OVERLAPS[conflict.overlap]}"
+
+
+def owner_of(record: EpisodeRecord, feature: int) -> str | None:
+    return next((s for s in record.episode.seats if feature in record.episode.features_of(s)), None)
+
+
+def _fails_alone(record: EpisodeRecord, alone: Sequence[SuiteOutcome]) -> Cause | None:
+    if not (failed := next((each for each in alone if not each.passed), None)):
+        return None
+    seat = owner_of(record, failed.feature_id)
+    summary = f"Feature {failed.feature_id} fails on {seat}'s patch alone{_naming(failed)}"
+    return Cause(
+        kind="fails_alone",
+        summary=summary,
+        seat=seat,
+        feature_id=failed.feature_id,
+        test=failed.test,
+    )
+
+
+def _conflict(verdict: Evaluation, conflicts: Sequence[Conflict]) -> Cause | None:
+    if not (verdict.merge and verdict.merge.status == "conflicts"):
+        return None
+    if not conflicts:
+        return Cause(kind="conflict", summary="The patches conflict.")
+    paths = ", ".join(dict.fromkeys(each.path for each in conflicts))
+    counts = Counter(OVERLAPS[each.overlap] for each in conflicts).most_common()
+    classes = ", ".join(f"{overlap} ({count})" for overlap, count in counts)
+    return Cause(kind="conflict", summary=f"The patches conflict in {paths}: {classes}.")
+
+
+def _fails_merged(record: EpisodeRecord, verdict: Evaluation, *, known_alone: bool) -> Cause:
+    merged = outcomes(verdict.features, verdict.merged)
+    if not (failed := next((each for each in merged if not each.passed), None)):
+        why = verdict.failure.why if verdict.failure else "The verdict does not say what failed."
+        return Cause(kind="unknown", summary=why)
+    where = "passes alone, and fails" if known_alone else "fails"
+    return Cause(
+        kind="fails_together" if known_alone else "unknown",
+        summary=f"Feature {failed.feature_id} {where} on the merged patches{_naming(failed)}",
+        seat=owner_of(record, failed.feature_id),
+        feature_id=failed.feature_id,
+        test=failed.test,
+    )
+
+
+def _naming(failed: SuiteOutcome) -> str:
+    return f": {failed.test}" if failed.test else "."
+
+
+def _failed_test(result: FeatureResult) -> str | None:
+    if result.passed or result.test:
+        return result.test
+    found = _FAILED_TEST.search(result.test_output or "")
+    return (found[1] or found[2]) if found else None
