@@ -135,7 +135,7 @@ def test_arms_stay_apart_in_grey():
 def test_only_findings_are_filled_or_said_to_beat_a_rank(eight_arms):
     found = {chart.title: chart for chart in charts_of(eight_arms)}
     contrasts = [each for each in eight_arms.contrasts if each.endpoint == "pass"]
-    rows = found["Passes: each arm against its baseline"].plot.rows
+    rows = found["Passes: each arm against its solo baseline"].plot.rows
     assert [not row.marks[0].series.hollow for row in rows] == [c.significant for c in contrasts]
     board = eight_arms.leaderboards[0]
     assert board.entries[0].beats and not board.entries[-1].beats

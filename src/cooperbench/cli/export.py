@@ -2,41 +2,27 @@
 
 from argparse import Namespace
 
-from cooperbench.analysis.arms import arms_of
-from cooperbench.analysis.facts import names_of, read_runs
-from cooperbench.cli import display, reading
-from cooperbench.errors import InputError
-from cooperbench.records.base import write_json
-from cooperbench.report import atif, spreadsheets
+from cooperbench.cli import reading
+from cooperbench.cli.specs import spec_of
+from cooperbench.operations import export as operation
+from cooperbench.report import console
 from cooperbench.report.tables import counted
+from cooperbench.spec.export import ExportSpec
 
 
 def export(args: Namespace) -> int:
-    form = reading.format_of(args, {".csv": "csv", ".jsonl": "jsonl"}, "csv")
-    if form == "atif":
-        return _trajectories(args)
-    arms = arms_of(read_runs(reading.runs(args), reading.traits(args)))
-    episodes = sorted((each for arm in arms.values() for each in arm), key=lambda e: e.path)
-    write = spreadsheets.as_csv if form == "csv" else spreadsheets.as_jsonl
-    reading.deliver(write(spreadsheets.episode_rows(episodes)), args.output)
-    return 0
-
-
-def _trajectories(args: Namespace) -> int:
-    if not args.output:
-        raise InputError("ATIF is one file for each agent. Name a folder for them with -o.")
-    runs, seats, written = reading.runs(args), 0, 0
-    if names_of(runs) != [run.name for run in runs]:
-        raise InputError("Two of the runs have one name. Export them to two folders.")
-    for run in runs:
-        for episode in run.episodes():
-            seats += len(episode.seats)
-            folder = args.output / run.name / episode.path.relative_to(run.path)
-            for seat, document in atif.trajectories(episode, run.name):
-                write_json(folder / f"{seat}.atif.json", document, durable=False)
-                written += 1
-    if not written:
-        raise InputError("These runs hold no trajectories.")
-    lacking = f" {counted(seats - written, 'seat')} had no trajectory." * (seats > written)
-    display.show(f"Wrote {counted(written, 'file')} under {args.output}.{lacking}")
+    spec = spec_of(args, ExportSpec)
+    found = operation.export(spec)
+    for warning in found.warnings:
+        console.complain(f"Warning: {warning}")
+    if found.format == "bundle":
+        (file,) = found.files
+        size = f"{counted(found.episodes, 'episode')}, {file.stat().st_size / 1000:,.0f} KB"
+        console.show(f"Wrote {file}: {size}. SHA-256: {found.sha256}")
+    elif found.format == "atif":
+        console.show(f"Wrote {counted(len(found.files), 'file')} under {spec.output}.")
+    elif spec.output:
+        console.say(f"Wrote {spec.output}")
+    else:
+        reading.print_text(found.text)
     return 0

@@ -50,7 +50,7 @@ def _show(spec: AnalysisOptions, found: Study | Comparison) -> None:
         for warning in found.warnings:
             console.complain(f"Warning: {warning}")
         if not spec.output:
-            reading.deliver(formats.text_of(found, form), None)
+            reading.print_text(formats.text_of(found, form))
     if spec.output and spec.output.is_file():
         console.say(f"Wrote {spec.output}")
     if spec.figures:

@@ -80,6 +80,7 @@ def read_bundle(archive: Path) -> list[BundledRun]:
         if not runs:
             raise InputError("It lists no run.")
         for run in runs:
+            _check_arm_names(run)
             if not run.episodes():
                 raise InputError(f"It lists the run {run.name!r}, and holds no episode of it.")
     except (zipfile.BadZipFile, zlib.error, EOFError, UnicodeDecodeError) as error:
@@ -87,6 +88,15 @@ def read_bundle(archive: Path) -> list[BundledRun]:
     except InputError as error:
         raise InputError(f"Cannot read the bundle {archive}. {error}") from None
     return runs
+
+
+def _check_arm_names(run: RunDir) -> None:
+    """An arm's name is the name of its folder, so it could lead out of the bundle."""
+    config = run.config()
+    for key, experiment in config.experiments.items() if config else ():
+        for name in (key, experiment.arm):
+            if name in ("", ".", "..") or "/" in name or "\0" in name:
+                raise InputError(f"{name!r} cannot name an arm.")
 
 
 def check_limits(entries: Sequence[zipfile.ZipInfo]) -> None:

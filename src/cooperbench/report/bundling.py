@@ -12,7 +12,7 @@ import cooperbench
 from cooperbench.errors import InputError
 from cooperbench.files import digest
 from cooperbench.records.bundle import MANIFEST, Manifest, RunManifest, check_limits
-from cooperbench.records.config import RunConfig
+from cooperbench.records.config import Experiment, RunConfig
 from cooperbench.records.rundir import RunDir
 from cooperbench.report.publishing import PublicFiles
 
@@ -67,8 +67,11 @@ def _manifest_of(run: RunDir) -> RunManifest:
         raise InputError(f"The run in {run.path} has no episodes yet.")
     harnesses, revisions = set(), {config.dataset_revision}
     agents, checksums = [], list(config.task_checksums.items())
+    plugins = {each for arm in config.experiments.values() for each in _plugins_of(arm)}
     for episode in episodes:
         result = episode.result()
+        if result and result.experiment:
+            plugins.update(_plugins_of(result.experiment))
         for record in (result, episode.evaluation()):
             if record and record.provenance:
                 harnesses.add(record.provenance.harness)
@@ -83,9 +86,17 @@ def _manifest_of(run: RunDir) -> RunManifest:
         episodes=len(episodes),
         harness_versions=sorted(harnesses),
         agent_versions=_grouped(agents),
+        plugin_digests=_grouped(plugins),
         dataset_revisions=sorted(filter(None, revisions)),
         task_checksums=_grouped(checksums),
     )
+
+
+def _plugins_of(experiment: Experiment) -> list[tuple[str, str]]:
+    plugins = list(experiment.agent_digests.items())
+    if experiment.protocol_digest:
+        plugins.append((experiment.protocol, experiment.protocol_digest))
+    return plugins
 
 
 def _grouped(entries: Iterable[tuple[str, str]]) -> dict[str, list[str]]:

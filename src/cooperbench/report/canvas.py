@@ -5,7 +5,6 @@ wrapped first, and the figure grows downwards, so a label is always whole.
 """
 
 import functools
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 from matplotlib.transforms import Affine2D
 
+from cooperbench.report.layout import text_pieces
 from cooperbench.report.plots import PAPER
 from cooperbench.report.terminal import plain
 
@@ -73,8 +73,7 @@ def _advance(character: str, bold: bool) -> float:
 
 
 def words_of(text: str) -> list[str]:
-    """The pieces between which a line may break: after a space, or a slash of a model's name."""
-    return [word for word in re.split(r"(?<=[ /])", printable(text)) if word]
+    return text_pieces(printable(text))
 
 
 def wrapped(text: str, width: float, *, bold: bool = False) -> list[str]:

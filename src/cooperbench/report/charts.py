@@ -1,9 +1,11 @@
 """Which charts a report has, and what each one says. Every chart names the episodes it counts."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from cooperbench.analysis.arm_figures import Arm
 from cooperbench.analysis.breakdowns import Slice
+from cooperbench.analysis.comparison import Comparison
 from cooperbench.analysis.gaps import Gaps
 from cooperbench.analysis.study import Study
 from cooperbench.report import difference_charts
@@ -37,7 +39,8 @@ def charts_of(study: Study) -> Iterator[Chart]:
     styles = arm_series([*(arm.name for arm in study.arms), *(d.solo for d in study.deficits)])
     if study.deficits:
         yield difference_charts.deficit_parts(study.deficits, styles)
-    yield from difference_charts.contrasts(study.contrasts, styles)
+    against = study.against or "its solo baseline"
+    yield from difference_charts.contrasts(study.contrasts, styles, "each arm", against)
     yield from (difference_charts.leaderboard(board, styles) for board in study.leaderboards)
     if arms:
         population = "all its episodes"
@@ -56,6 +59,13 @@ def charts_of(study: Study) -> Iterator[Chart]:
             slices = [each for each in study.breakdowns if (each.by, each.arm) == (by, arm.name)]
             if len(slices) > 1:
                 yield _breakdown(slices, styles[arm.name], baselines.get(arm.name))
+
+
+def comparison_charts(comparison: Comparison) -> Iterator[Chart]:
+    styles = arm_series(each.arm for each in comparison.endpoints)
+    sides = f"A is {comparison.a}. B is {comparison.b}, whose arms name the rows."
+    for chart in difference_charts.contrasts(comparison.endpoints, styles, "B", "A"):
+        yield replace(chart, caption=f"{sides} {chart.caption}")
 
 
 def _success(arms: Sequence[Arm], styles: Styles, population: str) -> Chart:

@@ -13,6 +13,11 @@ from cooperbench.report.tables import STAGES, between, change, counted, percent
 
 Styles = Mapping[str, Series]  # by arm
 
+_FINDINGS = (
+    Series("Differs, after Holm's correction", "#737e8e", "o"),
+    Series("Not shown to differ", "#737e8e", "o", hollow=True),
+)
+
 
 def deficit_parts(deficits: Sequence[Deficit], styles: Styles) -> Chart:
     rows = []
@@ -39,41 +44,41 @@ def deficit_parts(deficits: Sequence[Deficit], styles: Styles) -> Chart:
     return Chart("Where the deficit comes from", caption, RowPlot(rows, axis))
 
 
-def contrasts(family: Sequence[ArmContrast], styles: Styles) -> Iterator[Chart]:
+def contrasts(
+    family: Sequence[ArmContrast], styles: Styles, subject: str, against: str
+) -> Iterator[Chart]:
     """One chart for each endpoint, since each has a scale of its own."""
     for name, endpoint in ENDPOINTS.items():
         chosen = [each for each in family if each.endpoint == name]
         if not (measured := [each.paired for each in chosen if each.paired]):
             continue
-        others = list(dict.fromkeys(each.against for each in chosen))
-        against = others[0] if len(others) == 1 else "its baseline"
-        rows = [_contrast_row(each, styles, named=len(others) > 1) for each in chosen]
+        rows = [_contrast_row(each, styles) for each in chosen]
         pairs = _pairs([each.pairs for each in measured])
         over = "over repeats" if any(each.over_repeats for each in measured) else "by task"
         share = endpoint.unit == "share"
         unit = "points" if share else f"{endpoint.unit} an episode"
         yield Chart(
-            f"{endpoint.label}: each arm against {against}",
-            f"Each arm minus {against}, on {pairs}. A filled marker is a difference that holds "
-            f"after Holm's correction. Lines are 95% intervals {over} and are not corrected, so "
-            "an open marker's line can miss zero.",
+            f"{endpoint.label}: {subject} against {against}",
+            f"{subject.capitalize()} minus {against}, on {pairs}. "
+            f"Lines are 95% intervals {over}, and are not widened for the number of comparisons. "
+            "So a line can miss zero where the difference does not hold after Holm's correction.",
             RowPlot(
                 rows,
                 Axis(
-                    f"{endpoint.label}, minus {against}: {unit}, on {pairs}",
+                    f"{endpoint.label}, {subject} minus {against}: {unit}, on {pairs}",
                     scale=100 if share else 1,
                 ),
+                _FINDINGS,
             ),
         )
 
 
-def _contrast_row(contrast: ArmContrast, styles: Styles, *, named: bool) -> Row:
-    label = f"{contrast.arm}, against {contrast.against}" if named else contrast.arm
+def _contrast_row(contrast: ArmContrast, styles: Styles) -> Row:
     if not (paired := contrast.paired):
-        return Row(label, note="not measured")
+        return Row(contrast.arm, note="not measured")
     style = replace(styles[contrast.arm], hollow=not contrast.significant)
     note = _estimate(paired.difference, paired.clustered, paired.unit)
-    return Row(label, [Point(style, paired.difference, paired.clustered)], note)
+    return Row(contrast.arm, [Point(style, paired.difference, paired.clustered)], note)
 
 
 def leaderboard(board: Leaderboard, styles: Styles) -> Chart:

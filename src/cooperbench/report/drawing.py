@@ -203,7 +203,7 @@ def _marks(axes: Axes, marks: Sequence[Point | Bar], y: float, points_in_a_unit:
             _bar(axes, mark, y, points_in_a_unit)
     for number, point in enumerate(points):
         # The earlier of two is larger, so that the later cannot hide it.
-        size = 8.5 if number < len(points) - 1 else 5.5
+        size = 9.5 if number < len(points) - 1 else 6.5
         axes.plot([point.value], [y], markersize=size, clip_on=False, **_marker(point.series))
 
 
@@ -240,7 +240,7 @@ def _marker(series: Series) -> dict[str, Any]:
         "marker": series.marker,
         "markerfacecolor": PAPER if series.hollow else series.colour,
         "markeredgecolor": series.colour if series.hollow else INK,
-        "markeredgewidth": 1.2 if series.hollow else 0.5,
+        "markeredgewidth": 0.9 if series.hollow else 0.5,
         "color": series.colour,
         "zorder": 3,
     }

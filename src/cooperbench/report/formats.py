@@ -30,7 +30,9 @@ def document_of(found: Study | Comparison) -> Document:
 
 
 def charts_of(found: Study | Comparison) -> list[Chart]:
-    return list(charts.charts_of(found)) if isinstance(found, Study) else []
+    if isinstance(found, Study):
+        return list(charts.charts_of(found))
+    return list(charts.comparison_charts(found))
 
 
 def text_of(found: Study | Comparison, form: str) -> str:

@@ -1,17 +1,19 @@
 """A report's tables as LaTeX. The output is ASCII, so every engine and font encoding takes it."""
 
 import re
-import textwrap
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from cooperbench.report.layout import distinct_slugs, numeric_columns
+from cooperbench.report.layout import distinct_slugs, figure_pieces, numeric_columns, text_pieces
 from cooperbench.report.tables import Document, ReportTable
 from cooperbench.report.terminal import plain
 
+_Row = list[list[str]]  # each cell's lines
+
 _PREAMBLE = r"% Needs \usepackage{booktabs,graphicx}"
-_ROWS_ON_A_PAGE = 30  # a float cannot break, so a longer table is continued in another
-_LETTERS_IN_A_CELL = 34  # longer text is broken into lines
+_LINES_ON_A_PAGE = 36  # a float cannot break, so a longer table is continued in another
+_LETTERS_ON_A_LINE, _LETTERS_BETWEEN = 92, 2  # in 5.5 inches, and between two columns
+_CELL_WIDTHS = (80, 48, 36, 26)  # in letters, tried in turn. A cell of figures gets half
 _SYMBOLS = {
     **{character: f"\\{character}" for character in "#$%&_{}"},
     "\\": r"\textbackslash{}",
@@ -107,52 +109,95 @@ def _named(report_tables: Sequence[ReportTable]) -> Iterable[tuple[str, ReportTa
 
 
 def _floats(table: ReportTable, name: str) -> str:
-    title = escaped(table.title)
+    title, numeric = escaped(table.title), numeric_columns(table.headings, table.rows)
+    headings, *rows = _broken_into_lines(table, numeric)
     floats = []
-    for start in range(0, len(table.rows), _ROWS_ON_A_PAGE):
-        if start:
+    for number, page in enumerate(_pages(rows)):
+        if number:
             caption = [f"\\caption{{{title}, continued.}}"]
         else:
             words = f"{title}. {escaped(table.note)}".strip()
             caption = [f"\\caption{{{words}}}", f"\\label{{tab:{name}}}"]
         lines = [
             r"\begin{table}[htbp]",
-            r"\centering\small",
+            r"\centering\small\setlength{\tabcolsep}{4pt}",
             *caption,
             r"\smallskip",
-            # A table that is wider than the text is shrunk. No other is scaled.
+            # A table that is still wider than the text is shrunk. No other is scaled.
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            *_tabular(table, table.rows[start : start + _ROWS_ON_A_PAGE]),
+            *_tabular(headings, page, ["r" if each else "l" for each in numeric]),
+            "}",
             r"\end{table}",
         ]
         floats.append("\n".join(lines) + "\n")
     return "\n".join(floats)
 
 
-def _tabular(table: ReportTable, rows: Sequence[Sequence[object]]) -> list[str]:
-    alignments = [
-        "r" if numeric else "l" for numeric in numeric_columns(table.headings, table.rows)
-    ]
+def _broken_into_lines(table: ReportTable, numeric: Sequence[bool]) -> list[_Row]:
+    """The headings and the rows, with their cells broken no more than it takes to fit a page."""
+    for letters in _CELL_WIDTHS:
+        rows = [
+            [_lines(cell, letters, figures) for cell, figures in zip(row, numeric, strict=True)]
+            for row in table.rows
+        ]
+        widths = [_width(column) for column in zip(*rows, strict=True)]
+        room = [max(width, letters // 4) for width in widths]
+        headings = [_lines(*each, False) for each in zip(table.headings, room, strict=True)]
+        columns = zip(headings, *rows, strict=True)
+        if sum(_width(column) + _LETTERS_BETWEEN for column in columns) <= _LETTERS_ON_A_LINE:
+            break
+    return [headings, *rows]
 
-    def line(cells: Sequence[object]) -> str:
-        return " & ".join(map(_cell, cells, alignments)) + r" \\"
 
+def _width(column: Sequence[list[str]]) -> int:
+    return max(len(line) for cell in column for line in cell)
+
+
+def _lines(cell: object, letters: int, figures: bool) -> list[str]:
+    if figures:
+        pieces, letters = [f"{piece} " for piece in figure_pieces(cell)], letters // 2
+    else:
+        pieces = text_pieces(str(cell))
+    lines = [""]
+    for piece in pieces:
+        if lines[-1] and len((lines[-1] + piece).strip()) > letters:
+            lines.append("")
+        lines[-1] += piece
+    return [line.strip() for line in lines]
+
+
+def _pages(rows: Sequence[_Row]) -> Iterator[list[_Row]]:
+    page: list[_Row] = []
+    height = 0
+    for row in rows:
+        lines = max(map(len, row))
+        if page and height + lines > _LINES_ON_A_PAGE:
+            yield page
+            page, height = [], 0
+        page.append(row)
+        height += lines
+    yield page
+
+
+def _tabular(headings: _Row, rows: Sequence[_Row], alignments: Sequence[str]) -> list[str]:
+    def line(row: _Row, anchor: str, space: str = "") -> str:
+        cells = (_cell(*each, anchor) for each in zip(row, alignments, strict=True))
+        return " & ".join(cells) + rf" \\{space}"
+
+    tall = any(len(cell) > 1 for row in rows for cell in row)
     return [
         f"\\begin{{tabular}}{{@{{}}{''.join(alignments)}@{{}}}}",
         r"\toprule",
-        line(table.headings),
+        line(headings, "b"),
         r"\midrule",
-        *map(line, rows),
+        *(line(row, "t", r" \addlinespace[2pt]" if tall else "") for row in rows),
         r"\bottomrule",
-        r"\end{tabular}}",
+        r"\end{tabular}%",
     ]
 
 
-def _cell(value: object, alignment: str) -> str:
-    lines = textwrap.wrap(
-        str(value), _LETTERS_IN_A_CELL, break_long_words=False, break_on_hyphens=False
-    )
-    if len(lines) < 2:
-        return escaped(value)
+def _cell(lines: Sequence[str], alignment: str, anchor: str) -> str:
+    if len(lines) == 1:
+        return escaped(lines[0])
     stacked = r" \\ ".join(map(escaped, lines))
-    return f"\\begin{{tabular}}[t]{{@{{}}{alignment}@{{}}}}{stacked}\\end{{tabular}}"
+    return f"\\begin{{tabular}}[{anchor}]{{@{{}}{alignment}@{{}}}}{stacked}\\end{{tabular}}"

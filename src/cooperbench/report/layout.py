@@ -1,4 +1,4 @@
-"""What the page, the figures and the LaTeX tables share: names for files, and alignment."""
+"""What the page, the figures and the LaTeX tables share: file names, alignment, line breaks."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -27,6 +27,16 @@ def numeric_columns(headings: Sequence[str], rows: Sequence[Sequence[object]]) -
         column > 0 and all(_is_figure(row[column]) for row in rows)
         for column in range(len(headings))
     ]
+
+
+def figure_pieces(cell: object) -> list[str]:
+    """A cell of figures, split where a line may break: before its bracket, and after a comma."""
+    return re.split(r"(?<=[,;]) | (?=\()", str(cell))
+
+
+def text_pieces(text: str) -> list[str]:
+    """Text, split where a line may break: after a space, or after a slash of a model's name."""
+    return [piece for piece in re.split(r"(?<=[ /])", text) if piece]
 
 
 def _is_figure(cell: object) -> bool:

@@ -10,7 +10,7 @@ import jinja2
 from cooperbench import __version__
 from cooperbench.analysis.study import Study
 from cooperbench.files import read_text
-from cooperbench.report.layout import distinct_slugs, numeric_columns
+from cooperbench.report.layout import distinct_slugs, figure_pieces, numeric_columns
 from cooperbench.report.plots import GRID, INK, MUTED, PAPER, Chart
 from cooperbench.report.tables import Document, ReportTable, between, counted, percent, points
 from cooperbench.report.terminal import plain
@@ -64,6 +64,7 @@ def html(
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, finalize=_printable
     )
+    environment.filters["pieces"] = figure_pieces
     template = environment.from_string(read_text(Path(__file__).with_suffix(".html")))
     return template.render(
         document=document,

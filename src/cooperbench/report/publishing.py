@@ -18,7 +18,6 @@ from cooperbench.records.base import read_json
 from cooperbench.records.journal import JOURNAL_FILE
 from cooperbench.records.rundir import EpisodeDir, RunDir
 
-_STUDY_FILE = "study.yaml"
 _RECORDS = ("result.json", "eval.json", "eval.reference.json", "diagnosis.json")
 # Fields of those records that repeat what agents said or what their code printed.
 _TRANSCRIPT_FIELDS: dict[str, Any] = {"test_output": "", "diff": "", "quotes": []}
@@ -38,7 +37,7 @@ class PublicFiles:
         self._run = run
         self._transcripts = transcripts
         self._config = read_json(run.config_file) if run.config_file.exists() else None
-        self._study = _read_study(run.path / _STUDY_FILE)
+        self._study = _read_study(run.study_file)
         recorded = redaction.credentials_in([self._config, self._study])
         self._secrets = redaction.credentials_in_environment()
         self._secrets |= {each for each in recorded if len(each) >= _SHORTEST_KEY}
@@ -54,7 +53,7 @@ class PublicFiles:
             yield self._run.config_file, self._json(redaction.masked(self._config))
         if self._study is not None:
             study = self._redacted(redaction.masked(self._study))
-            yield self._run.path / _STUDY_FILE, yaml.safe_dump(study, sort_keys=False).encode()
+            yield self._run.study_file, yaml.safe_dump(study, sort_keys=False).encode()
         for episode in self._run.episodes():
             yield from self._episode(episode)
 

@@ -1,0 +1,32 @@
+"""Runs as tables, trajectories and bundles."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypedDict, Unpack
+
+from cooperbench.api.reports import Runs, StrPath
+from cooperbench.operations import export as operation
+from cooperbench.operations.export import Export
+from cooperbench.operations.process import prepare_process
+from cooperbench.spec.export import ExportFormat, ExportSpec
+
+
+class ExportOptions(TypedDict, total=False):
+    """The command's long flags, with `_` for `-`."""
+
+    format: ExportFormat | None
+    output: StrPath | None
+    transcripts: bool
+    log_dir: StrPath
+    dataset_dir: StrPath | None
+    subset: StrPath | None
+    repo: str | None
+    task: int | None
+    features: Sequence[int] | None
+    arm: Mapping[str, Runs]
+    as_logged: bool
+
+
+def export(*runs: StrPath, **options: Unpack[ExportOptions]) -> Export:
+    """What `cooperbench export` does. A table's `rows` come back whether or not it is written."""
+    prepare_process()  # the keys in ./.env are among those that a bundle must not hold
+    return operation.export(ExportSpec.of({"runs": runs, **options}))

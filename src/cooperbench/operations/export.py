@@ -1,0 +1,102 @@
+"""`export`: runs as a table of episodes, as trajectories, or as a bundle that others can check."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cooperbench.analysis.arms import arms_of
+from cooperbench.analysis.facts import names_of
+from cooperbench.analysis.scope import Scope
+from cooperbench.errors import InputError
+from cooperbench.files import write_atomically
+from cooperbench.operations import reading
+from cooperbench.records import bundle
+from cooperbench.records.base import write_json
+from cooperbench.records.rundir import RunDir
+from cooperbench.report import atif, bundling, spreadsheets
+from cooperbench.report.tables import counted
+from cooperbench.spec.export import ExportSpec
+
+_SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", bundle.SUFFIX: "bundle"}
+
+
+@dataclass(frozen=True)
+class Export:
+    format: str
+    episodes: int
+    files: list[Path] = field(default_factory=list)  # that were written
+    rows: list[dict[str, object]] = field(default_factory=list, repr=False)  # of a table
+    sha256: str | None = None  # of a bundle
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        """The rows as CSV or JSONL."""
+        write = spreadsheets.as_jsonl if self.format == "jsonl" else spreadsheets.as_csv
+        return write(self.rows)
+
+
+def export(spec: ExportSpec) -> Export:
+    form = reading.format_of(spec.format, spec.output, _SUFFIXES, "csv")
+    if spec.transcripts and form != "bundle":
+        raise InputError("--transcripts is for --format bundle.")
+    runs, scope = reading.runs_and_scope(spec)
+    if form in ("csv", "jsonl"):
+        return _table(spec, form, runs, scope)
+    if spec.arm or spec.as_logged:
+        raise InputError(f"--arm and --as-logged are for tables and reports, not --format {form}.")
+    if names_of(runs) != [run.name for run in runs]:
+        raise InputError("Two of the runs have one name. Export them one by one.")
+    return _trajectories(spec, runs, scope) if form == "atif" else _bundle(spec, runs, scope)
+
+
+def _table(spec: ExportSpec, form: str, runs: Sequence[RunDir], scope: Scope) -> Export:
+    episodes = scope.read(runs, reading.traits_of(spec.dataset_dir))
+    with_arm_names = {each.path: each for arm in arms_of(episodes).values() for each in arm}
+    rows = spreadsheets.episode_rows([with_arm_names[each.path] for each in episodes])
+    found = Export(form, len(rows), [spec.output] if spec.output else [], rows)
+    if spec.output:
+        reading.write_text(spec.output, found.text)
+    return found
+
+
+def _trajectories(spec: ExportSpec, runs: Sequence[RunDir], scope: Scope) -> Export:
+    if not spec.output:
+        raise InputError("ATIF is one file for each agent. Name a folder for them with -o.")
+    chosen = [
+        (run, episode)
+        for run in runs
+        for episode in run.episodes()
+        if not scope.selects or scope.selects((episode.repo, episode.task_id, episode.features))
+    ]
+    files = []
+    for run, episode in chosen:
+        folder = spec.output / run.name / episode.path.relative_to(run.path)
+        for seat, document in atif.trajectories(episode, run.name):
+            write_json(file := folder / f"{seat}.atif.json", document, durable=False)
+            files.append(file)
+    if not files:
+        raise InputError("These runs hold no trajectories.")
+    lacking = sum(len(episode.seats) for _, episode in chosen) - len(files)
+    warnings = [f"{counted(lacking, 'seat')} had no trajectory."] if lacking else []
+    return Export("atif", len(chosen), files, warnings=warnings)
+
+
+def _bundle(spec: ExportSpec, runs: Sequence[RunDir], scope: Scope) -> Export:
+    if scope.selection:
+        raise InputError("A bundle holds whole runs. Its reader can select from it.")
+    if not spec.output and len(runs) > 1:
+        raise InputError("Name the bundle of these runs with -o FILE.zip.")
+    output = spec.output or Path(runs[0].name + bundle.SUFFIX)
+    if output.exists() and not output.is_file():
+        raise InputError(f"A bundle is one file, and {output} is not a file.")
+    packed = bundling.pack(runs, transcripts=spec.transcripts)
+    write_atomically(output.resolve(), packed.archive)
+    return Export(
+        "bundle",
+        sum(run.episodes for run in packed.manifest.runs),
+        [output],
+        sha256=hashlib.sha256(packed.archive).hexdigest(),
+        warnings=packed.warnings,
+    )
