@@ -186,3 +186,14 @@ def test_matplotlib_is_loaded_only_to_draw(tmp_path):
         "assert not main(['report', 'r']) and 'matplotlib' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
+
+
+def test_a_diagnosed_run_and_a_comparison_have_charts_of_their_own(cli, tmp_path):
+    run = small_study(tmp_path / "r")
+    cli("diagnose", "r")
+    (row,) = charts(run)["Why teams fail"].plot.rows
+    assert {bar.series.name: bar.text for bar in row.marks}["The patches conflict"] == "2"
+    assert charts(run)["Gaps in teamwork"].plot.rows[0].note == row.note == "4 failures"
+    small_study(tmp_path / "other")
+    assert cli("compare", "r", "other", "--figures", "out").status == 0
+    assert "A is r. B is other" in (tmp_path / "out/figure-passes-b-against-a.tex").read_text()

@@ -6,10 +6,12 @@ from dataclasses import replace
 from cooperbench.analysis.arm_figures import Arm
 from cooperbench.analysis.breakdowns import Slice
 from cooperbench.analysis.comparison import Comparison
+from cooperbench.analysis.diagnosis.findings import CauseKind
 from cooperbench.analysis.gaps import Gaps
 from cooperbench.analysis.study import Study
 from cooperbench.report import difference_charts
 from cooperbench.report.difference_charts import Styles
+from cooperbench.report.gap_tables import CAUSES
 from cooperbench.report.plots import (
     Axis,
     Bar,
@@ -49,6 +51,8 @@ def charts_of(study: Study) -> Iterator[Chart]:
         yield _success(arms, styles, population)
         yield _outcomes(arms, population)
     if diagnosed := {arm.name: arm.gaps for arm in arms if arm.gaps}:
+        if causes := {arm: gaps.causes for arm, gaps in diagnosed.items() if gaps.causes}:
+            yield _causes(causes)
         yield _gaps(diagnosed)
     for deficit in study.deficits:
         if len(deficit.curve.buckets) > 1:
@@ -88,7 +92,6 @@ def _success(arms: Sequence[Arm], styles: Styles, population: str) -> Chart:
 
 
 def _outcomes(arms: Sequence[Arm], population: str) -> Chart:
-    parts = dict(zip(_OUTCOMES, part_series(_OUTCOMES), strict=True))
     counts = {arm.name: dict(zip(_OUTCOMES, _outcome_counts(arm), strict=True)) for arm in arms}
     caption = (
         f"Each arm is shown on {population}, matched or not. A "
@@ -101,7 +104,7 @@ def _outcomes(arms: Sequence[Arm], population: str) -> Chart:
             f" Own tests were not measured for {', '.join(unmeasured)}: a feature that was never "
             "built counts at a later stage."
         )
-    plot = _stacked(counts, parts, f"Each arm's outcomes, % of {population}", "episode")
+    plot = _stacked(counts, _OUTCOMES, f"Each arm's outcomes, % of {population}", "episode")
     return Chart("How episodes end", caption, plot)
 
 
@@ -114,27 +117,43 @@ def _outcome_counts(arm: Arm) -> tuple[int, ...]:
     return counts.passed - arm.one_patch_passes, arm.one_patch_passes, *failures, counts.errors
 
 
+def _causes(by_arm: Mapping[str, Mapping[CauseKind, int]]) -> Chart:
+    counts = {
+        arm: {CAUSES[kind]: count for kind, count in causes.items()}
+        for arm, causes in by_arm.items()
+    }
+    return Chart(
+        "Why teams fail",
+        "Each team's failed episodes that have a diagnosis, by the first cause that holds. A cause "
+        "is a fact that the log, git or a test has shown.",
+        _stacked(counts, list(CAUSES.values()), "% of diagnosed failures", "failure"),
+    )
+
+
 def _gaps(by_arm: Mapping[str, Gaps]) -> Chart:
     counts = {
         arm: {each.gap.capitalize(): each.by_detectors + each.by_model for each in gaps.counts}
         for arm, gaps in by_arm.items()
     }
     names = list(dict.fromkeys(name for each in counts.values() for name in each))
-    caption = "Each team's failed episodes that have a diagnosis, by its label."
+    caption = (
+        "Each team's failed episodes that have a diagnosis, by the gap that was read from their "
+        "messages. None means that no gap was found, not that there was none."
+    )
     if by_model := sum(each.by_model for gaps in by_arm.values() for each in gaps.counts):
         models = sorted({model for gaps in by_arm.values() for model in gaps.models})
         caption += f" {by_model} of the labels are model-labelled, by {', '.join(models)}."
     if undiagnosed := sum(gaps.undiagnosed for gaps in by_arm.values()):
         caption += f" Left out: {counted(undiagnosed, 'failure')} without a diagnosis."
-    parts = dict(zip(names, part_series(names), strict=True))
-    plot = _stacked(counts, parts, "% of diagnosed failures", "failure")
-    return Chart("Why teams fail", caption, plot)
+    plot = _stacked(counts, names, "% of diagnosed failures", "failure")
+    return Chart("Gaps in teamwork", caption, plot)
 
 
 def _stacked(
-    counts: Mapping[str, Mapping[str, int]], parts: Mapping[str, Series], label: str, noun: str
+    counts: Mapping[str, Mapping[str, int]], names: Sequence[str], label: str, noun: str
 ) -> RowPlot:
-    rows = []
+    """A bar for each arm. A part's place among `names` gives it its shade in every report."""
+    parts, rows = {series.name: series for series in part_series(names)}, []
     for arm, by_part in counts.items():
         total, start, bars = sum(by_part.values()), 0.0, []
         for part, count in by_part.items():

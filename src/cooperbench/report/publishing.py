@@ -19,7 +19,7 @@ from cooperbench.records.journal import JOURNAL_FILE
 from cooperbench.records.rundir import EpisodeDir, RunDir
 
 _RECORDS = ("result.json", "eval.json", "eval.reference.json", "diagnosis.json")
-# Fields of those records that repeat what agents said or what their code printed.
+# Fields of those records that repeat what agents said, or what their code printed.
 _TRANSCRIPT_FIELDS: dict[str, Any] = {"test_output": "", "diff": "", "quotes": []}
 _SHORTEST_KEY = 12  # a shorter value in a run's own options could be any word of a patch
 # Keys that no variable holds any more, known by their providers' prefixes.

@@ -31,6 +31,8 @@ _TERMS = {
     "Difficulty": "How often other solo episodes fail a pair, rescaled from 0 to 1.",
     "Retention": "The area under the team's curve of success against difficulty, over solo's. "
     "At 1, the team loses nothing.",
+    "Gap": "A lapse in teamwork, read from the messages: a teammate's plan ignored (expectation), "
+    "a question unanswered (communication), or a promise broken (commitment).",
     "Gold patches": "The dataset's own solutions to the features.",
 }
 
