@@ -1,5 +1,6 @@
 """The `cooperbench` command."""
 
+import errno
 import importlib
 import io
 import os
@@ -19,12 +20,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     args = build_parser().parse_args(argv)
 
+    from cooperbench.cli.signals import silence_closed_outputs
     from cooperbench.operations.process import prepare_process
     from cooperbench.report import console
 
-    prepare_process()
     module, function = args.handler.split(":")
     try:
+        prepare_process()
         status: int = getattr(importlib.import_module(f"cooperbench.cli.{module}"), function)(args)
         sys.stdout.flush()
     except BrokenPipeError:  # as in `cooperbench tasks | head`
@@ -34,6 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         console.complain(f"Error: argument --{error.option.replace('_', '-')}: {error.args[0]}")
         return USAGE
     except (CooperBenchError, OSError) as error:
+        if isinstance(error, OSError) and error.errno == errno.EIO and silence_closed_outputs():
+            return INTERRUPTED
         console.complain(f"Error: {error}")
         return 1
     except KeyboardInterrupt:

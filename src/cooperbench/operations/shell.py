@@ -12,7 +12,7 @@ from cooperbench.errors import InputError, unknown
 from cooperbench.operations.resolve import runtime_of
 from cooperbench.records.config import Resources
 from cooperbench.records.locate import find_episode
-from cooperbench.records.results import Provenance
+from cooperbench.records.results import EpisodeResult, Provenance
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.verdicts import Evaluation, FeatureResult
 from cooperbench.runner.runtime import Runtime
@@ -55,6 +55,7 @@ async def shell(
         lines = [
             _heading(spec, episode, seat),
             *_differences(environment, provenance),
+            *_omissions(result if spec.step is None else None, seats),
             *checkout.notes,
         ]
         if checkout.conflicts:
@@ -121,6 +122,12 @@ def _differences(environment: Environment, played: Provenance | None) -> Iterato
             f"The environment is another build than the episode's: {here.image}, "
             f"where that was {played.image}."
         )
+
+
+def _omissions(result: EpisodeResult | None, seats: list[str]) -> Iterator[str]:
+    for seat, recorded in result.seats.items() if result else ():
+        if seat in seats and recorded.left_out:
+            yield f"Left out of {seat}'s patch: {trees.listing(list(recorded.left_out))}."
 
 
 def _graded(

@@ -181,7 +181,7 @@ class PullRequestOpened(_Event):
 class PatchSaved(_Event):
     kind: Literal["patch_saved"] = "patch_saved"
     size: int
-    left_out: list[str]  # files that would have taken the patch past its size limit
+    left_out: list[str]  # changed files and folders that it lacks. `result.json` says why
 
 
 Event = (

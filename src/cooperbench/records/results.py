@@ -64,6 +64,8 @@ class SeatResult(Usage):
     model: str | None = None
     # Under --git: the commits that the working tree stood on. `*_history.pack` holds them.
     parents: list[str] = []
+    # What the seat changed and its patch lacks: a reason for each file, or for a whole folder.
+    left_out: dict[str, str] = {}
     agent_version: str | None = None  # of a program that the harness installed
     team_role: str | None = Field(default=None, exclude_if=lambda value: value is None)
 

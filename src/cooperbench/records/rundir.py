@@ -5,21 +5,18 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import ValidationError
 
 from cooperbench.dataset.catalog import first_problem
 from cooperbench.errors import InputError, unknown
 from cooperbench.files import try_lock
-from cooperbench.records.base import NewerFormat, Record, read_json, total_cost
+from cooperbench.records.base import read_json, total_cost
 from cooperbench.records.config import Assignment, Experiment, RunConfig
 from cooperbench.records.events import Event, ModelCall, read_events
 from cooperbench.records.results import SOLO, EpisodeResult, Said, Trajectory, in_order, seat_ids
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.spec.settings import SETTINGS
-
-_R = TypeVar("_R", bound=Record)
 
 
 @dataclass(frozen=True)
@@ -91,13 +88,13 @@ class EpisodeDir:
 
     def result(self) -> EpisodeResult | None:
         """None until the episode has ended. The file is written last, and marks the end."""
-        return _read_if_whole(EpisodeResult, self.result_file)
+        return EpisodeResult.read_if_whole(self.result_file)
 
     def evaluation(self) -> Evaluation | None:
-        return _read_if_whole(Evaluation, self.eval_file)
+        return Evaluation.read_if_whole(self.eval_file)
 
     def trajectory(self, seat: str) -> Trajectory | None:
-        return _read_if_whole(Trajectory, self.trajectory_file(seat))
+        return Trajectory.read_if_whole(self.trajectory_file(seat))
 
     def patch(self, seat: str) -> bytes:
         file = self.patch_file(seat)
@@ -220,13 +217,3 @@ def _pairs_in(root: Path) -> Iterator[tuple[Path, tuple[str, int, tuple[int, ...
         if path.parent.name.isdigit() and re.fullmatch(r"f\d+(_f\d+)+", path.name):
             features = tuple(map(int, re.findall(r"\d+", path.name)))
             yield path, (path.parent.parent.name, int(path.parent.name), features)
-
-
-def _read_if_whole(kind: type[_R], path: Path) -> _R | None:
-    """A missing file and a damaged one both mean that the work is still to do."""
-    try:
-        return kind.read(path)
-    except NewerFormat:
-        raise
-    except InputError:
-        return None

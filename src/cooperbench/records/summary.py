@@ -21,6 +21,7 @@ class Row:
     cost: float | None = 0.0
     seconds: float = 0.0
     finished: bool = True  # the agents had their fair attempt
+    left_out: tuple[str, ...] = ()  # what the patches lack, in a phrase for each file or folder
 
 
 @dataclass(frozen=True)
@@ -89,10 +90,16 @@ def row_of(episode: EpisodeDir) -> Row:
     seconds = result.duration_seconds or 0.0
     if result.fault:
         return Row(episode, "error", None, result.fault, cost, seconds, finished=False)
+    left_out = tuple(
+        f"{name}'s {path} ({why})"
+        for name, seat in result.seats.items()
+        for path, why in seat.left_out.items()
+    )
     if (verdict := episode.evaluation()) is None:
-        return Row(episode, "ungraded", cost=cost, seconds=seconds)
+        return Row(episode, "ungraded", cost=cost, seconds=seconds, left_out=left_out)
     reason = verdict.error or (verdict.failure.why if verdict.failure else None)
-    return Row(episode, verdict.outcome, verdict.rule_label, reason, cost, seconds)
+    rule = verdict.rule_label
+    return Row(episode, verdict.outcome, rule, reason, cost, seconds, left_out=left_out)
 
 
 def summarize(run: RunDir) -> Summary:

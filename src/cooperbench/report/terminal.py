@@ -46,7 +46,12 @@ def outcome_line(standing: str, label: str, why: str | None) -> Text:
 
 def episode_line(row: Row) -> Text:
     repeat = f" (repeat {row.episode.repeat})" if row.episode.repeat > 1 else ""
-    return outcome_line(row.standing, f"{row.episode.arm} {row.episode.label}{repeat}", row.why)
+    line = outcome_line(row.standing, f"{row.episode.arm} {row.episode.label}{repeat}", row.why)
+    if row.left_out:
+        more = f", and {len(row.left_out) - 5} more in result.json" if row.left_out[5:] else ""
+        names = " ".join(", ".join(row.left_out[:5]).split())
+        line += plain(f"\n      left out of the patch: {names}{more}", "yellow")
+    return line
 
 
 def closing_table(summary: Summary) -> Table:

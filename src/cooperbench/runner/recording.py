@@ -72,6 +72,7 @@ def write_episode(
             agent=player.agent,
             model=player.model,
             parents=outcome.parents,
+            left_out=outcome.left_out,
             agent_version=outcome.version,
             team_role=outcome.role,
         )
