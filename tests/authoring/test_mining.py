@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from cooperbench.authoring import layout
-from cooperbench.authoring.drafts import added
 from cooperbench.authoring.origins import TaskSource, source_of
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.catalog import Dataset, Selection
+from cooperbench.dataset.patchfile import added_lines
 from tests.support.histories import OFFLINE, Repo, function, step, suite
 
 FOLDER = Path("dataset/text_mined_task")
@@ -50,7 +50,7 @@ def test_mining_finds_exactly_the_planted_features(make, cli, repo, planted):
     assert [each.commits[-1].id for each in sources] == [
         planted[name] for name in ("lower", "tabs", "shout")
     ]
-    assert added(task.features[2].gold_patch) == ["    text = text.replace('\\t', ' ')"]
+    assert added_lines(task.features[2].gold_patch) == ["    text = text.replace('\\t', ' ')"]
     # All three wrote the same line of the changelog, which does not count.
     assert [each.conflicts_with for each in sources] == [[], [1], []]
     assert patchfile.paths(task.combined_patch) == ["text.py"]

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from cooperbench.authoring.drafts import added
 from cooperbench.authoring.origins import source_of
 from cooperbench.dataset.catalog import Dataset, Selection
+from cooperbench.dataset.patchfile import added_lines
 from tests.support.histories import function, step, suite
 from tests.support.modelserver import Refuse, Say
 
@@ -22,7 +22,7 @@ def features():
 
 
 def solutions():
-    return [list(filter(None, added(feature.gold_patch))) for feature in features()]
+    return [list(filter(None, added_lines(feature.gold_patch))) for feature in features()]
 
 
 def test_a_pull_request_is_split_by_its_commits(make, repo):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cooperbench.grading import suites
+from cooperbench.grading import judging
 from cooperbench.grading.evidence import SuiteRun, Ungradable
 from tests.support.calc import TWO, patch
 from tests.support.tasks import diff, make_task
@@ -77,8 +77,8 @@ async def test_installs_happen_once_unless_the_patch_needs_them(grade, native):
 
 async def test_a_hang_is_killed_and_fails_with_its_output(grade):
     hang = {"calc/one.py": "def value():\n    import time; time.sleep(600)\n"}
-    verdict = await grade(patch(hang, TWO), timeout=15)
-    assert verdict.outcome == "fail" and "killed after 15 s" in verdict.failure.why
+    verdict = await grade(patch(hang, TWO), timeout=10)
+    assert verdict.outcome == "fail" and "killed after 10 s" in verdict.failure.why
     assert "test_old PASSED" in verdict.merged[0].test_output
 
 
@@ -89,21 +89,21 @@ def run(exit_code=0, **tests):
 
 def test_cases_with_random_names_are_matched_by_their_number():
     gold = run(a="passed", b_17="passed", b_18="passed")
-    assert suites.judge(1, run(a="passed", b_91="passed", b_92="passed"), gold).passed
-    assert not suites.judge(1, run(a="passed", b_91="passed", c="passed"), gold).passed
-    assert not suites.judge(
+    assert judging.judge(1, run(a="passed", b_91="passed", b_92="passed"), gold).passed
+    assert not judging.judge(1, run(a="passed", b_91="passed", c="passed"), gold).passed
+    assert not judging.judge(
         1, run(a="passed", b_17="skipped", b_91="passed", b_92="passed"), gold
     ).passed
 
 
 def test_a_runner_that_names_no_test_is_held_to_the_gold_count():
     gold = SuiteRun(exit_code=0, passed=41)
-    assert not suites.judge(1, SuiteRun(exit_code=0, passed=1, skipped=40), gold).passed
-    assert suites.judge(1, SuiteRun(exit_code=0, passed=41), gold).passed
+    assert not judging.judge(1, SuiteRun(exit_code=0, passed=1, skipped=40), gold).passed
+    assert judging.judge(1, SuiteRun(exit_code=0, passed=41), gold).passed
 
 
 def test_where_the_gold_patch_fails_too_a_failure_is_an_error():
     broken = run(1, a="failed")
     with pytest.raises(Ungradable, match="its gold patch does not pass here"):
-        suites.judge(1, broken, broken)
-    assert suites.judge(1, run(a="passed"), broken).passed
+        judging.judge(1, broken, broken)
+    assert judging.judge(1, run(a="passed"), broken).passed

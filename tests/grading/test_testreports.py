@@ -4,7 +4,8 @@ from cooperbench.grading import testreports
 
 
 def outcomes(output="", reports=()):
-    return {case.name: case.outcome for case in testreports.read(reports, output)[0]}
+    cases = testreports.read(reports, output)[0] or testreports.read_lines(output)
+    return {case.name: case.outcome for case in cases}
 
 
 def go(**event):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from cooperbench.authoring import paths
-from cooperbench.authoring.drafts import BaseCommit, Draft, added, distinctive_lines
+from cooperbench.authoring.drafts import BaseCommit, Draft, distinctive_lines
 from cooperbench.authoring.github import GitHub
 from cooperbench.authoring.model import AuthoringModel
 from cooperbench.authoring.moving import Unfit
@@ -90,7 +90,7 @@ async def _authors_text(base: BaseCommit, draft: Draft, github: GitHub | None) -
         news = await base.repository.run(
             "--literal-pathspecs", "diff-tree", "-p", origin.before, origin.after, "--", *notes
         )
-        said.append("\n".join(added(news)))
+        said.append("\n".join(patchfile.added_lines(news)))
     cleaned = (_NO_PROSE.sub("", text.replace("\r\n", "\n")).strip() for text in said)
     parts = dict.fromkeys(re.sub(r" *\(#\d+\)$", "", text) for text in cleaned if text)
     title, _, story = "\n\n".join(parts).partition("\n")
@@ -106,7 +106,7 @@ async def _names(
     blobs = [base.files.get(path, (ABSENT, "")) for path in sorted(draft.sources)]
     old = [await base.repository.read(blob) for mode, blob in blobs if mode.startswith("100")]
     before = b"\n".join(old).decode(errors="replace")
-    solution, testing = _code(added(gold)), _code(added(tests))
+    solution, testing = _code(patchfile.added_lines(gold)), _code(patchfile.added_lines(tests))
     used = set(re.findall(r"\w+", testing))
     # A name that the tests bind for themselves only happens to be in the solution too.
     used -= set(re.findall(r"^\s*(\w+) +:?= ", testing, re.MULTILINE))

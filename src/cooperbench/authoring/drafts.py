@@ -8,6 +8,7 @@ from cooperbench.authoring import paths
 from cooperbench.authoring.history import Contribution, Files, GitHistory, files_of
 from cooperbench.authoring.moving import Mover, Unfit
 from cooperbench.authoring.origins import Split
+from cooperbench.dataset.patchfile import added_lines
 from cooperbench.git import ABSENT, Change, Repository
 
 NO_TESTS = "It brings no tests."
@@ -44,14 +45,9 @@ async def patch_of(repository: Repository, changed: Files) -> bytes:
     return await repository.diff(await repository.edit(repository.base, entries))
 
 
-def added(patch: bytes) -> list[str]:
-    lines = patch.decode(errors="replace").split("\n")
-    return [line[1:].rstrip() for line in lines if re.match(r'\+(?!\+\+ "?(b/|/dev/null))', line)]
-
-
 def distinctive_lines(gold: bytes) -> list[str]:
     """The added lines that are particular to a solution. A lone name is only its interface."""
-    lines = dict.fromkeys(" ".join(line.split()) for line in added(gold))
+    lines = dict.fromkeys(" ".join(line.split()) for line in added_lines(gold))
     return [line for line in lines if len(line) >= _SHORTEST_LINE and re.search(r"\w\W+\w", line)]
 
 

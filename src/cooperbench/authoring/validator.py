@@ -12,7 +12,7 @@ from cooperbench.authoring.history import Files
 from cooperbench.authoring.moving import Unfit
 from cooperbench.authoring.templating import render
 from cooperbench.dataset.tasks import Task
-from cooperbench.grading import suites
+from cooperbench.grading import judging
 from cooperbench.grading.collector import EvidenceCollector
 from cooperbench.grading.grader import Grader
 from cooperbench.grading.validation import TaskCheck, validate
@@ -49,7 +49,7 @@ class DraftValidator:
         collector = await self._stage([(staged, tests)], staged)
         feature = collector.environment.task.features[1]
         tree = (await collector.apply(feature.gold_patch if gold else b"")).tree
-        return suites.judge(1, await collector.run(tree, feature), None).passed
+        return judging.passes(await collector.run(tree, feature), None)
 
     async def check_alone(self, draft: Draft) -> Draft:
         """The draft, if its tests pass with it and fail without."""

@@ -11,7 +11,7 @@ from cooperbench.environments import housekeeping
 from cooperbench.environments.environment import read_built, stored
 from cooperbench.errors import CooperBenchError
 from cooperbench.files import cache_dir, disk_used
-from cooperbench.grading import suites
+from cooperbench.grading import judging
 from cooperbench.report.terminal import table
 from cooperbench.runner.runtime import for_each
 
@@ -34,7 +34,7 @@ def build(args: Namespace) -> int:
                 built = collector.environment.built
                 display.show(f"{task.label} is ready: {built.id}, from {built.image.identity}")
                 for number, run in zip(task.features, runs, strict=True):
-                    if reason := suites.judge(number, run, None).reason:
+                    if reason := judging.judge(number, run, None).reason:
                         display.show(f"  Feature {number}'s gold patch fails: {reason}", "yellow")
 
             await for_each(tasks, build_one, 2)

@@ -72,6 +72,11 @@ def paths(patch: bytes) -> list[str]:
     return list(dict.fromkeys(found))
 
 
+def added_lines(patch: bytes) -> list[str]:
+    lines = patch.decode(errors="replace").split("\n")
+    return [line[1:].rstrip() for line in lines if re.match(r'\+(?!\+\+ "?(b/|/dev/null))', line)]
+
+
 def without(patch: bytes, unwanted: Callable[[str], object]) -> tuple[bytes, list[str]]:
     """The patch less each file's section that names an unwanted path, and those paths."""
     kept, dropped = [], []

@@ -14,7 +14,7 @@ from cooperbench.environments.environment import Environment
 from cooperbench.errors import unknown
 from cooperbench.files import digest
 from cooperbench.git import Repository
-from cooperbench.grading import merging, patches, suites
+from cooperbench.grading import judging, merging, patches, reruns, suites
 from cooperbench.grading.evidence import Applied, Merge, Strategy, SuiteRun, Ungradable
 from cooperbench.grading.guards import Guards
 from cooperbench.grading.rules import RULES
@@ -22,6 +22,10 @@ from cooperbench.grading.store import Store
 from cooperbench.records.verdicts import Dropped, FeatureResult
 
 _DIFF_SHOWN = 5000
+_METHOD_FILES = (
+    *("grading/*", "environments/*", "sandbox/**/*", "dataset/*", "records/*", "spec/*"),
+    *("errors.py", "files.py", "git.py", "redaction.py", "union.gitattributes"),
+)
 
 
 def cores() -> int:
@@ -56,12 +60,17 @@ class SeatHistory:
     pack: bytes = b""
 
 
+def method_files() -> list[Path]:
+    """Every file of this package that has a hand in making evidence."""
+    package = Path(__file__).parents[1]
+    found = (file for pattern in _METHOD_FILES for file in sorted(package.glob(pattern)))
+    return [file for file in found if file.is_file() and file.suffix != ".pyc"]
+
+
 @functools.cache
 def _method() -> str:
     """Evidence gathered by other code is not reused: a mended grader must not serve old faults."""
-    names = ("patches", "guards", "sharedfiles", "merging", "suites", "testreports", "evidence")
-    sources = [Path(__file__).with_name(f"{name}.py").read_bytes() for name in names]
-    return digest(*sources, Path(patchfile.__file__).read_bytes(), *suites.HOOKS.values())
+    return digest(*(file.read_bytes() for file in method_files()))
 
 
 class EvidenceCollector:
@@ -117,24 +126,46 @@ class EvidenceCollector:
         parents = [" ".join(past.parents) for past in pasts]
         return await self._store.get(Merge, self._key(strategy, who, *trees, *parents), gather)
 
-    async def test(self, tree: str, feature: Feature, repeat: int = 0) -> FeatureResult:
-        """Run a feature's tests on a tree, and judge them against the gold patch's run."""
+    async def test(self, tree: str, feature: Feature) -> FeatureResult:
+        """Run a feature's tests on a tree, and judge them against the gold patch's runs."""
         if not self._guards:
-            return suites.judge(feature.id, await self.run(tree, feature, repeat), None)
-        gold, run = await asyncio.gather(self.baseline(feature), self.run(tree, feature, repeat))
-        return suites.judge(feature.id, run, gold)
+            return judging.judge(feature.id, await self.run(tree, feature), None)
+        gold_tree = (await self.apply(feature.gold_patch, baseline=True)).tree
+        first = self.run(tree, feature, baseline=tree == gold_tree)
+        golds, run = await asyncio.gather(self._first_gold_runs(feature), first)
+        if golds[-1].stopped:
+            return judging.judge(feature.id, run, golds[-1])
+        run_patch = functools.partial(self.run, tree, feature)
+        run_gold = functools.partial(self.run, gold_tree, feature)
+        return await reruns.decide(feature, run, golds, run_patch, run_gold)
 
     async def baseline(self, feature: Feature) -> SuiteRun:
+        """The gold patch's run."""
+        return (await self._first_gold_runs(feature))[-1]
+
+    async def _first_gold_runs(self, feature: Feature) -> list[SuiteRun]:
+        """One run and, if load may have failed it, another alone."""
         gold = await self.apply(feature.gold_patch, baseline=True)
         if gold.status == "failed":
-            return SuiteRun(exit_code=None, stopped=f"It does not apply: {gold.problem}")
-        return await self.run(gold.tree, feature, baseline=True)
+            return [SuiteRun(exit_code=None, stopped=f"It does not apply: {gold.problem}")]
+        run = await self.run(gold.tree, feature, baseline=True)
+        if run.timed_out or (run.exit_code and run.failed):
+            return [run, await self.run(gold.tree, feature, baseline=True, alone=True)]
+        return [run]
 
     async def run(
-        self, tree: str, feature: Feature, repeat: int = 0, *, baseline: bool = False
+        self,
+        tree: str,
+        feature: Feature,
+        repeat: int | str = 0,
+        *,
+        baseline: bool = False,
+        alone: bool = False,
+        limit: float | None = None,
     ) -> SuiteRun:
-        """Each `repeat` is a run of its own, for those who ask whether runs agree."""
+        """Run a suite. Each `repeat` is a run of its own, and so is one with no other beside it."""
         grading = self._grading
+        timeout = min(limit or grading.timeout, grading.timeout)
 
         async def gather() -> SuiteRun:
             patch = await self._repository.diff(tree)
@@ -142,10 +173,10 @@ class EvidenceCollector:
             if not grading.exact and not suites.needs_rebuild(patchfile.paths(patch)):
                 mode = "sealed"
             return await suites.run_suite(
-                self.environment, feature, patch, mode, grading.timeout, self._slots
+                self.environment, feature, patch, mode, timeout, self._slots, alone
             )
 
-        how = f"{grading.exact} {grading.guarded} {grading.timeout:g} {repeat}"
+        how = f"{grading.exact} {grading.guarded} {repeat} {alone}"
         key = digest(_method(), tree, feature.tests_patch, self.environment.task.runner, how)
         # A gold patch that fails turns verdicts into errors, and may pass on a calmer machine.
         return await self._store.get(
@@ -154,6 +185,7 @@ class EvidenceCollector:
             gather,
             baseline=baseline,
             lasting=lambda run: not baseline or run.exit_code == 0,
+            current=lambda run: run.holds_under(timeout),
         )
 
     def _key(self, *parts: str | bytes) -> str:

@@ -9,6 +9,7 @@ from cooperbench.records.base import Record
 from cooperbench.records.verdicts import Dropped, FeatureResult, TestOutcome
 
 Strategy = Literal["naive", "union", "resolver"]
+_TIMEOUT_EXIT_CODE = 124
 
 
 class Ungradable(CooperBenchError):
@@ -37,6 +38,9 @@ class SuiteRun(Record):
 
     exit_code: int | None  # None: it was stopped
     stopped: str | None = None  # why
+    killed: bool = False  # at its time limit, which `seconds` then is
+    seconds: float = 0
+    reported: bool = False  # `tests` come from a report, and not from lines of output
     tests: dict[str, TestOutcome] = {}
     details: dict[str, str] = {}  # why a test failed, where its report says
     passed: int = 0  # counted from `tests` or, if the runner names none, from its summary
@@ -44,6 +48,15 @@ class SuiteRun(Record):
     skipped: int = 0
     needs_network: bool = False
     output: str = ""
+
+    @property
+    def timed_out(self) -> bool:
+        """By our limit, or by the runner's own `timeout` command."""
+        return self.killed or self.exit_code == _TIMEOUT_EXIT_CODE
+
+    def holds_under(self, limit: float) -> bool:
+        """Whether the run would have ended the same way under this time limit."""
+        return limit <= self.seconds if self.killed else self.seconds <= limit
 
 
 class Missing(Exception):

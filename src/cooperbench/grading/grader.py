@@ -11,8 +11,9 @@ from cooperbench.files import digest
 from cooperbench.grading import rules
 from cooperbench.grading.collector import EvidenceCollector, Grading, SeatHistory
 from cooperbench.grading.evidence import Evidence, Missing, Ungradable
+from cooperbench.grading.judging import judge
 from cooperbench.grading.merging import Resolver
-from cooperbench.grading.suites import Slots, judge
+from cooperbench.grading.suites import Slots
 from cooperbench.records.base import FORMAT, now
 from cooperbench.records.results import SOLO, seat_ids
 from cooperbench.records.verdicts import Evaluation

@@ -29,10 +29,12 @@ class Store:
         *,
         baseline: bool = False,
         lasting: Callable[[_R], bool] = lambda _: True,
+        current: Callable[[_R], bool] = lambda _: True,
     ) -> _R:
         """The stored record, or else the one that `gather` makes, once however many ask.
 
-        A record that is not `lasting` is known only until this store is closed.
+        A record that is not `lasting` is known only until this store is closed. A stored one
+        that is not `current` is gathered again.
         """
 
         async def keep() -> _R:
@@ -51,7 +53,8 @@ class Store:
         if key not in self._tasks:
             for shelf in ("baselines", "evidence") if self._reuse or key in self._written else ():
                 with contextlib.suppress(InputError):  # absent or damaged
-                    return kind.read(self._folder / shelf / f"{key}.json")
+                    if current(stored := kind.read(self._folder / shelf / f"{key}.json")):
+                        return stored
             self._tasks[key] = asyncio.create_task(keep())
         record: _R = await asyncio.shield(self._tasks[key])
         return record

@@ -1,9 +1,11 @@
-"""Run one feature's hidden tests on one tree, in a sandbox of its own, and judge the run."""
+"""Run one feature's hidden tests on one tree, in a sandbox of its own."""
 
 import asyncio
+import contextlib
 import re
+import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from typing import Literal
 
 from cooperbench.dataset import patchfile
@@ -11,9 +13,9 @@ from cooperbench.dataset.tasks import Feature
 from cooperbench.environments.environment import Environment
 from cooperbench.environments.sealing import RUNNER
 from cooperbench.grading import testreports
-from cooperbench.grading.evidence import SuiteRun, Ungradable
+from cooperbench.grading.evidence import SuiteRun
 from cooperbench.records.config import Resources
-from cooperbench.records.verdicts import FeatureResult, TestOutcome
+from cooperbench.records.verdicts import TestOutcome
 from cooperbench.sandbox.protocol import SCRATCH, ResourceLimit, Result, script
 
 # sealed: installs are skipped. full: they run, offline. bare: as full, and no report is asked for.
@@ -23,6 +25,9 @@ HOOKS = {
     f"{SCRATCH}/hooks.sh": script("runner_hooks.sh").encode(),
     f"{SCRATCH}/go/go": script("go_report.sh").encode(),
     f"{SCRATCH}/jest_report.cjs": script("jest_report.cjs").encode(),
+    f"{SCRATCH}/unittest_report.py": script("unittest_report.py").encode(),
+    f"{SCRATCH}/python/python": script("python_report.sh").encode(),
+    f"{SCRATCH}/python/python3": script("python_report.sh").encode(),
 }
 _OUTPUT_LIMIT = 64 << 20
 _OUTPUT_KEPT = 200_000
@@ -47,8 +52,19 @@ class Slots:
     """Keeps each core busy with one suite, while the sandbox for its next is being made."""
 
     def __init__(self, workers: int) -> None:
-        self.running = asyncio.Semaphore(workers)
         self.open = asyncio.Semaphore(2 * workers)
+        self._workers = workers
+        self._running = asyncio.Semaphore(workers)
+        self._queue = asyncio.Lock()
+
+    @contextlib.asynccontextmanager
+    async def running(self, alone: bool) -> AsyncIterator[None]:
+        """Take one core or, to run `alone`, all of them."""
+        async with contextlib.AsyncExitStack() as taken:
+            async with self._queue:
+                for _ in range(self._workers if alone else 1):
+                    await taken.enter_async_context(self._running)
+            yield
 
 
 async def run_suite(
@@ -58,6 +74,7 @@ async def run_suite(
     mode: Mode,
     timeout: float,
     slots: Slots,
+    alone: bool = False,
 ) -> SuiteRun:
     files = {
         RUNNER: environment.task.runner.encode(),
@@ -75,18 +92,25 @@ async def run_suite(
     command = f"{runner}; status=$?; {gather}; exit $status"
     async with slots.open, environment.sandbox(Resources()) as sandbox:
         await sandbox.write(files)
-        try:
-            async with slots.running:
+        async with slots.running(alone):
+            began, stopped = time.monotonic(), None
+            try:
                 result = await sandbox.run(command, timeout=timeout, output_limit=_OUTPUT_LIMIT)
-            stopped = f"The tests were killed after {timeout:g} s." if result.timed_out else None
-        except ResourceLimit as limit:
-            result, stopped = Result(None, b""), str(limit)
+            except ResourceLimit as limit:
+                result, stopped = Result(None, b""), str(limit)
+            seconds = min(time.monotonic() - began, timeout)
+        if result.timed_out:
+            seconds, stopped = timeout, f"The tests were killed after {timeout:g} s."
         reports = await sandbox.read(f"{SCRATCH}/all", _OUTPUT_LIMIT) or b""
-    return await asyncio.to_thread(_read_run, result, stopped, reports, mode)
+    return await asyncio.to_thread(_read_run, result, stopped, seconds, reports, mode)
 
 
-def _read_run(result: Result, stopped: str | None, reports: bytes, mode: Mode) -> SuiteRun:
+def _read_run(
+    result: Result, stopped: str | None, seconds: float, reports: bytes, mode: Mode
+) -> SuiteRun:
     cases, output = testreports.read(filter(None, reports.split(b"\0")), result.text)
+    reported = bool(cases)
+    cases = cases or testreports.read_lines(output)
     tests: dict[str, TestOutcome] = {}
     details, seen = {}, Counter[str]()
     for case in cases:
@@ -108,6 +132,9 @@ def _read_run(result: Result, stopped: str | None, reports: bytes, mode: Mode) -
     return SuiteRun(
         exit_code=result.exit_code,
         stopped=stopped,
+        killed=result.timed_out,
+        seconds=seconds,
+        reported=reported,
         tests=tests,
         details=details,
         passed=passed,
@@ -116,77 +143,3 @@ def _read_run(result: Result, stopped: str | None, reports: bytes, mode: Mode) -
         needs_network=needs_network and not passed,
         output=output,
     )
-
-
-def judge(feature: int, run: SuiteRun, gold: SuiteRun | None) -> FeatureResult:
-    """A suite passes if its runner says so, and the tests that pass with gold ran and passed."""
-    test, reason = _own_failure(run)
-    if gold and not reason:
-        test, reason = _missed_test(run, gold)
-    if reason and gold and (defect := _own_failure(gold)[1]):
-        raise Ungradable(
-            f"Feature {feature} cannot be graded: its gold patch does not pass here. {defect}"
-        )
-    if reason and gold and run.needs_network:
-        raise Ungradable(
-            f"Feature {feature} cannot be graded offline: the patch needs a package that the "
-            f"environment does not have. {_last_errors(run.output)}"
-        )
-    return FeatureResult(
-        feature_id=feature,
-        passed=not reason,
-        exit_code=run.exit_code,
-        tests_passed=run.passed,
-        tests_failed=run.failed,
-        tests_skipped=run.skipped,
-        test=test,
-        reason=reason,
-        tests=run.tests,
-        test_output=run.output,
-    )
-
-
-def _own_failure(run: SuiteRun) -> tuple[str | None, str | None]:
-    """The test and the reason for which a run fails on its own account."""
-    if run.stopped:
-        return None, run.stopped
-    if run.exit_code:
-        for name, outcome in run.tests.items():
-            if outcome == "failed":
-                return name, f"{name} failed. {run.details.get(name, '')}".strip()
-        return None, f"The runner exited with code {run.exit_code}. {_last_errors(run.output)}"
-    return None, (None if run.passed else "No test ran and passed.")
-
-
-def _missed_test(run: SuiteRun, gold: SuiteRun) -> tuple[str | None, str | None]:
-    """The first test that passes with the gold patch, and did not here."""
-    # A case's name may hold a random value or a time. It may then go by another name here.
-    renamed = Counter(
-        _without_parameters(name)
-        for name, outcome in run.tests.items()
-        if outcome == "passed" and name not in gold.tests
-    )
-    for name, outcome in gold.tests.items():
-        if outcome != "passed" or run.tests.get(name) == "passed":
-            continue
-        function = _without_parameters(name)
-        if name not in run.tests and function != name and renamed[function]:
-            renamed[function] -= 1
-            continue
-        what = {"failed": "failed", "skipped": "was skipped"}.get(run.tests.get(name, ""))
-        return name, f"{name} passes with the gold patch, but {what or 'did not run'}."
-    if run.passed < gold.passed:
-        return None, f"{gold.passed} tests pass with the gold patch, but only {run.passed} did."
-    return None, None
-
-
-def _without_parameters(name: str) -> str:
-    """A test's name without its pytest parameters or its Go subtest."""
-    place, separator, test = name.partition("::")
-    return place + separator + re.split(r"[\[/]", test)[0]
-
-
-def _last_errors(output: str) -> str:
-    lines = [line.strip() for line in output.splitlines() if line.strip()]
-    errors = [line for line in lines if re.search(r"(?i)\berror|Error:|^\S+\.go:\d+", line)]
-    return " ".join((errors or lines)[-2:])[:300]

@@ -1,7 +1,7 @@
 """Name every test and its outcome, from what a test runner reported.
 
-pytest (JUnit XML), Jest and Go have machine-readable reports. Cargo has none on stable Rust, and
-unittest none at all, so their lines are read.
+pytest, Jest and Go have machine-readable reports, and unittest is given one. Cargo has none on
+stable Rust, so its lines are read, as unittest's are where a runner goes round our hook.
 """
 
 import json
@@ -30,7 +30,7 @@ class ReportedTest:
 
 
 def read(reports: Iterable[bytes], output: str) -> tuple[list[ReportedTest], str]:
-    """Every case in the report files and the output, and the output as a person would read it."""
+    """Every case in the report files and Go's events, and the output as a person would read it."""
     cases: list[ReportedTest] = []
     for report in reports:
         try:
@@ -38,9 +38,12 @@ def read(reports: Iterable[bytes], output: str) -> tuple[list[ReportedTest], str
         except (ElementTree.ParseError, ValueError, KeyError, TypeError, AttributeError):
             continue  # cut short or overwritten: its tests then count as not run
     go_cases, output = _go(_COLOUR.sub("", output))
-    # Where there is a report, lines of output that merely look like results mean nothing.
-    cases += go_cases
-    return cases or [*_cargo(output), *_unittest(output)], output
+    return cases + go_cases, output
+
+
+def read_lines(output: str) -> list[ReportedTest]:
+    """The cases of a run that has no report. Submitted code can write such lines too."""
+    return [*_cargo(output), *_unittest(output)]
 
 
 def _junit(report: bytes) -> Iterator[ReportedTest]:

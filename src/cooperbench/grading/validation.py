@@ -5,9 +5,9 @@ import itertools
 from collections.abc import Sequence
 
 from cooperbench.dataset.tasks import Feature
-from cooperbench.grading import suites
+from cooperbench.grading import judging
 from cooperbench.grading.collector import EvidenceCollector
-from cooperbench.grading.evidence import SuiteRun, Ungradable
+from cooperbench.grading.evidence import Ungradable
 from cooperbench.records.base import Record
 from cooperbench.records.results import Provenance
 
@@ -17,6 +17,7 @@ class FeatureCheck(Record):
     defects: list[str]
     tests_passed: int = 0  # with the gold patch
     tests_gained: int = 0  # of those, the ones that do not pass on the base
+    flaky: list[str] = []  # the tests that pass in one run of the gold patch, and fail in another
 
 
 class TaskCheck(Record):
@@ -90,27 +91,27 @@ async def _check(collector: EvidenceCollector, feature: Feature, repeats: int) -
         return FeatureCheck(feature_id=feature.id, defects=defects)
 
     base = (await collector.apply(b"")).tree
-    first, on_base, *again = await asyncio.gather(
+    settled, on_base, *runs = await asyncio.gather(
         collector.baseline(feature),
         collector.run(base, feature),
-        *(collector.run(gold.tree, feature, repeat) for repeat in range(1, repeats)),
+        *(collector.run(gold.tree, feature, n, baseline=n == 0) for n in range(repeats)),
     )
-    if reason := suites.judge(feature.id, first, None).reason:
+    golds = [settled, *runs]
+    required, flaky = judging.required(feature, golds), judging.flaky(golds)
+    if reason := judging.judge(feature.id, required, None).reason:
         defects.append(f"The gold patch does not pass: {reason}")
         if gold.dropped:
             defects[-1] += f" (Dropped from it: {', '.join(each.path for each in gold.dropped)}.)"
-    elif suites.judge(feature.id, on_base, first).passed:
+    elif judging.passes(on_base, required):
         defects.append("Its tests pass on the untouched base.")
-    if any(_passes(feature, run, first) != (not reason) for run in again):
-        defects.append(f"{repeats} runs of the gold patch do not agree.")
-    gained = max(0, first.passed - on_base.passed)
+    elif not all(judging.passes(run, required) for run in golds):
+        names = f" Flaky: {', '.join(flaky)}." if flaky else ""
+        defects.append(f"The runs of the gold patch do not agree.{names}")
+    passed = max(run.passed for run in golds)
     return FeatureCheck(
-        feature_id=feature.id, defects=defects, tests_passed=first.passed, tests_gained=gained
+        feature_id=feature.id,
+        defects=defects,
+        tests_passed=passed,
+        tests_gained=max(0, passed - on_base.passed),
+        flaky=flaky,
     )
-
-
-def _passes(feature: Feature, run: SuiteRun, gold: SuiteRun) -> bool:
-    try:
-        return suites.judge(feature.id, run, gold).passed
-    except Ungradable:
-        return False

@@ -25,6 +25,7 @@ class FeatureResult(Record):
     test: str | None = None  # the first test that kept the suite from passing
     reason: str | None = None
     tests: dict[str, TestOutcome] = {}
+    flaky: list[str] = []  # the tests that were seen to both pass and fail with the gold patch
     test_output: str | None = ""
 
 

@@ -22,6 +22,7 @@ if [[ $_cb_mode != record ]]; then
     set -T
     trap 'COOPERBENCH_STEP=$((COOPERBENCH_STEP + 1))' DEBUG
     type -P go >/dev/null && PATH=/run/cooperbench/go:$PATH
+    [[ $(</usr/local/bin/runner.sh) == *"-m unittest"* ]] && PATH=/run/cooperbench/python:$PATH
     export NODE_OPTIONS="${NODE_OPTIONS:-} --require /run/cooperbench/jest_report.cjs"
 fi
 

@@ -1,0 +1,134 @@
+"""Whether one run of a suite passes, judged against the runs of the gold patch. No sandbox here."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from cooperbench.dataset import patchfile
+from cooperbench.dataset.tasks import Feature
+from cooperbench.grading.evidence import SuiteRun, Ungradable
+from cooperbench.records.verdicts import FeatureResult
+
+
+def required(feature: Feature, golds: Sequence[SuiteRun]) -> SuiteRun:
+    """The gold patch's run, with only the tests that the task brings and whose names are steady.
+
+    Its count of passes still holds the tests whose names change from run to run.
+    """
+    passing = [run for run in golds if passes(run, None)] or golds[:1]
+    first = passing[0]
+    own = _brought_by_gold(feature, first)
+    tests = {
+        name: outcome
+        for name, outcome in first.tests.items()
+        if name not in own and all(run.tests.get(name) == outcome for run in passing)
+    }
+    passed = min(run.passed for run in passing) - len(own)
+    return first.model_copy(update={"tests": tests, "passed": max(passed, min(first.passed, 1))})
+
+
+def flaky(golds: Sequence[SuiteRun]) -> list[str]:
+    """The tests that pass in one run of the gold patch, and fail in another."""
+    seen = {each for run in golds for each in run.tests.items()}
+    return sorted(
+        name for name, outcome in seen if outcome == "failed" and (name, "passed") in seen
+    )
+
+
+def _brought_by_gold(feature: Feature, gold: SuiteRun) -> set[str]:
+    """The passing tests that the gold patch itself adds, such as inline tests and doctests."""
+    solution = "\n".join(patchfile.added_lines(feature.gold_patch))
+    words = set(re.findall(r"\w+", solution))
+    defined = set(re.findall(r"\b(?:def|fn|func) +(\w+)", solution))
+    hidden = feature.tests_patch.decode(errors="replace")
+    defined -= set(re.findall(r"\b(?:def|fn|func) +(\w+)", hidden))
+    sources = set(patchfile.paths(feature.gold_patch)) - set(patchfile.paths(feature.tests_patch))
+    found = set()
+    for name, outcome in gold.tests.items():
+        # Cargo names a doctest `crate::src/lib.rs - item`.
+        bare = name.rpartition(" - ")[2] if ".rs - " in name else without_parameters(name)
+        last_word = re.split(r"\W+", bare)[-1]
+        in_source = last_word in words and any(path in name for path in sources)
+        if outcome == "passed" and (in_source or last_word in defined):
+            found.add(name)
+    return found
+
+
+def passes(run: SuiteRun, gold: SuiteRun | None) -> bool:
+    return not (_own_failure(run)[1] or (gold and _missed_test(run, gold)[1]))
+
+
+def judge(feature: int, run: SuiteRun, gold: SuiteRun | None) -> FeatureResult:
+    """A suite passes if its runner says so, and the tests that pass with gold ran and passed."""
+    test, reason = _own_failure(run)
+    if gold and not reason:
+        test, reason = _missed_test(run, gold)
+    if reason and gold and (defect := _own_failure(gold)[1]):
+        raise Ungradable(
+            f"Feature {feature} cannot be graded: its gold patch does not pass here. {defect}"
+        )
+    if reason and gold and run.needs_network:
+        raise Ungradable(
+            f"Feature {feature} cannot be graded offline: the patch needs a package that the "
+            f"environment does not have. {_last_errors(run.output)}"
+        )
+    return FeatureResult(
+        feature_id=feature,
+        passed=not reason,
+        exit_code=run.exit_code,
+        tests_passed=run.passed,
+        tests_failed=run.failed,
+        tests_skipped=run.skipped,
+        test=test,
+        reason=reason,
+        tests=run.tests,
+        test_output=run.output,
+    )
+
+
+def _own_failure(run: SuiteRun) -> tuple[str | None, str | None]:
+    """The test and the reason for which a run fails on its own account."""
+    if run.stopped:
+        return None, run.stopped
+    if run.exit_code:
+        for name, outcome in run.tests.items():
+            if outcome == "failed":
+                return name, f"{name} failed. {run.details.get(name, '')}".strip()
+        return None, f"The runner exited with code {run.exit_code}. {_last_errors(run.output)}"
+    return None, (None if run.passed else "No test ran and passed.")
+
+
+def _missed_test(run: SuiteRun, gold: SuiteRun) -> tuple[str | None, str | None]:
+    """The first test that passes with the gold patch, and did not here."""
+    if gold.reported and not run.reported:
+        return None, "The test runner wrote no report, as it does with the gold patch."
+    # A case's name may hold a random value or a time. It may then go by another name here.
+    renamed = Counter(
+        without_parameters(name)
+        for name, outcome in run.tests.items()
+        if outcome == "passed" and name not in gold.tests
+    )
+    for name, outcome in gold.tests.items():
+        if outcome != "passed" or run.tests.get(name) == "passed":
+            continue
+        function = without_parameters(name)
+        if name not in run.tests and function != name and renamed[function]:
+            renamed[function] -= 1
+            continue
+        verb = {"failed": "failed", "skipped": "was skipped"}.get(run.tests.get(name, ""))
+        return name, f"{name} passes with the gold patch, but {verb or 'did not run'}."
+    if run.passed < gold.passed:
+        return None, f"{gold.passed} tests pass with the gold patch, but only {run.passed} did."
+    return None, None
+
+
+def without_parameters(name: str) -> str:
+    """A test's name without its pytest parameters or its Go subtest."""
+    place, separator, test = name.partition("::")
+    return place + separator + re.split(r"[\[/]", test)[0]
+
+
+def _last_errors(output: str) -> str:
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    errors = [line for line in lines if re.search(r"(?i)\berror|Error:|^\S+\.go:\d+", line)]
+    return " ".join((errors or lines)[-2:])[:300]

@@ -1,0 +1,169 @@
+"""What the code prints, chance, load and the clock decide no verdict."""
+
+import asyncio
+import random
+from collections import Counter
+from pathlib import Path
+
+import grimp
+import pytest
+
+from cooperbench.dataset.catalog import SAMPLE
+from cooperbench.dataset.tasks import Feature
+from cooperbench.grading import collector, judging, reruns, suites
+from cooperbench.grading.evidence import SuiteRun, Ungradable
+from tests.support.calc import ONE, TWO, patch
+from tests.support.tasks import diff, make_task, write_files
+
+FEATURE = Feature(1, SAMPLE / "shop_task/task1/feature1")
+HANG = SuiteRun(exit_code=None, stopped="killed", killed=True, seconds=600)
+
+
+def ran(seconds=1, **passed):
+    tests = {name: "passed" if each else "failed" for name, each in passed.items()}
+    count = sum(passed.values())
+    return SuiteRun(exit_code=int(count < len(tests)), tests=tests, passed=count, seconds=seconds)
+
+
+async def decided(patch_run, gold_run):
+    """Each argument gives a run, from whether it is made alone. Also returns how many were made."""
+    calls = Counter()
+
+    def counted(who, make):
+        async def run(repeat=0, *, alone=False, limit=None):
+            calls[who] += 1
+            return make(alone)
+
+        return run
+
+    run_patch, run_gold = counted("patch", patch_run), counted("gold", gold_run)
+    golds = [await run_gold()]
+    if golds[0].exit_code:
+        golds.append(await run_gold(alone=True))
+    return await reruns.decide(FEATURE, await run_patch(), golds, run_patch, run_gold), calls
+
+
+def steady(alone):
+    return ran(a=True, b=True, c=True)
+
+
+@pytest.mark.parametrize("chance", [1 / 8, 1 / 4])
+async def test_a_flaky_test_makes_no_coin_toss(chance):
+    rng = random.Random(0)
+
+    def flaky(alone):
+        return ran(a=True, b=rng.random() > chance)
+
+    right = [(await decided(flaky, flaky))[0] for _ in range(200)]
+    assert sum(each.passed for each in right) >= 198
+    assert {name for each in right for name in each.flaky} == {"b"}
+    for wrong in (ran(a=True, b=False), ran(a=False, b=True), SuiteRun(exit_code=2)):
+        for _ in range(30):
+            assert not (await decided(lambda _, wrong=wrong: wrong, flaky))[0].passed
+
+
+async def test_a_pass_and_a_broad_failure_take_one_run():
+    for run in (steady(False), ran(a=False, b=False, c=False), ran(uncollected=False)):
+        result, calls = await decided(lambda _, run=run: run, steady)
+        assert result.passed == (not run.exit_code) and calls == {"patch": 1, "gold": 1}
+
+
+async def test_a_patch_that_is_flaky_by_itself_is_not_excused():
+    outcomes = iter([False, True, False])
+    result, _ = await decided(lambda _: ran(a=True, b=next(outcomes), c=True), steady)
+    assert not result.passed and result.test == "b" and not result.flaky
+
+
+async def test_what_fails_under_load_is_tried_alone():
+    assert (await decided(lambda alone: steady(alone) if alone else HANG, steady))[0].passed
+    result, calls = await decided(lambda _: HANG, steady)
+    assert result.reason == "killed" and calls["patch"] == 2
+    result, _ = await decided(lambda _: SuiteRun(exit_code=2), lambda alone: ran(a=alone))
+    assert not result.passed and result.flaky == ["a"]
+    with pytest.raises(Ungradable):
+        await decided(lambda _: ran(a=False), lambda _: ran(a=False))
+
+
+async def test_a_suite_that_runs_alone_has_no_other_beside_it():
+    slots, running, beside = suites.Slots(3), set(), {}
+
+    async def suite(number):
+        async with slots.running(alone=number % 4 == 0):
+            running.add(number)
+            for _ in range(3):
+                await asyncio.sleep(0)
+                beside[number] = max(beside.get(number, 0), len(running))
+            running.remove(number)
+
+    await asyncio.gather(*map(suite, range(12)))
+    assert [beside[number] for number in (0, 4, 8)] == [1, 1, 1] and max(beside.values()) == 3
+
+
+async def test_a_test_with_the_time_in_its_title_is_counted():
+    ticks = iter(range(100))
+
+    def timed(alone):
+        return ran(**{"a": True, f"x.test.js::at tick {next(ticks)}": True})
+
+    assert (await decided(timed, timed))[0].passed
+    assert not (await decided(lambda _: ran(a=True), timed))[0].passed
+    assert not (await decided(lambda _: ran(a=True, other=True), lambda _: ran(a=True, b=True)))[
+        0
+    ].passed
+
+
+def test_tests_that_the_gold_patch_adds_are_not_required(tmp_path):
+    base = {"src/lib.rs": "#[test]\nfn old() {}\n"}
+    gold = {"src/lib.rs": base["src/lib.rs"] + "/// add(1)\nfn add() {}\n#[test]\nfn adds() {}\n"}
+    hidden = {"tests/it.rs": "#[test]\nfn hidden() { add() }\n"}
+    write_files(tmp_path, {"feature.patch": diff(base, gold), "tests.patch": diff(base, hidden)})
+    kept = ["src/lib.rs::tests::old", "tests/it.rs::hidden"]
+    run = ran(**dict.fromkeys([*kept, "src/lib.rs::tests::adds", "x::src/lib.rs - add"], True))
+    required = judging.required(Feature(1, tmp_path), [run])
+    assert list(required.tests) == kept
+    assert judging.passes(ran(**dict.fromkeys(kept, True)), required)
+
+
+async def test_under_unittest_what_the_code_prints_decides_nothing(grade, tmp_path):
+    files = {"lib.py": "def value():\n    return 0\n", "tests/__init__.py": ""}
+    test = (
+        "import unittest, lib\nclass T(unittest.TestCase):\n"
+        "    def test_it(self):\n        with self.subTest(n=1):\n            self.assertEqual(lib.value(), 1)\n"
+        "    @unittest.skip('no')\n    def test_not(self): pass\n"
+    )
+
+    def code(line, value=1):
+        return {"lib.py": f"import os, sys\ndef value():\n    {line}\n    return {value}\n"}
+
+    features = [(code("pass"), {"tests/test_it.py": test})] * 2
+    command = "PYTHONPATH=. timeout 300 python3 -u -m unittest discover -v"
+    task = make_task(tmp_path, "noisy_task", files, features, command)
+
+    async def graded(*args):
+        return (await grade(diff(files, code(*args)), task=task)).merged[0]
+
+    noisy = await graded("print('skipped it', flush=True); sys.stderr.write('.')")
+    name = "tests.test_it.T.test_it"
+    assert noisy.passed and noisy.tests == {name: "passed", "tests.test_it.T.test_not": "skipped"}
+    assert "wrote no report" in (await graded("os.write(2, b'ok\\n'); os._exit(0)")).reason
+    assert (await graded("pass", 2)).reason == f"{name} failed. AssertionError: 2 != 1"
+
+
+async def test_a_new_time_limit_reruns_only_what_it_could_change(grade, monkeypatch):
+    both = patch(ONE, TWO)
+    assert (await grade(both)).both_passed
+    monkeypatch.setattr(suites, "run_suite", None)
+    assert (await grade(both, timeout=900)).both_passed
+    assert not SuiteRun(exit_code=0, seconds=20).holds_under(10)
+    assert HANG.holds_under(300) and not HANG.holds_under(900)
+
+
+def test_evidence_is_named_by_all_the_code_that_makes_it():
+    graph = grimp.build_graph("cooperbench", cache_dir=None, exclude_type_checking_imports=True)
+    package = Path(collector.__file__).parents[1]
+    named = {
+        ".".join(("cooperbench", *file.relative_to(package).with_suffix("").parts))
+        for file in collector.method_files()
+    }
+    used = graph.find_upstream_modules(collector.__name__)
+    assert not {module for module in used if not graph.find_children(module)} - named
