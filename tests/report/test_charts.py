@@ -11,6 +11,7 @@ from PIL import Image
 from cooperbench.analysis.study import study
 from cooperbench.analysis.traits import Traits
 from cooperbench.errors import InputError
+from cooperbench.records.verdicts import Criteria
 from cooperbench.report import paper
 from cooperbench.report.canvas import width_of, wrapped
 from cooperbench.report.charts import charts_of
@@ -197,3 +198,11 @@ def test_a_diagnosed_run_and_a_comparison_have_charts_of_their_own(cli, tmp_path
     small_study(tmp_path / "other")
     assert cli("compare", "r", "other", "--figures", "out").status == 0
     assert "A is r. B is other" in (tmp_path / "out/figure-passes-b-against-a.tex").read_text()
+
+
+def test_an_arm_without_own_tests_is_marked_inside_the_image(tmp_path):
+    episode = add_episode(run := new_run(tmp_path / "r"), "coop", "merge")
+    assert charts(run)["How episodes end"].plot.rows[0].label == "coop"
+    episode.evaluation().model_copy(update={"criteria": Criteria()}).write(episode.eval_file)
+    written = text_of(charts(run)["How episodes end"])
+    assert "coop*" in written and "* Own tests are lacking" in " ".join(written)

@@ -9,6 +9,7 @@ from cooperbench.analysis.comparison import Comparison
 from cooperbench.analysis.diagnosis.findings import CauseKind
 from cooperbench.analysis.gaps import Gaps
 from cooperbench.analysis.study import Study
+from cooperbench.records.results import SOLO
 from cooperbench.report import difference_charts
 from cooperbench.report.difference_charts import Styles
 from cooperbench.report.gap_tables import CAUSES
@@ -33,6 +34,8 @@ _OUTCOMES = (
     "Failed once merged",
     "Error",
 )
+# In this order, a cause has the shade of the outcome that it explains.
+_FIRST_CAUSES = ("limit", "unapplied", "fails_alone", "conflict", "fails_together", "error")
 
 
 def charts_of(study: Study) -> Iterator[Chart]:
@@ -59,7 +62,8 @@ def charts_of(study: Study) -> Iterator[Chart]:
             yield difference_charts.difficulty(deficit, styles)
     baselines = {deficit.team: styles[deficit.solo] for deficit in study.deficits}
     for by in ("repository", "pairing"):
-        for arm in arms:
+        # Among several arms, one without a baseline would only have a column of dots.
+        for arm in (each for each in arms if each.name in baselines or len(arms) == 1):
             slices = [each for each in study.breakdowns if (each.by, each.arm) == (by, arm.name)]
             if len(slices) > 1:
                 yield _breakdown(slices, styles[arm.name], baselines.get(arm.name))
@@ -92,27 +96,32 @@ def _success(arms: Sequence[Arm], styles: Styles, population: str) -> Chart:
 
 
 def _outcomes(arms: Sequence[Arm], population: str) -> Chart:
-    counts = {arm.name: dict(zip(_OUTCOMES, _outcome_counts(arm), strict=True)) for arm in arms}
-    caption = (
-        f"Each arm is shown on {population}, matched or not. A "
-        "failure counts at the first criterion that it missed. An agent alone also fails to build "
-        "features, so these counts do not say where a deficit comes from."
+    counts, label = {}, f"Each arm's outcomes, % of {population}"
+    for arm in arms:
+        name = f"{arm.name}*" if _lacks_own_tests(arm) else arm.name
+        counts[name] = dict(zip(_OUTCOMES, _outcome_counts(arm), strict=True))
+    if any(map(_lacks_own_tests, arms)):
+        label += ". * Own tests are lacking, so an unbuilt feature may count at a later stage"
+    return Chart(
+        "How episodes end",
+        f"Each arm is shown on {population}, matched or not. A failure counts at the first "
+        "criterion that it missed. An agent alone also fails to build features, so these counts "
+        "do not say where a deficit comes from.",
+        _stacked(counts, _OUTCOMES, label, "episode"),
     )
-    unmeasured = [a.name for a in arms if a.setting != "solo" and a.own_tests is None]
-    if unmeasured:
-        caption += (
-            f" Own tests were not measured for {', '.join(unmeasured)}: a feature that was never "
-            "built counts at a later stage."
-        )
-    plot = _stacked(counts, _OUTCOMES, f"Each arm's outcomes, % of {population}", "episode")
-    return Chart("How episodes end", caption, plot)
+
+
+def _lacks_own_tests(arm: Arm) -> bool:
+    """Whether some of a team's failures may have been graded without own tests."""
+    counts, measured = arm.success.counts, arm.own_tests.measured if arm.own_tests else 0
+    return arm.setting != SOLO and counts.failed > 0 and measured < counts.passed + counts.failed
 
 
 def _outcome_counts(arm: Arm) -> tuple[int, ...]:
     """In the order of `_OUTCOMES`. Solo merges nothing, so each failure is one to build."""
     counts, lost = arm.success.counts, arm.lost_at
     failures = lost["own_tests"], lost["merge"], lost["merged_tests"]
-    if arm.setting == "solo":
+    if arm.setting == SOLO:
         failures = counts.failed, 0, 0
     return counts.passed - arm.one_patch_passes, arm.one_patch_passes, *failures, counts.errors
 
@@ -122,11 +131,12 @@ def _causes(by_arm: Mapping[str, Mapping[CauseKind, int]]) -> Chart:
         arm: {CAUSES[kind]: count for kind, count in causes.items()}
         for arm, causes in by_arm.items()
     }
+    kinds = dict.fromkeys([*_FIRST_CAUSES, *CAUSES])
     return Chart(
         "Why teams fail",
         "Each team's failed episodes that have a diagnosis, by the first cause that holds. A cause "
         "is a fact that the log, git or a test has shown.",
-        _stacked(counts, list(CAUSES.values()), "% of diagnosed failures", "failure"),
+        _stacked(counts, [CAUSES[kind] for kind in kinds], "% of diagnosed failures", "failure"),
     )
 
 
@@ -156,8 +166,8 @@ def _stacked(
     parts, rows = {series.name: series for series in part_series(names)}, []
     for arm, by_part in counts.items():
         total, start, bars = sum(by_part.values()), 0.0, []
-        for part, count in by_part.items():
-            if count:
+        for part in names:
+            if count := by_part.get(part):
                 bars.append(Bar(parts[part], start, start + count / total, text=str(count)))
                 start += count / total
         rows.append(Row(arm, bars, counted(total, noun)))
