@@ -29,8 +29,8 @@ def arms_of(episodes: Sequence[Facts]) -> dict[str, list[Facts]]:
     }
 
 
-def _folder(episode: Facts) -> tuple[str, str, str | None]:
-    return episode.run, episode.arm, episode.given_name
+def _folder(episode: Facts) -> tuple[tuple[str, str], str | None]:
+    return episode.folder, episode.given_name
 
 
 def _rank(first: Facts, place: int) -> tuple[bool, bool, int, int]:

@@ -6,6 +6,7 @@ from cooperbench.analysis.arm_figures import error_counts
 from cooperbench.analysis.arm_names import varying
 from cooperbench.analysis.estimates import tally
 from cooperbench.analysis.facts import Facts, names_of
+from cooperbench.analysis.forks import starting_point
 from cooperbench.records.config import RunConfig
 from cooperbench.records.rundir import RunDir
 
@@ -15,6 +16,13 @@ _MOST_NAMED = 6
 def warnings_for(runs: Sequence[RunDir], arms: Sequence[Sequence[Facts]]) -> list[str]:
     episodes = [each for arm in arms for each in arm]
     found = [*_about_datasets(runs), *_about_conditions(arms), *_about_errors(arms)]
+    if derived := [arm[0].arm for arm in arms if arm[0].source]:
+        found.append(
+            f"These arms are made from other runs, and are no benchmark scores: {listed(derived)}."
+        )
+    starts = sorted({start for each in episodes if (start := starting_point(each))})
+    if len(starts) > 1:
+        found.append(f"The forks begin at different points: {listed(starts)}.")
     if loose := sum(not each.isolated for each in episodes):
         found.append(
             f"In {loose} of the episodes an agent made its own sandbox, so the harness's limits "
@@ -38,7 +46,8 @@ def about_rules(compared: Sequence[Sequence[Facts]]) -> list[str]:
 def listed(names: Sequence[str]) -> str:
     names = list(dict.fromkeys(names))
     more = f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
+    separator = "; " if any("," in name for name in names) else ", "
+    return separator.join(names[:_MOST_NAMED]) + more
 
 
 def _about_datasets(runs: Sequence[RunDir]) -> Iterator[str]:
@@ -60,7 +69,7 @@ def _about_conditions(arms: Sequence[Sequence[Facts]]) -> Iterator[str]:
     for arm in arms:
         if arm[0].pooled_by_request and (names := varying(each.conditions for each in arm)):
             yield f"{arm[0].arm} pools runs that differ in {listed(names)}."
-    vague = [arm[0].arm for arm in arms if any(each.series for each in arm)]
+    vague = [arm[0].arm for arm in arms if any(each.series and not each.source for each in arm)]
     if vague and len({each.run for arm in arms for each in arm}) > 1:
         yield (
             f"The logs of {listed(vague)} record few conditions. Their limits, prompts and "

@@ -1,5 +1,6 @@
 """Two runs, or two sets of runs, pair by pair."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,7 +14,9 @@ from cooperbench.analysis.matching import Arms, Match, complete_pairs, grouped
 from cooperbench.analysis.scope import Scope
 from cooperbench.analysis.traits import Traits
 from cooperbench.errors import InputError
+from cooperbench.files import digest
 from cooperbench.records.base import FORMAT, Record
+from cooperbench.records.identity import Identity, without
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.summary import Tally
 from cooperbench.spec.reports import EndpointName
@@ -68,11 +71,7 @@ def compare(
     scope, runs = scope or Scope(), [*a, *b]
     names = names_of(runs)
     names_a, names_b = names[: len(a)], names[len(a) :]
-    # Putting the reference's runs on one side says that they belong together, whatever their names.
-    everything = [
-        replace(each, series="side") if each.series else each
-        for each in scope.read(runs, Traits(None))
-    ]
+    everything = [_pooled(each) for each in scope.read(runs, Traits(None))]
     all_pairs = {each.pair for each in everything}
     pairs = complete_pairs(everything) if scope.complete else all_pairs
     arms_a, arms_b = (
@@ -115,6 +114,15 @@ def compare(
     )
 
 
+def _pooled(episode: Facts) -> Facts:
+    """Runs on one side belong together whatever their names, if they differ in nothing known."""
+    if episode.source and episode.source.kind == "fork":
+        change = json.dumps(episode.source.model_dump(), sort_keys=True)
+        conditions = episode.conditions | {"fork_digest": digest(change)}
+        return replace(episode, given_name="fork", conditions=conditions)
+    return replace(episode, series="side") if episode.series else episode
+
+
 def _counterparts(a: Arms, b: Arms) -> list[tuple[str, str]]:
     """One arm on each side, whatever they are. Else arms of one name, or alone in their setting."""
     if len(a) == len(b) == 1:
@@ -141,8 +149,14 @@ def _contrast(a: Sequence[Facts], b: Sequence[Facts], match: Match) -> Contrast:
         arm_b=b[0].arm,
         players_a=sorted(a[0].players),
         players_b=sorted(b[0].players),
-        differences=differences_in_words(a[0].conditions, b[0].conditions),
+        differences=differences_in_words(_conditions(a[0]), _conditions(b[0])),
     )
+
+
+def _conditions(episode: Facts) -> Identity:
+    """With what a fork changed, if it is one."""
+    change = episode.source.change if episode.source else {}
+    return without(episode.conditions, ["fork_digest"]) | {"change": change}
 
 
 def _flips(match: Match) -> list[Flip]:

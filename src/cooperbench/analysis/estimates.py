@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from cooperbench.analysis import stats
 from cooperbench.analysis.endpoints import Unit
 from cooperbench.analysis.facts import Facts
+from cooperbench.analysis.forks import are_forks_of_one_pair, over_repeats
 from cooperbench.analysis.matching import Match
 from cooperbench.analysis.stats import Interval
 from cooperbench.records.base import Record
@@ -58,6 +59,10 @@ class Estimate(Record):
         differences = [ours - theirs for ours, theirs in match.scores.values()]
         precision = stats.clustered_precision(differences, tasks, match.pair_weights)
         interval = precision.interval(first - second) if precision else None
+        p_value = precision.p_value(first - second) if precision else None
+        if forks := are_forks_of_one_pair([*match.first, *match.second]):
+            test = over_repeats(match.first, match.second, match.measure, unit)
+            interval, p_value = test or (None, None)
         return Estimate(
             pairs=len(tasks),
             tasks=len(set(tasks)),
@@ -66,8 +71,9 @@ class Estimate(Record):
             second_mean=second,
             difference=first - second,
             clustered=stats.clipped(interval) if interval and unit == "share" else interval,
-            p_value=precision.p_value(first - second) if precision else None,
+            p_value=p_value,
             unit=unit,
+            over_repeats=forks,
             standard_error=precision.standard_error if precision else None,
             degrees_of_freedom=precision.degrees_of_freedom if precision else None,
         )

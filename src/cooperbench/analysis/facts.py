@@ -66,6 +66,7 @@ class Facts:
     given_name: str | None  # of its arm: by a study file, by --arm, or as a fork or a swap
     series: str | None  # where the log records few conditions: its run's name without the number
     arm_number: int  # its arm's place in the study file
+    folder: tuple[str, str]  # its run, and its arm's folder there
     pooled_by_request: bool = False  # by --arm
 
     def with_conditions(self, conditions: Identity) -> "Facts":
@@ -173,6 +174,7 @@ def facts_of(
         clean_merge=merge.status in ("clean", "identical") if graded and merge else None,
         one_patch=row.standing == "pass" and merge is not None and merge.strategy == "solo-agent1",
         error_kind=broken[0] if broken else _error_kind(row, result),
+        folder=(run, episode.arm),
         conditions=conditions,
         source=source,
         given_name=_given_name(episode, run, config, source),

@@ -59,6 +59,7 @@ class Match:
     scores: dict[PairKey, tuple[float, float]]
     unmatched: int
     pair_weights: list[float] | None = None  # in the order of `scores`. None: all weigh the same
+    measure: Measure = passed
 
     @classmethod
     def of(
@@ -71,6 +72,7 @@ class Match:
             [each for each in second if each.pair in scores],
             scores,
             len({each.pair for each in (*first, *second)}) - len(scores),
+            measure=measure,
         )
 
     @property

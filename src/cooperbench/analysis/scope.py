@@ -25,7 +25,7 @@ class Scope:
             raise InputError(f"No episode of these runs is in the selection: {self.selection}.")
         return [
             replace(each, given_name=self.arm_names[each.run], pooled_by_request=True)
-            if each.run in self.arm_names
+            if each.run in self.arm_names and not (each.source and each.source.kind == "swap")
             else each
             for each in selected
         ]

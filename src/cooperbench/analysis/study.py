@@ -17,6 +17,7 @@ from cooperbench.analysis.facts import names_of
 from cooperbench.analysis.leaderboard import Leaderboard, leaderboards_of
 from cooperbench.analysis.matching import Arms, Match, complete_pairs
 from cooperbench.analysis.scope import Scope
+from cooperbench.analysis.swaps import partner_contrasts
 from cooperbench.analysis.traits import Traits
 from cooperbench.errors import InputError
 from cooperbench.records.base import FORMAT, Record
@@ -36,7 +37,8 @@ class Deficit(Record):
 class Detectable(Record):
     """The smallest difference in passes that each comparison would show 80% of the time."""
 
-    difference: float
+    difference: float  # for the least precise comparison, and so for them all
+    least: float  # for the most precise one
     # "assumed": nothing in the report shows how differences vary, so `power.ASSUMED` stands in.
     basis: Literal["observed", "assumed"]
 
@@ -57,6 +59,7 @@ class Study(Record):
     against: str | None = None
     contrasts: list[ArmContrast] = []
     leaderboards: list[Leaderboard] = []
+    swaps: list[ArmContrast] = []  # own minus swapped partners
     detectable: Detectable | None = None  # None: one task shows no difference, however large
 
 
@@ -82,6 +85,7 @@ def study(
     against = None if against is None else find_arm(arms, against)
     contrasts = _contrasts(arms, list(baselines.matches.values()), against, endpoints)
     leaderboards = leaderboards_of(arms)
+    swaps = partner_contrasts(arms)
     ranked = [contrast for board in leaderboards for contrast in board.contrasts]
     warnings = [*warnings_for(runs, list(arms.values())), *baselines.warnings]
     if against is not None:
@@ -104,7 +108,8 @@ def study(
         against=against,
         contrasts=contrasts,
         leaderboards=leaderboards,
-        detectable=_detectable(arms, deficits, [*contrasts, *ranked]),
+        swaps=swaps,
+        detectable=_detectable(arms, deficits, [*contrasts, *ranked, *swaps]),
     )
 
 
@@ -154,9 +159,12 @@ def _detectable(
     sizes = [each.detectable for each in deficits]
     sizes += [each.detectable for each in contrasts if each.endpoint == "pass"]
     if observed := [size for size in sizes if size is not None]:
-        return Detectable(difference=max(observed), basis="observed")
+        return Detectable(difference=max(observed), least=min(observed), basis="observed")
     graded = max(([each for each in arm if each.graded] for arm in arms.values()), key=len)
     pairs = {each.pair for each in graded}
     repeats = round(len(graded) / len(pairs)) if pairs else 1
     precision = power.ASSUMED.precision(power.task_sizes(pairs), repeats)
-    return Detectable(difference=precision.detectable(), basis="assumed") if precision else None
+    if precision is None:
+        return None
+    size = precision.detectable()
+    return Detectable(difference=size, least=size, basis="assumed")

@@ -33,7 +33,7 @@ class ReportOptions(CompareOptions, total=False):
     against: str | None
 
 
-def _names(runs: Runs) -> list[str]:
+def run_names(runs: Runs) -> list[str]:
     """Text may be a name under `log_dir`. A path, or a `Run`, is only ever a path."""
     listed = [runs] if isinstance(runs, str | os.PathLike) else runs
     return [each if isinstance(each, str) else os.path.abspath(each) for each in listed]
@@ -48,7 +48,7 @@ def report(
     **options: Unpack[ReportOptions],
 ) -> Study:
     """What `cooperbench report` shows. With `arm`, no run need be named."""
-    runs = _names(more if run is None else (run, *more))
+    runs = run_names(more if run is None else (run, *more))
     given = {"runs": runs, "complete": complete, "log_dir": log_dir, "dataset_dir": dataset_dir}
     return reports.report(ReportSpec.of({**given, **options}))
 
@@ -64,8 +64,8 @@ def compare(
 ) -> Comparison:
     """What `cooperbench compare` shows. The difference is `b` minus `a`."""
     given = {
-        "a": _names(a),
-        "b": _names(b),
+        "a": run_names(a),
+        "b": run_names(b),
         "complete": complete,
         "log_dir": log_dir,
         "dataset_dir": dataset_dir,

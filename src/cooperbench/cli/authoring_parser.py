@@ -2,9 +2,9 @@
 
 import argparse
 
-from cooperbench.cli import flags
 from cooperbench.cli.specs import add_options
 from cooperbench.spec.authoring import GrowSpec, MineSpec, NewTaskSpec
+from cooperbench.spec.subset import SubsetSpec
 
 
 def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -22,16 +22,6 @@ def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]"
 
     subset = commands.add_parser("subset", help="draw a subset of a dataset's pairs")
     actions = subset.add_subparsers(required=True, metavar="ACTION")
-    _subset(actions.add_parser("new", help="draw a seeded, stratified subset"))
-
-
-def _subset(new: argparse.ArgumentParser) -> None:
+    new = actions.add_parser("new", help="draw a seeded subset: stratified, or the most precise")
     new.set_defaults(handler="subset:new")
-    add = new.add_argument
-    add("name", help="a name, for <dataset>/subsets/NAME.json, or the path of a .json file")
-    add("--pairs", type=flags.positive, required=True, metavar="N", help="how many to draw")
-    add("--seed", type=flags.count, default=0, help="(default: 0)")
-    add("--validated", action="store_true", help="draw only pairs that pass `validate`")
-    flags.selection(new)
-    flags.suites(new, "-c", "--concurrency")
-    flags.runtime(new)
+    add_options(new, SubsetSpec)

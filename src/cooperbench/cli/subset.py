@@ -1,73 +1,39 @@
 """`subset new`."""
 
-import re
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Sequence
-from pathlib import Path
 
-from cooperbench.authoring import subsets
-from cooperbench.authoring.validator import REPEATS
-from cooperbench.cli import display, options
-from cooperbench.dataset.catalog import Dataset, write_subset
-from cooperbench.dataset.tasks import Pair, Task
-from cooperbench.errors import InputError
-from cooperbench.grading.validation import validate
-from cooperbench.report.terminal import table
-from cooperbench.runner.runtime import for_each
+from cooperbench.cli.signals import drive
+from cooperbench.cli.specs import spec_of
+from cooperbench.operations.subset import new_subset
+from cooperbench.report import console
+from cooperbench.report.estimate_text import detectable_line
+from cooperbench.report.tables import counted
+from cooperbench.report.terminal import dollars, table
+from cooperbench.spec.subset import SubsetSpec
 
 
 def new(args: Namespace) -> int:
-    file = _file(args)
-    pairs = Dataset(args.dataset_dir).pairs(options.selection(args))
-    if args.pairs > len(pairs):
-        raise InputError(f"The selection has only {len(pairs)} pairs to draw {args.pairs} from.")
-    strata = display.drive(_strata(args, pairs))
-    chosen = subsets.draw(strata, args.pairs, args.seed)
-    write_subset(file, chosen)
-    drawn = Counter(strata[pair] for pair in chosen)
+    spec = spec_of(args, SubsetSpec)
+    subset = drive(new_subset(spec, console.say))
+    drawn = Counter(subset.strata[pair] for pair in subset.pairs)
     rows = [
         (each.language, each.repo, "conflict" if each.conflict else "clean", count, drawn[each])
-        for each, count in sorted(Counter(strata.values()).items())
+        for each, count in sorted(Counter(subset.strata.values()).items())
     ]
-    display.out.print(table(("Language", "Repository", "Gold patches", "Pairs", "Drawn"), rows))
-    display.show(f"Wrote {len(chosen)} of {len(strata)} pairs to {file}, with seed {args.seed}.")
+    console.out.print(table(("Language", "Repository", "Gold patches", "Pairs", "Drawn"), rows))
+    tasks = counted(len({pair.task for pair in subset.pairs}), "task")
+    console.show(
+        f"Wrote {len(subset.pairs)} of {len(subset.strata)} pairs to {subset.file}, with seed "
+        f"{spec.seed}. They come from {tasks}."
+    )
+    basis = "pilot" if subset.variation_from_pilot else "assumed"
+    console.show(detectable_line(subset.detectable, basis))
+    if subset.cost is not None:
+        console.show(f"Likely cost, once in each arm of the pilot: {dollars(subset.cost)}.")
+    if spec.narrowest or spec.max_cost is not None:
+        console.show(
+            "Small tasks weigh more here than in the whole selection, so use this subset to "
+            "compare arms, and not to estimate the benchmark's rate."
+        )
     return 0
-
-
-def _file(args: Namespace) -> Path:
-    file = Path(args.name)
-    if file.suffix != ".json":
-        if not re.fullmatch(r"\w[\w.-]*", args.name):
-            raise InputError(f"{args.name!r} is neither a plain name nor a .json file.")
-        file = args.dataset_dir / "subsets" / f"{args.name}.json"
-    if file.exists():
-        raise InputError(f"{file} exists, and is left as it is. Choose another name.")
-    return file
-
-
-async def _strata(args: Namespace, pairs: Sequence[Pair]) -> dict[Pair, subsets.Stratum]:
-    tasks = dict.fromkeys(pair.task for pair in pairs)
-    conflicts: dict[Task, subsets.Conflicts] = {}
-    unsound: set[Pair] = set()
-    for task in () if args.validated else tasks:
-        if (recorded := subsets.recorded_conflicts(task)) is not None:
-            conflicts[task] = recorded
-    if unknown := [task for task in tasks if task not in conflicts]:
-        async with options.runtime(args).grader(options.grading(args), display.say) as grader:
-
-            async def examine(task: Task) -> None:
-                # A task that cannot be built stops the draw, which must not depend on luck.
-                collector = await grader.collector(task)
-                if args.validated:
-                    own = [pair for pair in pairs if pair.task is task]
-                    features = task.pair(list({n for pair in own for n in pair.ids})).features
-                    check = await validate(collector, features, REPEATS)
-                    unsound.update(pair for pair in own if not check.admits(pair.ids))
-                    conflicts[task] = check.conflicts
-                else:
-                    conflicts[task] = await subsets.merged_conflicts(collector)
-                display.say(f"[{len(conflicts)}/{len(tasks)}] {task.label} is checked.")
-
-            await for_each(unknown, examine, 2)
-    return subsets.stratify([pair for pair in pairs if pair not in unsound], conflicts)

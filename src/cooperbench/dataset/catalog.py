@@ -27,7 +27,7 @@ class Selection:
     features: Sequence[int] | None = None
 
 
-class _SubsetTask(BaseModel):
+class SubsetEntry(BaseModel):
     repo: str
     task_id: int
     pairs: list[list[int]] | None = None  # absent: every pair; empty: none
@@ -47,7 +47,7 @@ class _SubsetTask(BaseModel):
 
 
 class _Subset(BaseModel):
-    tasks: list[_SubsetTask]
+    tasks: list[SubsetEntry]
 
 
 class Dataset:
@@ -104,33 +104,35 @@ class Dataset:
             raise InputError(f"No pair in {self.path} matches the selection.")
         return list(pairs)
 
-    def _entries(self, selection: Selection) -> list[_SubsetTask]:
+    def _entries(self, selection: Selection) -> list[SubsetEntry]:
         if selection.repo and selection.repo not in self._repos:
             raise unknown("repository", selection.repo, self._repos)
         if selection.subset:
-            entries = self._subset(selection.subset).tasks
+            entries = read_subset(selection.subset, self.path)
         else:
             ids = ((repo, task_id) for repo, tasks in self._repos.items() for task_id in tasks)
-            entries = [_SubsetTask(repo=repo, task_id=task_id) for repo, task_id in ids]
+            entries = [SubsetEntry(repo=repo, task_id=task_id) for repo, task_id in ids]
         entries = [entry for entry in entries if selection.repo in (None, entry.repo)]
         chosen = [entry for entry in entries if selection.task in (None, entry.task_id)]
         if entries and not chosen:
             raise unknown("task", str(selection.task), {str(entry.task_id) for entry in entries})
         return chosen
 
-    def _subset(self, name: str) -> _Subset:
-        known = {file.stem: file for file in (self.path / "subsets").glob("*.json")}
-        file = known.get(name) or Path(name)
-        if file.suffix.lower() not in (".json", ".jsonl"):
-            raise unknown("subset", name, known)
-        text = read_text(file)
-        if text.startswith('{"repo"') and '"tasks"' not in text:  # the lines of `tasks --json`
-            entries = ",".join(line for line in text.splitlines() if line.strip())
-            text = f'{{"tasks": [{entries}]}}'
-        try:
-            return _Subset.model_validate_json(text)
-        except ValidationError as error:
-            raise InputError(f"{file} is not a subset: {first_problem(error)}") from None
+
+def read_subset(name: str, dataset: Path) -> list[SubsetEntry]:
+    """The subset with this name in the dataset's `subsets/`, or in the file with this path."""
+    known = {file.stem: file for file in (dataset / "subsets").glob("*.json")}
+    file = known.get(name) or Path(name)
+    if file.suffix.lower() not in (".json", ".jsonl"):
+        raise unknown("subset", name, known)
+    text = read_text(file)
+    if text.startswith('{"repo"') and '"tasks"' not in text:  # the lines of `tasks --json`
+        entries = ",".join(line for line in text.splitlines() if line.strip())
+        text = f'{{"tasks": [{entries}]}}'
+    try:
+        return _Subset.model_validate_json(text).tasks
+    except ValidationError as error:
+        raise InputError(f"{file} is not a subset: {first_problem(error)}") from None
 
 
 def write_subset(path: Path, pairs: Iterable[Pair]) -> None:
@@ -138,7 +140,7 @@ def write_subset(path: Path, pairs: Iterable[Pair]) -> None:
     grouped: dict[Task, list[list[int]]] = {}
     for pair in pairs:
         grouped.setdefault(pair.task, []).append(list(pair.ids))
-    tasks = [_SubsetTask(repo=t.repo, task_id=t.id, pairs=ids) for t, ids in grouped.items()]
+    tasks = [SubsetEntry(repo=t.repo, task_id=t.id, pairs=ids) for t, ids in grouped.items()]
     write_atomically(path, _Subset(tasks=tasks).model_dump_json(indent=1).encode())
 
 

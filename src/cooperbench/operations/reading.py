@@ -1,17 +1,17 @@
 """Find the runs that a command reads, and which of their episodes it is about."""
 
 import fnmatch
-import functools
 import glob
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from cooperbench.analysis.facts import PairKey, names_of
+from cooperbench.analysis.facts import PairKey, names_of, read_runs
+from cooperbench.analysis.pilot import Pilot
 from cooperbench.analysis.scope import Scope
 from cooperbench.analysis.traits import Traits
-from cooperbench.dataset.catalog import Dataset, Selection
+from cooperbench.dataset.catalog import Dataset, read_subset
 from cooperbench.errors import InputError
 from cooperbench.files import write_atomically
 from cooperbench.records.bundle import SUFFIX, find_runs
@@ -98,13 +98,16 @@ def scope_of(spec: ReadingOptions) -> Scope:
 
 
 def _selector(spec: ReadingOptions) -> Callable[[PairKey], bool]:
-    """Only a subset needs the dataset. As in `run`, `-f` overrides a subset's own pairs."""
+    """As in `run`, `-f` overrides a subset's own pairs. No task's files are needed."""
+    dataset = spec.dataset_dir or _USUAL_DATASET
+    entries = read_subset(spec.subset, dataset) if spec.subset else []
 
-    @functools.cache
-    def in_subset(size: int) -> set[PairKey]:
-        selection = Selection(spec.subset, features=spec.features)
-        pairs = Dataset(spec.dataset_dir or _USUAL_DATASET).pairs(selection, size)
-        return {(pair.task.repo, pair.task.id, pair.ids) for pair in pairs}
+    def in_subset(repo: str, task: int, features: Sequence[int]) -> bool:
+        return any(
+            spec.features or entry.pairs is None or set(features) in map(set, entry.pairs)
+            for entry in entries
+            if (entry.repo, entry.task_id) == (repo, task)
+        )
 
     def selects(pair: PairKey) -> bool:
         repo, task, features = pair
@@ -112,10 +115,14 @@ def _selector(spec: ReadingOptions) -> Callable[[PairKey], bool]:
             spec.repo in (None, repo)
             and spec.task in (None, task)
             and (not spec.features or set(spec.features) == set(features))
-            and (not spec.subset or pair in in_subset(len(features)))
+            and (not spec.subset or in_subset(*pair))
         )
 
     return selects
+
+
+def pilot_of(names: Sequence[str], log_dir: Path) -> Pilot | None:
+    return Pilot(read_runs(runs_named(names, log_dir), Traits(None))) if names else None
 
 
 def traits_of(dataset_dir: Path | None) -> Traits:

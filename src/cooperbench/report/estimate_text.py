@@ -5,6 +5,12 @@ from collections.abc import Iterable
 from cooperbench.analysis.estimates import Difference, Estimate, Rate
 from cooperbench.report.tables import between, counted, percent, points, sentences
 
+_BASES = {
+    "observed": "",
+    "pilot": ", if differences vary as in the pilot",
+    "assumed": ", if differences vary as in the published runs",
+}
+
 
 def deficit_line(team: str, solo: str, paired: Difference) -> str:
     return sentences(
@@ -20,6 +26,8 @@ def interval_line(paired: Estimate) -> str:
     if paired.clustered:
         over = "the repeats" if paired.over_repeats else counted(paired.tasks, "task")
         return f"95% interval: {between(paired.clustered, paired.unit)}, over {over}."
+    if paired.over_repeats:
+        return "There is no interval: it takes two repeats or more of each fork."
     why = "it takes two tasks or more" if paired.tasks < 2 else "every pair differs alike"
     return f"There is no interval: {why}."
 
@@ -34,6 +42,21 @@ def errors_line(paired: Difference) -> str:
 def with_interval(estimate: Estimate) -> str:
     interval = f" ({between(estimate.clustered)})" if estimate.clustered else ""
     return f"{points(estimate.difference)}{interval}"
+
+
+def detectable_line(size: float | None, basis: str, least: float | None = None) -> str:
+    """`basis` is observed, pilot or assumed. With `least`, the size differs by comparison."""
+    if size is None:
+        return "One task cannot show a difference between arms, however large."
+    condition = _BASES[basis]
+    if min(size, least or size) > 1:
+        return f"There are too few tasks to show any difference in passes reliably{condition}."
+    low, high = detectable_points(least or size), detectable_points(size)
+    sizes = f"about {high} points" if low == high else f"{low} to {high} points, by comparison"
+    return (
+        f"Smallest detectable difference in passes: {sizes}{condition}. A true difference of that "
+        "size is found 80% of the time, and a smaller one less often."
+    )
 
 
 def detectable_points(difference: float | None) -> str:

@@ -17,7 +17,7 @@ from cooperbench.records.results import SOLO
 from cooperbench.report.terminal import plain
 
 Row = dict[str, object]
-_FOR_GROUPING = ("conditions", "given_name", "series", "arm_number", "pooled_by_request")
+_FOR_GROUPING = {"conditions", "folder", "given_name", "series", "arm_number", "pooled_by_request"}
 
 
 def as_csv(rows: Sequence[Mapping[str, object]]) -> str:
@@ -111,6 +111,8 @@ def study_rows(study: Study) -> Iterator[Row]:
         yield row("retention", team, value=curve.retention) | _bounds("", curve.clustered)
     for contrast in study.contrasts:
         yield row("contrast", contrast.arm, "endpoint", contrast.endpoint) | _contrast(contrast)
+    for swap in study.swaps:
+        yield row("own_minus_swapped", swap.arm, "endpoint", swap.endpoint) | _contrast(swap)
     for board in study.leaderboards:
         for entry in board.entries:
             ranks = entry.model_dump(include={"rank", "best_rank", "worst_rank"})
@@ -132,11 +134,15 @@ def study_rows(study: Study) -> Iterator[Row]:
 def comparison_rows(comparison: Comparison) -> Iterator[Row]:
     for each in comparison.contrasts:
         place: Row = {"setting_a": each.setting_a, "setting_b": each.setting_b, "pair": ""}
+        place |= {"arm_a": each.arm_a, "arm_b": each.arm_b}
         yield {"measure": "success_a", **place} | _rate(each.paired.second)
         yield {"measure": "success_b", **place} | _rate(each.paired.first)
         yield {"measure": "difference", **place} | _difference(each.paired)
         for flip in each.flips:
             yield {"measure": "flip", **place, "pair": flip.pair, "value": flip.change}
+    for contrast in comparison.endpoints:
+        arms = {"arm_a": contrast.against, "arm_b": contrast.arm, "endpoint": contrast.endpoint}
+        yield {"measure": "contrast", **arms} | _contrast(contrast)
 
 
 def _bounds(prefix: str, interval: Interval | None) -> Row:

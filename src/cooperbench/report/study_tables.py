@@ -8,6 +8,7 @@ from cooperbench.report import arm_tables
 from cooperbench.report.contrast_tables import contrast_tables, leaderboard_table
 from cooperbench.report.estimate_text import (
     deficit_line,
+    detectable_line,
     detectable_points,
     paired_cells,
     weighting_note,
@@ -39,7 +40,8 @@ def of_study(study: Study) -> Document:
         for arm in study.arms
         if arm.one_patch_passes
     ]
-    if any(arm.success.counts.passed or arm.success.counts.failed for arm in study.arms):
+    graded = [arm for arm in study.arms if arm.success.counts.passed or arm.success.counts.failed]
+    if any(arm.source != "fork" for arm in graded):
         lead.append(_detectable_line(study))
     tables = [table for table in _tables(study) if table.rows]
     return Document("CooperBench report", lead, study.warnings, tables)
@@ -60,17 +62,9 @@ def _scope_line(study: Study) -> str:
 
 
 def _detectable_line(study: Study) -> str:
-    if study.detectable is None:
-        return "One task cannot show a difference between arms, however large."
-    size = study.detectable.difference
-    assumed = study.detectable.basis == "assumed"
-    basis = ", if differences vary as in the published runs" if assumed else ""
-    if size > 1:
-        return f"There are too few tasks to show any difference in passes reliably{basis}."
-    return (
-        f"Smallest detectable difference in passes: about {detectable_points(size)} points{basis}. "
-        "A true difference of that size is found 80% of the time, and a smaller one less often."
-    )
+    if (found := study.detectable) is None:
+        return detectable_line(None, "observed")
+    return detectable_line(found.difference, found.basis, found.least)
 
 
 def _tables(study: Study) -> Iterator[ReportTable]:
@@ -79,6 +73,7 @@ def _tables(study: Study) -> Iterator[ReportTable]:
     yield arm_tables.success_table(arms)
     yield arm_tables.error_table(arms)
     yield from contrast_tables(study.contrasts, study.against or "its solo baseline")
+    yield from contrast_tables(study.swaps, "swapped partners")
     yield _deficit_table(study.deficits)
     yield _parts_table(study.deficits)
     yield arm_tables.team_table(arms)

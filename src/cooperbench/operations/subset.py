@@ -1,0 +1,117 @@
+"""`subset new`: draw pairs from a dataset, and save them as a subset."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cooperbench.analysis import power
+from cooperbench.analysis.pilot import Pilot
+from cooperbench.authoring import narrowest, subsets
+from cooperbench.authoring.subsets import Stratum
+from cooperbench.authoring.validator import REPEATS
+from cooperbench.dataset.catalog import Dataset, write_subset
+from cooperbench.dataset.tasks import Pair, Task
+from cooperbench.errors import InputError
+from cooperbench.grading.validation import validate
+from cooperbench.operations.reading import pilot_of
+from cooperbench.operations.resolve import grading_of, runtime_of, selection_of
+from cooperbench.runner.runtime import for_each
+from cooperbench.spec.subset import SubsetSpec
+
+_TASKS_AT_ONCE = 2
+
+
+@dataclass(frozen=True)
+class DrawnSubset:
+    file: Path
+    pairs: list[Pair]
+    strata: Mapping[Pair, Stratum]  # of all the pairs that could have been drawn
+    detectable: float | None  # between two arms, with one repeat. None: there is one task
+    variation_from_pilot: bool  # else `power.ASSUMED` gave `detectable`
+    cost: float | None  # of one attempt in each of the pilot's arms
+
+
+async def new_subset(spec: SubsetSpec, say: Callable[[str], None]) -> DrawnSubset:
+    file = _file(spec)
+    pairs = Dataset(spec.dataset_dir).pairs(selection_of(spec))
+    if spec.pairs and spec.pairs > len(pairs):
+        raise InputError(f"The selection has only {len(pairs)} pairs to draw {spec.pairs} from.")
+    pilot = pilot_of(spec.pilot, spec.log_dir)
+    observed = pilot.variation() if pilot else None
+    variation = observed or power.ASSUMED
+    costs = _costs(pilot, pairs)
+    if spec.max_cost is not None and not costs:
+        raise InputError("The pilot's episodes have no known cost, so --max-cost cannot be held.")
+
+    def detectable(task_sizes: Sequence[int]) -> float:
+        precision = variation.precision(task_sizes, repeats=1)
+        return precision.detectable() if precision else math.inf
+
+    strata = await _strata(spec, pairs, say)
+    if spec.pairs is None:
+        chosen = narrowest.by_cost(list(strata), costs, spec.max_cost or 0, detectable, spec.seed)
+    elif spec.narrowest:
+        chosen = narrowest.by_count(list(strata), spec.pairs, spec.seed)
+    else:
+        chosen = subsets.draw(strata, spec.pairs, spec.seed)
+    write_subset(file, chosen)
+    sizes = list(Counter(pair.task for pair in chosen).values())
+    return DrawnSubset(
+        file=file,
+        pairs=chosen,
+        strata=strata,
+        detectable=detectable(sizes) if len(sizes) > 1 else None,
+        variation_from_pilot=observed is not None,
+        cost=sum(costs[pair.task] for pair in chosen) if costs else None,
+    )
+
+
+def _costs(pilot: Pilot | None, pairs: Sequence[Pair]) -> dict[Task, float]:
+    """What a pair of each task costs. Empty if that is unknown, or nothing."""
+    if pilot is None:
+        return {}
+    costs = {task: pilot.pair_cost((task.repo, task.id)) for task in {p.task for p in pairs}}
+    return costs if all(costs.values()) else {}
+
+
+def _file(spec: SubsetSpec) -> Path:
+    file = Path(spec.name)
+    if file.suffix != ".json":
+        if not re.fullmatch(r"\w[\w.-]*", spec.name):
+            raise InputError(f"{spec.name!r} is neither a plain name nor a .json file.")
+        file = spec.dataset_dir / "subsets" / f"{spec.name}.json"
+    if file.exists():
+        raise InputError(f"{file} exists, and is left as it is. Choose another name.")
+    return file
+
+
+async def _strata(
+    spec: SubsetSpec, pairs: Sequence[Pair], say: Callable[[str], None]
+) -> dict[Pair, Stratum]:
+    tasks = dict.fromkeys(pair.task for pair in pairs)
+    conflicts: dict[Task, subsets.Conflicts] = {}
+    unsound: set[Pair] = set()
+    for task in () if spec.validated else tasks:
+        if (recorded := subsets.recorded_conflicts(task)) is not None:
+            conflicts[task] = recorded
+    if unknown := [task for task in tasks if task not in conflicts]:
+        async with runtime_of(spec).grader(grading_of(spec), say) as grader:
+
+            async def examine(task: Task) -> None:
+                # A task that cannot be built stops the draw, which must not depend on luck.
+                collector = await grader.collector(task)
+                if spec.validated:
+                    own = [pair for pair in pairs if pair.task is task]
+                    features = task.pair(list({n for pair in own for n in pair.ids})).features
+                    check = await validate(collector, features, REPEATS)
+                    unsound.update(pair for pair in own if not check.admits(pair.ids))
+                    conflicts[task] = check.conflicts
+                else:
+                    conflicts[task] = await subsets.merged_conflicts(collector)
+                say(f"[{len(conflicts)}/{len(tasks)}] {task.label} is checked.")
+
+            await for_each(unknown, examine, _TASKS_AT_ONCE)
+    return subsets.stratify([pair for pair in pairs if pair not in unsound], conflicts)
