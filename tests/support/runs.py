@@ -70,6 +70,7 @@ def add_episode(
     `said` holds (sender, recipient, text), with a fourth item, False, for one never read.
     """
     episode = run.episode(setting, repo, task, features, repeat)
+    setting = episode.setting  # it may have been an arm's experiment
     episode.path.mkdir(parents=True, exist_ok=True)
     for seat, patch in zip(episode.seats, patches, strict=False):
         episode.patch_file(seat).write_text(patch, errors="surrogateescape")
@@ -126,6 +127,8 @@ def _experiment(run, episode, seats, protocol):
     planned = config.experiments.get(episode.arm) or Experiment(setting=episode.setting)
     models = [seat.model for seat in seats.values()]
     update = {"model": models[0]}
+    if planned.seats:
+        return planned
     if len(set(models)) > 1:
         update["seats"] = [Player(agent="builtin", model=model) for model in models]
     if protocol != "free":
