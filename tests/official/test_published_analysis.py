@@ -1,9 +1,16 @@
 """The report on runs that were made and published elsewhere."""
 
+import math
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
+
+from benchmarks import clubsandwich
+from cooperbench import api
+from cooperbench.analysis.estimates import Estimate
+from tests.support import need
 
 
 @pytest.fixture
@@ -13,6 +20,66 @@ def published():
     return Path(path)
 
 
-def test_the_report_gives_the_publishers_figures(cli, published):
-    ran = cli("report", *sorted((published / "report").iterdir()), "--complete")
+def test_the_report_gives_the_publishers_figures_and_puts_the_deficit_at_the_merge(cli, published):
+    ran = cli("report", published / "report", "--complete", "--as-logged")
     assert "46 matched pairs: solo 44.2%, coop 12.3%" in ran.out
+    (deficit,) = api.report(published / "report", complete=True, as_logged=True).deficits
+    building, merging, together = deficit.parts
+    assert round(100 * (1 - building.team_lost), 1) == 44.9
+    assert building.clustered[0] < 0 < building.clustered[1] and together.difference == 0
+    assert round(100 * merging.difference, 1) == 32.6 and merging.clustered[0] > 0.1
+
+
+# Episodes, graded, passes, those by one patch alone, clean merges, and seats that never started.
+PROTOCOLS = {
+    "nano_control": (300, 300, 30, 0, 64, 32),
+    "nano_msg": (300, 300, 31, 1, 84, 47),
+    "nano_struct": (300, 300, 30, 0, 69, 32),
+    "nano_handshake": (300, 300, 53, 0, 82, 3),
+    "nano_dc": (100, 98, 61, 42, 22, 0),
+    "nano_coauthor": (100, 99, 70, 5, 78, 2),
+}
+
+
+def never_started(arm):
+    return sum(each.episodes for each in arm.errors if each.kind == "never_started")
+
+
+def test_the_six_protocols_have_the_published_counts(published):
+    found = {
+        arm.name: (
+            arm.success.counts.judged + arm.success.counts.ungraded,
+            arm.success.counts.passed + arm.success.counts.failed,
+            arm.success.counts.passed,
+            arm.one_patch_passes,
+            arm.clean_merges.met,
+            never_started(arm),
+        )
+        for arm in api.report(published / "protocols", as_logged=True).arms
+    }
+    assert found == PROTOCOLS
+
+
+def test_each_protocol_is_set_against_the_control_and_errors_are_shown(published):
+    study = api.report(published / "protocols", against="control", endpoint=["pass", "merge"])
+    assert sum(map(never_started, study.arms)) == 116
+    assert sum(arm.success.counts.errors for arm in study.arms) == 128
+    assert len(study.contrasts) == 10
+    assert {(each.arm, each.endpoint) for each in study.contrasts if each.significant} == {
+        ("nano_coauthor", "pass"),
+        ("nano_coauthor", "merge"),
+        ("nano_dc", "pass"),
+    }
+
+
+def test_intervals_agree_with_clubsandwich(published):
+    need("Rscript")
+    if subprocess.run(["Rscript", "-e", "library(clubSandwich)"], capture_output=True).returncode:
+        pytest.skip("R's clubSandwich is not installed")
+    for name, match in clubsandwich.matches(published):
+        ours, theirs = Estimate.of_match(match), clubsandwich.in_r(match)
+        # The jackknife is CR3, but for a factor of (tasks - 1) / tasks in the variance.
+        cr3 = theirs["cr3"] * math.sqrt((ours.tasks - 1) / ours.tasks)
+        assert ours.standard_error == pytest.approx(cr3, rel=1e-3), name
+        tolerance = 1e-9 if ours.tasks == ours.pairs else 0.006
+        assert ours.clustered == pytest.approx((theirs["low"], theirs["high"]), abs=tolerance), name
