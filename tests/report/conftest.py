@@ -60,15 +60,25 @@ def browser():
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
-@pytest.fixture
-def page(browser):
-    """A page that must raise no error, run no agent's script and ask for nothing from outside."""
+@pytest.fixture(scope="module")
+def watched_page(browser):
+    """A page and its problems. Tests share it, since a new window takes Chromium a second."""
     page, problems = browser.new_page(), []
     page.on("pageerror", lambda error: problems.append(error))
     page.on("console", lambda line: line.type == "error" and problems.append(line.text))
     local = ("file:", "data:", "http://127.0.0.1:")
     page.on("request", lambda asked: asked.url.startswith(local) or problems.append(asked.url))
+    return page, problems
+
+
+@pytest.fixture
+def page(watched_page):
+    """A page that must raise no error, run no agent's script and ask for nothing from outside."""
+    page, problems = watched_page
+    page.goto("about:blank")
+    page.set_viewport_size({"width": 1280, "height": 720})
+    page.emulate_media(media="null", color_scheme="light")
+    problems.clear()
     yield page
     assert not problems
     assert page.evaluate("window.ran") is None and not page.locator("img").count()
-    page.close()

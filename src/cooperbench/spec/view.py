@@ -14,7 +14,7 @@ class ViewSpec(LogOptions):
     runs: Annotated[
         Several[Name],
         Option(
-            "a run's name under --log-dir, or the path of a run or a bundle",
+            "a run's name under --log-dir, its path, a glob, a folder of runs or a bundle",
             metavar="RUN",
             positional=True,
             repeatable=True,

@@ -21,6 +21,7 @@ def view(page):
             return url
 
         yield start
+        assert page.evaluate("window.ran") is None and not page.locator("img").count()
         page.goto("about:blank")  # before its server goes
 
 

@@ -5,6 +5,8 @@ import shlex
 
 import pytest
 
+from cooperbench.records.config import Experiment, RunConfig
+from cooperbench.records.rundir import RunDir
 from tests.support.runs import add_episode, new_run, small_study
 from tests.support.viewer import take_step
 
@@ -145,6 +147,27 @@ def test_a_pairs_episodes_stand_side_by_side(page, view, four):
         "coop · repeat 2 · pass"
     )
     expect(page.locator(".side").first).to_contain_text("amount - discount")
+
+
+def test_a_study_is_shown_by_the_names_of_its_arms(page, view, tmp_path):
+    run = RunDir(tmp_path / "study")
+    arms = {
+        "alone": Experiment(arm="alone", setting="solo", model="m"),
+        "free": Experiment(arm="free", model="m"),
+        "warned": Experiment(arm="warned", model="m", protocol="early-warning"),
+    }
+    RunConfig(study=True, experiments=arms).write(run.config_file, durable=False)
+    for arm, outcome in zip(arms.values(), ("pass", "merge", "pass"), strict=True):
+        made = add_episode(run, arm.setting, outcome, protocol=arm.protocol)
+        place = run.episode(arm, made.repo, made.task_id, made.features).path
+        place.parent.mkdir(parents=True)
+        made.path.rename(place)
+    view(run)
+    expect(page.locator(".figure:has(> b) > span")).to_have_text(["alone", "free", "warned"])
+    expect(page.locator(".figure > b")).to_have_text(["100.0%", "0.0%", "100.0%"])
+    page.get_by_label("Arm").select_option("warned")
+    page.locator("tbody tr", has_text="warned").click()
+    expect(page.locator(".facts")).to_contain_text("warned · coop")
 
 
 def test_several_runs_are_viewed_together(page, view, tmp_path):

@@ -4,13 +4,17 @@ import json
 import os
 import random
 import re
+import shlex
 import urllib.error
 import urllib.request
 
 import pytest
 
+from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.files import cache_dir, remove_tree
+from cooperbench.records.rundir import RunDir
 from cooperbench.report.viewer.catalog import Catalog
+from cooperbench.report.viewer.detail import detail_of
 from cooperbench.report.viewer.markdown import markdown_tree
 from tests.support import eventually
 from tests.support.runs import add_episode, new_run, small_study
@@ -77,6 +81,22 @@ def test_a_search_says_what_it_has_not_read_and_survives_its_cache(tmp_path):
     assert catalog.search("changing", "")["unread"] == 12
     catalog.read_all()
     assert catalog.search("CHANGING total", "") == found
+
+
+def test_a_played_conflict_names_a_step_whose_command_opens_its_tree(cli, tmp_path):
+    assert cli("demo").status == 0
+    episode = RunDir(tmp_path / "logs/demo").episode("coop", "shop_task", 1, (1, 2))
+    detail = detail_of(episode, episode.path)
+    side = detail["collisions"][0]["sides"][1]
+    line = side["text"].split("\n")[-1]
+    (step,) = (item for item in detail["timeline"] if item["key"] == side["written_in"][-1])
+    assert line in step["diff"]["text"] and "sed" in step["calls"][0]["input"]
+
+    _, *words, number = shlex.split(step["commands"][0])
+    grep = ["--dataset-dir", SAMPLE, "--", "grep", "-qF", line.removeprefix("+"), "shop/cart.py"]
+    assert cli(*words, number, *grep).status == 0
+    before = cli(*words, int(number) - 1, *grep)
+    assert before.status == 1 and "rror" not in before.err
 
 
 def test_a_large_run_opens_with_its_first_rows_and_says_so(tmp_path, monkeypatch):

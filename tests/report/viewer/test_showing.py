@@ -104,7 +104,7 @@ def test_a_truncated_file_is_named(page, view, tmp_path, name):
 @pytest.mark.parametrize(
     ("merge", "why", "outcome"),
     [
-        ("clean", "The tests of features 1 and 2 fail.", "fail"),
+        ("clean", "Feature 1 fails on the merged patches.", "fail"),
         ("conflicts", "The patches conflict", "not run"),
     ],
 )
@@ -150,7 +150,7 @@ def test_hostile_text_stays_text_in_an_export(page, cli, hostile_run, tmp_path):
     expect(page.locator(".excerpt")).to_have_count(2)
     page.get_by_label("Search the run").fill("")
     expect(page.locator("tbody tr")).to_have_count(3)
-    page.locator("tr", has_text="merge").filter(has_text="team").click()
+    page.locator("tr", has=page.locator("td.arm", has_text="team")).click()
     page.locator(".step summary").click()
     expect(page.locator("pre.output")).to_contain_text(MARKUP)
     assert page.locator(".head").count() == 3 and page.locator(".arrow").count() == 1
@@ -166,7 +166,7 @@ def test_hostile_text_stays_text_in_an_export(page, cli, hostile_run, tmp_path):
 
 def test_a_quote_leads_to_its_words(page, view, hostile_run):
     view(hostile_run)
-    page.locator("tr", has_text="merge").filter(has_text="team").click()
+    page.locator("tr", has=page.locator("td.arm", has_text="team")).click()
     page.locator(".quote", has_text="return 2").first.click()
     expect(page.locator("[data-current]")).to_contain_text("return 2")
     assert "+    return 2" in page.evaluate("String([...CSS.highlights.get('found')][0])")

@@ -15,13 +15,13 @@ from cooperbench.errors import InputError
 from cooperbench.files import digest
 from cooperbench.records.config import RunConfig
 from cooperbench.records.rundir import EpisodeDir, RunDir
-from cooperbench.report.viewer.detail import Json, progress_of, texts_and_labels
+from cooperbench.report.viewer.detail import progress_of, texts_and_labels
 from cooperbench.report.viewer.search import EpisodeText, reader_version, text_folder
+from cooperbench.report.viewer.text import LONGEST_REASON, Json
 
 _Searched = tuple[EpisodeText, tuple[str, str] | None]  # a text, and what a search found in it
 _FIRST_ROWS = 200  # a large run's list opens with these, and the others follow
 _NO_LABELS = {"cause": None, "gap": None, "gap_source": None}
-_LONGEST_REASON = 1000  # characters in a row; the episode's page has the rest
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ class Catalog:
             "rule": facts.rule,
             "standing": facts.standing,
             "one_patch": facts.one_patch,
-            "why": facts.why and facts.why[:_LONGEST_REASON],
+            "why": facts.why and facts.why[:LONGEST_REASON],
             "lost_at": facts.lost_at,
             "messages": facts.messages,
             "steps": facts.steps,

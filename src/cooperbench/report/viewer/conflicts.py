@@ -1,6 +1,9 @@
 """The changes that collide, each with the steps that wrote it."""
 
+from cooperbench.analysis.diagnosis.causes import describe_conflict
+from cooperbench.analysis.diagnosis.conflicts import conflicts_of
 from cooperbench.analysis.diagnosis.diffs import LineChange
+from cooperbench.analysis.diagnosis.findings import Diagnosis
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.report.viewer.text import Json
 from cooperbench.report.viewer.timeline import step_key
@@ -9,18 +12,20 @@ _MOST_COLLISIONS = 200
 _MOST_LINES = 500  # of one side of a collision; the patch has the rest
 
 
-def conflict_of(record: EpisodeRecord) -> Json:
+def conflict_of(record: EpisodeRecord, diagnosis: Diagnosis | None) -> Json:
     merge = record.verdict.merge if record.verdict else None
     named = set(merge.conflicts if merge else [])
+    # A team that passed after a remedy has collisions, and no diagnosis to say their kind.
+    conflicts = diagnosis.conflicts if diagnosis else conflicts_of(record, {})
+    shown = zip(record.collisions[:_MOST_COLLISIONS], conflicts, strict=False)
     return {
         "collisions": [
             {
                 "key": f"collision-{number}",
-                "path": collision.path,
-                "line": min(change.start for change in collision.sides.values()),
+                "title": describe_conflict(conflict),
                 "sides": [_side(record, seat, change) for seat, change in collision.sides.items()],
             }
-            for number, collision in enumerate(record.collisions[:_MOST_COLLISIONS], 1)
+            for number, (collision, conflict) in enumerate(shown, 1)
         ],
         "collisions_left_out": len(record.collisions[_MOST_COLLISIONS:]),
         "conflicting_files": sorted(named - {each.path for each in record.collisions}),

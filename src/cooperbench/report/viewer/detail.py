@@ -6,24 +6,27 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from cooperbench.analysis.diagnosis.explain import diagnose
+from cooperbench.analysis.diagnosis.findings import Diagnosis
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.analysis.facts import player
 from cooperbench.analysis.transcript import LoggedMessage
 from cooperbench.records.base import total_cost
+from cooperbench.records.config import Source
 from cooperbench.records.events import Event, MessageSent, ModelCall, SeatEnded
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.steps import SeatStep
 from cooperbench.report.viewer.conflicts import conflict_of, mark_authors
 from cooperbench.report.viewer.markdown import markdown_tree
 from cooperbench.report.viewer.suites import suites_of
-from cooperbench.report.viewer.text import Json, cut, shown_diff
+from cooperbench.report.viewer.text import LONGEST_REASON, Json, cut, shown_diff
 from cooperbench.report.viewer.timeline import step_key, timeline, tokens_of
 
 
 def detail_of(episode: EpisodeDir, shown: Path) -> Json:
     """`shown` is how the commands to copy name the episode's folder."""
     record, folder = EpisodeRecord(episode), shlex.quote(str(shown))
-    items, conflict, diagnosis = timeline(record), conflict_of(record), diagnose(record)
+    items, diagnosis = timeline(record), diagnose(record)
+    conflict = conflict_of(record, diagnosis)
     mark_authors(items, conflict["collisions"], record)
     journalled = {
         step_key(seat, step.number): step
@@ -37,6 +40,7 @@ def detail_of(episode: EpisodeDir, shown: Path) -> Json:
             item |= _from_journal(step, folder)
     return {
         "problems": list(_damaged_files(record)),
+        "origin": _origin(record.result.source) if record.result and record.result.source else None,
         "started": min((item["time"] for item in items if item["time"]), default=None),
         "seats": [_seat(record, seat, folder) for seat in episode.seats],
         "messages": [_message(record, message) for message in record.messages],
@@ -44,6 +48,7 @@ def detail_of(episode: EpisodeDir, shown: Path) -> Json:
         "commands": [f"cooperbench shell {folder} --merged"],
         "suites": suites_of(record.verdict),
         "diagnosis": diagnosis.model_dump() if diagnosis else None,
+        "row": _labels(record, diagnosis),
         **conflict,
     }
 
@@ -69,8 +74,17 @@ def texts_and_labels(episode: EpisodeDir) -> tuple[dict[str, list[str]], Json]:
         texts["patches"] += [patch["unparsed"], *(file["text"] for file in patch["files"])]
     for suite in suites_of(record.verdict):
         texts["tests"] += [suite["reason"] or "", suite["output"], *suite["tests"]]
-    found = diagnose(record)
-    return texts, {"gap": found.gap, "gap_source": found.source} if found else {}
+    return texts, _labels(record, diagnose(record))
+
+
+def _labels(record: EpisodeRecord, diagnosis: Diagnosis | None) -> Json:
+    """What a diagnosis adds to an episode's row."""
+    if not (diagnosis and diagnosis.cause):
+        return {}
+    labels = {"cause": diagnosis.cause.kind, "gap": diagnosis.gap, "gap_source": diagnosis.source}
+    if record.verdict and record.verdict.failure:
+        return labels
+    return labels | {"why": diagnosis.why[:LONGEST_REASON]}  # the reference's verdicts give none
 
 
 def progress_of(episode: EpisodeDir) -> Json:
@@ -162,6 +176,14 @@ def _from_journal(step: SeatStep, folder: str) -> Json:
         "cost": step.cost,
         "commands": [f"cooperbench shell {place}", f"cooperbench fork {place} -n NAME"],
     }
+
+
+def _origin(source: Source) -> str:
+    """Where a fork or a swapped team came from."""
+    episodes = (f"{each.run} ({each.arm}, repeat {each.repeat})" for each in source.seats.values())
+    changes = ", ".join(f"{name} {value}" for name, value in source.change.items())
+    origin = f"A {source.kind} of {' and '.join(dict.fromkeys(episodes))}"
+    return cut(f"{origin}, with {changes}" if changes else origin) + ". It is no benchmark score."
 
 
 def _damaged_files(record: EpisodeRecord) -> Iterator[str]:

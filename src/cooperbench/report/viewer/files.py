@@ -77,7 +77,7 @@ class ViewerFiles:
             detail = detail_of(entry.episode, shown)
         except InputError as error:
             return {"problem": str(error).replace(str(entry.episode.path), str(shown))}
-        return detail | {"version": entry.version, "row": self.catalog.row(entry)}
+        return detail | {"version": entry.version, "row": self.catalog.row(entry) | detail["row"]}
 
     def _texts(self) -> Iterator[tuple[str, dict[str, str]]]:
         """Each scope's text by episode, in parts of a size that a page loads quickly."""

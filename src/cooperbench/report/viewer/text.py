@@ -6,6 +6,7 @@ from typing import Any
 Json = dict[str, Any]
 LONGEST = 20_000  # characters of one text; the episode's folder has the rest
 LONGEST_DIFF = 200_000
+LONGEST_REASON = 1000  # in a row of the list
 _HUNK_START = re.compile(r"^@@.*\n", re.MULTILINE)
 _FILE_START = re.compile(r"^(?=diff --git )", re.MULTILINE)
 

@@ -1,44 +1,77 @@
 // Why an episode failed: on its page, in its row, and over the rows of the list.
 "use strict";
 
-const GAPS = ["expectation", "communication", "commitment", "implementation"];
+const CAUSES = {
+  error: "seat in error", unapplied: "patch does not apply", empty_patch: "empty patch", limit: "limit reached",
+  fails_alone: "fails alone", conflict: "conflict", fails_together: "fails together", unknown: "cause unknown",
+};
+const GAPS = {
+  expectation: "expectation", communication: "communication", commitment: "commitment",
+  implementation: "implementation", none: "no gap found",
+};
 
 const withCode = (text) => text.split("`").map((part, n) => (n % 2 ? h("code", part) : part));
+const isByModel = (row) => row.gap_source !== "detectors";
 
+// The cause, which is a fact, and then the gap, which is a reading.
 function diagnosisBadges(row) {
-  return badge(row.gap, row.gap_source === "detectors" ? row.gap : `${row.gap} (model)`);
+  return row.cause && [
+    badge("cause", CAUSES[row.cause]), " ",
+    row.gap !== "none" && badge(row.gap, GAPS[row.gap] + (isByModel(row) ? " (model)" : "")),
+  ];
 }
 
-function diagnosisTotals(rows) {
-  const labelled = rows.filter((row) => row.gap);
-  return labelled.length > 0 && h("div.figure.tallies",
-    h("p", h("span.muted", `Of ${counted(labelled.length, "team failure")}:`),
-      GAPS.map((gap) => badge(gap, `${labelled.filter((row) => row.gap === gap).length} ${gap}`))));
+// How many failures have each cause and each gap. A count is a link to those rows.
+function diagnosisTotals(rows, address) {
+  const failures = rows.filter((row) => row.cause);
+  const tally = (filter, words) => Object.keys(words).map((value) => {
+    const own = failures.filter((row) => row[filter] === value);
+    const byModel = filter === "gap" && own.filter(isByModel).length;
+    return own.length > 0 && h("a.badge" + (filter === "gap" ? `.${value}` : ""), { key: value, href: address.with({ [filter]: value }).href },
+      `${words[value]} ${thousands(own.length)}`, byModel > 0 && `, ${byModel} by a model`);
+  });
+  return failures.length > 0 && h("div.figure.tallies",
+    h("span.muted", counted(failures.length, "team failure"), index.unread > 0 && " read so far"),
+    h("p", h("span.muted", "Cause"), tally("cause", CAUSES)),
+    h("p", h("span.muted", "Gap"), tally("gap", GAPS)));
 }
 
 function verdictSection(episode) {
   const { diagnosis: found, row } = episode;
-  const errors = episode.seats.filter((seat) => seat.error && !row.why?.includes(seat.error))
+  const why = found?.why ?? row.why;
+  const errors = episode.seats.filter((seat) => seat.error && !why?.includes(seat.error))
     .map((seat) => h("p.problem", `${seat.id}: ${seat.error}`));
-  if (!found) return (row.why || errors.length > 0) && h("section", h("p.words", row.why), errors);
+  if (!found) return (why || errors.length > 0) && h("section", h("p.words", why), errors);
+  const quotes = (all) => all.map((quote) => quoteLink(episode, quote));
   const finding = (each, source) => h("div.finding",
-    h("p", badge(each.gap), " ", withCode(each.summary), " ", h("small.muted", `(${source})`)),
-    each.quotes.map((quote) => quoteLink(episode, quote)));
+    h("p", badge(each.gap, GAPS[each.gap]), " ", withCode(each.summary), " ", h("small.muted", `(${source})`)),
+    quotes(each.quotes));
   const { reading } = found;
   return h("section.diagnosis",
-    h("h2", "Diagnosis ", diagnosisBadges({ gap: found.gap, gap_source: found.source })),
-    h("p.words", found.why),
+    h("h2", "Diagnosis ", diagnosisBadges(row)),
+    h("p.words", withCode(why)),
+    !why.includes(row.why) && h("p.words.muted", `The verdict: ${row.why}`),
     errors,
+    quotes(found.retest?.hunks ?? []),
+    // A finding that quotes the conflicting lines shows them already.
+    !found.findings.some((each) => each.quotes.some((quote) => quote.path)) && quotes(found.conflicts[0]?.sides ?? []),
     found.findings.map((each) => finding(each, each.kind.replaceAll("_", " "))),
     reading?.finding && finding(reading.finding, `labelled by the model ${reading.model}`),
-    reading?.rejected && h("p.muted", `The reading by ${reading.model} was rejected. ${reading.rejected}`));
+    reading?.rejected && h("p.muted", `The reading by ${reading.model} was rejected. ${reading.rejected}`),
+    found.gap === "none" && h("p.muted.finding", "No gap in the teamwork was found."),
+    found.unknown.length > 0 && h("p.muted.finding", h("small", found.unknown.join(" "))));
 }
 
-// A link to the words or the lines that a finding quotes, which are marked there.
-function quoteLink(episode, quote) {
-  const inPatch = quote.path !== null;
-  const place = inPatch ? { tab: "patches", at: fileKey(quote.seat, quote.path) } : { tab: null, at: `message-${quote.message + 1}` };
-  return placeLink("a.quote" + seatColour(episode, quote.seat), episode, { ...place, mark: quote.text },
-    h("b", `${quote.seat}, ${quote.path ?? `message ${quote.message + 1}`}`),
-    h(inPatch ? "code" : "span", quote.text));
+// A link to the words or the lines that are quoted. Lines lead to the step that wrote them, if known.
+function quoteLink(episode, { seat, text, message, path, step }) {
+  let place = { tab: null, only: null, at: `message-${message + 1}`, mark: text };
+  if (path !== null) place = { tab: "patches", at: fileKey(seat, path), mark: text };
+  const stepKey = `${seat}-step-${step}`;
+  if (path !== null && episode.timeline.some((item) => item.key === stepKey)) {
+    const lines = text.split("\n").sort((a, b) => b.length - a.length);
+    place = { tab: null, only: null, at: stepKey, mark: lines.find((line) => line.startsWith("+")) ?? lines[0] };
+  }
+  return placeLink("a.quote" + seatColour(episode, seat), episode, place,
+    h("b", [seat, step && `step ${step}`, path ?? `message ${message + 1}`].filter(Boolean).join(", ")),
+    h(path === null ? "span" : "code", text));
 }

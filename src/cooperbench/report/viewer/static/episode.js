@@ -7,7 +7,10 @@ const episodeFacts = (row) => dotted(
   counted(row.steps, "step"), row.setting !== "solo" && counted(row.messages, "message"),
   row.cost === null ? "cost unknown" : dollars(row.cost), clock(row.seconds));
 
-const problemsOf = (episode) => episode.problems.map((text) => h("p.problem", { role: "alert" }, text));
+const notesOn = (episode) => [
+  episode.origin && h("p.muted.origin", episode.origin),
+  episode.problems.map((text) => h("p.problem", { role: "alert" }, text)),
+];
 
 const tabLinks = (tabs, shown, address) => tabs.map((tab) => h("a", {
   key: `tab-${tab}`,
@@ -90,7 +93,7 @@ class EpisodePage {
     const verdict = JSON.stringify([row.why, episode.diagnosis, episode.problems]);
     if (asked) {
       this.shownVerdict = verdict;
-      update(this.verdict, problemsOf(episode), verdictSection(episode));
+      update(this.verdict, notesOn(episode), verdictSection(episode));
     }
     const showVerdict = () => {
       this.drawVerdict(true);

@@ -11,7 +11,6 @@ const COLUMNS = {
   standing: ["Outcome", outcomeBadge],
   pair: ["Pair"],
   arm: ["Arm", (row) => row.arm],
-  lost_at: ["Lost at", (row) => CRITERIA[row.lost_at]],
   cause: ["Diagnosis", diagnosisBadges],
   messages: ["Messages", (row) => row.messages],
   steps: ["Steps", (row) => row.steps],
@@ -84,7 +83,7 @@ class ListPage {
     this.drawFilters(choices);
     update(this.totals, index.unlisted
       ? h("div.figure", h("span.muted", "Totals"), h("b", "…"), h("small.muted", `${counted(index.unlisted, "episode")} still to be listed`))
-      : totals(rows, rows.length < index.episodes.length));
+      : totals(rows, address));
     update(this.results,
       h("nav", tab("Episodes"), tab("Pairs by arm", "pair"), h("span.muted.count", { role: "status" }, this.count(rows))),
       h("div.scroll", pairs ? this.pairTable([...pairs].slice(0, limit), rows, address) : this.episodeTable(rows.slice(0, limit), address)),
@@ -153,8 +152,8 @@ class ListPage {
 }
 
 function wordsFor(filter, value) {
-  if (filter === "lost_at") return CRITERIA[value] ?? value;
-  return filter === "cause" ? value.replaceAll("_", " ") : value;
+  const words = { lost_at: CRITERIA, cause: CAUSES, gap: GAPS }[filter] ?? {};
+  return Object.hasOwn(words, value) ? words[value] : value;
 }
 
 // A click on a row does what a click on its link would, in one tab only.
@@ -170,7 +169,8 @@ function marked(text, phrase) {
 }
 
 // Each arm's pass rate among `rows`, and how their failures were diagnosed.
-function totals(rows, filtered) {
+function totals(rows, address) {
+  const filtered = rows.length < index.episodes.length;
   const arms = Map.groupBy(rows, (row) => row.arm);
   const figures = index.arms.filter((arm) => arms.has(arm)).map((arm) => {
     const own = arms.get(arm);
@@ -189,5 +189,5 @@ function totals(rows, filtered) {
   const pairSets = new Set([...arms.values()].map((own) => [...new Set(own.map((row) => row.pair))].sort().join()));
   const caution = !filtered && pairSets.size > 1 &&
     h("p.muted", "The arms do not cover the same pairs. ", h("code", "cooperbench report"), " compares them on those that they share.");
-  return [figures, diagnosisTotals(rows), caution];
+  return [figures, diagnosisTotals(rows, address), caution];
 }

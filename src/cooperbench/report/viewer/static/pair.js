@@ -72,7 +72,7 @@ class PairPage {
       h("p", outcomeBadge(row), " ", diagnosisBadges(row), " ", h("a", { href: address.to(row.id).href }, "Open the episode")),
       h("p.muted", episodeFacts(row)),
       h("p.words", row.why),
-      problemsOf(episode));
+      notesOn(episode));
     side.body.style.setProperty("--seats", tab === "timeline" || tab === "patches" ? Math.min(2, episode.seats.length) : 1);
     side.panels.draw(episode, tab, false);
   }

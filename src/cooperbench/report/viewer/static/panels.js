@@ -74,10 +74,10 @@ function conflictPanel(episode) {
   };
   return [
     collisions.map((each) => h("div.collision", { key: each.key },
-      h("h3", h("code", each.path), h("span.muted", ` at line ${each.line}`)),
+      h("h3", each.title),
       h("div.columns", each.sides.map(side)))),
     episode.collisions_left_out > 0 && h("p.muted", `${counted(episode.collisions_left_out, "more collision")} can be seen in the patches.`),
-    files.map((path) => h("h3", h("code", path), h("span.muted", " conflicts as a whole file"))),
+    files.map((path) => h("h3", `${path}: the whole file conflicts`)),
     commands(episode.commands),
   ];
 }
