@@ -23,19 +23,19 @@ _MESSAGING = re.compile(r"\b(?:send_message|coop-send)\b")  # in a prompt that o
 def duplicate_work(team: Teamwork) -> Iterator[Finding]:
     """In a file where they conflict, two seats each added their own function of one name."""
     agreed = "\n".join(speech.fields(each.text).get("code", "") for each in team.messages)
-    for side in team.sides:
-        path = side.conflict.path
-        own, theirs = (_new_definitions(team, seat, path) for seat in (side.seat, side.other))
-        for key in own.keys() & theirs.keys() if side.seat < side.other else ():
+    clashes = ((s.seat, s.other, s.conflict.path) for s in team.sides if s.seat < s.other)
+    for first, second, path in dict.fromkeys(clashes):
+        ours, theirs = (_new_definitions(team, seat, path) for seat in (first, second))
+        for key in sorted(ours.keys() & theirs.keys()):
             name = key[-1]
-            if own[key].added != theirs[key].added and not speech.has_word(agreed, name):
+            if ours[key].added != theirs[key].added and not speech.has_word(agreed, name):
                 yield Finding(
                     gap="expectation",
                     kind="duplicate_work",
-                    summary=f"{side.seat} and {side.other} each wrote a `{name}` in {path}.",
+                    summary=f"{first} and {second} each wrote their own `{name}` in {path}.",
                     quotes=[
-                        quote_change(team.record, side.seat, own[key]),
-                        quote_change(team.record, side.other, theirs[key]),
+                        quote_change(team.record, first, ours[key]),
+                        quote_change(team.record, second, theirs[key]),
                     ],
                 )
 

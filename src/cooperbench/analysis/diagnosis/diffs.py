@@ -11,7 +11,8 @@ from cooperbench.dataset import patchfile
 _NEIGHBOURS = 2  # lines on each side
 _GIT_SECTION = re.compile(rb"^(?=diff --git )", re.MULTILINE)
 _PLAIN_SECTION = re.compile(rb"^(?=--- .*\n\+\+\+ .*\n@@ -)", re.MULTILINE)
-_HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+\d+(?:,\d+)? @@ ?(.*)")
+# What follows "@@ -" in a hunk's header.
+_HUNK = re.compile(r"(\d+)(?:,(\d+))? \+\d+(?:,\d+)? @@ ?(.*)")
 _DEFINITION = re.compile(
     r"\s*(?:(?:export|default|async|pub(?:\([a-z]+\))?) )*"
     r"(?:(?:def|class|function|fn|struct|enum|trait|interface|func(?: \([^)]*\))?) +(\w+)"
@@ -90,8 +91,8 @@ def indent(line: str) -> int:
 
 def _hunks(section: str) -> Iterator[tuple[int, str, list[str]]]:
     """Each hunk's first line in the base, the heading that git gave it, and its lines."""
-    for hunk in re.split(r"(?m)^(?=@@ -)", section)[1:]:
-        head, *lines = hunk.removesuffix("\n").split("\n")
+    for hunk in section.removesuffix("\n").split("\n@@ -")[1:]:
+        head, *lines = hunk.split("\n")
         if header := _HUNK.match(head):
             # An empty range is named by the line before it.
             start = int(header[1]) + 1 if header[2] == "0" else int(header[1])

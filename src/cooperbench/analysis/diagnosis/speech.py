@@ -35,6 +35,7 @@ _HEDGE = _pattern(
 _SPEAKER = r"(?:^(?:[\w ]{0,20}: *)?|\bI )"  # "I", or no subject at all
 _WILL = rf"(?:\bI'll|{_SPEAKER}will|\bI(?:'m| am) going to)"
 _CHANGE = r"(?:touch|modify|change|edit)\b"
+_MAY_PROMISE = _pattern("touch|modify|chang|edit|out of|own")  # a quick first look
 _STAY_OUT = _pattern(
     rf"(?:{_SPEAKER}(?:won't|will not)|\bI'll not) {_CHANGE}",
     rf"{_WILL} (?:stay out of|keep out of|avoid touching)",
@@ -183,13 +184,18 @@ def files_handed_over(text: str) -> tuple[str, ...]:
     return ()
 
 
-def promises(text: str) -> Iterator[Promise]:
+@functools.lru_cache(maxsize=256)
+def promises(text: str) -> list[Promise]:
+    return list(_promises(text))
+
+
+def _promises(text: str) -> Iterator[Promise]:
     if files := files_handed_over(text):
         yield Promise("stay_out", text, files)
     if fields(text).get("type") in ("PROPOSE", "REVISE"):
         return  # an offer binds nobody until it is accepted
     for sentence in sentences(text):
-        if _HEDGE.search(sentence):
+        if not _MAY_PROMISE.search(sentence) or _HEDGE.search(sentence):
             continue
         for clause in map(str.strip, _CLAUSE_END.split(sentence)):
             plain = _plain(clause)
