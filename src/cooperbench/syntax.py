@@ -91,7 +91,7 @@ def _ancestry(node: Node | None) -> Iterator[Node]:
 
 
 def _past_decorators(node: Node | None) -> Node | None:
-    while node and node.type in _DECORATORS:
+    while node and node.type in _DECORATORS | _COMMENTS:
         node = node.next_named_sibling
     return node
 

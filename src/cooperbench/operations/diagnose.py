@@ -4,34 +4,24 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
 
-from cooperbench.agents.resolver import ModelResolver
-from cooperbench.analysis.diagnosis import causes, explain
+from cooperbench.analysis.diagnosis import explain
 from cooperbench.analysis.diagnosis.explain import Retested
 from cooperbench.analysis.diagnosis.findings import Diagnosis
 from cooperbench.analysis.diagnosis.judge import judge
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
-from cooperbench.analysis.diagnosis.retest import Retester
 from cooperbench.analysis.diagnosis.solo import SoloResults
 from cooperbench.analysis.diagnosis.summary import EpisodeDiagnosis, RunDiagnosis
 from cooperbench.analysis.gaps import Gaps
 from cooperbench.analysis.reference_logs import seat_error
-from cooperbench.dataset.catalog import Dataset
-from cooperbench.environments.environment import Environments
 from cooperbench.errors import FatalFault, Fault, InputError
-from cooperbench.grading.collector import EvidenceCollector, Grading
 from cooperbench.grading.evidence import Ungradable
-from cooperbench.grading.grader import Grader
-from cooperbench.models.meter import Account, Budget, Meter
+from cooperbench.models.meter import Account
 from cooperbench.models.protocol import Model
-from cooperbench.operations.resolve import model_of, price_of, runtime_of
-from cooperbench.records.config import Limits
-from cooperbench.records.events import EventLog
+from cooperbench.operations.resolve import model_of, price_of
 from cooperbench.records.results import SOLO
 from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.records.summary import Standing, Tally, row_of
-from cooperbench.records.verdicts import Evaluation
 from cooperbench.runner.runtime import for_each
-from cooperbench.runner.submissions import read_submission
 from cooperbench.spec.diagnose import DiagnoseSpec
 
 
@@ -101,8 +91,12 @@ class _Diagnoser:
         self.account = Account(cap=spec.max_cost or None)
         self._solo = solo
         self._judge = _model(spec, spec.judge)
-        self._resolver = _model(spec, spec.resolver)
-        self._sandboxes = _Sandboxes(spec, stack, say) if spec.retest else None
+        self._retests = None
+        if spec.retest:
+            from cooperbench.operations.retest import Retests  # only this needs sandboxes
+
+            resolver = _model(spec, spec.resolver)
+            self._retests = Retests(spec, stack, say, resolver, self.account)
 
     async def diagnose(self, episode: EpisodeDir) -> None:
         record = EpisodeRecord(episode)
@@ -139,64 +133,17 @@ class _Diagnoser:
         return found
 
     async def _retest(self, record: EpisodeRecord) -> Retested | None:
-        """None where tests can add nothing, or could not be run."""
-        episode, result, verdict = record.episode, record.result, record.verdict
-        if not (self._sandboxes and result and verdict) or causes.unfinished_work(record, verdict):
+        if not self._retests:
             return None
-        if not all(episode.patch_file(seat).exists() for seat in episode.seats):
-            return None
+        episode = record.episode
         try:
-            submissions = [
-                await asyncio.to_thread(read_submission, episode, result, seat)
-                for seat in episode.seats
-            ]
-            collector = await self._sandboxes.collector(verdict)
-            resolver = self._resolver_for(episode)
-            return await Retester(record, verdict, submissions, collector, resolver).run()
+            return await self._retests.retest(record)
         except FatalFault as error:
-            self._sandboxes = None
+            self._retests = None
             self.problems.add(f"--retest stopped. {error}")
         except (Fault, InputError, Ungradable) as error:
             self.problems.add(f"{episode.repo}/{episode.task_id} could not be retested. {error}")
         return None
-
-    def _resolver_for(self, episode: EpisodeDir) -> ModelResolver | None:
-        if not self._resolver:
-            return None
-        # Apart from resolver.jsonl, whose calls are part of the episode's cost.
-        (episode.path / "judge").mkdir(exist_ok=True)
-        log, budget = EventLog(episode.path / "judge/calls.jsonl"), Budget(Limits(steps=0, cost=0))
-        return ModelResolver(Meter(self._resolver, None, log, budget, self.account))
-
-
-class _Sandboxes:
-    """Runs tests as each verdict did: under its rule, and in its kind of environment."""
-
-    def __init__(
-        self, spec: DiagnoseSpec, stack: contextlib.AsyncExitStack, say: Callable[[str], None]
-    ) -> None:
-        self._spec = spec
-        self._stack = stack
-        self._say = say
-        self._dataset = Dataset(spec.dataset_dir)
-        self._opening = asyncio.Lock()
-        self._environments: dict[str | None, Environments] = {}
-        self._graders: dict[tuple[str | None, Grading], Grader] = {}
-
-    async def collector(self, verdict: Evaluation) -> EvidenceCollector:
-        spec, task = self._spec, self._dataset.task(verdict.repo, verdict.task_id)
-        if verdict.provenance and verdict.provenance.task_checksum != task.checksum:
-            raise InputError("The task has changed since its verdict. Run `eval` first.")
-        env = spec.env or (verdict.provenance.env if verdict.provenance else None)
-        grading = Grading(verdict.rule, verdict.exact, spec.test_timeout, reuse=not spec.no_cache)
-        async with self._opening:
-            if env not in self._environments:
-                opened = runtime_of(spec, env).environments(self._say)
-                self._environments[env] = await self._stack.enter_async_context(opened)
-            if (env, grading) not in self._graders:
-                self._graders[env, grading] = grader = Grader(self._environments[env], grading)
-                self._stack.push_async_callback(grader.aclose)
-        return await self._graders[env, grading].collector(task)
 
 
 def _model(spec: DiagnoseSpec, name: str | None) -> Model | None:

@@ -74,13 +74,13 @@ def authors_of(change: LineChange, edits: Sequence[StepEdit]) -> list[StepEdit |
 
     Where several edits hold a line, it is the first of those that share most with the change.
     """
-    mark, lines = ("+", change.added) if change.added else ("-", change.removed)
+    lines = change.added or change.removed
     whole = {line.strip() for line in (*change.neighbours, *change.removed, *change.added)} - {""}
     ranked = sorted(
         (each for each in edits if each.is_to(change.path)),
-        key=lambda each: -len(whole & {line[1:].strip() for line in each.edit.lines}),
+        key=lambda each: -len(whole & each.edit.texts),
     )
-    written = [(each, {line.strip() for line in each.edit.marked(mark)}) for each in ranked]
+    written = [(each, each.edit.added if change.added else each.edit.removed) for each in ranked]
 
     def author(line: str) -> StepEdit | None:
         exact = (each for each, texts in written if line in texts)

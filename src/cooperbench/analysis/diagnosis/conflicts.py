@@ -99,16 +99,22 @@ class _Base:
         return None
 
     def _top_of_excerpt(self, change: LineChange) -> int | None:
-        """A line from which a parse is sound: the file's first, or a definition's first."""
-        depth = indent(_first_text(change))
+        """A line from which to parse: that of the outermost function in sight, else of the nearest
+        class, else the file's first. An inner definition could be an example in a docstring.
+        """
+        depth, top = indent(_first_text(change)), None
         number = change.start if change.removed else change.start - 1
         while number in self._lines:
             line = self._lines[number]
             encloses = indent(line) < depth or not indent(line) or number == change.start
-            if number == 1 or (defined(line) and encloses):
-                return number
+            if encloses and defined(line):
+                if top and line.lstrip().startswith("class "):  # long, and git has named it
+                    return top
+                depth, top = indent(line), number
+                if not depth:
+                    return top
             number -= 1
-        return 1 if number == 0 else None
+        return top or (1 if number == 0 else None)
 
     def _locate(
         self, change: LineChange, source: bytes, top: int, bottom: int

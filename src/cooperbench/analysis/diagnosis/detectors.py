@@ -147,8 +147,12 @@ def _belief(
     summary: str,
 ) -> Iterator[Finding]:
     stakes = {side.seat for side in team.sides} | set(empty_seats(team.record, team.verdict))
+    believers = set()
     for message in messages:
-        if {message.sender, message.to} & stakes and (words := find(message.text)):
+        if message.sender in believers or not {message.sender, message.to} & stakes:
+            continue
+        if words := find(message.text):
+            believers.add(message.sender)
             side = team.first_side_of(message.sender)
             yield Finding(
                 gap="expectation",

@@ -78,11 +78,11 @@ class Retester:
         tests = self._collector.environment.task.features[feature]
         return causes.outcomes([feature], [await self._collector.test(tree, tests)])[0]
 
-    async def _first_failure(self, tree: str) -> SuiteOutcome | None:
+    async def _passes_all(self, tree: str) -> bool:
         for feature in self._verdict.features:
-            if not (outcome := await self._test(tree, feature)).passed:
-                return outcome
-        return None
+            if not (await self._test(tree, feature)).passed:
+                return False
+        return True
 
     async def _find_remedy(self, found: Retest) -> Retest:
         remedies: list[Remedy] = ["union", "words"]
@@ -90,7 +90,7 @@ class Retester:
             remedies.append("resolver")
         for count, remedy in enumerate(remedies, 1):
             tree = await self._merge(remedy)
-            if tree and not await self._first_failure(tree):
+            if tree and await self._passes_all(tree):
                 return found.model_copy(update={"remedy": remedy, "tried": remedies[:count]})
         problem = None if self._resolver else "No resolver was tried. --resolver names one."
         return found.model_copy(update={"remedy": "none", "tried": remedies, "problem": problem})
@@ -103,10 +103,13 @@ class Retester:
         return await merge_words(self._repository, trees)
 
     async def _find_hunks(self, found: Retest, merged: str) -> Retest:
-        if not (failure := await self._first_failure(merged)):
-            problem = "Run again here, every test passes on the merged patches."
-            return found.model_copy(update={"problem": problem})
+        logged = causes.outcomes(self._verdict.features, self._verdict.merged)
+        if not (failure := next((each for each in logged if not each.passed), None)):
+            return found
         feature, own = failure.feature_id, self._own_tree(failure.feature_id)
+        if (await self._test(merged, feature)).passed:
+            problem = f"Run again here, feature {feature} passes on the merged patches."
+            return found.model_copy(update={"problem": problem})
         if not (await self._test(own, feature)).passed:
             problem = f"Run again here, feature {feature} fails alone as well."
             return found.model_copy(update={"problem": problem})

@@ -35,7 +35,7 @@ _HEDGE = _pattern(
 _SPEAKER = r"(?:^(?:[\w ]{0,20}: *)?|\bI )"  # "I", or no subject at all
 _WILL = rf"(?:\bI'll|{_SPEAKER}will|\bI(?:'m| am) going to)"
 _CHANGE = r"(?:touch|modify|change|edit)\b"
-_MAY_PROMISE = _pattern("touch|modify|chang|edit|out of|own")  # a quick first look
+_MAY_PROMISE = re.compile("touch|modify|chang|edit|out of|own")  # a quick first look
 _STAY_OUT = _pattern(
     rf"(?:{_SPEAKER}(?:won't|will not)|\bI'll not) {_CHANGE}",
     rf"{_WILL} (?:stay out of|keep out of|avoid touching)",
@@ -64,6 +64,7 @@ _ONE_TREE = _pattern(
 _NOT_ONE_TREE = _pattern(
     r"(?<!not )\b(?:separate|isolated|independent|own) (?:\w+ ){0,2}(?:cop|sandbox)"
 )
+_MAY_BE_APART = re.compile("separate|isolated|independent|standalone")  # a quick first look
 _APART = _pattern(
     r"\b(?:separate|isolated|independent)(?: \w+){0,2} (?:cop(?:y|ies)|sandbox|work|env|patch)",
     r"\b(?:env\w*|sandbox\w*|cop(?:y|ies)) (?:\w+ ){0,2}isolated",
@@ -160,6 +161,8 @@ def knows_copies_are_separate(text: str) -> bool:
 
 def denies_clash(text: str) -> str | None:
     """A sentence that gives separate copies as the reason why the patches cannot clash."""
+    if not _MAY_BE_APART.search(text.lower()):
+        return None
     both = (s for s in sentences(text) if _APART.search(s) and _NO_CLASH.search(_plain(s)))
     return next(both, None)
 
@@ -195,7 +198,7 @@ def _promises(text: str) -> Iterator[Promise]:
     if fields(text).get("type") in ("PROPOSE", "REVISE"):
         return  # an offer binds nobody until it is accepted
     for sentence in sentences(text):
-        if not _MAY_PROMISE.search(sentence) or _HEDGE.search(sentence):
+        if not _MAY_PROMISE.search(sentence.lower()) or _HEDGE.search(sentence):
             continue
         for clause in map(str.strip, _CLAUSE_END.split(sentence)):
             plain = _plain(clause)

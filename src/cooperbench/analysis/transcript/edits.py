@@ -3,6 +3,7 @@
 import difflib
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 _WORK_TREE = "/workspace/repo/"
@@ -17,8 +18,18 @@ class FileEdit:
     path: str
     lines: tuple[str, ...]  # each begins with "+", "-" or a space, as in a diff
 
-    def marked(self, mark: str) -> list[str]:
-        return [line[1:] for line in self.lines if line.startswith(mark)]
+    @cached_property
+    def texts(self) -> set[str]:
+        """Its lines without their marks or indentation, as are `added` and `removed`."""
+        return {line[1:].strip() for line in self.lines}
+
+    @cached_property
+    def added(self) -> set[str]:
+        return {line[1:].strip() for line in self.lines if line.startswith("+")}
+
+    @cached_property
+    def removed(self) -> set[str]:
+        return {line[1:].strip() for line in self.lines if line.startswith("-")}
 
     @property
     def diff(self) -> str:

@@ -11,7 +11,7 @@ from cooperbench.analysis.transcript.steps import Step
 from cooperbench.records.events import Event, MessageRead, MessageRefused, MessageSent, Turn
 from cooperbench.records.rundir import EpisodeDir
 
-_ESCAPES = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|[nrt])")
+_ESCAPES = re.compile(r"\\\\*(?:u[0-9a-fA-F]{4}|[nrt])")
 _NOT_LETTERS = bytes(byte for byte in range(128) if not chr(byte).isalnum())
 _FIELD_NAME = re.compile(r"^\w+: ", re.MULTILINE)
 _OPENING = 200  # letters by which a message is known where long output was cut

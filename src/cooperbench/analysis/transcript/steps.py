@@ -56,7 +56,7 @@ def steps_of(episode: EpisodeDir, seat: str, events: Sequence[Event]) -> list[St
         return _steps(turns)
     from_session = _steps(read_session(episode.path / f"{seat}_session.jsonl"))
     # A session file that was copied before its program ended lacks the last calls.
-    flat_calls = sum(bool(_flat_call(message)) for message in messages)
+    flat_calls = sum(str(each.get("content")).startswith("[tool_use ") for each in messages)
     if from_session and sum(len(step.calls) for step in from_session) >= flat_calls:
         return from_session
     return _steps((m, None, None) for m in (_unflatten(messages) if flat_calls else messages))
@@ -117,6 +117,8 @@ def _steps(messages: Iterable[TimedMessage]) -> list[Step]:
 
 
 def _text(content: object) -> str:
+    if isinstance(content, str):
+        return content
     if isinstance(content, list):
         return "\n".join(map(_text, content))
     if isinstance(content, dict):
