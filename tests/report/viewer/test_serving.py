@@ -13,9 +13,11 @@ import pytest
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.files import cache_dir, remove_tree
 from cooperbench.records.rundir import RunDir
+from cooperbench.records.verdicts import Evaluation, Failure, FeatureResult
 from cooperbench.report.viewer.catalog import Catalog
 from cooperbench.report.viewer.detail import detail_of
 from cooperbench.report.viewer.markdown import markdown_tree
+from cooperbench.report.viewer.suites import suites_of
 from tests.support import eventually
 from tests.support.runs import add_episode, new_run, small_study
 from tests.support.viewer import served
@@ -97,6 +99,17 @@ def test_a_played_conflict_names_a_step_whose_command_opens_its_tree(cli, tmp_pa
     assert cli(*words, number, *grep).status == 0
     before = cli(*words, int(number) - 1, *grep)
     assert before.status == 1 and "rror" not in before.err
+
+
+def test_a_suite_that_timed_out_failed_and_one_after_a_conflict_was_not_run():
+    def outcomes(failure):
+        suites = [FeatureResult(reason="Why."), FeatureResult(reason="Why.", test_output="..")]
+        merged = suites if failure.criterion == "merged_tests" else suites[:1] * 2
+        verdict = Evaluation(repo="r", task_id=1, features=[3, 5], failure=failure, merged=merged)
+        return [suite["outcome"] for suite in suites_of(verdict)]
+
+    assert outcomes(Failure(criterion="merged_tests", why="", feature_id=3)) == ["fail"] * 2
+    assert outcomes(Failure(criterion="merge", why="")) == ["not run"] * 2
 
 
 def test_a_large_run_opens_with_its_first_rows_and_says_so(tmp_path, monkeypatch):

@@ -137,7 +137,7 @@ class Catalog:
         facts, text = entry.facts, self._current_text(entry)
         row: dict[str, Any] = {
             "id": entry.id,
-            "run": entry.run.name,
+            "run": facts.run,
             "arm": self._arms.get(facts.path, facts.arm),
             "setting": facts.setting,
             "repo": facts.repo,

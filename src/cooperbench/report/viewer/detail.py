@@ -12,7 +12,7 @@ from cooperbench.analysis.facts import player
 from cooperbench.analysis.transcript import LoggedMessage
 from cooperbench.records.base import total_cost
 from cooperbench.records.config import Source
-from cooperbench.records.events import Event, MessageSent, ModelCall, SeatEnded
+from cooperbench.records.events import Event, MessageSent, ModelCall, SeatEnded, Turn
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.steps import SeatStep
 from cooperbench.report.viewer.conflicts import conflict_of, mark_authors
@@ -47,6 +47,7 @@ def detail_of(episode: EpisodeDir, shown: Path) -> Json:
         "timeline": items,
         "commands": [f"cooperbench shell {folder} --merged"],
         "suites": suites_of(record.verdict),
+        "delegated": bool(record.verdict and record.verdict.delegated),
         "diagnosis": diagnosis.model_dump() if diagnosis else None,
         "row": _labels(record, diagnosis),
         **conflict,
@@ -104,7 +105,10 @@ def _model_calls(events: Sequence[Event], seat: str) -> list[ModelCall]:
 
 
 def _steps_so_far(events: Sequence[Event], seat: str) -> int:
-    return sum(call.purpose == "step" for call in _model_calls(events, seat))
+    """A plug-in agent may log its turns and no model calls, or its calls and no turns."""
+    turns = [each.message for each in events if isinstance(each, Turn) and each.seat == seat]
+    replies = sum(message.get("role") == "assistant" for message in turns)
+    return max(replies, sum(call.purpose == "step" for call in _model_calls(events, seat)))
 
 
 def _ending_so_far(events: Sequence[Event], seat: str) -> str | None:
@@ -122,13 +126,14 @@ def _seat(record: EpisodeRecord, seat: str, folder: str) -> Json:
             "cost": own.cost,
             "ending": own.ending or own.status,
             "error": own.error,
+            "left_out": own.left_out,
         }
     else:
         calls = _model_calls(record.events, seat)
         facts = {
             "player": calls[-1].model if calls else None,
             "steps": _steps_so_far(record.events, seat),
-            "cost": total_cost(call.cost for call in calls) if record.events else None,
+            "cost": total_cost(c.cost for c in calls if not c.kept) if record.events else None,
             "ending": _ending_so_far(record.events, seat),
         }
     dropped = record.verdict.dropped.get(seat, []) if record.verdict else []

@@ -1,6 +1,5 @@
 """A verdict's test suites, each with the tree that it ran on."""
 
-from cooperbench.analysis.facts import lost_at
 from cooperbench.records.verdicts import Evaluation, FeatureResult
 from cooperbench.report.viewer.text import Json, cut
 
@@ -12,7 +11,7 @@ def suites_of(verdict: Evaluation | None) -> list[Json]:
     for feature, result in zip(verdict.features, verdict.own, strict=False):
         suites.append(_suite(f"own-{feature}", f"Feature {feature} on its own patch alone", result))
     for feature, result in zip(verdict.features, verdict.merged, strict=False):
-        if _ran(result) or _failed_uncounted(verdict):
+        if _ran(verdict, feature, result):
             suite = _suite(f"merged-{feature}", f"Feature {feature} on {_tree(verdict)}", result)
         else:
             suite = _suite(f"merged-{feature}", f"Feature {feature} together", result)
@@ -32,21 +31,22 @@ def _suite(key: str, title: str, result: FeatureResult) -> Json:
         "counts": counts,
         "reason": result.reason,
         "tests": result.tests,
+        "flaky": result.flaky,
         "output": cut(result.test_output or ""),
     }
 
 
-def _ran(result: FeatureResult) -> bool:
+def _ran(verdict: Evaluation, feature: int, result: FeatureResult) -> bool:
+    """A suite that broke or timed out counts no test, just as one that was never started."""
     counted = result.tests_passed + result.tests_failed > 0
-    return result.passed or counted or result.exit_code is not None
-
-
-def _failed_uncounted(verdict: Evaluation) -> bool:
-    """The reference tool logs a suite that broke as it logs one that it never ran.
-
-    They are told apart as the verdict's reason tells them apart.
-    """
-    return verdict.outcome == "fail" and not verdict.failure and lost_at(verdict) == "merged_tests"
+    if result.passed or counted or result.exit_code is not None:
+        return True
+    if failure := verdict.failure:
+        named = (failure.criterion, failure.feature_id) == ("merged_tests", feature)
+        return named or bool(result.test_output)
+    # The reference tool names no failure. It tests whatever merged.
+    unmerged = verdict.merge and verdict.merge.status in ("conflicts", "missing_input")
+    return verdict.outcome == "fail" and not unmerged
 
 
 def _tree(verdict: Evaluation) -> str:

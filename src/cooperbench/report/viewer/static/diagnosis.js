@@ -23,11 +23,11 @@ function diagnosisBadges(row) {
 
 // How many failures have each cause and each gap. A count is a link to those rows.
 function diagnosisTotals(rows, address) {
-  const failures = rows.filter((row) => row.cause);
+  const failures = rows.filter((row) => row.cause && row.standing === "fail");
   const tally = (filter, words) => Object.keys(words).map((value) => {
     const own = failures.filter((row) => row[filter] === value);
     const byModel = filter === "gap" && own.filter(isByModel).length;
-    return own.length > 0 && h("a.badge" + (filter === "gap" ? `.${value}` : ""), { key: value, href: address.with({ [filter]: value }).href },
+    return own.length > 0 && h("a.badge" + (filter === "gap" ? `.${value}` : ""), { key: value, href: address.with({ standing: "fail", [filter]: value }).href },
       `${words[value]} ${thousands(own.length)}`, byModel > 0 && `, ${byModel} by a model`);
   });
   return failures.length > 0 && h("div.figure.tallies",

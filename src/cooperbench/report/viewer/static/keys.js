@@ -38,10 +38,13 @@ byId("keys").append(
   h("dl", KEYS.map(([keys, meaning]) => [h("dt", keys.map((key) => h("kbd", key))), h("dd", meaning)])),
   h("button", { onclick: () => byId("keys").close() }, "Close"));
 
+const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
+systemIsDark.onchange = () => setTheme(document.documentElement.style.colorScheme);
+
 // The page follows the system, until the reader chooses.
 function setTheme(theme) {
-  const dark = theme ? theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  if (theme) document.documentElement.style.colorScheme = theme;
+  const dark = theme ? theme === "dark" : systemIsDark.matches;
+  document.documentElement.style.colorScheme = theme ?? "";
   byId("theme").textContent = dark ? "Light" : "Dark";
 }
 

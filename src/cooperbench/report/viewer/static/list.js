@@ -19,11 +19,11 @@ const COLUMNS = {
 };
 
 function outcomeBadge(row) {
-  return badge(row.standing, row.one_patch ? "pass, one patch" : row.standing);
+  return badge(row.standing, row.one_patch ? "pass, one\u00a0patch" : row.standing);
 }
 
 // What tells an episode from the others of its pair and arm.
-const attemptName = (row) => dotted(index.runs > 1 && row.run, row.repeat > 1 && `repeat ${row.repeat}`);
+const attemptName = (row) => dotted(index.runs > 1 && row.run !== row.arm && row.run, row.repeat > 1 && `repeat ${row.repeat}`);
 const collator = new Intl.Collator("en", { numeric: true });
 
 class ListPage {
@@ -111,7 +111,8 @@ class ListPage {
       update(select, h("option", { value: "" }, `${FILTERS[select.name]}: all`),
         values.map((value) => h("option", { key: value, value }, wordsFor(select.name, value))));
       if (select.value !== chosen) select.value = chosen;
-      select.hidden = !chosen && (present.size < 2 || (select.name === "setting" && index.arms.every((arm) => present.has(arm))));
+      const repeatsArms = select.name !== "arm" && index.arms.every((arm) => present.has(arm));
+      select.hidden = !chosen && (present.size < 2 || repeatsArms);
     }
   }
 

@@ -55,6 +55,7 @@ function patchesPanel(episode) {
     seat.files.map((each) => file(seat, each)),
     !seat.files.length && (seat.unparsed ? h("pre", seat.unparsed) : h("p.muted", "No patch.")),
     seat.dropped.map((each) => h("p.muted", `Not graded: ${each.path} (${each.reason})`)),
+    Object.entries(seat.left_out ?? {}).map(([path, reason]) => h("p.muted", `Not in the patch: ${path} (${reason})`)),
     commands(seat.commands))));
 }
 
@@ -82,17 +83,19 @@ function conflictPanel(episode) {
   ];
 }
 
-function testsPanel({ suites, row }) {
+function testsPanel({ suites, row, delegated }) {
   if (!suites.length) return h("p.muted", ["pass", "fail"].includes(row.standing) ? "No test result is recorded." : "This episode is not graded.");
   const outcomes = { failed: "fail", passed: "pass", skipped: "skipped" };
-  return suites.map((suite) => {
+  const folds = suites.map((suite) => {
     const tests = Object.entries(suite.tests).sort(([, a], [, b]) => a.localeCompare(b));
     const summary = [badge(suite.outcome.replace(" ", "-"), suite.outcome), h("span", suite.title), h("span.brief", suite.counts)];
     const element = fold(suite.key, summary, () => [
       suite.reason && h("p.words", suite.reason),
+      suite.flaky.length > 0 && h("p.muted", `Flaky, so they decide nothing: ${suite.flaky.join(", ")}`),
       tests.length > 0 && h("div.tests", tests.map(([name, outcome]) => h("div", badge(outcomes[outcome]), " ", h("code", name)))),
       suite.output ? h("pre.output", suite.output) : h("p.muted", "No output is recorded."),
     ]);
     return suite.outcome === "fail" ? unfold(element) : element;
   });
+  return [delegated && h("p.muted", "The work was delegated, so the own-tests criterion does not apply."), folds];
 }
