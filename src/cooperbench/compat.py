@@ -5,21 +5,24 @@ Each one that grades also takes our own options as keywords, such as `rule="refe
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 from cooperbench import api
 from cooperbench.api.blocking import wait_for
-from cooperbench.api.options import StrPath, parsed
-from cooperbench.cli import display
-from cooperbench.cli import options as given
+from cooperbench.api.options import StrPath
 from cooperbench.dataset.catalog import Dataset, Selection
 from cooperbench.dataset.tasks import Pair
 from cooperbench.errors import CooperBenchError, InputError
 from cooperbench.grading.patches import read_patch
+from cooperbench.operations.process import prepare_process
+from cooperbench.operations.resolve import grading_of, runtime_of
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.summary import summarize
 from cooperbench.records.verdicts import FeatureResult
+from cooperbench.report import console
+from cooperbench.spec.grading import GradeSpec
 from cooperbench.team_harness import TeamHarnessConfig
 
 Patch = str | Path | None
@@ -230,9 +233,10 @@ def run_patch_test(
 
 
 async def _test_alone(pair: Pair, patch: bytes, options: dict[str, Any]) -> FeatureResult:
-    with parsed("grade", options, [pair]) as args:
-        runtime, grading = given.runtime(args), given.grading(args)
-    async with runtime.grader(grading, display.say) as grader:
+    prepare_process()
+    spec = GradeSpec.of(options)
+    runtime = replace(runtime_of(spec), dataset_dir=pair.task.path.parent.parent)
+    async with runtime.grader(grading_of(spec, spec.rule or "standard"), console.say) as grader:
         collector = await grader.collector(pair.task)
         applied = await collector.apply(patch)
         if applied.status == "failed":
@@ -278,7 +282,7 @@ def _dataset(folder: StrPath | None) -> Dataset:
 
 
 def _show(run: api.Run) -> None:
-    display.show_summary(summarize(RunDir(run.path)))
+    console.show_summary(summarize(RunDir(run.path)))
 
 
 # pytest would take these for tests in any file that imports them.

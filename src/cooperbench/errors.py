@@ -1,6 +1,7 @@
 """The ways in which work can go wrong. The type says what happens next."""
 
 import difflib
+import errno
 import importlib.util
 from collections.abc import Iterable
 
@@ -19,6 +20,12 @@ class Fault(CooperBenchError):
 
 class FatalFault(Fault):
     """A fault that every other episode would meet too, such as a revoked key. It stops the run."""
+
+
+def is_fatal(error: BaseException) -> bool:
+    """Whether every other episode would meet this too."""
+    disk_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return disk_full or isinstance(error, FatalFault)
 
 
 def unknown(kind: str, name: str, known: Iterable[str], listed: int = 15) -> InputError:

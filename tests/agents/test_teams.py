@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from cooperbench.dataset.catalog import Dataset, Selection
+from cooperbench.dataset.catalog import Dataset
+from cooperbench.operations.selection import pairs_of
 from cooperbench.records.rundir import RunDir
-from cooperbench.runner.plan import draw
+from cooperbench.spec.run import RunSpec
 from tests.conftest import ON_SAMPLE
 from tests.support.tasks import make_task, write_files
 
@@ -64,7 +65,8 @@ def test_a_sample_is_seeded_and_grows_without_changing():
         write_files(task.path / f"feature{number}", files)
 
     def sample(size, most, seed=0):
-        return {pair.ids for pair in draw(Dataset(Path("data")), Selection(), size, most, seed)}
+        spec = RunSpec(sample=most, seed=seed)
+        return {pair.ids for pair in pairs_of(spec, Dataset(Path("data")), size)}
 
     assert len(sample(2, 0)) == 780
     for size in (3, 20):

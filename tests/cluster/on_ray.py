@@ -17,7 +17,7 @@ from cooperbench.records.config import Experiment, Limits
 from cooperbench.records.results import Usage
 from cooperbench.records.rundir import RunDir, logged_cost
 from cooperbench.runner import evaluation, scheduler
-from cooperbench.runner.plan import Plan
+from cooperbench.runner.plan import ArmPlan, Plan
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.runtime import Cluster, Runtime
 from tests.support.modelserver import SUBMIT, bash
@@ -71,7 +71,12 @@ def paid(*commands):
 def plan_for(site, name, repeats, **options):
     pair = Dataset(site.dataset_dir).task("shop_task", 1).pair([1, 2])
     experiment = Experiment(setting="solo", model="paid", limits=Limits(cost=0))
-    return Plan(RunDir(site.log_dir / name), [experiment], [pair], repeats, 2, **options)
+    return Plan(
+        RunDir(site.log_dir / name),
+        [ArmPlan(experiment, [pair], repeats)],
+        concurrency=2,
+        **options,
+    )
 
 
 async def until(condition, running):
@@ -118,7 +123,9 @@ async def test_a_resolver_stays_on_the_driver(site):
         lines += ["+++ b/shop/new.py", "@@ -0,0 +1 @@", f"+{seat} = (", ""]
         episode.patch_file(seat).write_text("\n".join(lines))
     selection, grading = Selection(features=[1, 2]), Grading("paper", workers=1)
-    await evaluation.evaluate(run, selection, site, grading, progress, resolver_model=model)
+    chosen = evaluation.select(run, Dataset(site.dataset_dir), selection)
+    arms = {"coop": evaluation.ArmGrading(grading, model)}
+    await evaluation.evaluate(run, chosen, arms, site, progress)
     assert model.process == os.getpid()
     assert episode.evaluation().resolver_cost == progress.account.spent > 0
 

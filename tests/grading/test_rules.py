@@ -87,10 +87,10 @@ async def test_three_features_need_all_three(grade):
 def test_a_rule_only_asks():
     applied = {seat: Applied(status="applied", tree=seat) for seat in ("agent1", "agent2")}
     with pytest.raises(Missing) as asked:
-        rules.standard(Evidence((4, 7), applied))
+        rules.RULES["standard"].verdict(Evidence((4, 7), applied), list(applied))
     assert asked.value.suites == [("agent1", 4), ("agent2", 7)]
     with pytest.raises(Missing) as asked:
-        rules.paper(Evidence((4, 7), applied))
+        rules.RULES["paper"].verdict(Evidence((4, 7), applied), list(applied))
     assert asked.value.merge == "naive"
 
 

@@ -25,6 +25,8 @@ class Oracle(Noop):
     """Applies its feature's gold patch or, when it holds several, the task's combined patch."""
 
     async def run(self, seat: Seat) -> None:
+        if not seat.features:
+            return
         alone = len(seat.features) == 1
         patch = seat.features[0].gold_patch if alone else seat.task.combined_patch
         file = f"{SCRATCH}/gold.patch"

@@ -1,32 +1,35 @@
 """`--agent-config`: the reference tool's YAML file of `agent`, `model` and `environment` keys."""
 
 import re
+import typing
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from cooperbench.dataset.catalog import first_problem
 from cooperbench.errors import InputError
-from cooperbench.files import read_text
 from cooperbench.records.config import Limits, Price
+from cooperbench.redaction import separate
+from cooperbench.yamlfile import YamlFile
 
 _LIMITS = {"step_limit": "steps", "cost_limit": "cost", "time_limit": "seconds"}
 _LIMITS["max_turns"] = "steps"  # the reference tool's name for it, for Claude Code
-# How a provider is reached. It may hold a secret, and is no part of the experiment.
-_ACCESS = re.compile(r"(key|token|secret|password|credentials|headers|key_id|api_base|base_url)$")
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
-    try:
-        data = yaml.safe_load(read_text(path)) or {}
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {error}") from None
-    if not isinstance(data, dict):
-        raise InputError(f"{path} must hold a dictionary of settings.")
-    return data
+def settings_in(config: Path | Mapping[str, Any]) -> dict[str, Any]:
+    """What a file holds, or the same as a dictionary. All of it may stand under `config:`."""
+    file = YamlFile.read(config) if isinstance(config, Path) else None
+    data = file.data if file else dict(typing.cast(Mapping[str, Any], config))
+    if "config" not in data:
+        return data
+    for key in data.keys() - {"config"}:
+        place = file.place(key) if file else key
+        raise InputError(f"{place}: beside `config:` this would be ignored. Move it under that.")
+    if not isinstance(data["config"], Mapping | None):
+        raise InputError(f"{file.place('config') if file else 'config'} must hold a dictionary.")
+    return dict(data["config"] or {})
 
 
 class _Section(BaseModel):
@@ -50,12 +53,13 @@ class AgentConfig(_Section):
     environment: _Environment = _Environment()
 
     @classmethod
-    def read(cls, path: Path) -> "AgentConfig":
+    def of(cls, given: Path | Mapping[str, Any]) -> "AgentConfig":
+        path = given if isinstance(given, Path) else "agent_config"
+        # A heading may have nothing under it.
+        data = {
+            name: section for name, section in settings_in(given).items() if section is not None
+        }
         try:
-            data = read_yaml(path)
-            data = data.get("config", data)
-            if isinstance(data, dict):  # a heading with nothing under it
-                data = {name: section for name, section in data.items() if section is not None}
             config = cls.model_validate(data)
             config.limits({})
         except ValidationError as error:
@@ -77,14 +81,15 @@ class AgentConfig(_Section):
 
     @property
     def model_options(self) -> dict[str, Any]:
-        options = {k: v for k, v in self.model.model_kwargs.items() if not _ACCESS.search(k)}
+        options, _ = separate(self.model.model_kwargs)
         if self.model.capture_token_ids:
             options["extra_body"] = {**options.get("extra_body", {}), "return_token_ids": True}
         return options
 
     @property
     def model_access(self) -> dict[str, Any]:
-        return {k: v for k, v in self.model.model_kwargs.items() if _ACCESS.search(k)}
+        """How a provider is reached. It may hold a secret, and is no part of the experiment."""
+        return separate(self.model.model_kwargs)[1]
 
     @property
     def sandbox_env(self) -> dict[str, str]:

@@ -2,12 +2,17 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
+import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
-from cooperbench.agents.configfile import read_yaml
+import yaml
+from pydantic_core import to_jsonable_python
+
+from cooperbench.agents.configfile import settings_in
 from cooperbench.agents.protocol import Seat, SelfReport
 from cooperbench.agents.reference import AgentResult
 from cooperbench.collab.inboxes import RedisInboxes
@@ -25,10 +30,9 @@ class External:
     runner: ClassVar[type]
 
     def __init__(self, options: Mapping[str, Any]) -> None:
-        """`options` only names the --agent-config file, which is the agent's and may hold keys."""
+        """`options` names the agent's own --agent-config file, or has its values as `config`."""
         self._file = options.get("agent_config")
-        data = read_yaml(Path(self._file)) if self._file else {}
-        self._config = data.get("config", data) or {}
+        self._config = settings_in(Path(self._file) if self._file else options.get("config", {}))
 
     async def run(self, seat: Seat) -> None:
         arguments = self._arguments(seat)
@@ -37,7 +41,9 @@ class External:
         def work() -> None:
             if done.set_running_or_notify_cancel():
                 try:
-                    done.set_result(self.runner().run(**arguments))
+                    with self._config_file() as file:
+                        result = self.runner().run(**arguments, agent_config=file)
+                    done.set_result(result)
                 except BaseException as error:
                     done.set_exception(CooperBenchError(describe(error)))
 
@@ -57,12 +63,23 @@ class External:
         if result.status != "Submitted":
             raise CooperBenchError(result.error or f"The agent reports {result.status}.")
 
+    @contextlib.contextmanager
+    def _config_file(self) -> Iterator[str | None]:
+        """Values that came without a file get one while the agent works, since it may open it."""
+        if self._file or not self._config:
+            yield self._file
+            return
+        with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
+            yaml.safe_dump(to_jsonable_python(self._config), file)
+            file.flush()
+            yield file.name
+
     def _arguments(self, seat: Seat) -> dict[str, Any]:
         assert seat.episode
         episode, bus = seat.episode, seat.episode.inboxes
         url = f"{bus.url}#run:{episode.run_id}" if isinstance(bus, RedisInboxes) else None
         config = {"backend": episode.backend, "run_id": episode.run_id}
-        arguments = {
+        arguments: dict[str, Any] = {
             "task": seat.assignment,
             "image": seat.task.image,
             "agent_id": seat.id,
@@ -73,7 +90,6 @@ class External:
             "git_enabled": False,
             "messaging_enabled": seat.messages is not None,
             "config": config | self._config,
-            "agent_config": self._file,
             "log_dir": str(episode.folder.path),
         }
         if seat.role:

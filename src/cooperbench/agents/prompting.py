@@ -7,6 +7,7 @@ import jinja2
 import jinja2.meta
 
 from cooperbench.agents.protocol import Seat
+from cooperbench.spec.conditions import Role
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("prompts")),
@@ -17,7 +18,7 @@ _TEMPLATES = jinja2.Environment(
 VARIABLES = {
     *("task", "agent_id", "agents", "teammates", "feature_count"),
     *("messaging_enabled", "git_enabled", "limits", "shared_budget", "role", "team"),
-    *("message_budget", "message_delay"),
+    *("message_budget", "message_delay", "shown", "one_feature_each", "messaging_instructions"),
 }
 
 
@@ -27,29 +28,55 @@ def render(name: str, **variables: object) -> str:
 
 def render_for(seat: Seat, name: str, replacement: str | None = None) -> str:
     """One of the prompts that open an episode, or the user's `replacement` for it."""
-    variables = {
+    role, variables = _role_of(seat), _variables(seat)
+    if name == "system":
+        return _rendered(name, replacement, variables)
+    parts = [render(name, **variables)] if name == "program" and replacement is None else []
+    parts.append(_rendered("task", role.task_template or replacement, variables))
+    # A replacement must not lose the rules of the setting, the protocol and the role.
+    if seat.role:
+        parts.append(render("team", **variables))
+    if seat.channels:
+        parts.append(seat.channels.briefing(seat.id))
+    parts.append((role.prompt or "").strip())
+    return "\n\n".join(filter(None, parts))
+
+
+def _rendered(name: str, replacement: str | None, variables: dict[str, object]) -> str:
+    if replacement is None:
+        return render(name, **variables)
+    return _compile(replacement).render(variables).strip()
+
+
+def _role_of(seat: Seat) -> Role:
+    if not (seat.experiment.roles and seat.episode):
+        return Role()
+    return seat.experiment.roles[seat.episode.folder.seats.index(seat.id)]
+
+
+def _variables(seat: Seat) -> dict[str, object]:
+    experiment, folder = seat.experiment, seat.episode and seat.episode.folder
+    places = _role_of(seat).shown
+    ids = [n for place, n in enumerate(folder.features if folder else (), 1) if place in [*places]]
+    shown = (f"## Feature {n}\n\n{seat.task.features[n].description}" for n in ids)
+    return {
         "task": seat.assignment,
+        "shown": "\n\n---\n\n".join(shown),
         "agent_id": seat.id,
         "agents": sorted([seat.id, *seat.teammates]),
         "teammates": list(seat.teammates),
         "feature_count": len(seat.features),
+        "one_feature_each": not (folder and folder.assignment),
         "messaging_enabled": seat.messages is not None,
-        "git_enabled": seat.experiment.git,
-        "limits": seat.experiment.limits,
-        "shared_budget": seat.experiment.budget == "team" and bool(seat.teammates),
-        "message_budget": seat.experiment.message_budget,
-        "message_delay": seat.experiment.message_delay,
+        "messaging_instructions": seat.channels and seat.channels.messaging_instructions(seat.id),
+        "git_enabled": experiment.git,
+        "limits": experiment.limits,
+        "shared_budget": experiment.budget == "team" and bool(seat.teammates),
+        "message_budget": experiment.message_budget,
+        "message_delay": experiment.message_delay,
         "role": seat.role,
-        "team": seat.experiment.team_features,
+        "team": experiment.team_features,
     }
-    template = (
-        _TEMPLATES.get_template(f"{name}.md") if replacement is None else _compile(replacement)
-    )
-    parts = [template.render(variables).strip()]
-    if name != "system":  # a replacement must not lose the rules of the setting and the protocol
-        parts.append(render("team", **variables) if seat.role else "")
-        parts.append(seat.channels.briefing(seat.id) if seat.channels else "")
-    return "\n\n".join(filter(None, parts))
 
 
 @functools.cache

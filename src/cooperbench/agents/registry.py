@@ -8,7 +8,7 @@ from cooperbench.errors import InputError
 if TYPE_CHECKING:
     from cooperbench.agents.protocol import Agent
 
-__all__ = ["agent_class", "canonical", "get_runner", "list_agents", "register"]
+__all__ = ["agent_class", "agent_digest", "canonical", "get_runner", "list_agents", "register"]
 
 _OURS = {
     "builtin": "cooperbench.agents.builtin:Builtin",
@@ -46,6 +46,13 @@ def agent_class(name: str) -> "type[Agent]":
     if not (isinstance(found, type) and hasattr(found, "needs_model") and hasattr(found, "run")):
         raise InputError(f"The agent {name} must be a class with `needs_model` and `run`.")
     return found
+
+
+def agent_digest(name: str) -> str | None:
+    """A digest of a plug-in agent's code. The harness's own agents have none."""
+    from cooperbench import plugins
+
+    return plugins.source_digest(runner_class(name) if name in registered() else agent_class(name))
 
 
 def list_agents() -> list[str]:

@@ -11,11 +11,13 @@ from cooperbench.api.calls import (
     agrade,
     agrade_many,
     arun,
+    avalidate,
     evaluate,
     grade,
     grade_many,
     run,
     select,
+    validate,
 )
 from cooperbench.api.diagnosis import adiagnose, diagnose
 from cooperbench.api.options import EvaluateOptions, GradeOptions, RunOptions
@@ -24,6 +26,7 @@ from cooperbench.api.runs import Episode, Run, RunStopped, load
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.dataset.tasks import Feature, Pair, Task
 from cooperbench.errors import CooperBenchError, Fault, InputError
+from cooperbench.operations.validate import Validation
 from cooperbench.records.summary import Tally
 from cooperbench.records.verdicts import Evaluation
 
@@ -46,11 +49,13 @@ __all__ = [
     "Study",
     "Tally",
     "Task",
+    "Validation",
     "adiagnose",
     "aevaluate",
     "agrade",
     "agrade_many",
     "arun",
+    "avalidate",
     "compare",
     "diagnose",
     "evaluate",
@@ -60,4 +65,5 @@ __all__ = [
     "report",
     "run",
     "select",
+    "validate",
 ]

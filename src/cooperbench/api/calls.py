@@ -5,20 +5,25 @@ import contextlib
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
 from cooperbench.api.blocking import blocking
-from cooperbench.api.options import EvaluateOptions, GradeOptions, RunOptions, StrPath, parsed
+from cooperbench.api.options import StrPath, dataset_of, with_pairs
 from cooperbench.api.runs import Run, RunStopped, find
-from cooperbench.cli import cluster, display, grading
-from cooperbench.cli import options as given
-from cooperbench.cli.run import launch
 from cooperbench.dataset.catalog import Dataset, Selection
 from cooperbench.dataset.tasks import Pair
 from cooperbench.errors import InputError
+from cooperbench.operations import grading
+from cooperbench.operations import validate as validating
+from cooperbench.operations.process import prepare_process
+from cooperbench.operations.run import prepare_run
+from cooperbench.operations.validate import Validation
 from cooperbench.records.verdicts import Evaluation
+from cooperbench.report import console
 from cooperbench.runner import batch
 from cooperbench.runner.progress import Progress
+from cooperbench.spec.grading import EvalSpec, GradeSpec, ValidateSpec
+from cooperbench.spec.studyfile import study_of
 
 Patch = str | bytes | Path  # only a Path names a file
 
@@ -38,17 +43,23 @@ def select(
 
 
 async def arun(
-    pairs: Iterable[Pair] | None = None, *, quiet: bool = False, **options: Unpack[RunOptions]
+    pairs: Iterable[Pair | str] | None = None,
+    *,
+    study: StrPath | None = None,
+    quiet: bool = False,
+    **options: Any,
 ) -> Run:
     """Run agents on `pairs`, or on what the options select, as `cooperbench run` does.
 
-    If it is cancelled or interrupted it first saves the agents' patches. The same call resumes it.
+    With a `study` file, the options replace its shared keys. If it is cancelled or interrupted it
+    first saves the agents' patches. The same call resumes it.
     """
-    with parsed("run", options, pairs) as args:
-        play = await asyncio.to_thread(launch, args)  # checking a model takes seconds
+    prepare_process()
+    spec = study_of(Path(study) if study else None, with_pairs(options, pairs))
+    ready = await asyncio.to_thread(prepare_run, spec)
     stop = asyncio.Event()
     with _watching(quiet) as progress:
-        playing = asyncio.create_task(play(progress, stop))
+        playing = asyncio.create_task(ready.play(progress, stop))
         try:
             ended = await asyncio.shield(playing)
         except asyncio.CancelledError:
@@ -60,17 +71,15 @@ async def arun(
     return Run.of(ended.summary)
 
 
-async def aevaluate(
-    run: StrPath, *, quiet: bool = False, **options: Unpack[EvaluateOptions]
-) -> Run:
+async def aevaluate(run: StrPath, *, quiet: bool = False, **options: Any) -> Run:
     """Grade a run's episodes where they lie, as `cooperbench eval` does."""
-    with parsed("eval", options) as args, _watching(quiet) as progress:
-        return Run.of(await grading.evaluating(find(run, args.log_dir), args, progress))
+    prepare_process()
+    spec = EvalSpec.of(options)
+    with _watching(quiet) as progress:
+        return Run.of(await grading.evaluate(find(run, spec.log_dir), spec, progress))
 
 
-async def agrade(
-    pair: Pair, *patches: Patch, quiet: bool = False, **options: Unpack[GradeOptions]
-) -> Evaluation:
+async def agrade(pair: Pair, *patches: Patch, quiet: bool = False, **options: Any) -> Evaluation:
     """Grade one patch for all of a pair's features, or one for each, by ascending feature id."""
     return (await agrade_many([(pair, patches)], quiet=quiet, **options))[0]
 
@@ -79,23 +88,29 @@ async def agrade_many(
     submissions: Iterable[tuple[Pair, Sequence[Patch]]],
     *,
     quiet: bool = False,
-    **options: Unpack[GradeOptions],
+    **options: Any,
 ) -> list[Evaluation]:
     """Grade many pairs' patches at once. The evaluations come in the same order."""
     entries = [_entry(pair, patches) for pair, patches in submissions]
     if not entries:
         return []
-    with parsed("grade", options, [entry.pair for entry in entries]) as args:
-        how, runtime = given.grading(args), cluster.runtime(args)
-        resolver = await asyncio.to_thread(given.resolver, args)
+    prepare_process()
+    spec, dataset = GradeSpec.of(options), dataset_of(entry.pair for entry in entries)
+    assert dataset
     verdicts: list[Evaluation] = []
-    progress = Progress() if quiet else Progress(display.say)
-    await batch.grade_all(
-        entries, runtime, how, progress, lambda _, v: verdicts.append(v), resolver
-    )
+    progress = Progress() if quiet else Progress(console.say)
+    await grading.grade(entries, spec, progress, lambda _, each: verdicts.append(each), dataset)
     return verdicts
 
 
+async def avalidate(*, quiet: bool = False, **options: Any) -> Validation:
+    """Check the selected tasks for defects by running them, as `cooperbench validate` does."""
+    prepare_process()
+    say = (lambda _: None) if quiet else console.say
+    return await validating.validate(ValidateSpec.of(options), say)
+
+
+validate = blocking(avalidate)
 run = blocking(arun)
 evaluate = blocking(aevaluate)
 grade = blocking(agrade)
@@ -110,4 +125,4 @@ def _entry(pair: Pair, patches: Sequence[Patch]) -> batch.Entry:
 
 
 def _watching(quiet: bool) -> contextlib.AbstractContextManager[Progress]:
-    return contextlib.nullcontext(Progress()) if quiet else display.watching()
+    return contextlib.nullcontext(Progress()) if quiet else console.watching()

@@ -37,6 +37,11 @@ class Episode:
         return cls(*place, row.standing, row.rule, row.why, row.cost, row.seconds, at)
 
     @property
+    def arm(self) -> str:
+        """Its arm in a study. Otherwise its setting."""
+        return self._folder.arm
+
+    @property
     def label(self) -> str:
         """The same as its pair's."""
         return self._folder.label
@@ -74,7 +79,7 @@ class Episode:
 class Run:
     name: str
     path: Path
-    tallies: dict[tuple[str, str], Tally]  # by setting and rule
+    tallies: dict[tuple[str, str], Tally]  # by arm and rule
     cost: float | None  # all that it has paid, failed attempts included. None: unknown
     episodes: list[Episode] = field(repr=False)
     config: RunConfig | None = field(repr=False)

@@ -4,26 +4,31 @@ import json
 from argparse import Namespace
 from collections import Counter
 
-from cooperbench.cli import display
+from cooperbench.cli.specs import spec_of
 from cooperbench.dataset.catalog import Dataset, Selection
+from cooperbench.report import console
+from cooperbench.report.tables import counted
 from cooperbench.report.terminal import table
+from cooperbench.spec.grading import TasksSpec
+from cooperbench.spec.groups import DatasetOptions
 
 
 def prepare(args: Namespace) -> int:
     from cooperbench.dataset.download import download
 
-    dataset = download(args.dataset_dir, revision=args.revision, force=args.force)
+    folder = spec_of(args, DatasetOptions).dataset_dir
+    dataset = download(folder, revision=args.revision, force=args.force)
     count = len(dataset.tasks(Selection()))
-    display.show(
+    console.show(
         f"{dataset.path} holds {count} tasks, at revision {dataset.revision or 'unknown'}."
     )
     return 0
 
 
 def tasks(args: Namespace) -> int:
-    pairs = Dataset(args.dataset_dir).pairs(
-        Selection(args.subset, args.repo, args.task, args.features)
-    )
+    spec = spec_of(args, TasksSpec)
+    selection = Selection(spec.subset, spec.repo, spec.task, spec.features)
+    pairs = Dataset(spec.dataset_dir).pairs(selection)
     if args.json:
         for pair in pairs:
             print(
@@ -32,8 +37,6 @@ def tasks(args: Namespace) -> int:
         return 0
     counts = Counter(pair.task for pair in pairs)
     rows = [(task.repo, task.id, len(task.features), count) for task, count in counts.items()]
-    display.out.print(table(("Repository", "Task", "Features", "Pairs"), rows))
-    display.show(
-        f"{len(pairs)} pair{'s' * (len(pairs) > 1)} in {len(counts)} task{'s' * (len(counts) > 1)}"
-    )
+    console.out.print(table(("Repository", "Task", "Features", "Pairs"), rows))
+    console.show(f"{counted(len(pairs), 'pair')} in {counted(len(counts), 'task')}")
     return 0

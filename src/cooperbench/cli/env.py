@@ -4,7 +4,8 @@ import asyncio
 import json
 from argparse import Namespace
 
-from cooperbench.cli import display, options
+from cooperbench.cli.signals import drive
+from cooperbench.cli.specs import spec_of
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.dataset.tasks import Task
 from cooperbench.environments import housekeeping
@@ -12,16 +13,20 @@ from cooperbench.environments.environment import read_built, stored
 from cooperbench.errors import CooperBenchError
 from cooperbench.files import cache_dir, disk_used
 from cooperbench.grading import judging
+from cooperbench.operations.resolve import grading_of, runtime_of, selection_of
+from cooperbench.report import console
 from cooperbench.report.terminal import table
 from cooperbench.runner.runtime import for_each
+from cooperbench.spec.grading import BuildSpec
 
 
 def build(args: Namespace) -> int:
-    tasks = Dataset(args.dataset_dir).tasks(options.selection(args))
+    spec = spec_of(args, BuildSpec)
+    tasks = Dataset(spec.dataset_dir).tasks(selection_of(spec))
     failed = []
 
     async def build_all() -> None:
-        async with options.runtime(args).grader(options.grading(args), display.say) as grader:
+        async with runtime_of(spec).grader(grading_of(spec), console.say) as grader:
 
             async def build_one(task: Task) -> None:
                 try:
@@ -29,17 +34,17 @@ def build(args: Namespace) -> int:
                     runs = await asyncio.gather(*map(collector.baseline, task.features.values()))
                 except CooperBenchError as error:
                     failed.append(task)
-                    display.complain(f"{task.label}: {error}")
+                    console.complain(f"{task.label}: {error}")
                     return
                 built = collector.environment.built
-                display.show(f"{task.label} is ready: {built.id}, from {built.image.identity}")
+                console.show(f"{task.label} is ready: {built.id}, from {built.image.identity}")
                 for number, run in zip(task.features, runs, strict=True):
                     if reason := judging.judge(number, run, None).reason:
-                        display.show(f"  Feature {number}'s gold patch fails: {reason}", "yellow")
+                        console.show(f"  Feature {number}'s gold patch fails: {reason}", "yellow")
 
             await for_each(tasks, build_one, 2)
 
-    display.drive(build_all())
+    drive(build_all())
     return 1 if failed else 0
 
 
@@ -62,8 +67,8 @@ def list_all(args: Namespace) -> int:
             print(json.dumps(row))
         return 0
     headings = ("Task", "Id", "Backend", "Source", "Built", "MB in the cache", "Image")
-    display.out.print(table(headings, [list(row.values()) for row in rows]))
-    display.show(f"{len(rows)} environments in {cache_dir()}")
+    console.out.print(table(headings, [list(row.values()) for row in rows]))
+    console.show(f"{len(rows)} environments in {cache_dir()}")
     return 0
 
 
@@ -71,6 +76,6 @@ def prune(args: Namespace) -> int:
     def wanted(repo: str, task_id: int) -> bool:
         return args.repo in (None, repo) and args.task in (None, task_id)
 
-    freed = display.drive(housekeeping.prune(cache_dir(), wanted, display.show))
-    display.show(f"Freed {freed >> 20} MB in {cache_dir()}.")
+    freed = drive(housekeeping.prune(cache_dir(), wanted, console.show))
+    console.show(f"Freed {freed >> 20} MB in {cache_dir()}.")
     return 0

@@ -3,48 +3,40 @@
 import json
 from argparse import Namespace
 
-from cooperbench.cli import cluster, display, options
+from cooperbench.cli.signals import drive
+from cooperbench.cli.specs import spec_of
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.errors import InputError
+from cooperbench.operations import grading
 from cooperbench.records.rundir import RunDir
-from cooperbench.records.summary import Standing, Summary, Tally
+from cooperbench.records.summary import Standing, Tally
 from cooperbench.records.verdicts import Evaluation
+from cooperbench.report import console
 from cooperbench.report.terminal import dollars, outcome_line
-from cooperbench.runner import batch, evaluation
+from cooperbench.runner import batch
 from cooperbench.runner.progress import Progress
+from cooperbench.spec.grading import EvalSpec, GradeSpec, PatchSelection
 
 
 def evaluate(args: Namespace) -> int:
     if not args.name:
         raise InputError("Name the run to grade with -n.")
-    run = RunDir.existing(args.log_dir, args.name)
-    with display.watching() as progress:
-        summary = display.drive(evaluating(run, args, progress))
-    display.show_summary(summary)
+    spec = spec_of(args, EvalSpec)
+    run = RunDir.existing(spec.log_dir, args.name)
+    with console.watching() as progress:
+        summary = drive(grading.evaluate(run, spec, progress))
+    console.show_summary(summary)
     return 0
 
 
-async def evaluating(run: RunDir, args: Namespace, progress: Progress) -> Summary:
-    config = run.config()
-    sources = {each.env for each in config.experiments.values()} if config else set()
-    return await evaluation.evaluate(
-        run,
-        options.selection(args),
-        cluster.runtime(args, next(iter(sources - {"published"}), None)),
-        options.grading(args, config.usual_rule if config else None),
-        progress,
-        resolver_model=options.resolver(args),
-        force=args.force or args.no_cache,
-        any_rule=not (args.rule or args.exact or args.resolver),
-    )
-
-
 def grade(args: Namespace) -> int:
-    dataset = Dataset(args.dataset_dir)
-    if args.batch and not (args.patches or args.repo or args.features):
-        entries = batch.read_batch(args.batch, dataset)
-    elif not args.batch and args.repo and args.task is not None and args.features:
-        entries = [batch.Entry.of(dataset.task(args.repo, args.task), args.features, args.patches)]
+    spec, chosen = spec_of(args, GradeSpec), spec_of(args, PatchSelection)
+    dataset = Dataset(chosen.dataset_dir)
+    if chosen.batch and not (chosen.patches or chosen.repo or chosen.features):
+        entries = batch.read_batch(chosen.batch, dataset)
+    elif not chosen.batch and chosen.repo and chosen.task is not None and chosen.features:
+        task = dataset.task(chosen.repo, chosen.task)
+        entries = [batch.Entry.of(task, chosen.features, chosen.patches)]
     else:
         raise InputError("Give either -r, -t, -f and patch files, or --batch FILE.")
     standings: list[Standing] = []
@@ -57,17 +49,16 @@ def grade(args: Namespace) -> int:
             return
         why = verdict.error or (verdict.failure.why if verdict.failure else None)
         label = entry.pair.label if entry.id is None else f"{entry.id} {entry.pair.label}"
-        display.out.print(outcome_line(verdict.outcome, label, why), soft_wrap=True)
+        console.out.print(outcome_line(verdict.outcome, label, why), soft_wrap=True)
         for seat, files in verdict.dropped.items():
             for file in files:
-                display.show(f"      dropped from {seat}: {file.path} ({file.reason})", "dim")
+                console.show(f"      dropped from {seat}: {file.path} ({file.reason})", "dim")
 
-    progress, grading = Progress(display.say), options.grading(args)
-    runtime, resolver = cluster.runtime(args), options.resolver(args)
-    display.drive(batch.grade_all(entries, runtime, grading, progress, report, resolver))
-    tell = display.say if args.json else display.show
-    tell(f"Passed under the {grading.rule} rule: {Tally.of(standings)}")
-    if resolver:
+    progress = Progress(console.say)
+    drive(grading.grade(entries, spec, progress, report, chosen.dataset_dir))
+    tell = console.say if args.json else console.show
+    tell(f"Passed under the {spec.rule or 'standard'} rule: {Tally.of(standings)}")
+    if spec.resolver:
         account = progress.account
         tell(f"Resolver cost: {dollars(None if account.unpriced_calls else account.spent)}")
     return 1 if "error" in standings else 0

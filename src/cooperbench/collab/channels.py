@@ -186,6 +186,10 @@ class Channels:
         with _blaming_the_protocol():
             return self._protocol.prompt(seat)
 
+    def messaging_instructions(self, seat: str) -> str | None:
+        with _blaming_the_protocol():
+            return self._protocol.messaging_instructions(seat)
+
     async def step(self, seat: str) -> list[str]:
         """All that a seat is to be shown before its next model call."""
         if seat not in self._just_shared:

@@ -113,6 +113,8 @@ class Messages:
 
     async def receive(self, seat: str, args: Sequence[str], stdin: bytes) -> Reply:
         """The `coop-recv` command."""
+        if "--wait" in args:
+            await self.wait_for_message(seat, WAIT_SECONDS)
         return printed(*await self.read(seat))
 
     async def peek(self, seat: str, args: Sequence[str], stdin: bytes) -> Reply:
@@ -138,6 +140,12 @@ class Messages:
         """As `read`, once there is something to read or the time is up."""
         await self._await_news(seat, seconds, lambda: bool(self._members[seat].notices))
         return await self.read(seat)
+
+    async def wait_for_message(self, seat: str, seconds: float) -> bool:
+        """Whether `seat` has a message to read before the time is up or all others have left."""
+        others = self._members.keys() - {seat}
+        await self._await_news(seat, seconds, lambda: others <= set(self._announced))
+        return bool(self._members[seat].unread)
 
     async def read(self, seat: str) -> list[str]:
         """Everything that `seat` has not been shown yet, as it is to be shown."""

@@ -1,8 +1,11 @@
 """From patches to a verdict: ask the rule, gather what it lacks, and ask again."""
 
 import asyncio
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 from cooperbench.dataset.tasks import Pair, Task
 from cooperbench.environments.environment import Environments
@@ -23,6 +26,7 @@ from cooperbench.records.verdicts import Evaluation
 class Submission:
     patch: bytes
     history: SeatHistory = field(default_factory=SeatHistory)
+    features: tuple[int, ...] | None = None  # its seat's. None: one each, or all for a lone patch
 
 
 def fingerprint(submissions: Sequence[Submission]) -> str:
@@ -34,13 +38,19 @@ class Grader:
         self.grading = grading
         self._environments = environments
         self._slots = Slots(grading.workers)
-        self._collectors: dict[Task, EvidenceCollector] = {}
+        self._collectors: dict[tuple[Task, Grading], EvidenceCollector] = {}
+
+    def under(self, grading: Grading) -> Self:
+        """This grader with another rule. The two share their cores, and are closed as one."""
+        other = copy.copy(self)
+        other.grading = replace(grading, workers=self.grading.workers)
+        return other
 
     async def collector(self, task: Task) -> EvidenceCollector:
-        environment = await self._environments.get(task)
-        if task not in self._collectors:
-            self._collectors[task] = EvidenceCollector(environment, self.grading, self._slots)
-        return self._collectors[task]
+        environment, key = await self._environments.get(task), (task, self.grading)
+        if key not in self._collectors:
+            self._collectors[key] = EvidenceCollector(environment, self.grading, self._slots)
+        return self._collectors[key]
 
     async def aclose(self) -> None:
         for collector in self._collectors.values():
@@ -58,6 +68,7 @@ class Grader:
             setting=SOLO if setting == SOLO else "coop",
             rule=self.grading.rule,
             exact=self.grading.exact,
+            test_timeout=math.ceil(self.grading.timeout),
             error=error,
             evaluated_at=now(),
         )
@@ -77,24 +88,26 @@ class Grader:
         self, pair: Pair, submissions: Sequence[Submission], resolver: Resolver | None = None
     ) -> Evaluation:
         """Grade one patch for all features, or one for each. A fault is raised, not recorded."""
-        if len(submissions) not in (1, len(pair.ids)):
+        assigned = any(each.features is not None for each in submissions)
+        if not assigned and len(submissions) not in (1, len(pair.ids)):
             raise InputError(
                 f"{pair.label} takes one patch or {len(pair.ids)}, not {len(submissions)}."
             )
         setting = SOLO if len(submissions) == 1 else "coop"
         collector = await self.collector(pair.task)
         applied = await asyncio.gather(*(collector.apply(each.patch) for each in submissions))
-        seats = dict(zip(seat_ids(setting, len(pair.ids)), applied, strict=True))
+        seats = dict(zip(seat_ids(setting, len(submissions)), applied, strict=True))
         evidence = Evidence(pair.ids, seats, has_resolver=resolver is not None)
-        # The other two rules date from before shared git, and merge the patches on the base.
-        real_history = self.grading.rule in ("standard", "strict")
-        histories = [each.history if real_history else SeatHistory() for each in submissions]
-        rule = rules.solo if setting == SOLO else rules.RULES[self.grading.rule]
+        rule = rules.RULES[self.grading.rule]
+        histories = [e.history if rule.merges_history else SeatHistory() for e in submissions]
+        owners = _owners(pair, dict(zip(seats, submissions, strict=True))) if assigned else [*seats]
 
         verdict, error = None, None
         while not (verdict or error):
             try:
-                verdict = rule(evidence)
+                verdict = (
+                    rules.solo(evidence) if setting == SOLO else rule.verdict(evidence, owners)
+                )
             except Missing as missing:
                 try:
                     await _gather(missing, evidence, collector, histories, resolver)
@@ -107,6 +120,7 @@ class Grader:
             "apply_status": None if setting == SOLO else {s: p.status for s, p in seats.items()},
             "dropped": {whose: files for whose, files in dropped.items() if files},
             "resolver": resolver.name if resolver else None,
+            "delegated": owners is None,
             "provenance": collector.environment.provenance,
             "submission": fingerprint(submissions),
         }
@@ -122,6 +136,12 @@ class Grader:
         return self.blank(pair.task.repo, pair.task.id, pair.ids, setting, error).model_copy(
             update=facts
         )
+
+
+def _owners(pair: Pair, submissions: Mapping[str, Submission]) -> list[str] | None:
+    """The seat that was to build each feature. None if one of them was no seat's."""
+    seats = {feature: seat for seat, each in submissions.items() for feature in each.features or ()}
+    return [seats[feature] for feature in pair.ids] if seats.keys() >= set(pair.ids) else None
 
 
 async def _gather(

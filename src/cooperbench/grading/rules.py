@@ -4,11 +4,13 @@ Every rule needs all features' tests to pass on one tree. They differ in which t
 and in whether each patch must also pass its own tests alone.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from cooperbench.errors import InputError, unknown
 from cooperbench.grading.evidence import Evidence, Strategy
 from cooperbench.records.verdicts import Criteria, Criterion, Failure, FeatureResult, MergeResult
+from cooperbench.spec.options import OptionError
 
 
 @dataclass(frozen=True)
@@ -31,24 +33,48 @@ def solo(evidence: Evidence) -> Verdict:
     return Verdict(failure, Criteria(merged_tests=not failure), results)
 
 
-def standard(evidence: Evidence) -> Verdict:
-    """Own tests are required. A conflict gets a union merge, then the resolver."""
-    return _with_own_tests(evidence, ("union", "resolver"))
+@dataclass(frozen=True)
+class Rule:
+    """How a team's patches are judged."""
+
+    name: str
+    own_tests: bool = False  # each patch must pass its own features' tests alone
+    remedies: tuple[Strategy, ...] = ()  # tried in turn on a conflict
+    merges_history: bool = False  # the agents' own commits are merged, and not bare patches
+    as_reference: bool = False  # the reference tool's filter, and its fall-back to agent1's patch
+
+    def verdict(self, evidence: Evidence, owners: Sequence[str] | None) -> Verdict:
+        """`owners` has the seat that was to build each feature. None: the work was delegated."""
+        if self.own_tests and owners:
+            return _with_own_tests(evidence, self.remedies, owners)
+        verdict = _together(evidence, self.remedies)
+        return _or_first_patch(evidence, verdict) if self.as_reference else verdict
+
+    def check_resolver(self, resolver: str | None) -> None:
+        if resolver and "resolver" not in self.remedies:
+            raise InputError(f"--rule {self.name} never uses a resolver. Use standard or paper.")
 
 
-def strict(evidence: Evidence) -> Verdict:
-    """Own tests are required, and a conflict fails."""
-    return _with_own_tests(evidence, ())
+RULES = {
+    rule.name: rule
+    for rule in (
+        Rule("standard", own_tests=True, remedies=("union", "resolver"), merges_history=True),
+        Rule("strict", own_tests=True, merges_history=True),
+        # These two date from before shared git.
+        Rule("paper", remedies=("union", "resolver")),
+        Rule("reference", as_reference=True),
+    )
+}
 
 
-def paper(evidence: Evidence) -> Verdict:
-    """As `standard`, but a patch need not pass alone."""
-    return _together(evidence, ("union", "resolver"))
+def rule_named(name: str) -> Rule:
+    if name not in RULES:
+        raise OptionError(str(unknown("rule", name, RULES)), "rule")
+    return RULES[name]
 
 
-def reference(evidence: Evidence) -> Verdict:
-    """The reference tool's rule: where the merge fails, agent1's patch alone is tested."""
-    verdict = _together(evidence, ())
+def _or_first_patch(evidence: Evidence, verdict: Verdict) -> Verdict:
+    """Where the merge fails, agent1's patch alone is tested."""
     (seat, first), *_ = evidence.applied.items()
     assert verdict.merge
     if verdict.merge.status in ("clean", "identical"):
@@ -66,21 +92,15 @@ def reference(evidence: Evidence) -> Verdict:
     return Verdict(None, Criteria(merge=False, merged_tests=True), results, merge, (), True)
 
 
-RULES: dict[str, Callable[[Evidence], Verdict]] = {
-    "standard": standard,
-    "strict": strict,
-    "paper": paper,
-    "reference": reference,
-}
-
-
-def _with_own_tests(evidence: Evidence, remedies: Sequence[Strategy]) -> Verdict:
+def _with_own_tests(
+    evidence: Evidence, remedies: Sequence[Strategy], owners: Sequence[str]
+) -> Verdict:
     if failure := _unapplied(evidence, "own_tests"):
         verdict = _together(evidence, ())
         return replace(verdict, failure=failure, criteria=Criteria(own_tests=False, merge=False))
-    trees = [patch.tree for patch in evidence.applied.values()]
+    trees = [evidence.applied[seat].tree for seat in owners]
     own = evidence.results(zip(trees, evidence.features, strict=True))
-    failure = _first_failure(own, "own_tests", list(evidence.applied))
+    failure = _first_failure(own, "own_tests", owners)
     # The criteria are recorded apart, so the merge is tried even now. But no model is paid for it.
     verdict = _together(evidence, [each for each in remedies if not failure or each != "resolver"])
     return replace(

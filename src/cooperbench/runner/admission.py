@@ -21,13 +21,15 @@ class Admission:
         self._reserved = 0.0  # the most that the episodes now playing may cost
         self._released = asyncio.Condition()
         self._line = asyncio.Lock()
+        self._turn = asyncio.Lock()
 
     async def enter(self, job: Job) -> bool:
         """Wait for room. False if the run is stopped or its cap is reached; else call `leave`."""
         costs_money = job.most_cost != 0
         if costs_money:
             await self._wait_for_providers()
-        async with self._released:
+        # In their order, or a cheap arm would overtake a dear one, and leave a study unbalanced.
+        async with self._turn, self._released:
             await self._released.wait_for(lambda: self._cap_has_room(job))
             if self._stop.is_set() or (costs_money and self._account.exhausted):
                 return False

@@ -17,6 +17,7 @@ from cooperbench.models.protocol import Model
 from cooperbench.records.base import now
 from cooperbench.records.events import EventLog
 from cooperbench.records.verdicts import Evaluation
+from cooperbench.runner.dispatch import open_grader
 from cooperbench.runner.evaluation import Evaluator
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.runtime import Runtime, for_each
@@ -99,7 +100,7 @@ async def grade_all(
         progress.say(f"The resolver's calls are logged in {logs}.")
     ready: dict[int, Evaluation] = {}
     reported = 0
-    async with runtime.grader(grading, progress.say) as grader:
+    async with open_grader(runtime, grading, progress.say) as grader:
         evaluator = Evaluator(grader, progress.account, runtime.retries, resolver_model)
 
         async def grade(position: int) -> None:

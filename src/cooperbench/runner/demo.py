@@ -10,7 +10,7 @@ from cooperbench.dataset.catalog import SAMPLE, Dataset
 from cooperbench.models.scripted import ScriptedModel
 from cooperbench.records.config import Experiment
 from cooperbench.records.rundir import EpisodeDir, RunDir
-from cooperbench.runner.plan import Plan
+from cooperbench.runner.plan import ArmPlan, Plan
 
 
 class Demo:
@@ -26,7 +26,8 @@ class Demo:
             Experiment(setting="solo", model=ScriptedModel.name, messaging=False, env="host"),
             Experiment(setting="coop", model=ScriptedModel.name, git=True, env="host"),
         ]
-        return Plan(run, experiments, [task.pair(ids) for ids in self._teams])
+        pairs = [task.pair(ids) for ids in self._teams]
+        return Plan(run, [ArmPlan(experiment, pairs) for experiment in experiments])
 
     def model_for(self, episode: EpisodeDir, seat: str) -> ScriptedModel:
         return ScriptedModel([*self._teams[episode.features][seat], f"echo {SUBMIT}"])

@@ -1,34 +1,45 @@
 """Grade episodes where they lie, ours or the reference tool's, and write `eval.json`."""
 
-import errno
-from collections.abc import Sequence
-from dataclasses import dataclass
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from cooperbench.agents.resolver import ModelResolver
 from cooperbench.dataset.catalog import Dataset, Selection
 from cooperbench.dataset.tasks import Pair
-from cooperbench.errors import FatalFault, InputError, describe
+from cooperbench.errors import InputError, describe, is_fatal
 from cooperbench.files import write_atomically
-from cooperbench.grading.collector import Grading, SeatHistory
+from cooperbench.grading.collector import Grading
 from cooperbench.grading.grader import Grader, Submission, fingerprint
 from cooperbench.grading.merging import Resolver
-from cooperbench.grading.patches import read_patch
 from cooperbench.models.meter import Account, Budget, Meter
 from cooperbench.models.protocol import Model
-from cooperbench.records.config import Limits
+from cooperbench.records.config import Experiment, Limits
 from cooperbench.records.events import EventLog
 from cooperbench.records.results import EpisodeResult
 from cooperbench.records.rundir import EpisodeDir, RunDir, logged_cost
 from cooperbench.records.summary import Summary, row_of, summarize, write_summaries
 from cooperbench.records.verdicts import Evaluation
+from cooperbench.runner.dispatch import open_grader
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.runtime import Runtime, for_each
+from cooperbench.runner.submissions import read_submissions
 
 
-def is_fatal(error: BaseException) -> bool:
-    """Whether every other episode would meet this too."""
-    disk_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-    return disk_full or isinstance(error, FatalFault)
+@dataclass(frozen=True)
+class ArmGrading:
+    """How `evaluate` grades one arm, and which of its verdicts may stay as they are."""
+
+    grading: Grading
+    resolver_model: Model | None = None
+    any_rule: bool = False
+    any_timeout: bool = False
+
+
+def arm_grading(grading: Grading, experiment: Experiment) -> Grading:
+    """`grading`, under the conditions that an arm has."""
+    rule = experiment.rule or grading.rule
+    return replace(grading, rule=rule, exact=experiment.exact, timeout=experiment.test_timeout)
 
 
 @dataclass(frozen=True)
@@ -62,34 +73,41 @@ class Evaluator:
     async def grade(self, episode: EpisodeDir, pair: Pair) -> None:
         if (result := episode.result()) is None or result.fault:
             return
-        if lost := [
-            s for s in episode.seats if result.format and not episode.patch_file(s).exists()
-        ]:
-            why = f"{episode.patch_file(lost[0])} is missing."
-            verdict = self.grader.blank(
-                episode.repo, episode.task_id, pair.ids, episode.setting, why
-            )
+        try:
+            submissions = await asyncio.to_thread(read_submissions, episode, result)
+        except InputError as error:
+            place = episode.repo, episode.task_id, pair.ids, episode.setting
+            verdict = self.grader.blank(*place, str(error))
         else:
-            log = EventLog(episode.resolver_file)
-            verdict = await self.verdict(pair, _submissions(episode, result), log)
+            verdict = await self.verdict(pair, submissions, EventLog(episode.resolver_file))
             verdict = _excused(verdict, result)
-        if (old := episode.evaluation()) and not old.format:
-            # The reference tool's verdict may have been published, and cannot be made again.
-            write_atomically(episode.path / "eval.reference.json", episode.eval_file.read_bytes())
-        verdict.write(episode.eval_file)
+        await asyncio.to_thread(_save, episode, verdict)
 
-    def is_graded(self, episode: EpisodeDir, pair: Pair, *, any_rule: bool) -> bool:
-        """Whether the episode has a verdict on these patches and this task, under this rule."""
+    def is_graded(
+        self, episode: EpisodeDir, pair: Pair, *, any_rule: bool = False, any_timeout: bool = False
+    ) -> bool:
+        """Whether the episode has a verdict on these patches and this task, graded in this way."""
         if (old := episode.evaluation()) is None or old.error or not (result := episode.result()):
             return False
-        if old.provenance and (
-            old.provenance.task_checksum != pair.task.checksum
-            or old.submission != fingerprint(_submissions(episode, result))
-        ):
-            return False
+        if old.provenance:
+            try:
+                submitted = fingerprint(read_submissions(episode, result))
+            except InputError:
+                return False
+            if (old.provenance.task_checksum, old.submission) != (pair.task.checksum, submitted):
+                return False
         grading, model = self.grader.grading, self.resolver_model
+        if not any_timeout and old.test_timeout != grading.timeout:
+            return False
         wanted = grading.rule, grading.exact, model.name if model else None
         return any_rule or (bool(old.format) and (old.rule, old.exact, old.resolver) == wanted)
+
+
+def _save(episode: EpisodeDir, verdict: Evaluation) -> None:
+    if (old := episode.evaluation()) and not old.format:
+        # The reference tool's verdict may have been published, and cannot be made again.
+        write_atomically(episode.path / "eval.reference.json", episode.eval_file.read_bytes())
+    verdict.write(episode.eval_file)
 
 
 def _excused(verdict: Evaluation, result: EpisodeResult) -> Evaluation:
@@ -99,16 +117,6 @@ def _excused(verdict: Evaluation, result: EpisodeResult) -> Evaluation:
             error = f"The provider refused {name}, whose work so far does not pass. {seat.error}"
             return verdict.model_copy(update={"error": error, "failure": None})
     return verdict
-
-
-def _submissions(episode: EpisodeDir, result: EpisodeResult) -> list[Submission]:
-    submissions = []
-    for seat in episode.seats:
-        patch, pack = episode.patch_file(seat), episode.history_file(seat)
-        parents = result.seats[seat].parents if seat in result.seats else []
-        history = SeatHistory(parents, pack.read_bytes() if pack.exists() else b"")
-        submissions.append(Submission(read_patch(patch) if patch.exists() else b"", history))
-    return submissions
 
 
 def select(run: RunDir, dataset: Dataset, selection: Selection) -> list[tuple[EpisodeDir, Pair]]:
@@ -129,34 +137,39 @@ def select(run: RunDir, dataset: Dataset, selection: Selection) -> list[tuple[Ep
         and (result := episode.result())
         and not result.fault
     ]
-    if not (
-        chosen := [(episode, pair) for episode, pair in chosen if subset is None or pair in subset]
-    ):
+    chosen = [(episode, pair) for episode, pair in chosen if subset is None or pair in subset]
+    if not chosen:
         raise InputError(f"The run in {run.path} has no finished episode that matches.")
     return chosen
 
 
 async def evaluate(
     run: RunDir,
-    selection: Selection,
+    chosen: Sequence[tuple[EpisodeDir, Pair]],
+    arms: Mapping[str, ArmGrading],
     runtime: Runtime,
-    grading: Grading,
     progress: Progress,
     *,
-    resolver_model: Model | None = None,
     force: bool = False,
-    any_rule: bool = False,
 ) -> Summary:
-    """Grade what has no current verdict. With `any_rule`, one under another rule will do."""
-    chosen = select(run, Dataset(runtime.dataset_dir), selection)
+    """Grade those of the chosen episodes that have no current verdict."""
+    shared = next(iter(arms.values())).grading
     with run.locked():
-        async with runtime.grader(grading, progress.say) as grader:
-            evaluator = Evaluator(grader, progress.account, runtime.retries, resolver_model)
-            todo = [
-                each
-                for each in chosen
-                if force or not evaluator.is_graded(*each, any_rule=any_rule)
-            ]
+        async with open_grader(runtime, shared, progress.say) as grader:
+            evaluators = {
+                name: Evaluator(
+                    grader.under(arm.grading), progress.account, runtime.retries, arm.resolver_model
+                )
+                for name, arm in arms.items()
+            }
+
+            def is_stale(episode: EpisodeDir, pair: Pair) -> bool:
+                arm = arms[episode.arm]
+                return force or not evaluators[episode.arm].is_graded(
+                    episode, pair, any_rule=arm.any_rule, any_timeout=arm.any_timeout
+                )
+
+            todo = await asyncio.to_thread(lambda: [each for each in chosen if is_stale(*each)])
             if kept := len(chosen) - len(todo):
                 progress.say(
                     f"{kept} of {len(chosen)} episodes keep their verdicts. --force redoes them."
@@ -164,13 +177,14 @@ async def evaluate(
             progress.begin(len(todo))
 
             async def grade(item: tuple[EpisodeDir, Pair]) -> None:
+                episode, pair = item
                 progress.grading += 1
-                await evaluator.grade(*item)
+                await evaluators[episode.arm].grade(episode, pair)
                 progress.grading -= 1
-                progress.add(row_of(item[0]))
+                progress.add(await asyncio.to_thread(row_of, episode))
 
             try:
-                await for_each(todo, grade, grading.workers * 3)
+                await for_each(todo, grade, grader.grading.workers * 3)
             finally:
-                summary = write_summaries(run) if todo else summarize(run)
+                summary = await asyncio.to_thread(write_summaries if todo else summarize, run)
     return summary

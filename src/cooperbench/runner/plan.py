@@ -1,33 +1,24 @@
 """What a run is to do, and how much of that its folder already holds."""
 
-import itertools
 import math
-import random
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
-from cooperbench.dataset.catalog import Dataset, Selection
-from cooperbench.dataset.tasks import Pair, repo_slug
+from cooperbench.dataset.tasks import Pair
 from cooperbench.errors import InputError
+from cooperbench.files import write_atomically
 from cooperbench.records.base import FORMAT, now
 from cooperbench.records.config import Experiment, RunConfig
-from cooperbench.records.identity import differences
+from cooperbench.records.identity import GRADING, TEAMS_ONLY, differences, identity_of, without
 from cooperbench.records.rundir import EpisodeDir, RunDir
+from cooperbench.spec.run import RunSpec
+from cooperbench.spec.studyfile import saved_arms, study_text
 
-# What may differ between the settings of one run.
-_TEAM_ONLY = {
-    *("arm", "setting", "messaging", "git", "protocol", "protocol_options"),
-    *("message_budget", "message_delay", "team_features"),
-}
-_MOST_SETS = 20_000
-_SHORT = {
-    "builtin": "msa_v2",
-    "mini_swe_agent": "msa",
-    "claude_code": "cc",
-    "codex": "cx",
-    "openhands_sdk": "oh",
-}
+# Flags may change these in a run that exists. Verdicts are made again, larger sets of features get
+# folders of their own, and a report keeps both apart. A study's arm may not: it would be two arms.
+_FLAGS_MAY_CHANGE = GRADING | {"workload"}
+SELECTION = ("subset", "repo", "task", "features", "sample", "seed")
 
 
 @dataclass(frozen=True)
@@ -38,8 +29,7 @@ class Job:
 
     @property
     def finished(self) -> bool:
-        result = self.folder.result()
-        return result is not None and not result.fault
+        return _is_finished(self.folder)
 
     @property
     def most_cost(self) -> float | None:
@@ -52,44 +42,89 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Plan:
-    run: RunDir
-    experiments: Sequence[Experiment]  # one for each setting
+class ArmPlan:
+    experiment: Experiment
     pairs: Sequence[Pair]
     repeats: int = 1
+    options: Mapping[str, Any] = field(default_factory=dict)  # for the saved study file
+
+    def rounds(self, repeat: int) -> Sequence[int]:
+        """The numbers that one repeat's episodes have on disk: two, if it plays both orders."""
+        if repeat > self.repeats:
+            return ()
+        return (2 * repeat - 1, 2 * repeat) if self.experiment.both_orders else (repeat,)
+
+
+@dataclass(frozen=True)
+class Plan:
+    run: RunDir
+    arms: Sequence[ArmPlan]
+    is_study: bool = False  # a study file named the arms
     concurrency: int = 30
     force: bool = False  # do finished episodes again
     max_cost: float | None = None
     redis_url: str | None = None
 
+    @property
+    def experiments(self) -> list[Experiment]:
+        return [arm.experiment for arm in self.arms]
+
+    @property
+    def pairs(self) -> list[Pair]:
+        return list(dict.fromkeys(pair for arm in self.arms for pair in arm.pairs))
+
     def jobs(self) -> list[Job]:
-        """A pair's settings lie side by side, so a run that is cut short has matched pairs."""
+        """A pair's arms lie side by side, so a run that is cut short is still balanced."""
+        selected = [(arm, set(arm.pairs)) for arm in self.arms]
         return [
             Job(
-                each,
+                arm.experiment,
                 pair,
-                self.run.episode(each.setting, pair.task.repo, pair.task.id, pair.ids, n),
+                self.run.episode(arm.experiment, pair.task.repo, pair.task.id, pair.ids, number),
             )
-            for n in range(1, self.repeats * (2 if self.experiments[0].both_orders else 1) + 1)
+            for repeat in range(1, max(arm.repeats for arm in self.arms) + 1)
             for pair in self.pairs
-            for each in self.experiments
+            for arm, its_pairs in selected
+            if pair in its_pairs
+            for number in arm.rounds(repeat)
         ]
 
-    def config(self, rule: str | None) -> RunConfig:
+    def save(self) -> None:
+        """Write the run's configuration and its study file. Hold the run's lock for this."""
+        config = self.config()
+        config.write(self.run.config_file)
+        if all(arm.options for arm in self.arms):
+            write_atomically(self.run.study_file, study_text(self._study_arms(config)).encode())
+
+    def config(self) -> RunConfig:
         """The run's configuration from now on. It is refused if the folder was made otherwise."""
-        old = self.run.config()
-        if old and not any(
-            (result := e.result()) and not result.fault for e in self.run.episodes()
+        old, episodes = self.run.config(), self.run.episodes()
+        # An arm without a finished episode has nothing that could be mixed with new ones.
+        settled: set[str] = set()
+        for episode in episodes:
+            if episode.arm not in settled and _is_finished(episode):
+                settled.add(episode.arm)
+        pairs = self.pairs
+        checksums = {pair.task.label: pair.task.checksum for pair in pairs}
+        if (
+            old
+            and (settled or not old.format)
+            and (found := self._changes(old, settled, checksums))
         ):
-            old = None if old.format else old  # nothing was finished, so nothing could be mixed
-        checksums = {pair.task.label: pair.task.checksum for pair in self.pairs}
-        if old and (changed := self._changes(old, checksums)):
             raise InputError(
                 f"The run {self.run.name!r} cannot go on under other conditions: "
-                f"{'; '.join(changed[:6])}. Restore them, or choose another name with -n."
+                f"{'; '.join(found[:6])}. Restore them, or choose another name with -n."
             )
+        begun = {episode.arm for episode in episodes}
+        earlier = {
+            name: each.model_copy(update={"rule": old.rule_of(name, each.setting)})
+            for name, each in (old.experiments.items() if old else ())
+            if old and name in begun
+        }
+        history = old if old and settled else RunConfig()
+        experiments = earlier | {each.arm: each for each in self.experiments}
         first = self.experiments[0]
-        known = {job.folder.path for job in self.jobs()} | {e.path for e in self.run.episodes()}
+        known = {job.folder.path for job in self.jobs()} | {each.path for each in episodes}
         return RunConfig(
             format=FORMAT,
             run_name=self.run.name,
@@ -97,24 +132,24 @@ class Plan:
             model=first.model_label,
             setting=first.setting,
             concurrency=self.concurrency,
-            total_tasks=max(len(known), old.total_tasks if old else 0),
-            started_at=old.started_at if old else now(),
-            rule=rule or (old.rule if old else None),
-            dataset_revision=self.pairs[0].task.revision,
-            task_checksums=(old.task_checksums if old else {}) | checksums,
-            experiments=(old.experiments if old else {}) | {e.setting: e for e in self.experiments},
+            total_tasks=max(len(known), history.total_tasks),
+            started_at=history.started_at or now(),
+            rule=first.rule,
+            dataset_revision=pairs[0].task.revision,
+            task_checksums=history.task_checksums | checksums,
+            experiments=experiments,
+            study=any(name != each.setting for name, each in experiments.items()),
         )
 
-    def _changes(self, old: RunConfig, checksums: dict[str, str]) -> list[str]:
+    def _changes(self, old: RunConfig, settled: set[str], checksums: dict[str, str]) -> list[str]:
         if not old.experiments:
             return ["the reference tool made it, with agents and limits that are not ours"]
-        found = []
-        for experiment in self.experiments:
-            twin = old.experiments.get(experiment.setting)
-            exclude = None if twin else _TEAM_ONLY
-            was = (twin or next(iter(old.experiments.values()))).model_dump(exclude=exclude)
-            changed = differences(was, experiment.model_dump(exclude=exclude))
-            found += [f"{k} was {a!r} and is now {b!r}" for k, (a, b) in changed.items()]
+        if old.source:
+            return [f"it is a {old.source.kind} of other episodes"]
+        if old.study and not self.is_study:
+            return [f"it is a study, which resumes with --study {self.run.study_file}"]
+        earlier = {name: each for name, each in old.experiments.items() if name in settled}
+        found = [line for each in self.experiments for line in self._arm_changes(each, earlier)]
         revision = self.pairs[0].task.revision
         if revision != old.dataset_revision:
             found.append(f"the dataset's revision was {old.dataset_revision} and is now {revision}")
@@ -125,60 +160,53 @@ class Plan:
         ]
         return list(dict.fromkeys(found))
 
+    def _arm_changes(self, experiment: Experiment, earlier: Mapping[str, Experiment]) -> list[str]:
+        name, identity = experiment.arm, identity_of(experiment)
+        if not self.is_study:
+            identity = without(identity, _FLAGS_MAY_CHANGE)
+        if name in earlier:
+            changed = differences(identity_of(earlier[name]), identity)
+        elif self.is_study:
+            planned = {each.arm for each in self.experiments}
+            return [
+                f"the arm {name} is the one that was called {other}, and would be paid for again"
+                for other, each in earlier.items()
+                if other not in planned and not differences(identity_of(each), identity)
+            ]
+        else:  # another setting, to be compared with those that are there
+            shared = without(identity, TEAMS_ONLY - {"seat", "both_orders"})
+            changed = {}
+            for each in earlier.values():
+                changed |= differences(identity_of(each), shared)
+        where = f"in the arm {name}, " if self.is_study else ""
+        return [
+            f"{where}{key} was {was!r} and is now {new!r}" for key, (was, new) in changed.items()
+        ]
 
-def generated_name(experiment: Experiment, selection: Selection, size: int | None = None) -> str:
-    """The name that the reference tool gives to a run that has none, with our additions."""
-    players = experiment.seats or experiment.players(1)
-    agents = [each.agent.rpartition(":")[2] for each in players]
-    parts = [experiment.setting, *(_SHORT.get(agent, agent[:2].lower()) for agent in agents)]
-    if experiment.git:
-        parts.append("git")
-    for model in dict.fromkeys(each.model for each in players if each.model):
-        parts.append(_slug(re.sub(r"-(preview|latest|turbo)$", "", model.rpartition("/")[2])))
-    if experiment.protocol != "free":
-        parts.append(_slug(experiment.protocol.rpartition(":")[2]))
-    if size:
-        parts.append(f"x{size}")
-    if selection.subset:
-        parts.append(selection.subset.rpartition("/")[2].removesuffix(".json"))
-    if selection.repo:
-        parts.append(repo_slug(selection.repo))
-    if selection.task is not None:
-        parts.append(str(selection.task))
-    return "-".join(parts)
+    def _study_arms(self, config: RunConfig) -> dict[str, dict[str, Any]]:
+        """The options of every arm, those of earlier commands too, for all that each has run."""
+        earlier = saved_arms(self.run.study_file) if self.run.study_file.exists() else {}
+        whole_run = {name for name, option in RunSpec.options().items() if option.whole_run}
+        latest = {key: value for key, value in self.arms[0].options.items() if key in whole_run}
+        arms = {
+            name: latest | without(options, whole_run)
+            for name, options in earlier.items()
+            if name in config.experiments
+        }
+        episodes = self.run.episodes()
+        for arm in self.arms:
+            name, options = arm.experiment.arm, dict(arm.options)
+            planned = [pair.label for pair in arm.pairs]
+            played = [each for each in episodes if each.arm == name]
+            if more := sorted({each.label for each in played} - set(planned)):
+                options = without(options, SELECTION) | {"pairs": [*planned, *more]}
+            last = max((each.repeat for each in played), default=1)
+            if (repeats := math.ceil(last / len(arm.rounds(1)))) > arm.repeats:
+                options["repeats"] = repeats
+            arms[name] = options
+        return arms
 
 
-def _slug(text: str) -> str:
-    return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
-
-
-def draw(dataset: Dataset, selection: Selection, size: int, most: int, seed: int) -> list[Pair]:
-    """Sets of `size` features, `most` of them at most from each task (0: all that it has).
-
-    A task's sample depends on nothing else in the selection, and a larger one holds a smaller.
-    """
-    if selection.features and len(selection.features) != size:
-        raise InputError(f"-f names {len(selection.features)} features, for {size} agents.")
-    listed = []
-    if selection.features or size == 2 or selection.subset:
-        listed = [pair for pair in dataset.pairs(selection) if len(pair.ids) == size]
-    pairs: list[Pair] = []
-    for task in dataset.tasks(selection):
-        rng, ids = random.Random(f"{seed} {task.label}"), list(task.features)
-        groups: list[tuple[int, ...]]
-        if listed:
-            groups = [pair.ids for pair in listed if pair.task is task]
-        elif math.comb(len(ids), size) <= _MOST_SETS:
-            groups = list(itertools.combinations(ids, size))
-        elif 0 < most <= _MOST_SETS:
-            draws = (tuple(sorted(rng.sample(ids, size))) for _ in range(_MOST_SETS))
-            groups = list(dict.fromkeys(draws))
-        else:
-            raise InputError(f"{task.label} has over {_MOST_SETS} sets of {size}. Use --sample.")
-        if most and len(groups) > most:
-            rng.shuffle(groups)
-            groups = sorted(groups[:most])
-        pairs += map(task.pair, groups)
-    if not pairs:
-        raise InputError(f"No selected task has {size} features.")
-    return pairs
+def _is_finished(episode: EpisodeDir) -> bool:
+    result = episode.result()
+    return result is not None and not result.fault

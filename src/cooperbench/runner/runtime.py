@@ -14,7 +14,6 @@ from cooperbench.files import cache_dir
 from cooperbench.grading.collector import Grading
 from cooperbench.grading.grader import Grader
 from cooperbench.models.account import PATIENCE_SECONDS
-from cooperbench.runner.progress import Progress
 from cooperbench.sandbox.backends import open_backend
 
 _T = TypeVar("_T")
@@ -58,16 +57,7 @@ class Runtime:
 
     @contextlib.asynccontextmanager
     async def grader(self, grading: Grading, say: Callable[[str], None]) -> AsyncIterator[Grader]:
-        if self.cluster:
-            from cooperbench.runner.cluster.remote import OnRay  # Ray is an extra
-            from cooperbench.runner.executor import RunSetup
-
-            async with OnRay.open(
-                RunSetup(self, grading), Progress(say), asyncio.Event()
-            ) as executor:
-                assert executor.grader
-                yield executor.grader
-            return
+        """A grader on this machine. `dispatch.open_grader` also heeds `cluster`."""
         async with (
             self.environments(say) as environments,
             contextlib.aclosing(Grader(environments, grading)) as grader,

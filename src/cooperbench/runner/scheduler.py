@@ -2,27 +2,29 @@
 
 import asyncio
 import contextlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from cooperbench.errors import CooperBenchError, FatalFault, InputError, describe
+from cooperbench.errors import CooperBenchError, FatalFault, InputError, describe, is_fatal
 from cooperbench.grading.collector import Grading
 from cooperbench.models.protocol import Model
 from cooperbench.records.base import now
 from cooperbench.records.events import ModelCall
 from cooperbench.records.summary import Summary, row_of, summarize, write_summaries
 from cooperbench.runner.admission import Admission, restore_spend
+from cooperbench.runner.dispatch import open_executor
 from cooperbench.runner.episode import ModelFor
-from cooperbench.runner.evaluation import Evaluator, is_fatal
+from cooperbench.runner.evaluation import Evaluator, arm_grading
 from cooperbench.runner.executor import (
     LOSSES,
     Executor,
-    InProcess,
     RunSetup,
     Slot,
     WorkerLost,
     unless_stopped,
 )
+from cooperbench.runner.grading_queue import GradingQueue
 from cooperbench.runner.plan import Job, Plan
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.recording import write_episode
@@ -52,41 +54,42 @@ async def run(
     *,
     grading: Grading | None,
     model_for: ModelFor | None = None,
-    resolver_model: Model | None = None,
+    resolvers: Mapping[str, Model] | None = None,  # by arm
     stop: asyncio.Event | None = None,
 ) -> Ended:
     """Play what is unfinished, and grade it unless `grading` is None. Setting `stop` ends it."""
     stop = stop or asyncio.Event()
     setup = RunSetup(runtime, grading, plan.run.name, plan.experiments, model_for, plan.redis_url)
     async with contextlib.AsyncExitStack() as stack:
-        executor = await stack.enter_async_context(_executor(plan, setup, progress, stop))
+        at_once = min(plan.concurrency, len(plan.jobs()))
+        executor = await stack.enter_async_context(open_executor(setup, progress, stop, at_once))
         stack.enter_context(plan.run.locked())
-        plan.config(grading.rule if grading else None).write(plan.run.config_file)
+        await asyncio.to_thread(plan.save)
 
         progress.account.cap, progress.account.patience = plan.max_cost, runtime.provider_wait
         await asyncio.to_thread(restore_spend, progress.account, plan.run)
-        evaluator = None
-        if executor.grader:
-            evaluator = Evaluator(
-                executor.grader, progress.account, runtime.retries, resolver_model
-            )
-        scheduler = _Scheduler(plan, executor, evaluator, runtime.retries, progress, stop)
-        stopped = await scheduler.run()
-        try:
-            summary = write_summaries(plan.run)
-        except OSError as error:
-            summary, stopped = summarize(plan.run), stopped or describe(error)
+        queue = None
+        if grader := executor.grader:
+            evaluators = {
+                each.arm: Evaluator(
+                    grader.under(arm_grading(grader.grading, each)),
+                    progress.account,
+                    runtime.retries,
+                    (resolvers or {}).get(each.arm),
+                )
+                for each in plan.experiments
+            }
+            queue = GradingQueue(evaluators, progress)
+        stopped = await _Scheduler(plan, executor, queue, runtime.retries, progress, stop).run()
+        return await asyncio.to_thread(_conclude, plan, stopped)
+
+
+def _conclude(plan: Plan, stopped: str | None) -> Ended:
+    try:
+        summary = write_summaries(plan.run)
+    except OSError as error:
+        summary, stopped = summarize(plan.run), stopped or describe(error)
     return Ended(summary, stopped, sum(not job.finished for job in plan.jobs()))
-
-
-def _executor(
-    plan: Plan, setup: RunSetup, progress: Progress, stop: asyncio.Event
-) -> contextlib.AbstractAsyncContextManager[Executor]:
-    if not setup.runtime.cluster:
-        return InProcess.open(setup, progress, stop)
-    from cooperbench.runner.cluster.remote import OnRay  # Ray is an extra
-
-    return OnRay.open(setup, progress, stop, min(plan.concurrency, len(plan.jobs())))
 
 
 class _Scheduler:
@@ -94,51 +97,53 @@ class _Scheduler:
         self,
         plan: Plan,
         executor: Executor,
-        evaluator: Evaluator | None,
+        queue: GradingQueue | None,
         retries: int,
         progress: Progress,
         stop: asyncio.Event,
     ) -> None:
         self._plan = plan
         self._executor = executor
-        self._evaluator = evaluator
+        self._queue = queue
         self._retries = retries
         self._progress = progress
         self._stop = stop
         self._reason: str | None = None
-        self._ungraded: asyncio.Queue[Job] = asyncio.Queue()
         self._admission = Admission(progress, stop)
         self._faulted: set[Path] = set()  # the folders of the episodes that met a fault
 
     async def run(self) -> str | None:
         """Returns why the run ended early, if it did."""
-        jobs = self._plan.jobs()
-        todo = [job for job in jobs if self._plan.force or not job.finished]
-        waiting = {job.folder.path for job in todo}
-        for job in jobs if self._evaluator else []:
-            if job.folder.path not in waiting and not self._is_graded(job):
-                self._ungraded.put_nowait(job)
-        if len(todo) < len(jobs):
+        todo, finished, ungraded = await asyncio.to_thread(self._take_stock)
+        if finished:
             self._progress.say(
-                f"{len(jobs) - len(todo)} of {len(jobs)} episodes are finished already."
+                f"{finished} of {finished + len(todo)} episodes are finished already."
             )
-        self._progress.begin(len(todo) + self._ungraded.qsize())
+        self._progress.begin(len(todo) + len(ungraded))
 
-        workers = self._evaluator.grader.grading.workers * 3 if self._evaluator else 0
-        background = [asyncio.create_task(self._grade()) for _ in range(workers)]
-        background.append(asyncio.create_task(self._progress.watch_providers()))
+        background = [asyncio.create_task(self._progress.watch_providers())]
+        if self._queue:
+            for job in ungraded:
+                self._queue.add(job)
+            background.append(asyncio.create_task(self._queue.work(self._halt)))
         try:
             await for_each(todo, self._play, self._plan.concurrency)
-            await unless_stopped(asyncio.create_task(self._ungraded.join()), self._stop)
+            if self._queue:
+                await unless_stopped(asyncio.create_task(self._queue.join()), self._stop)
         finally:
             for task in background:
                 task.cancel()
             await asyncio.gather(*background, return_exceptions=True)
         return self._reason or (INTERRUPTED if self._stop.is_set() else None)
 
-    def _is_graded(self, job: Job) -> bool:
-        assert self._evaluator
-        return self._evaluator.is_graded(job.folder, job.pair, any_rule=False)
+    def _take_stock(self) -> tuple[list[Job], int, list[Job]]:
+        """The jobs to play, the number that are finished, and those of them that need a verdict."""
+        todo: list[Job] = []
+        finished: list[Job] = []
+        for job in self._plan.jobs():
+            (finished if job.finished and not self._plan.force else todo).append(job)
+        ungraded = [job for job in finished if self._queue and not self._queue.is_graded(job)]
+        return todo, len(finished), ungraded
 
     async def _play(self, job: Job) -> None:
         played, retries, losses = False, self._retries, LOSSES
@@ -166,8 +171,8 @@ class _Scheduler:
             if retries < 0 or not losses or not slot.built or self._stop.is_set():
                 break
             self._progress.say(f"{job.folder.label} is tried again: {describe(fault)}")
-        if played and self._evaluator and job.finished:
-            self._ungraded.put_nowait(job)
+        if played and self._queue and job.finished:
+            self._queue.add(job)
         elif played:
             self._progress.add(row_of(job.folder))
 
@@ -188,9 +193,9 @@ class _Scheduler:
 
     async def _declines(self, job: Job) -> bool:
         """Whether a pair is not worth paying for, since no verdict on it could be a fail."""
-        if not self._evaluator or job.most_cost == 0:
+        if not self._queue or job.most_cost == 0:
             return False
-        checking = asyncio.create_task(self._evaluator.grader.check_gold(job.pair))
+        checking = asyncio.create_task(self._queue.check_gold(job))
         await unless_stopped(checking, self._stop)
         # If the check itself fails, the episode or its grading meets the cause and records it.
         if checking.cancelled() or checking.exception() or not (defect := checking.result()):
@@ -236,17 +241,3 @@ class _Scheduler:
     def _halt(self, error: Exception) -> None:
         self._reason = self._reason or describe(error)
         self._stop.set()
-
-    async def _grade(self) -> None:
-        assert self._evaluator
-        while True:
-            job = await self._ungraded.get()
-            self._progress.grading += 1
-            try:
-                await self._evaluator.grade(job.folder, job.pair)
-                self._progress.add(row_of(job.folder))
-            except Exception as error:
-                self._halt(error)
-            finally:
-                self._progress.grading -= 1
-                self._ungraded.task_done()

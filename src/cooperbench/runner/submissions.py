@@ -27,4 +27,9 @@ def read_submission(episode: EpisodeDir, result: EpisodeResult | None, seat: str
             "saved. To grade a patch of your own, use `cooperbench grade`."
         )
     parents = recorded.parents if recorded else []
-    return Submission(patch, SeatHistory(parents, pack.read_bytes() if pack.exists() else b""))
+    history = SeatHistory(parents, pack.read_bytes() if pack.exists() else b"")
+    return Submission(patch, history, episode.features_of(seat) if episode.assignment else None)
+
+
+def read_submissions(episode: EpisodeDir, result: EpisodeResult | None) -> list[Submission]:
+    return [read_submission(episode, result, seat) for seat in episode.seats]

@@ -30,7 +30,7 @@ class Role(BaseModel):
 class Conditions(RuleConditions):
     git: Annotated[bool, team_option("give each team a shared git remote")] = False
     protocol: Annotated[
-        Name, team_option("free, plan-first, claims, early-warning, or a plug-in")
+        Name, team_option("free, plan-first, claims, early-warning, instructed, or a plug-in")
     ] = "free"
     message_budget: Annotated[
         Count, team_option("messages that each agent may send (default: any number)", metavar="N")

@@ -11,13 +11,26 @@ from cooperbench.spec.groups import (
     RuleConditions,
     SelectionOptions,
     SuiteOptions,
+    TaskOptions,
 )
 from cooperbench.spec.options import Option
-from cooperbench.spec.values import Positive
+from cooperbench.spec.values import Positive, Several
 
 
 class GradeSpec(ClusterOptions, ProviderOptions, SuiteOptions, RuleConditions):
     """How to grade patches."""
+
+
+class PatchSelection(DatasetOptions, TaskOptions):
+    """Which patch files to grade."""
+
+    patches: Annotated[
+        Several[Path],
+        Option(
+            "one for all features, or one for each, in -f's order", positional=True, repeatable=True
+        ),
+    ] = ()
+    batch: Annotated[Path | None, Option("a JSONL file of many pairs", metavar="FILE")] = None
 
 
 class EvalSpec(GradeSpec, DatasetOptions, SelectionOptions, LogOptions):
@@ -26,7 +39,11 @@ class EvalSpec(GradeSpec, DatasetOptions, SelectionOptions, LogOptions):
     force: Annotated[bool, Option("redo verdicts that are current", logistics=True)] = False
 
 
-class BuildSpec(SuiteOptions, DatasetOptions, SelectionOptions):
+class TasksSpec(DatasetOptions, SelectionOptions):
+    """Which tasks to list."""
+
+
+class BuildSpec(SuiteOptions, TasksSpec):
     """Which environments to build."""
 
 

@@ -1,7 +1,8 @@
 """The spec of one arm of a run, and of a whole study."""
 
+import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,6 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from cooperbench.errors import InputError
 from cooperbench.spec.conditions import Conditions, team_option
 from cooperbench.spec.groups import (
     ClusterOptions,
@@ -18,7 +20,7 @@ from cooperbench.spec.groups import (
     SandboxOptions,
     SelectionOptions,
 )
-from cooperbench.spec.options import Option
+from cooperbench.spec.options import Option, OptionError
 from cooperbench.spec.values import Amount, Assignments, Count, Name, Positive, Several
 
 DEFAULT_MODEL = "vertex_ai/gemini-3-flash-preview"  # the reference tool's
@@ -140,6 +142,10 @@ class RunSpec(ClusterOptions, EpisodeSpec):
         _limit("for the whole run, resumes included", None, "USD", logistics=True, whole_run=True),
     ] = None
     repeats: Annotated[Positive, Option("attempts at each pair", logistics=True)] = 1
+    provider_wait: Annotated[
+        Amount,
+        _run("for a provider that answers no call", metavar="SECONDS", group="provider"),
+    ] = 1800
     no_auto_eval: Annotated[bool, _run("do not grade episodes as they end")] = False
     eval_concurrency: Annotated[
         Positive | None, _run("suites at once (default: cores)", metavar="N", group="test suites")
@@ -163,3 +169,15 @@ class StudySpec:
     def shared(self) -> RunSpec:
         """Any arm, to read the whole run's options from."""
         return next(iter(self.arms.values()))
+
+    @contextlib.contextmanager
+    def about(self, arm: str) -> Iterator[None]:
+        """Add the study file's line and key to the input errors that are raised for an arm."""
+        try:
+            yield
+        except InputError as error:
+            if not self.from_file:
+                raise
+            option = error.option if isinstance(error, OptionError) else ""
+            place = self.places.get((arm, option)) or self.places[arm, ""]
+            raise InputError(f"{place}: {error}") from error

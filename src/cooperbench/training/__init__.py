@@ -1,6 +1,6 @@
 """Train agents to cooperate: an environment, batch rollouts, and splits that share no task."""
 
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any
 
 from cooperbench.agents.builtin import SUBMIT as _SUBMIT
 from cooperbench.errors import InputError
@@ -29,9 +29,7 @@ __all__ = [
 SUBMIT = f"echo {_SUBMIT}"  # the action that ends a seat's work
 
 
-def parallel_env(
-    pairs: "Iterable[Pair] | None" = None, **options: Unpack[EnvOptions]
-) -> "ParallelTeamEnv":
+def parallel_env(pairs: "Iterable[Pair] | None" = None, **options: Any) -> "ParallelTeamEnv":
     """`AsyncEnv` behind PettingZoo's parallel API."""
     try:
         from cooperbench.training.parallel import ParallelTeamEnv

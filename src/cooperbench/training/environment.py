@@ -9,32 +9,36 @@ import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self
 
-from cooperbench.api.options import EpisodeOptions, check_names, parsed
-from cooperbench.cli import display
-from cooperbench.cli import options as given
-from cooperbench.cli.run import grading_of, plan_of
+from cooperbench.api.options import options_type, with_pairs
 from cooperbench.dataset.tasks import Pair
 from cooperbench.errors import Fault, InputError
 from cooperbench.files import remove_tree
+from cooperbench.operations.planning import plan_study
+from cooperbench.operations.process import prepare_process
+from cooperbench.operations.resolve import runtime_of
+from cooperbench.operations.run import resolver_of, run_grading
 from cooperbench.records.results import EpisodeResult, seat_ids
 from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.records.summary import write_summaries
 from cooperbench.records.verdicts import Evaluation
+from cooperbench.report import console
 from cooperbench.runner.episode import EpisodeContext
-from cooperbench.runner.evaluation import Evaluator
+from cooperbench.runner.evaluation import Evaluator, arm_grading
 from cooperbench.runner.executor import InProcess, RunSetup
 from cooperbench.runner.progress import Progress
+from cooperbench.spec.run import EpisodeSpec, RunSpec, StudySpec
 from cooperbench.training.stepping import POLICY, SteppedEpisode
 
 Infos = dict[str, dict[str, Any]]
 StepResult = tuple[dict[str, str], dict[str, float], dict[str, bool], dict[str, bool], Infos]
 
 
-class EnvOptions(EpisodeOptions, total=False):
-    patience: float | None  # seconds for which a step waits for a slow seat. None: for ever
-    prefetch: bool  # start the next episode's sandboxes ahead of its reset
+if TYPE_CHECKING:
+    EnvOptions = dict[str, Any]
+else:
+    EnvOptions = options_type("EnvOptions", EpisodeSpec, patience=float | None, prefetch=bool)
 
 
 @dataclass(frozen=True)
@@ -50,24 +54,31 @@ class AsyncEnv:
     With the option `name`, finished episodes are kept as a run. Without it, nothing is.
     """
 
-    def __init__(self, pairs: Iterable[Pair] | None = None, **options: Unpack[EnvOptions]) -> None:
-        check_names(options, EnvOptions)
-        self._patience = options.pop("patience", 10.0)
-        # An episode's clock would run while it waits for its reset.
-        self._prefetch = options.pop("prefetch", True) and not options.get("time_limit")
-        self._keeps = options.get("name") is not None
-        if options.get("setting") == "both":
+    def __init__(
+        self,
+        pairs: Iterable[Pair] | None = None,
+        *,
+        patience: float | None = 10.0,  # seconds that a step waits for a slow seat. None: for ever
+        prefetch: bool = True,  # start the next episode's sandboxes ahead of its reset
+        **options: Any,
+    ) -> None:
+        prepare_process()
+        given = EpisodeSpec.of(with_pairs(options, pairs))
+        if given.setting == "both":
             raise InputError("An environment has one setting. Make one for solo and one for coop.")
+        self._patience = patience
+        # An episode's clock would run while it waits for its reset.
+        self._prefetch = prefetch and not given.time_limit
+        self._keeps = given.name is not None
         # The clock would count the policy's own time, and a pause between two steps.
-        fixed = {"time_limit": options.get("time_limit") or 0, "model": POLICY}
-        with parsed("run", {**options, **fixed}, pairs) as args:
-            self._plan = plan_of(args)
-            self._site, self._grading = given.runtime(args), grading_of(args, self._plan)
-            self._resolver = given.resolver(args)
+        spec = RunSpec.of(dict(given) | {"time_limit": given.time_limit or 0, "model": POLICY})
+        self._plan = plan_study(StudySpec.of(spec)).plan
         (self._experiment,) = self._plan.experiments
-        self.pairs = list(self._plan.pairs)
-        largest = max(len(pair.ids) for pair in self.pairs)
-        self.possible_agents = seat_ids(self._experiment.setting, largest)
+        self._runtime, self._resolver = runtime_of(spec), resolver_of(spec)
+        self._grading = arm_grading(run_grading(spec), self._experiment)
+        self.pairs = self._plan.pairs
+        seats = len(self._experiment.roles) or max(len(pair.ids) for pair in self.pairs)
+        self.possible_agents = seat_ids(self._experiment.setting, seats)
         self.agents: list[str] = []
         self._random = random.Random()
         self._stack = contextlib.AsyncExitStack()
@@ -140,8 +151,7 @@ class AsyncEnv:
         await self._stack.aclose()
 
     async def _start(self) -> _Open:
-        assert self._grading
-        plan, runtime, progress = self._plan, self._site, Progress(display.say)
+        plan, runtime, progress = self._plan, self._runtime, Progress(console.say)
         setup = RunSetup(
             runtime, self._grading, plan.run.name, plan.experiments, None, plan.redis_url
         )
@@ -149,14 +159,14 @@ class AsyncEnv:
             here = await stack.enter_async_context(InProcess.open(setup, progress, asyncio.Event()))
             if self._keeps:
                 stack.enter_context(plan.run.locked())
-                plan.config(self._grading.rule).write(plan.run.config_file)
+                plan.config().write(plan.run.config_file)
                 stack.callback(write_summaries, plan.run)
             beside = plan.run.path if self._keeps else None  # so that a rename can keep one
             drafts = stack.enter_context(tempfile.TemporaryDirectory(prefix=".drafts", dir=beside))
             self._stack = stack.pop_all()
         assert here.grader
         evaluator = Evaluator(here.grader, progress.account, runtime.retries, self._resolver)
-        return _Open(here.contexts[self._experiment.setting], evaluator, Path(drafts))
+        return _Open(here.contexts[self._experiment.arm], evaluator, Path(drafts))
 
     def _ours(self, wanted: object) -> Pair:
         label = wanted.label if isinstance(wanted, Pair) else wanted
@@ -167,7 +177,7 @@ class AsyncEnv:
     def _begin(self, pair: Pair) -> SteppedEpisode:
         assert self._open
         drafts, task = RunDir(self._open.drafts), pair.task
-        folder = drafts.episode(self._experiment.setting, task.repo, task.id, pair.ids)
+        folder = drafts.episode(self._experiment, task.repo, task.id, pair.ids)
         return SteppedEpisode(
             self._open.context, pair, replace(folder, path=drafts.path / uuid.uuid4().hex)
         )
@@ -195,7 +205,7 @@ class AsyncEnv:
     def _keep(self, episode: SteppedEpisode) -> EpisodeDir:
         """Move an episode into the run, as its pair's next repeat."""
         at = episode.folder
-        place = at.setting, at.repo, at.task_id, at.features
+        place = self._experiment, at.repo, at.task_id, at.features
         folders = (self._plan.run.episode(*place, repeat) for repeat in itertools.count(1))
         folder = next(each for each in folders if not each.path.exists())
         moved = {"log_dir": str(folder.path), "repeat": folder.repeat}

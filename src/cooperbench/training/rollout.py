@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
 from cooperbench import api
 from cooperbench.agents.configfile import AgentConfig
@@ -41,7 +41,7 @@ async def arollouts(
     *,
     token_ids: bool = False,
     quiet: bool = True,
-    **options: Unpack[api.RunOptions],
+    **options: Any,
 ) -> list[Rollout]:
     """Play each pair `repeats` times. The rollouts come in the order of `pairs`, then by repeat.
 
@@ -55,7 +55,7 @@ async def arollouts(
     if token_ids:
         config = options.get("agent_config") or {}
         if not isinstance(config, Mapping):
-            config = AgentConfig.read(Path(config)).model_dump(exclude_unset=True)
+            config = AgentConfig.of(Path(config)).model_dump(exclude_unset=True)
         model = {**config.get("model", {}), "capture_token_ids": True}
         options["agent_config"] = {**config, "model": model}
     run = await api.arun(chosen.values(), quiet=quiet, **options)

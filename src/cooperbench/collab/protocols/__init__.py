@@ -10,6 +10,7 @@ __all__ = ["Refused", "Team", "TeamProtocol", "protocol_class"]
 _OURS = {
     "free": f"{__name__}.base:TeamProtocol",
     "plan-first": f"{__name__}.plan_first:PlanFirst",
+    "instructed": f"{__name__}.instructed:Instructed",
     "claims": f"{__name__}.claims:Claims",
     "early-warning": f"{__name__}.early_warning:EarlyWarning",
 }

@@ -72,6 +72,14 @@ class Team:
         if self._messages:
             await self._messages.deliver(sender, to, text)
 
+    async def wait_for_message(self, seat: str, seconds: float) -> bool:
+        """Whether a message for `seat` came in time, while it had a teammate. It stays unread."""
+        return bool(self._messages and await self._messages.wait_for_message(seat, seconds))
+
+    async def read_messages(self, seat: str) -> list[str]:
+        """Take a seat's unread messages, as its agent would be shown them."""
+        return await self._messages.read(seat) if self._messages else []
+
     def note(self, name: str, seat: str | None = None, **details: Any) -> None:
         """Add an event of the protocol's own to the episode's log. `details` must be JSON."""
         self._log.add(ProtocolNote(seat=seat, name=name, details=details))
@@ -92,6 +100,10 @@ class TeamProtocol:
     def prompt(self, seat: str) -> str:
         """Text for the end of a seat's task."""
         return self.instructions
+
+    def messaging_instructions(self, seat: str) -> str | None:
+        """Text to replace what a seat's task says about messages. None keeps that."""
+        return None
 
     def commands(self) -> Mapping[str, Command]:
         """Programs to put in every sandbox, by name."""

@@ -46,7 +46,7 @@ class RemoteGrader(Grader):
         try:
             with worker.ticket(resolver) as ticket:
                 verdict: Evaluation = await worker.call(
-                    "grade", ticket, task, pair.ids, submissions, name
+                    "grade", ticket, task, pair.ids, submissions, name, self.grading
                 )
                 return verdict
         finally:

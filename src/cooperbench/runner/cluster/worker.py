@@ -18,8 +18,9 @@ from typing import Any
 
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.dataset.tasks import Task
-from cooperbench.errors import FatalFault, Fault, InputError, describe
+from cooperbench.errors import FatalFault, Fault, InputError, describe, is_fatal
 from cooperbench.files import cache_dir
+from cooperbench.grading.collector import Grading
 from cooperbench.grading.grader import Submission
 from cooperbench.journal.errors import CannotResume
 from cooperbench.journal.rewind import Past
@@ -28,7 +29,6 @@ from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.runner.cluster.archives import FolderArchive, code_digest
 from cooperbench.runner.cluster.replication import Growth, Replication
-from cooperbench.runner.evaluation import is_fatal
 from cooperbench.runner.executor import InProcess, RunSetup
 from cooperbench.runner.plan import Job
 from cooperbench.runner.progress import Progress
@@ -187,10 +187,11 @@ class Worker:
         features: Sequence[int],
         submissions: Sequence[Submission],
         resolver: str | None,
+        grading: Grading,
     ) -> Evaluation:
         assert self._executor.grader
         proxy = _DriversResolver(resolver, ticket, self) if resolver else None
-        return await self._executor.grader.grade(
+        return await self._executor.grader.under(grading).grade(
             self._task(task).pair(features), submissions, proxy
         )
 
