@@ -19,7 +19,7 @@ def test_a_study_stops_balanced_and_resumes(official, server, spawn, cli):
     def solve(request):
         """The first model builds what it is asked for, and the second does nothing."""
         text = request["messages"][1]["content"]
-        asked = [each for each in task.features.values() if each.description in text]
+        asked = [each for each in task.features.values() if each.description.strip() in text]
         patch = asked[0].gold_patch if len(asked) == 1 else task.combined_patch
         return applying(patch) if request["model"] == "gpt-4o" else "true"
 

@@ -40,7 +40,9 @@ def test_features_are_dealt_in_runs(workload, agents, shares):
 
 def test_hidden_partners_leave_no_trace_in_the_prompt(server, scripted, shop):
     def first_step(request):
-        number = 1 if shop.features[1].description in request["messages"][1]["content"] else 3
+        number = (
+            1 if shop.features[1].description.strip() in request["messages"][1]["content"] else 3
+        )
         return f"{applying(shop.features[number].gold_patch)}; command -v send_message"
 
     server.play(solo=[first_step])  # to the server, a seat that is not named is `solo`

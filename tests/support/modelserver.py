@@ -76,7 +76,12 @@ class ModelServer:
                 request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
                 outer.requests.append(request)
                 outer.keys.add(self.headers.get("Authorization") or self.headers.get("X-Api-Key"))
-                status, headers, body = outer.wire(self.path, request)
+                try:
+                    status, headers, body = outer.wire(self.path, request)
+                except ConnectionError:
+                    raise
+                except Exception as error:  # a dropped call would be waited for, as an outage
+                    status, headers, body = _wire(Refuse(418, f"Bad script: {error!r}"), request)
                 content = json.dumps(body).encode()
                 self.send_response(status)
                 for name, value in {**headers, "Content-Length": len(content)}.items():
