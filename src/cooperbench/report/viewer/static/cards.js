@@ -62,7 +62,7 @@ function callFold(call, number, time) {
   ];
   return fold(`call-${number}`, summary, () => [
     call.diff ? diff(call.diff.text) : h("pre.input", call.input),
-    h("pre.output", call.output ?? "No output is recorded."),
+    call.output ? h("pre.output", call.output) : h("p.muted.silent", call.output === null ? "No output is recorded." : "No output."),
   ]);
 }
 
