@@ -80,6 +80,17 @@ def test_a_running_episode_has_true_figures_whatever_events_it_logs(page, view, 
     expect(page.locator(".event").first).to_contain_text("name: vote")
 
 
+def test_an_open_episode_that_is_set_aside_is_said_to_be_gone(page, view, watched_page, tmp_path):
+    run = new_run(tmp_path / "r")
+    episode = add_episode(run, outcome="fault")
+    view(run)
+    open_first(page)
+    run.set_aside(episode)
+    expect(page.get_by_role("alert")).to_contain_text("This address names nothing in r")
+    _, problems = watched_page
+    problems[:] = [each for each in problems if "404" not in each]
+
+
 def test_a_verdict_that_is_rewritten_in_place_updates_its_row(page, view, tmp_path):
     run = new_run(tmp_path / "r")
     episode = add_episode(run, outcome="merged_tests", why="Old reason.")

@@ -59,12 +59,12 @@ def _messages_by_then(record: EpisodeRecord, step: Json) -> Json:
     """The numbers of the messages to a step's seat, by what the log shows of their reading."""
     read, unread, unknown = [], [], []
     for message in record.messages:
-        timed = message.time and step["time"]
+        timed = message.time is not None and step["time"] is not None
         if message.to != step["seat"] or message.refusal:
             continue
         if message.read_before(step["number"]):
             read.append(message.number)
-        elif timed and message.time > step["time"]:
+        elif timed and step["time"] < message.time:
             continue
         elif message.read is not False and message.read_step is None:
             unknown.append(message.number)

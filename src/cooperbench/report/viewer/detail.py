@@ -57,7 +57,7 @@ def detail_of(episode: EpisodeDir, shown: Path) -> Json:
 def texts_and_labels(episode: EpisodeDir) -> tuple[dict[str, list[str]], Json]:
     """The texts that the episode's page shows, by scope, and its diagnosis for the list."""
     record = EpisodeRecord(episode)
-    texts = defaultdict(list)
+    texts: dict[str, list[str]] = defaultdict(list)
     texts["messages"] = [cut(message.text) for message in record.messages]
     for item in timeline(record):
         if item["type"] == "event":
@@ -118,6 +118,7 @@ def _ending_so_far(events: Sequence[Event], seat: str) -> str | None:
 
 
 def _seat(record: EpisodeRecord, seat: str, folder: str) -> Json:
+    facts: Json
     if own := record.result.seats.get(seat) if record.result else None:
         facts = {
             "player": player(own.agent, own.model) if own.agent or own.model else None,

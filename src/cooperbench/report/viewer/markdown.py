@@ -59,7 +59,8 @@ def _nodes(node: SyntaxTreeNode) -> list[Node]:
             return ["[", *_children(node), "]()"]
         case "em" | "strong" if not _is_emphasis(node):
             return [node.markup, *_children(node), node.markup]
-    tag, attributes = "h4" if node.type == "heading" else node.tag, {}
+    tag = "h4" if node.type == "heading" else node.tag
+    attributes: dict[str, str] = {}
     if node.type == "link":
         address = str(node.attrs["href"])
         attributes = {"href": address, "title": address, "rel": "noreferrer", "target": "_blank"}

@@ -38,10 +38,10 @@ class RunSearch {
   // Search, or search again because the run has changed.
   async run(index, onProgress) {
     if (!this.phrase || this.running || this.version === index.version) return;
-    this.running = true;
+    Object.assign(this, { running: true, version: index.version });
     try {
       await (index.live ? this.askServer() : this.readFiles(index.text_files, onProgress));
-      Object.assign(this, { done: true, version: index.version, problem: null });
+      Object.assign(this, { done: true, problem: null });
     } catch (error) {
       this.problem = error.message;
     }

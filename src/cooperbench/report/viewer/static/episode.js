@@ -69,7 +69,8 @@ class EpisodePage {
       // Open at the match that the list showed.
       const scopes = choices.in ? [choices.in] : Object.keys(SCOPES);
       this.drawVerdict(true);
-      return choose(scopes.flatMap((scope) => placesWith(episode, phrase, scope))[0] ?? this.places[0]);
+      const [best] = [...scopes.flatMap((scope) => placesWith(episode, phrase, scope)), ...this.places];
+      return choose({ ...best, only: null });
     }
     const tabs = tabsOf(episode);
     const tab = tabs.includes(choices.tab) ? choices.tab : "timeline";
@@ -88,13 +89,17 @@ class EpisodePage {
   // A verdict that comes while the episode is being read would push the page down. It waits for
   // a click.
   drawVerdict(asked) {
-    const { episode, address } = this;
-    const { row } = episode;
-    const verdict = JSON.stringify([row.why, episode.diagnosis, episode.problems]);
+    const { episode } = this;
+    const verdict = JSON.stringify([episode.row.why, episode.diagnosis, episode.problems]);
     if (asked) {
       this.shownVerdict = verdict;
       update(this.verdict, notesOn(episode), verdictSection(episode));
     }
+    this.drawTitle(verdict !== this.shownVerdict);
+  }
+
+  drawTitle(hasNewVerdict) {
+    const { address, episode: { row } } = this;
     const showVerdict = () => {
       this.drawVerdict(true);
       scrollTo(0, 0);
@@ -113,7 +118,7 @@ class EpisodePage {
         place >= 0 && h("span.muted.place", `${thousands(place + 1)} of ${thousands(rows.length)}`),
         neighbour(".next", rows[place + 1], "Next ›")),
       h("p.muted.facts", { title: spelt(episodeFacts(row)) }, episodeFacts(row)),
-      verdict !== this.shownVerdict && h("button.news", { onclick: showVerdict }, "Show the new verdict"));
+      hasNewVerdict && h("button.news", { onclick: showVerdict }, "Show the new verdict"));
   }
 
   // Open the place that the address names, and scroll to it.
@@ -145,9 +150,10 @@ class EpisodePage {
     const near = this.places.slice(Math.max(0, place - MOST_PLACES_MARKED / 2)).slice(0, MOST_PLACES_MARKED);
     const elements = near.map((each) => byKey(this.panels.shown, each.at)).filter(Boolean);
     highlight([...this.marked, ...elements.flatMap((element) => rangesOf(element, find))]);
-    const step = (by, name, sign) => h("button", { ariaLabel: name, onclick: () => this.find(by) }, sign);
+    const button = (by, name, sign) => h("button", { ariaLabel: name, onclick: () => this.find(by) }, sign);
+    const position = place < 0 ? counted(this.places.length, "place") : `${place + 1} of ${this.places.length}`;
     update(this.found, find && (this.places.length
-      ? [place < 0 ? counted(this.places.length, "place") : `${place + 1} of ${this.places.length}`, step(-1, "Previous match", "↑"), step(1, "Next match", "↓")]
+      ? [position, button(-1, "Previous match", "↑"), button(1, "Next match", "↓")]
       : "Not found"));
     update(this.expand, this.panels.allOpen ? "Collapse all" : "Expand all");
   }
@@ -167,11 +173,13 @@ class EpisodePage {
     choose({ ...this.places.at(next), only: null });
   }
 
-  // Go to the next or previous card of the timeline.
+  // Go to the next or previous card of the timeline, or at first to the top one in view.
   step(by) {
-    const keys = this.panels.timeline.cards.map((each) => each.item.key);
-    const next = keys[Math.max(0, keys.indexOf(Address.current().choices.at) + by)];
-    if (next) choose({ tab: null, at: next });
+    const { cards } = this.panels.timeline;
+    const { at } = Address.current().choices;
+    const current = cards.findIndex((each) => each.item.key === at);
+    const next = current < 0 ? cards.find((each) => each.element.getBoundingClientRect().top >= 0) : cards[current + by];
+    if (next) choose({ tab: null, at: next.item.key });
   }
 
   toggleAll() {

@@ -33,7 +33,10 @@ class ListPage {
     const set = (name) => (event) => choose({ [name]: event.target.value, rows: null });
     const oninput = (event) => {
       clearTimeout(this.typing);
-      this.typing = setTimeout(() => root.hidden || set("q")(event), TYPING_PAUSE_MS);
+      this.typing = setTimeout(() => {
+        this.typing = null;
+        if (!root.hidden) set("q")(event);
+      }, TYPING_PAUSE_MS);
     };
     this.input = h("input", { type: "search", placeholder: "Search pairs, messages, code", ariaLabel: "Search the run", oninput });
     this.scope = h("select", { ariaLabel: "Where to look", onchange: set("in") },
@@ -74,13 +77,17 @@ class ListPage {
     return address.to(row.id, { find: this.search.hits.has(row.id) && this.search.phrase, ...choices });
   }
 
-  draw(address) {
+  draw(address, episodes, moved) {
+    this.drawFilters(address.choices, moved);
+    holdingStill(moved || !scrollY ? [] : this.results.querySelectorAll("tbody tr"), () => this.drawRows(address));
+  }
+
+  drawRows(address) {
     const { choices } = address;
     const rows = this.chosen(address);
     const limit = Number(choices.rows) || PAGE_ROWS;
     const pairs = choices.by === "pair" ? Map.groupBy(rows, (row) => row.pair) : null;
     const tab = (name, by) => h("a", { href: address.with({ by, rows: null }).href, ariaCurrent: choices.by === by ? "page" : null }, name);
-    this.drawFilters(choices);
     update(this.totals, index.unlisted
       ? h("div.figure", h("span.muted", "Totals"), h("b", "…"), h("small.muted", `${counted(index.unlisted, "episode")} still to be listed`))
       : totals(rows, address));
@@ -99,9 +106,8 @@ class ListPage {
       unread && `${thousands(unread)} not searched yet`);
   }
 
-  drawFilters(choices) {
-    if (this.shownPhrase !== choices.q && this.input.value !== (choices.q ?? "")) this.input.value = choices.q ?? "";
-    this.shownPhrase = choices.q;
+  drawFilters(choices, moved) {
+    if (moved && this.input.value !== (choices.q ?? "") && !this.typing) this.input.value = choices.q ?? "";
     this.scope.value = this.search.scope;
     this.scope.hidden = !choices.q;
     for (const select of this.selects) {

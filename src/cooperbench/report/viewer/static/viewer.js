@@ -79,7 +79,7 @@ async function refresh() {
   const first = !index;
   const [newIndex, ...newEpisodes] = await Promise.all([
     load("index", { known: index?.version ?? "" }),
-    ...[...episodes].map(([id, episode]) => load(id, { known: episode.version })),
+    ...[...episodes].map(([id, episode]) => load(id, { known: episode.version }).catch(() => null)), // it may be gone
   ]);
   if (newIndex) {
     const { columns, rows, ...rest } = newIndex;
