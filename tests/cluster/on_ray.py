@@ -12,7 +12,7 @@ from cooperbench.dataset.catalog import SAMPLE, Dataset, Selection
 from cooperbench.environments.environment import Recipe, stored
 from cooperbench.errors import FatalFault
 from cooperbench.grading.collector import Grading
-from cooperbench.models.protocol import Completion
+from cooperbench.models.protocol import Completion, RateLimited
 from cooperbench.records.config import Experiment, Limits
 from cooperbench.records.results import Usage
 from cooperbench.records.rundir import RunDir, logged_cost
@@ -151,6 +151,40 @@ async def test_a_stop_saves_patches(site):
     ended = await running
     assert (ended.stopped, ended.remaining) == (scheduler.INTERRUPTED, 3)
     assert [b"+work" in each.patch("solo") for each in plan.run.episodes()] == [True, True]
+
+
+async def test_workers_wait_out_an_outage_together_and_then_give_up(site):
+    gate, said = Path.home() / "provider-is-back", []
+
+    class Model(paid()):
+        async def complete(self, messages, tools):
+            if not gate.exists():
+                raise RateLimited("Overloaded.", 0.5)
+            return await super().complete(messages, tools)
+
+    plan, impatient = plan_for(site, "waited", 2), dataclasses.replace(site, provider_wait=2)
+    ended = await scheduler.run(plan, impatient, Progress(), grading=None, model_for=Model)
+    assert "has answered no call" in ended.stopped and ended.remaining == 2
+
+    progress = Progress(said.append)
+    running = asyncio.create_task(
+        scheduler.run(plan, site, progress, grading=None, model_for=Model)
+    )
+    await until(lambda: progress.waits and progress.account.has_backlog, running)
+    gate.touch()
+    ended = await running
+    assert (ended.stopped, ended.remaining, ended.summary.cost) == (None, 0, 2)
+    assert any("for the rate limit of paid" in line for line in said)
+
+
+async def test_a_worker_checks_the_gold_patches_before_an_agent_is_paid(site, driver):
+    shutil.copytree(site.dataset_dir, broken := driver / "broken")
+    (broken / "shop_task/task1/feature2/feature.patch").write_text("")
+    site = dataclasses.replace(site, dataset_dir=broken)
+    plan, grading = plan_for(site, "unplayed", 1), Grading(workers=1)
+    ended = await scheduler.run(plan, site, Progress(), grading=grading, model_for=paid())
+    (row,) = ended.summary.rows
+    assert (row.standing, row.cost) == ("error", 0) and "gold patch of feature 2" in row.why
 
 
 async def test_a_node_that_cannot_start_is_named(site):

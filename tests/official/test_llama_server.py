@@ -62,4 +62,6 @@ def test_overflow_is_compacted_and_cut_replies_are_told(cli, llama_server):
     assert max(call.usage.input_tokens for call in calls) < CONTEXT
     cut = sum(call.finish == "cut" and call.purpose == "step" for call in calls)
     told = [each.get("content") or "" for each in episode.trajectory("solo").messages]
-    assert cut and cut == sum(text.startswith("Nothing was run: your reply was cut") for text in told)
+    assert cut and cut == sum(
+        text.startswith("Nothing was run: your reply was cut") for text in told
+    )

@@ -158,6 +158,22 @@ def test_what_every_call_would_meet_stops_the_run_and_it_resumes(cli, server, so
     assert RUN.episodes()[0].result().agent.ending == "submitted"
 
 
+def test_a_run_stops_after_the_stated_wait_and_resumes_without_paying_again(cli, server, solo):
+    server.play(solo=[EDIT, Refuse(503)])
+    ran = cli(*solo, "-f", "1,2", "--provider-wait", 1, "--no-auto-eval")
+    assert ran.status == 1 and "has answered no call for" in ran.err
+    trouble = iter([Refuse(400, "For once.")])
+    server.play(solo=[EDIT, lambda _: next(trouble, SUBMIT)])
+    assert cli(*solo, "-f", "1,2", "--no-auto-eval").status == 0
+    assert summarize(RUN).cost == pytest.approx(2 * CALL_COST)
+
+
+def test_a_run_of_nothing_but_errors_exits_with_1(cli, server, solo):
+    server.respond = lambda _: Refuse(418)
+    ran = cli(*solo, "-f", "1,2", "--retries", 0, "--no-auto-eval")
+    assert ran.status == 1 and "stopped early" not in ran.err and "HTTP 418" in ran.out
+
+
 def test_a_reply_without_usage_hides_no_known_spend(cli, server, solo):
     def respond(request):
         reply = bash("true", step_of(request))
@@ -209,6 +225,12 @@ def test_a_plugins_own_timeout_is_a_crash_that_is_graded(cli, monkeypatch, tmp_p
     assert (episode.result().agent.ending, episode.result().fault) == ("crashed", None)
     assert episode.evaluation().outcome == "fail" and b"mine" in episode.patch("solo")
     assert figures_of(RUN).discarded == 0
+
+
+def test_a_yaml_error_does_not_show_the_key_on_its_line(cli, solo):
+    Path("agent.yaml").write_text("model:\n  model_kwargs: {api_key: sk-very-secret: }}")
+    ran = cli(*solo, "--agent-config", "agent.yaml")
+    assert ran.status == 1 and "line 2" in ran.err and "very-secret" not in ran.out + ran.err
 
 
 def test_secrets_reach_no_file_and_no_screen(cli, server, solo):

@@ -15,7 +15,7 @@ from cooperbench.sandbox.protocol import Result
 
 SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 _SHOWN = 10_000  # characters of a command's output
-_BASH = {
+BASH = {
     "type": "function",
     "function": {
         "name": "bash",
@@ -71,8 +71,8 @@ class Builtin:
             format_errors += 1
             for call in reply.get("tool_calls") or []:
                 answer = {"role": "tool", "tool_call_id": call["id"]}
-                # A command in a cut reply may be the first half of a harmless one.
-                if (command := _command(call)) is None or completion.finish == "cut":
+                # A command in a cut reply may be only the start of what was meant.
+                if (command := command_of(call)) is None or completion.finish == "cut":
                     history.add({**answer, "content": _reminder(completion, "bad_call")})
                     continue
                 format_errors = 0
@@ -90,7 +90,7 @@ class Builtin:
         keeps = [self._options.compaction_keep_recent_turns, 0]
         while True:
             try:
-                return await seat.complete(history.messages, [_BASH])
+                return await seat.complete(history.messages, [BASH])
             except ContextTooLong:
                 compacted = False
                 while self._options.compaction_enabled and keeps and not compacted:
@@ -100,7 +100,7 @@ class Builtin:
                     raise
 
 
-def _command(call: Mapping[str, Any]) -> str | None:
+def command_of(call: Mapping[str, Any]) -> str | None:
     try:
         command = json.loads(call["function"]["arguments"])["command"]
     except (ValueError, KeyError, TypeError):
@@ -116,7 +116,7 @@ def _sendable(reply: ChatMessage) -> ChatMessage:
         content = reply.get("content") or ""
         return {**reply, "content": content if content.strip() else "(empty)"}
     blank = {"function": {"name": "bash", "arguments": "{}"}}
-    calls = [call | blank if _command(call) is None else call for call in reply["tool_calls"]]
+    calls = [call | blank if command_of(call) is None else call for call in reply["tool_calls"]]
     return {**reply, "tool_calls": calls}
 
 

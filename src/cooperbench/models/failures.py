@@ -5,6 +5,7 @@ The exceptions that caused its own tell them apart.
 """
 
 import json
+import re
 from collections.abc import Iterator
 
 import httpx
@@ -44,6 +45,12 @@ def answer_in(error: Exception) -> Answer | None:
     if isinstance(causes[-1], json.JSONDecodeError):
         return Answer(_BAD_GATEWAY, "The response is not JSON.")
     return None
+
+
+def text_of(error: Exception) -> str:
+    """What an error says, without LiteLLM's names for it, its advice or its traceback."""
+    text = re.sub(r"^((litellm\.)?\w+(Error|Exception|Timeout)(:| -) )+", "", str(error))
+    return re.split(r"\n|\.? Handle with `| ssl:", text)[0]
 
 
 def error_without_answer(error: Exception, text: str) -> NoReply:

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from cooperbench import redaction
-from cooperbench.errors import InputError, unknown
+from cooperbench.errors import Fault, InputError, describe, unknown
 from cooperbench.models import checks, failures, thinking, variables
 from cooperbench.models.answers import NO_REPLY, Action, Answer, row_for
 from cooperbench.models.apis.base import Api, Json
@@ -33,6 +33,7 @@ from cooperbench.records.results import Usage
 _CALL_SECONDS = 1800
 _SHOWN = 600  # characters of an error
 _LEAST_KEY = 12  # a shorter one is a placeholder, and may be a word that a command needs
+_KEY_VARIABLES = ("_API_KEY", "_AUTH_TOKEN")
 _FINISHES: dict[Action | None, Finish] = {
     None: "whole",
     "tell_cut": "cut",
@@ -142,7 +143,10 @@ class ProviderModel:
                 response = await getattr(litellm(), function)(model=self.name, **request)
         except Exception as error:
             return self._after_error(error, raw.body(), request["timeout"])
-        completion = read(response)
+        try:
+            completion = read(response)
+        except Exception as error:  # it must not pass for a crash of the agent
+            raise Fault(self._shown(f"The response cannot be read. {describe(error)}")) from None
         answer = Answer.of_body(raw.body() or {})
         if answer.status == 200 and not row_for(answer):  # it may be in a format unknown here
             answer = Answer.of_body(_as_json(response))
@@ -156,7 +160,7 @@ class ProviderModel:
             if answer.status == 200 and not row_for(answer):
                 answer = Answer(200, f"{NO_REPLY} that can be read: {error}")
         if answer is None:
-            said = str(error).partition("\nTraceback")[0] or f"No answer in {seconds} seconds."
+            said = failures.text_of(error) or f"No answer in {seconds} seconds."
             raise failures.error_without_answer(error, self._shown(said)) from None
         bill = self._pricing.bill_of_body(body or {}) or Bill(Usage(), 0.0 if self.priced else None)
         if (row := row_for(answer)) and row.action in _FINISHES:
@@ -186,8 +190,9 @@ class ProviderModel:
         return f"{self.name}: {encodable(hidden[:_SHOWN])}"
 
     def _cleaned(self, reply: Json) -> Json:
-        """A reply as it may be logged and sent back."""
-        secrets = redaction.credentials_in(self._options) | redaction.credentials_in_environment()
+        """A reply as it may be logged and sent back. Only a key that a server saw is hidden."""
+        sent = {name: text for name, text in os.environ.items() if name.endswith(_KEY_VARIABLES)}
+        secrets = redaction.credentials_in([self._options, sent])
         keys = [each for each in secrets if len(each) >= _LEAST_KEY]
         return redaction.map_strings(redaction.redact(reply, keys), encodable)
 

@@ -11,6 +11,7 @@ from cooperbench.agents.gateway import Gateway
 from cooperbench.agents.programs import in_sandbox, install
 from cooperbench.agents.protocol import Seat, checked_options
 
+_PATIENCE = 7 * 24 * 3600  # seconds. The harness does the waiting for a provider.
 _FOLDER = f"{in_sandbox.PROGRAMS}/codex"
 _PROGRAM = f"{_FOLDER}/0/package/vendor/*/bin/codex"
 _OFF = ("multi_agent", "goals", "apps", "plugins", "image_generation", "enable_request_compression")
@@ -37,10 +38,11 @@ class Codex:
 
     async def run(self, seat: Seat) -> None:
         gateway = Gateway(seat)
+        access = {"base_url": f"{in_sandbox.URL}/v1", "stream_idle_timeout_ms": _PATIENCE * 1000}
         config: dict[str, Any] = {
             "model": gateway.model_name,
             "model_provider": "gateway",
-            "model_providers": {"gateway": {"name": "gateway", "base_url": f"{in_sandbox.URL}/v1"}},
+            "model_providers": {"gateway": {"name": "gateway", **access}},
             "check_for_update_on_startup": False,
             "analytics": {"enabled": False},
             # No sub-agents and no web: either would change what is being measured.
@@ -51,7 +53,7 @@ class Codex:
         if self._options.effort:
             config["model_reasoning_effort"] = self._options.effort
         if seat.offers_mcp:
-            server = {"url": in_sandbox.MCP_URL, "tool_timeout_sec": 90, "required": True}
+            server = {"url": in_sandbox.MCP_URL, "tool_timeout_sec": _PATIENCE, "required": True}
             config["mcp_servers"] = {"team": server}
         await seat.sandbox.write({f"{in_sandbox.HOME}/config.toml": tomlkit.dumps(config).encode()})
         flags = "--skip-git-repo-check --dangerously-bypass-approvals-and-sandbox --ephemeral"

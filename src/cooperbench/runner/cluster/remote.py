@@ -23,7 +23,7 @@ from cooperbench.runner.progress import Progress
 
 
 class RemoteGrader(Grader):
-    """Only `grade` is sent away. It has no environments here, and so no collectors."""
+    """It sends its work away. It has no environments here, and so no collectors."""
 
     def __init__(self, pool: WorkerPool, grading: Grading) -> None:
         self.grading = grading
@@ -37,6 +37,15 @@ class RemoteGrader(Grader):
             with contextlib.suppress(WorkerLost):
                 return await self._send(pair, submissions, resolver)
         return await self._send(pair, submissions, resolver)
+
+    async def check_gold(self, pair: Pair) -> str | None:
+        task = self._pool.portable_task(pair.task)
+        worker = await self._pool.take(self._pool.grading)
+        try:
+            defect: str | None = await worker.call("check_gold", task, pair.ids, self.grading)
+            return defect
+        finally:
+            self._pool.grading.put_nowait(worker)
 
     async def _send(
         self, pair: Pair, submissions: Sequence[Submission], resolver: Resolver | None

@@ -195,6 +195,14 @@ class Worker:
             self._task(task).pair(features), submissions, proxy
         )
 
+    async def check_gold(
+        self, task: PortableTask, features: Sequence[int], grading: Grading
+    ) -> str | None:
+        assert self._executor.grader
+        return await self._executor.grader.under(grading).check_gold(
+            self._task(task).pair(features)
+        )
+
     async def update(self, state: RunState) -> WorkerUpdate:
         """Answers as soon as there is something to tell, and after a second in any case."""
         self._adopt(state)
