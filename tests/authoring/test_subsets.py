@@ -9,7 +9,6 @@ import pytest
 
 from cooperbench import api
 from cooperbench.analysis.power import ASSUMED
-from cooperbench.api.subsets import new_subset
 from cooperbench.authoring import layout, narrowest
 from cooperbench.authoring.origins import FeatureSource
 from cooperbench.authoring.subsets import Stratum, draw
@@ -136,7 +135,7 @@ def test_a_pilot_prices_a_subset(cli, tmp_path):
     pilot = new_run(tmp_path / "pilot")
     for setting in ("solo", "coop"):  # $1.50 for both
         add_episode(pilot, setting)
-    subset = new_subset("cheap", max_cost=7, pilot=pilot.path)
+    subset = api.new_subset("cheap", max_cost=7, pilot=pilot.path)
     assert subset.cost == 6 and len({pair.task for pair in subset.pairs}) == 4
     shown = cli("subset", "new", "even", "--pairs", 4, "--narrowest").out
     assert drawn("even") == drawn("cheap") and "from 4 tasks" in shown

@@ -21,11 +21,14 @@ from cooperbench.api.calls import (
 )
 from cooperbench.api.diagnosis import adiagnose, diagnose
 from cooperbench.api.options import EvaluateOptions, GradeOptions, RunOptions
+from cooperbench.api.planning import anew_subset, forecast, new_subset
 from cooperbench.api.reports import compare, report
 from cooperbench.api.runs import Episode, Run, RunStopped, load
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.dataset.tasks import Feature, Pair, Task
 from cooperbench.errors import CooperBenchError, Fault, InputError
+from cooperbench.operations.forecast import Forecast
+from cooperbench.operations.subset import DrawnSubset
 from cooperbench.operations.validate import Validation
 from cooperbench.records.summary import Tally
 from cooperbench.records.verdicts import Evaluation
@@ -34,11 +37,13 @@ __all__ = [
     "SAMPLE",
     "Comparison",
     "CooperBenchError",
+    "DrawnSubset",
     "Episode",
     "EvaluateOptions",
     "Evaluation",
     "Fault",
     "Feature",
+    "Forecast",
     "GradeOptions",
     "InputError",
     "Pair",
@@ -54,14 +59,17 @@ __all__ = [
     "aevaluate",
     "agrade",
     "agrade_many",
+    "anew_subset",
     "arun",
     "avalidate",
     "compare",
     "diagnose",
     "evaluate",
+    "forecast",
     "grade",
     "grade_many",
     "load",
+    "new_subset",
     "report",
     "run",
     "select",

@@ -52,7 +52,14 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="a YAML file of arms; flags replace its shared keys",
     )
-    add("--dry-run", action="store_true", help="print what would run and the most it can cost")
+    add("--dry-run", action="store_true", help="print what would run, can be detected and may cost")
+    add(
+        "--pilot",
+        action="append",
+        default=[],
+        metavar="RUN",
+        help="for --dry-run: estimate from this earlier run",
+    )
     add_options(run, RunSpec)
 
     evaluate = command(

@@ -56,6 +56,22 @@ class Pricing:
         return self.bill(litellm().Usage(**counts)) if counts.get("prompt_tokens") else None
 
 
+def listed_price(model: str) -> Price | None:
+    """A model's usual prices in LiteLLM's list, for an estimate. It needs no key."""
+    listed = litellm().model_cost
+    entry = listed.get(model) or listed.get(model.partition("/")[2]) or {}
+    if not entry.get("input_cost_per_token"):
+        return None
+    keys = {
+        "input": "input_cost_per_token",
+        "output": "output_cost_per_token",
+        "cache_read": "cache_read_input_token_cost",
+        "cache_write": "cache_creation_input_token_cost",
+    }
+    prices = {name: entry[key] * 1e6 for name, key in keys.items() if entry.get(key)}
+    return Price.model_validate({"output": 0} | prices)
+
+
 def cost_at(price: Price, usage: Usage) -> float:
     read, written = usage.cache_read_tokens, usage.cache_write_tokens
     return (
