@@ -122,7 +122,7 @@ def _run(args, server):
     given |= {name: value for name, value in stand_ins.items() if name in given}
     read = [*given.get("runs", []), *map(given.get, ("run", "a", "b"))]
     for name in filter(None, [*read, args.name if function == "evaluate" else None]):
-        folder = Path(name) if "/" in name else args.log_dir / name
+        folder = Path(name) if "/" in name else given.get("log_dir", Path("logs")) / name
         if not folder.exists():  # a run that the reader is taken to have
             where = {"name": folder.name, "log_dir": folder.parent}
             api.run(features=[1, 3], setting="both", model="gpt-4o", quiet=True, **where)
