@@ -179,7 +179,8 @@ async def test_workers_wait_out_an_outage_together_and_then_give_up(site):
 
 async def test_a_worker_checks_the_gold_patches_before_an_agent_is_paid(site, driver):
     shutil.copytree(site.dataset_dir, broken := driver / "broken")
-    (broken / "shop_task/task1/feature2/feature.patch").write_text("")
+    task = broken / "shop_task/task1"
+    shutil.copy(task / "feature3/feature.patch", task / "feature2/feature.patch")
     site = dataclasses.replace(site, dataset_dir=broken)
     plan, grading = plan_for(site, "unplayed", 1), Grading(workers=1)
     ended = await scheduler.run(plan, site, Progress(), grading=grading, model_for=paid())
