@@ -11,12 +11,14 @@ from cooperbench.api.calls import (
     agrade,
     agrade_many,
     arun,
+    aswap,
     avalidate,
     evaluate,
     grade,
     grade_many,
     run,
     select,
+    swap,
     validate,
 )
 from cooperbench.api.diagnosis import adiagnose, diagnose
@@ -61,6 +63,7 @@ __all__ = [
     "agrade_many",
     "anew_subset",
     "arun",
+    "aswap",
     "avalidate",
     "compare",
     "diagnose",
@@ -73,5 +76,6 @@ __all__ = [
     "report",
     "run",
     "select",
+    "swap",
     "validate",
 ]

@@ -14,6 +14,7 @@ from cooperbench.dataset.catalog import Dataset, Selection
 from cooperbench.dataset.tasks import Pair
 from cooperbench.errors import InputError
 from cooperbench.operations import grading
+from cooperbench.operations import swap as swapping
 from cooperbench.operations import validate as validating
 from cooperbench.operations.process import prepare_process
 from cooperbench.operations.run import prepare_run
@@ -24,6 +25,7 @@ from cooperbench.runner import batch
 from cooperbench.runner.progress import Progress
 from cooperbench.spec.grading import EvalSpec, GradeSpec, ValidateSpec
 from cooperbench.spec.studyfile import study_of
+from cooperbench.spec.swap import SwapSpec
 
 Patch = str | bytes | Path  # only a Path names a file
 
@@ -110,6 +112,15 @@ async def avalidate(*, quiet: bool = False, **options: Any) -> Validation:
     return await validating.validate(ValidateSpec.of(options), say)
 
 
+async def aswap(*runs: StrPath, name: str, quiet: bool = False, **options: Any) -> Run:
+    """Grade each seat with its partner from the other repeats, as `cooperbench swap` does."""
+    prepare_process()
+    spec = SwapSpec.of({"runs": runs, "name": name, **options})
+    with _watching(quiet) as progress:
+        return Run.of(await swapping.swap(spec, progress))
+
+
+swap = blocking(aswap)
 validate = blocking(avalidate)
 run = blocking(arun)
 evaluate = blocking(aevaluate)

@@ -19,16 +19,21 @@ def describe(study: StudySpec, pilot_runs: Sequence[str]) -> None:
     expected = forecast(plan, pilot_of(pilot_runs, study.shared.log_dir))
     jobs = plan.jobs()
     todo = [job for job in jobs if plan.force or not job.finished]
-    players = _show_arms(plan, todo, expected) if plan.is_study else _show_tasks(plan, todo)
+    to_play = plan.to_play()
+    players = (
+        _show_arms(plan, todo, to_play, expected) if plan.is_study else _show_tasks(plan, todo)
+    )
     console.show(
         f"{len(todo)} episodes would run ({len(jobs) - len(todo)} are finished), {players}."
     )
+    if builds := sum(len(job.pair.ids) == 1 for job in to_play):
+        console.show(f"The independent episodes are made of {builds} builds of one feature.")
     _show_likely_cost(expected, plan.max_cost)
-    _show_most_cost(todo, plan.max_cost)
+    _show_most_cost(to_play, plan.max_cost)
     _show_detectable(expected, has_pilot=bool(pilot_runs))
 
 
-def _show_arms(plan: Plan, todo: Sequence[Job], expected: Forecast) -> str:
+def _show_arms(plan: Plan, todo: Sequence[Job], to_play: Sequence[Job], expected: Forecast) -> str:
     rows = [
         (
             each.arm,
@@ -36,9 +41,9 @@ def _show_arms(plan: Plan, todo: Sequence[Job], expected: Forecast) -> str:
             each.agent_label,
             each.model_label or "-",
             each.rule,
-            likely.episodes,
+            sum(job.folder.arm == each.arm for job in todo),
             dollars(likely.cost),
-            dollars(total_cost(job.most_cost for job in todo if job.experiment.arm == each.arm)),
+            dollars(total_cost(job.most_cost for job in to_play if job.folder.arm == each.arm)),
         )
         for each, likely in zip(plan.experiments, expected.arms, strict=True)
     ]

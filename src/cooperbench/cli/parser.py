@@ -16,6 +16,7 @@ from cooperbench.spec.grading import (
 )
 from cooperbench.spec.groups import DatasetOptions, LogOptions
 from cooperbench.spec.run import RunSpec
+from cooperbench.spec.swap import SwapSpec
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -72,6 +73,9 @@ def build_parser() -> argparse.ArgumentParser:
     flags.json(grade, "each evaluation as a line of JSON")
     add_options(grade, PatchSelection)
     add_options(grade, GradeSpec)
+
+    swap = command("swap", "swap:swap", "grade each seat with its partner from other repeats")
+    add_options(swap, SwapSpec)
 
     validate = command("validate", "validate:validate", "find defects in tasks by running them")
     flags.json(validate, "the findings as JSON")

@@ -48,7 +48,7 @@ def forecast(plan: Plan, pilot: Pilot | None) -> Forecast:
     sizes = power.task_sizes([(pair.task.repo, pair.task.id, pair.ids) for pair in shared])
     repeats = min(arm.repeats * len(arm.rounds(1)) for arm in plan.arms)
     precision, comparisons = variation.precision(sizes, repeats), len(plan.arms) - 1
-    to_play = [job for job in plan.jobs() if plan.force or not job.finished]
+    to_play = plan.to_play()
     arms = [
         _arm(each.arm, [job for job in to_play if job.experiment.arm == each.arm], pilot)
         for each in plan.experiments

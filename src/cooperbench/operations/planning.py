@@ -99,9 +99,12 @@ def _experiment(
     config: AgentConfig,
     pairs: Sequence[Pair],
 ) -> Experiment:
-    roles = roles_of(spec)
+    setting, roles = SETTINGS[spec.setting], roles_of(spec)
     _check_teamwork(spec, players)
-    if not SETTINGS[spec.setting].is_team:
+    if setting.builds_once and (roles or spec.seat):
+        message = "In the independent setting, one kind of agent builds each feature alone."
+        raise OptionError(message, "seat" if spec.seat else "setting")
+    if not setting.is_team or setting.builds_once:
         options = RunSpec.options()
         ignored = {key for key in options if options[key].teams_only} - {"rule", "resolver"}
         defaults = {key: RunSpec.model_fields[key].default for key in ignored}
@@ -127,11 +130,9 @@ def _experiment(
         **dict(players[0].player),
         arm=name,
         setting=spec.setting,
-        messaging=not (spec.no_messaging or spec.hide_partners),
+        messaging=not (spec.no_messaging or spec.hide_partners or setting.builds_once),
         protocol_options=spec.protocol_option,
-        team_features=TeamFeatures(
-            **dict.fromkeys(parts_off if SETTINGS[spec.setting].has_lead else [], False)
-        ),
+        team_features=TeamFeatures(**dict.fromkeys(parts_off if setting.has_lead else [], False)),
         seats=[each.player for each in players] if spec.seat else [],
         limits=config.limits(limits),
         resources=Resources(memory_mb=spec.memory, processes=spec.processes, disk_mb=spec.disk),

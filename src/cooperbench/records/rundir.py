@@ -40,6 +40,11 @@ class EpisodeDir:
         return f"{self.repo}/{self.task_id}/{','.join(map(str, self.features))}"
 
     @property
+    def is_assembled(self) -> bool:
+        """Whether its patches are those of builds, which other episodes share."""
+        return SETTINGS[self.setting].builds_once and len(self.features) > 1
+
+    @property
     def seats(self) -> list[str]:
         return seat_ids(self.setting, len(self.assignment or self.features))
 
@@ -165,12 +170,20 @@ class RunDir:
 
     def episodes(self) -> list[EpisodeDir]:
         """Every episode that was begun."""
+        return [each for each in self._folders() if len(each.features) > 1]
+
+    def builds(self) -> list[EpisodeDir]:
+        """In the `independent` setting, the attempt at each single feature. They hold its cost."""
+        return [each for each in self._folders() if len(each.features) == 1]
+
+    def _folders(self) -> list[EpisodeDir]:
         roots = {1: self.path} | {
             int(root.name): root for root in self.path.glob("repeats/*") if root.name.isdigit()
         }
         arms: dict[str, Experiment | str] = {setting: setting for setting in SETTINGS}
         if config := self.config():
-            arms |= config.experiments
+            bare = {name: Experiment(arm=name, setting=s) for name, s in config.bare_arms.items()}
+            arms |= bare | config.experiments
         found = [
             self.episode(arm, *pair, repeat)
             for repeat, root in roots.items()
@@ -214,6 +227,6 @@ def logged_cost(events_file: Path) -> float | None:
 def _pairs_in(root: Path) -> Iterator[tuple[Path, tuple[str, int, tuple[int, ...]]]]:
     """Each episode's folder under `root`, with its repository, task and features."""
     for path in root.glob("*/*/f*"):
-        if path.parent.name.isdigit() and re.fullmatch(r"f\d+(_f\d+)+", path.name):
+        if path.parent.name.isdigit() and re.fullmatch(r"f\d+(_f\d+)*", path.name):
             features = tuple(map(int, re.findall(r"\d+", path.name)))
             yield path, (path.parent.parent.name, int(path.parent.name), features)

@@ -23,6 +23,11 @@ class Row:
     finished: bool = True  # the agents had their fair attempt
     left_out: tuple[str, ...] = ()  # what the patches lack, in a phrase for each file or folder
 
+    @property
+    def own_cost(self) -> float | None:
+        """Its cost, without its share of builds."""
+        return logged_cost(self.episode.resolver_file) if self.episode.is_assembled else self.cost
+
 
 @dataclass(frozen=True)
 class Tally:
@@ -60,11 +65,13 @@ class Summary:
     run: RunDir
     rows: list[Row]
     cost_set_aside: float | None
+    cost_of_builds: float | None = 0.0
 
     @property
     def cost(self) -> float | None:
         """All that the run has paid, failed attempts and the resolver included."""
-        return total_cost([self.cost_set_aside, *(row.cost for row in self.rows)])
+        own = (row.own_cost for row in self.rows)
+        return total_cost([self.cost_set_aside, self.cost_of_builds, *own])
 
     @property
     def tally(self) -> Tally:
@@ -103,7 +110,9 @@ def row_of(episode: EpisodeDir) -> Row:
 
 
 def summarize(run: RunDir) -> Summary:
-    return Summary(run, [row_of(episode) for episode in run.episodes()], run.cost_set_aside())
+    rows = [row_of(episode) for episode in run.episodes()]
+    builds = total_cost(logged_cost(build.events_file) for build in run.builds())
+    return Summary(run, rows, run.cost_set_aside(), builds)
 
 
 def write_summaries(run: RunDir) -> Summary:

@@ -1,7 +1,6 @@
 """When an episode may start: once the cost cap and the providers have room for it."""
 
 import asyncio
-from pathlib import Path
 
 from cooperbench.models.account import Account
 from cooperbench.records.events import ModelCall, read_events
@@ -65,16 +64,16 @@ class Admission:
 def restore_spend(account: Account, run: RunDir) -> None:
     """Count all that a run is known to have paid. One call of unknown cost hides no other."""
     summary = summarize(run)
-    logs: list[Path] = []
+    logs = [build.events_file for build in run.builds()]
     account.spent = summary.cost_set_aside or 0.0
     if summary.cost_set_aside is None:
         for name in ("events.jsonl", "resolver.jsonl"):
             logs += (run.path / "attempts").rglob(name)
     for row in summary.rows:
-        if row.cost is None:
+        if (cost := row.own_cost) is None:
             logs += [row.episode.events_file, row.episode.resolver_file]
         else:
-            account.spent += row.cost
+            account.spent += cost
     for log in logs:
         for event in read_events(log):
             if isinstance(event, ModelCall):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cooperbench.dataset.tasks import Pair
@@ -30,6 +30,18 @@ class Job:
     @property
     def finished(self) -> bool:
         return _is_finished(self.folder)
+
+    def builds(self) -> list["Job"]:
+        """What is played for it, if each of its features is built once for all pairs."""
+        folder, task = self.folder, self.pair.task
+        return [
+            Job(
+                self.experiment,
+                task.pair([number]),
+                replace(folder, path=folder.path.with_name(f"f{number}"), features=(number,)),
+            )
+            for number in (folder.features if folder.is_assembled else ())
+        ]
 
     @property
     def most_cost(self) -> float | None:
@@ -89,6 +101,12 @@ class Plan:
             for number in arm.rounds(repeat)
         ]
 
+    def to_play(self) -> list[Job]:
+        """The jobs that agents are still to play. A shared build is there once."""
+        todo = (job for job in self.jobs() if self.force or not job.finished)
+        played = {each.folder.path: each for job in todo for each in job.builds() or [job]}
+        return [job for job in played.values() if self.force or not job.finished]
+
     def save(self) -> None:
         """Write the run's configuration and its study file. Hold the run's lock for this."""
         config = self.config()
@@ -101,7 +119,8 @@ class Plan:
         old, episodes = self.run.config(), self.run.episodes()
         # An arm without a finished episode has nothing that could be mixed with new ones.
         settled: set[str] = set()
-        for episode in episodes:
+        begun = [*episodes, *self.run.builds()]
+        for episode in begun:
             if episode.arm not in settled and _is_finished(episode):
                 settled.add(episode.arm)
         pairs = self.pairs
@@ -115,11 +134,11 @@ class Plan:
                 f"The run {self.run.name!r} cannot go on under other conditions: "
                 f"{'; '.join(found[:6])}. Restore them, or choose another name with -n."
             )
-        begun = {episode.arm for episode in episodes}
+        begun_arms = {episode.arm for episode in begun}
         earlier = {
             name: each.model_copy(update={"rule": old.rule_of(name, each.setting)})
             for name, each in (old.experiments.items() if old else ())
-            if old and name in begun
+            if old and name in begun_arms
         }
         history = old if old and settled else RunConfig()
         experiments = earlier | {each.arm: each for each in self.experiments}

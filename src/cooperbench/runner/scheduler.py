@@ -13,6 +13,7 @@ from cooperbench.records.base import now
 from cooperbench.records.events import ModelCall
 from cooperbench.records.summary import Summary, row_of, summarize, write_summaries
 from cooperbench.runner.admission import Admission, restore_spend
+from cooperbench.runner.assembly import Part, assemble, share_costs
 from cooperbench.runner.dispatch import open_executor
 from cooperbench.runner.episode import ModelFor
 from cooperbench.runner.evaluation import Evaluator, arm_grading
@@ -86,6 +87,7 @@ async def run(
 
 def _conclude(plan: Plan, stopped: str | None) -> Ended:
     try:
+        share_costs(plan.run)
         summary = write_summaries(plan.run)
     except OSError as error:
         summary, stopped = summarize(plan.run), stopped or describe(error)
@@ -109,6 +111,7 @@ class _Scheduler:
         self._progress = progress
         self._stop = stop
         self._reason: str | None = None
+        self._builds: dict[Path, asyncio.Task[bool]] = {}
         self._admission = Admission(progress, stop)
         self._faulted: set[Path] = set()  # the folders of the episodes that met a fault
 
@@ -127,13 +130,14 @@ class _Scheduler:
                 self._queue.add(job)
             background.append(asyncio.create_task(self._queue.work(self._halt)))
         try:
-            await for_each(todo, self._play, self._plan.concurrency)
+            await for_each(todo, self._complete, self._plan.concurrency)
             if self._queue:
                 await unless_stopped(asyncio.create_task(self._queue.join()), self._stop)
         finally:
-            for task in background:
+            tasks = [*background, *self._builds.values()]
+            for task in tasks:
                 task.cancel()
-            await asyncio.gather(*background, return_exceptions=True)
+            await asyncio.gather(*tasks, return_exceptions=True)
         return self._reason or (INTERRUPTED if self._stop.is_set() else None)
 
     def _take_stock(self) -> tuple[list[Job], int, list[Job]]:
@@ -145,13 +149,49 @@ class _Scheduler:
         ungraded = [job for job in finished if self._queue and not self._queue.is_graded(job)]
         return todo, len(finished), ungraded
 
-    async def _play(self, job: Job) -> None:
+    async def _complete(self, job: Job) -> None:
+        if not await (self._assemble(job) if job.folder.is_assembled else self._play(job)):
+            return
+        if self._queue and job.finished:
+            self._queue.add(job)
+        else:
+            self._progress.add(await asyncio.to_thread(row_of, job.folder))
+
+    async def _assemble(self, job: Job) -> bool:
+        """Make an episode of its features' builds, each of which is played once for all pairs."""
+        builds = job.builds()
+        for build in builds:
+            path = build.folder.path
+            if path not in self._builds and (self._plan.force or not build.finished):
+                self._builds[path] = asyncio.create_task(self._play(build))
+        playing = [self._builds[b.folder.path] for b in builds if b.folder.path in self._builds]
+        if not all(await asyncio.shield(asyncio.gather(*playing))):
+            return False
+        try:
+            await asyncio.to_thread(self._write_assembled, job, builds)
+        except (InputError, OSError) as error:
+            self._halt(error)
+            return False
+        return True
+
+    def _write_assembled(self, job: Job, builds: list[Job]) -> None:
+        if job.finished:
+            self._plan.run.set_aside(job.folder)
+        if lacking := [build for build in builds if not build.finished]:
+            why = row_of(lacking[0].folder).why
+            self._write_unplayed(job, f"Feature {lacking[0].pair.ids[0]} was not built. {why}")
+        else:
+            parts = [Part(build.folder, build.folder.seats[0]) for build in builds]
+            assemble(job.folder, parts, job.experiment, self._plan.run.name)
+
+    async def _play(self, job: Job) -> bool:
+        """Play a job, again after a fault. False if the run stopped or had no room before it."""
         played, retries, losses = False, self._retries, LOSSES
         while True:
             try:
                 async with self._executor.slot(job) as slot:
                     if slot and slot.built and not played and await self._declines(job):
-                        return
+                        return True
                     if not (slot and await self._admit(job)):
                         break
                     afresh = self._plan.force and not played
@@ -171,10 +211,7 @@ class _Scheduler:
             if retries < 0 or not losses or not slot.built or self._stop.is_set():
                 break
             self._progress.say(f"{job.folder.label} is tried again: {describe(fault)}")
-        if played and self._queue and job.finished:
-            self._queue.add(job)
-        elif played:
-            self._progress.add(row_of(job.folder))
+        return played
 
     async def _attempt(self, job: Job, slot: Slot, *, afresh: bool) -> Exception | None:
         try:
@@ -208,7 +245,6 @@ class _Scheduler:
                 await asyncio.to_thread(self._write_unplayed, job, reason)
             except OSError as error:
                 raise FatalFault(describe(error)) from error
-        self._progress.add(row_of(job.folder))
         return True
 
     def _write_unplayed(self, job: Job, reason: str) -> None:

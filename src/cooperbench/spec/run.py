@@ -75,7 +75,8 @@ class EpisodeSpec(
     seed: Annotated[int, _selection("of that sample (default: 0)")] = 0
 
     setting: Annotated[
-        Literal["coop", "solo", "team", "both"], Option("both is solo and coop", group="teams")
+        Literal["coop", "solo", "team", "independent", "both"],
+        Option("both is solo and coop", group="teams"),
     ] = "coop"
     agents: Annotated[
         Positive | None, Option("seats in a team (default: 2)", metavar="N", group="teams")

@@ -1,0 +1,17 @@
+"""The options of `swap`."""
+
+from typing import Annotated
+
+from cooperbench.spec.groups import ClusterOptions, DatasetOptions, SuiteOptions
+from cooperbench.spec.options import Option
+from cooperbench.spec.reports import ArmOptions
+
+
+class SwapSpec(ClusterOptions, SuiteOptions, DatasetOptions, ArmOptions):
+    name: Annotated[str, Option("the new run's folder under --log-dir", "-n", logistics=True)]
+    rule: Annotated[
+        str | None,
+        Option(
+            "standard, strict, paper or reference (default: each arm's own)", group="test suites"
+        ),
+    ] = None
