@@ -193,7 +193,7 @@ class _Drill:
         for (label, repeat), outcome in outcomes(self.run).items():
             if outcome != calm[label, 1]:
                 report.problems.append(f"{label}, repeat {repeat}, has another verdict or tree")
-        if left := [*self.cache.glob("live/*/*/"), *_running(self.mark)]:
+        if left := [*self.cache.glob("live/*/*/*/"), *_running(self.mark)]:
             report.problems.append(f"left behind: {left}")
 
 

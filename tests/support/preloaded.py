@@ -1,5 +1,7 @@
 """The slow imports of a run, for a process that others are forked from."""
 
+import openai.resources  # noqa: F401
+
 import cooperbench.cli.main
 import cooperbench.cli.run  # noqa: F401
 from cooperbench.models.library import litellm
