@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 from collections.abc import AsyncIterator, Sequence
 from typing import TypeVar
 
@@ -24,11 +25,12 @@ class Replay:
     """Actions are found by kind and key, oldest first: those that overlapped may swap places."""
 
     def __init__(self, entries: Sequence[Entry]) -> None:
-        self._actions = [(n, e) for n, e in enumerate(entries) if isinstance(e, Action)]
-        self._snapshots = [(n, e.snapshot) for n, e in enumerate(entries) if e.snapshot]
-        self._calls = [(n, e) for n, e in enumerate(entries) if isinstance(e, DoorAnswered)]
-        # Calls through the door after this entry were made by a command that never ended.
-        self._settled = max((n for n, e in self._actions if _ends_commands(e)), default=-1)
+        # Each by its place among the seat's entries:
+        self._actions = {n: e for n, e in enumerate(entries) if isinstance(e, Action)}
+        self._snapshots = {n: e.snapshot for n, e in enumerate(entries) if e.snapshot}
+        self._calls = {n: e for n, e in enumerate(entries) if isinstance(e, DoorAnswered)}
+        self._command_ends = {n for n, action in self._actions.items() if _ends_commands(action)}
+        self._last_answers: dict[str, DoorAnswered] = {}
         self.repeating = 0  # actions that are being done again now
 
     @property
@@ -38,14 +40,15 @@ class Replay:
     @contextlib.asynccontextmanager
     async def take(self, kinds: tuple[type[_A], ...], key: str) -> AsyncIterator[_A | None]:
         """The action's entry. None if it was under way when the journal ended."""
-        for index, (_, entry) in enumerate(self._actions):
+        for place, entry in self._actions.items():
             if isinstance(entry, kinds) and entry.key == key:
-                del self._actions[index]
+                del self._actions[place]
                 self.repeating += 1
                 try:
                     yield entry
                 finally:
                     self.repeating -= 1
+                self._end_command(place)
                 return
         while self._actions:
             before = len(self._actions)
@@ -56,24 +59,30 @@ class Replay:
 
     def due_snapshots(self) -> list[Snapshot]:
         """Those that were taken before the next action ended. Each is given once."""
-        limit = self._actions[0][0] if self._actions else float("inf")
-        due = [snapshot for position, snapshot in self._snapshots if position < limit]
-        del self._snapshots[: len(due)]
-        return due
+        limit = min(self._actions, default=math.inf)
+        return [self._snapshots.pop(place) for place in list(self._snapshots) if place < limit]
 
     def take_call(self, key: str) -> DoorAnswered | None:
-        for index, (_, call) in enumerate(self._calls):
-            if call.key == key:
-                return self._calls.pop(index)[1]
-        return None
+        """The answer to a call through the door, from those of the command that is running.
 
-    def forget_settled_calls(self) -> None:
-        self._calls = [
-            (position, call) for position, call in self._calls if position > self._settled
-        ]
+        If that command had ended, a loop in it that asks more often gets the last answer again.
+        If it had not, such a call is a new one.
+        """
+        end = min(self._command_ends, default=math.inf)
+        for place, call in self._calls.items():
+            if call.key == key and place < end:
+                self._last_answers[key] = self._calls.pop(place)
+                return call
+        return self._last_answers.get(key) if self._command_ends else None
 
     def forget_calls(self) -> None:
-        self._calls = []
+        self._calls.clear()
+
+    def _end_command(self, place: int) -> None:
+        if place in self._command_ends:
+            self._command_ends.remove(place)
+            limit = min([place, *self._command_ends])
+            self._calls = {n: call for n, call in self._calls.items() if n > limit}
 
 
 def _ends_commands(entry: Action) -> bool:

@@ -79,6 +79,8 @@ class SeatJournal:
     async def begin(self) -> None:
         """Call this before the agent starts."""
         self.is_following = True
+        if self.has_past:  # a command that runs again may wait for a teammate's file
+            await self._parts.channels.refill(self._parts.id)
         is_base = await self._parts.snapshots.open()
         with self._noting_failure():
             await self._catch_up()
@@ -240,7 +242,6 @@ class SeatJournal:
                 await self._parts.snapshots.restore(due)
         if final:
             self._parts.snapshots.check_known()
-            self._replay.forget_settled_calls()
             await self._wait_for_team()
             self._caught_up.set_result(None)
 

@@ -210,7 +210,7 @@ class Snapshots:
             if name != _HEAD and found.get(name) != self._refs.get(name)
         ]
         files = {f"history/{n:06}": unpack(each) for n, each in enumerate(self._commits)}
-        files["refs"] = os.fsencode("".join(commands))
+        files["moves"] = os.fsencode("".join(commands))
         await self._sandbox.write({f"{_STORE}/{name}": data for name, data in files.items()})
         await self._run("reset_history", HEAD=self._refs.get(_HEAD, ""))
 

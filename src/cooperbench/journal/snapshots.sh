@@ -62,11 +62,9 @@ snapshot() {
     list_changes
     ((${#new[@]} == 0)) || leave_out_bulk
     if ((${#changed[@]} + ${#new[@]})); then
-        # A file that a folder has replaced cannot be updated, only removed.
-        for path in "${changed[@]}"; do
-            [[ ! -d $path || -L $path || -e $path/.git ]] || ours update-index --force-remove -- "$path"
-        done
-        printf '%s\0' "${changed[@]}" "${new[@]}" | ours update-index -z --add --remove --replace --stdin
+        # Naming the paths saves a second scan. It fails where a link has replaced a folder.
+        printf '%s\0' "${changed[@]}" "${new[@]}" |
+            ours update-index -z --add --remove --replace --stdin || ours add --all
         tree=$(ours write-tree)
         echo "$tree" >"$STORE/tree"
     fi
@@ -87,14 +85,14 @@ check_out() {
     echo "$TREE" >"$STORE/tree"
 }
 
-# Put the agent's own history back: the packs in $STORE/history, and the refs in $STORE/refs.
+# Put the agent's own history back: the packs in $STORE/history, and the refs in $STORE/moves.
 reset_history() {
     local pack before
     for pack in "$STORE"/history/*; do
         [[ ! -f $pack ]] || { theirs unpack-objects -q <"$pack" && rm "$pack"; }
     done
     before=$(theirs rev-parse HEAD) || true
-    theirs update-ref --no-deref --stdin <"$STORE/refs"
+    theirs update-ref --no-deref --stdin <"$STORE/moves"
     echo "$HEAD" >.git/HEAD
     [[ $(theirs rev-parse HEAD) == "$before" ]] || theirs read-tree HEAD
 }

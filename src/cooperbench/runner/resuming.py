@@ -24,7 +24,7 @@ async def attempt(
     reason = past.obstacle(conditions_digest(job.experiment, job.pair))
     if not reason:
         if not past.is_new_fork:
-            say(f"{folder.label} resumes after {past.steps} steps.")
+            say(f"{folder.label} resumes, with {past.steps} of its steps kept.")
         await asyncio.to_thread(past.write, folder)
         fault = await slot.play(past)
         if not isinstance(fault, CannotResume):

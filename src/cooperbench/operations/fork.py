@@ -1,0 +1,162 @@
+"""`fork`: play an episode on from one of its steps, with something changed, as a run of its own."""
+
+from typing import Any
+
+from cooperbench.errors import InputError, unknown
+from cooperbench.journal.fork import Changes, forked
+from cooperbench.journal.rewind import Past
+from cooperbench.operations.planning import PlannedStudy
+from cooperbench.operations.resolve import price_of
+from cooperbench.operations.run import ReadyRun, prepare_run
+from cooperbench.records.config import Experiment, Source, SourceEpisode
+from cooperbench.records.identity import GRADING, differences, identity_of, without
+from cooperbench.records.locate import find_episode
+from cooperbench.records.rundir import EpisodeDir, RunDir
+from cooperbench.redaction import FINGERPRINT, strings_in
+from cooperbench.runner.plan import SELECTION
+from cooperbench.spec.fork import ForkSpec
+from cooperbench.spec.groups import ClusterOptions
+from cooperbench.spec.run import RunSpec, StudySpec
+from cooperbench.spec.studyfile import saved_arms
+
+_CHANGES = ("drop", "edit", "insert", "note", "model", "protocol", "protocol_option")
+# Options of the source's run that were meant for that run, and not for its episodes.
+_NOT_INHERITED = {
+    *SELECTION,
+    *ClusterOptions.model_fields,
+    *("log_dir", "repeats", "concurrency", "max_cost", "no_auto_eval", "both_orders"),
+}
+
+
+def prepare_fork(spec: ForkSpec) -> ReadyRun:
+    """This blocks, as `prepare_run` does. The source is only read."""
+    episode = find_episode(spec.log_dir, spec.episode)
+    run = RunDir(episode.path.resolve().parents[3 if episode.repeat == 1 else 5])
+    whole, config = Past.read(episode), run.config()
+    if not (whole.entries and config and episode.arm in config.experiments):
+        raise InputError(
+            f"{episode.path} has no journal of its steps. Logs of the reference tool and of "
+            "earlier releases have none, nor has an agent that makes its own sandbox."
+        )
+    if RunDir.named(spec.log_dir, spec.name).path.resolve() == run.path:
+        raise InputError("A fork is a run of its own. Give it another name with -n.")
+    experiment = config.experiments[episode.arm]
+    seat = _checked_seat(spec.seat or episode.seats[0], episode)
+    origin = SourceEpisode(run=run.name, arm=episode.arm, repeat=episode.repeat)
+    changed = {name: value for name in _CHANGES if (value := spec.model_dump(mode="json")[name])}
+    source = Source(
+        kind="fork",
+        seats=dict.fromkeys(episode.seats, origin),
+        change={"seat": seat, "step": spec.step, **changed},
+    )
+    start = forked(whole, seat, spec.step, _changes(spec, episode), source)
+    arm = RunSpec.of(_options(spec, run, episode, experiment))
+    ready = prepare_run(StudySpec({episode.arm: arm}), start)
+    _check_conditions(spec, ready.planned, experiment, episode, config.task_checksums)
+    return ready
+
+
+def _checked_seat(seat: str, episode: EpisodeDir) -> str:
+    if seat not in episode.seats:
+        raise unknown("seat", seat, episode.seats)
+    return seat
+
+
+def _changes(spec: ForkSpec, episode: EpisodeDir) -> Changes:
+    for name in ("edit", "insert", "note", "model"):
+        for key, text in getattr(spec, name).items():
+            if not (isinstance(text, str) and text.strip()):
+                raise InputError(f"--{name} {key} needs a text after its =.")
+    if wrong := [key for key in spec.edit if not key.isdecimal()]:
+        raise InputError(f"--edit takes a message's id, which {wrong[0]!r} is not.")
+    edited = {int(id): text for id, text in spec.edit.items()}
+    if both := edited.keys() & spec.drop:
+        raise InputError(f"Message {min(both)} cannot be both dropped and edited.")
+    inserted = {}
+    for between, text in spec.insert.items():
+        sender, _, to = between.partition(":")
+        if not to or to == sender:
+            raise InputError("--insert names two seats, as in agent1:agent2=TEXT.")
+        inserted[_checked_seat(sender, episode), _checked_seat(to, episode)] = text
+    if (spec.protocol or spec.protocol_option) and len(episode.seats) == 1:
+        raise InputError("A solo episode has no protocol.")
+    return Changes(
+        dropped=list(dict.fromkeys(spec.drop)),
+        edited=edited,
+        inserted=inserted,
+        notes={_checked_seat(seat, episode): text for seat, text in spec.note.items()},
+        new_models=[_checked_seat(seat, episode) for seat in spec.model],
+        new_protocol=bool(spec.protocol or spec.protocol_option),
+    )
+
+
+def _options(
+    spec: ForkSpec, run: RunDir, episode: EpisodeDir, experiment: Experiment
+) -> dict[str, Any]:
+    """The source's arm as its run saved it, for this one pair, with the fork's own options."""
+    saved = saved_arms(run.study_file).get(episode.arm) if run.study_file.exists() else None
+    if saved is None:
+        raise InputError(f"{run.study_file} does not say how the arm {episode.arm} was run.")
+    options = without(saved, _NOT_INHERITED)
+    shared = RunSpec.model_fields.keys() & spec.model_fields_set - {"seat", "model"}
+    given = {name: getattr(spec, name) for name in shared}
+    if spec.model:
+        given.pop("price", None)  # it is the new model's
+    if spec.protocol:
+        options.pop("protocol_option", None)
+    options |= given | {"pairs": [episode.label]}
+    if seats := options.get("seat"):
+        options["seat"] = experiment.seating(seats, episode.repeat)
+    if len(episode.seats) == 1 and seats:
+        options["seat"] = options["seat"][:1] * len(seats)
+    if spec.model:
+        options |= _with_models(spec, options, episode, experiment)
+    for name, value in options.items():
+        if any(map(FINGERPRINT.fullmatch, strings_in(value))):
+            raise InputError(
+                f"The run's {name} held a key, which was not saved. Give it with --agent-config."
+            )
+    return options
+
+
+def _with_models(
+    spec: ForkSpec, options: dict[str, Any], episode: EpisodeDir, experiment: Experiment
+) -> dict[str, Any]:
+    players = experiment.players(len(episode.seats), episode.repeat)
+    seats = list(options.get("seat") or [{}] * max(2, len(players)))
+    for name, model in spec.model.items():
+        player = players[place := episode.seats.index(name)]
+        if not player.model:
+            raise InputError(f"{name}'s agent, {player.agent}, uses no model.")
+        if player.price and not spec.price:
+            raise InputError(f"The run gave {name}'s model a price. Give {model}'s with --price.")
+        seats[place] = {**seats[place], "model": model}
+        if price := price_of(spec):
+            section = {"model_kwargs": player.model_options, "price": price.model_dump()}
+            seats[place]["agent_config"] = {"agent": player.agent_options, "model": section}
+    return {"seat": seats[:1] * len(seats) if len(players) == 1 else seats}
+
+
+def _check_conditions(
+    spec: ForkSpec,
+    planned: PlannedStudy,
+    source: Experiment,
+    episode: EpisodeDir,
+    checksums: dict[str, str],
+) -> None:
+    """A fork differs from its source only in what it was asked to change."""
+    (experiment,), (pair,) = planned.plan.experiments, planned.plan.pairs
+    seated = source.players(len(episode.seats), episode.repeat)
+    was = source.model_copy(update={"seats": seated, "both_orders": False})
+    now = experiment.model_copy(update={"seats": experiment.players(len(seated))})
+    free = {*GRADING, "workload"}
+    if spec.model:
+        free |= {"seat", "model", "price"}
+    if spec.protocol or spec.protocol_option:
+        free |= {"protocol", "protocol_option", "protocol_digest"}
+    changed = differences(without(identity_of(was), free), identity_of(now))
+    found = [f"{name} was {old!r} and is now {new!r}" for name, (old, new) in changed.items()]
+    if checksums.get(pair.task.label) != pair.task.checksum:
+        found.append(f"the files of task {pair.task.label} have changed")
+    if found:
+        raise InputError(f"The source was played under other conditions: {'; '.join(found)}.")

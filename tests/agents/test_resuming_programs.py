@@ -1,0 +1,50 @@
+"""The real agent programs are brought back by answering them from the journal."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from cooperbench.records.rundir import RunDir
+from cooperbench.records.steps import EpisodeSteps
+from tests.conftest import ON_SAMPLE
+from tests.support.modelserver import Refuse
+from tests.support.programs import MODELS, history, need_program
+
+
+def without_marks(items):
+    return re.sub(r', "cache_control": \{[^}]*\}', "", json.dumps(items))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_program_goes_on_with_the_conversation_and_the_tree_that_it_had(cli, provider, name):
+    need_program(name)
+    flags = ["run", "-n", "r", *ON_SAMPLE, "-f", "1,3", "--setting", "solo", "--no-auto-eval"]
+    flags += ["-a", name, "-m", MODELS[name], *provider.flags]
+    first = "date +%s%N >random; echo VALUE=$(<random); echo outside >>~/note"
+    provider.scripts["solo"] = [first, "echo once >>log", Refuse(401)]
+    assert cli(*flags).status == 1
+    refused, calls = provider.requests[-1], len(provider.requests)
+
+    provider.scripts["solo"][2] = "cat ~/note >>log"
+    ran = cli(*flags)
+    (episode,) = RunDir(Path("logs/r")).episodes()
+    result = episode.result()
+    assert (ran.status, result.resumed, result.restarted) == (0, 1, None), ran.err
+    assert len(provider.requests) == calls + 2 and result.agent.steps == 4
+    assert result.total_cost == pytest.approx(provider.billed)
+
+    # The model sees its first two steps as it did before, though they have run again since.
+    end = max(n for n, item in enumerate(history(refused)) if "call_step1" in json.dumps(item))
+    for request in provider.requests[calls:]:
+        assert without_marks(history(request)[:end]) == without_marks(history(refused)[:end])
+        for opening in ("system", "instructions"):
+            assert request.get(opening) == refused.get(opening)
+    value = re.search(r"VALUE=(\d+)", provider.last("solo"))[1]
+    assert f"+{value}\n".encode() in episode.patch("solo")
+    assert b"+once\n+outside\ndiff" in episode.patch("solo")
+    steps = EpisodeSteps.read(episode).steps("solo")
+    assert [step.paths for step in steps] == [["random"], ["log"], ["log"], []]
+    turns = [event.message for event in episode.events() if event.kind == "turn"]
+    assert turns == episode.trajectory("solo").messages

@@ -1,0 +1,166 @@
+"""An episode that is stopped anywhere ends as it would have, and pays for no step twice."""
+
+import json
+import os
+import random
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+from cooperbench.journal.rewind import Past
+from cooperbench.records.journal import JOURNAL_FILE, read_journal
+from cooperbench.records.steps import EpisodeSteps, is_step
+from cooperbench.sandbox import processes
+from tests.support.drill import LOG, CarefulTeam
+from tests.support.modelserver import CALL_COST, Refuse
+
+EDIT = "echo '# mine' >>shop/cart.py"
+SPENT_KEY = Refuse(401)
+
+
+def cut_at(episode, count):
+    """Leave the folder as a kill after `count` entries would."""
+    journal = episode.path / JOURNAL_FILE
+    lines = journal.read_bytes().splitlines(keepends=True)
+    events = episode.events_file.read_bytes().splitlines(keepends=True)
+    episode.events_file.write_bytes(b"".join(events[: json.loads(lines[count])["events"]]))
+    journal.write_bytes(b"".join(lines[:count]) + lines[count][:30])
+    for file in episode.path.iterdir():
+        if file not in (journal, episode.events_file):
+            file.unlink()
+    return read_journal(journal)
+
+
+def after(episode, condition):
+    """The number of entries up to the first that meets the condition."""
+    entries = read_journal(episode.path / JOURNAL_FILE)
+    return next(number for number, entry in enumerate(entries, 1) if condition(entry))
+
+
+def shown(episode, seat):
+    return "\n".join(each.get("content") or "" for each in episode.trajectory(seat).messages[2:])
+
+
+def outputs(episode, seat):
+    return [each["content"] for each in episode.trajectory(seat).messages if each["role"] == "tool"]
+
+
+def test_a_team_that_is_cut_anywhere_ends_the_same(play, server):
+    server.respond = CarefulTeam()
+    flags = "--git", "--no-auto-eval"
+    episode = play(*flags)
+    patches = [episode.patch(seat) for seat in episode.seats]
+    assert all(LOG in patch for patch in patches)
+    shutil.copytree(episode.path, "whole")
+    for count in random.Random(0).sample(
+        range(4, after(episode, lambda e: e.kind == "left") + 3), 2
+    ):
+        shutil.copytree("whole", episode.path, dirs_exist_ok=True)
+        kept, calls = sum(map(is_step, cut_at(episode, count))), len(server.requests)
+        result = play(*flags).result()
+        assert [episode.patch(seat) for seat in episode.seats] == patches, count
+        assert (result.resumed, result.total_steps) == (1, kept + len(server.requests) - calls)
+        steps = EpisodeSteps.read(episode)
+        for seat in episode.seats:
+            turns = [e.message for e in episode.events() if e.kind == "turn" and e.seat == seat]
+            assert turns == episode.trajectory(seat).messages
+            assert steps.patch(seat) == episode.patch(seat)
+
+
+def test_a_command_that_was_waiting_for_a_reply_does_not_send_again(play):
+    flags = "--message-budget", 1, "--no-auto-eval"
+    episode = play(
+        *flags,
+        agent1=["echo once >>log; send_message --wait agent2 Ready?"],
+        agent2=["until [[ $(coop-peek) == 1 ]]; do sleep 0.1; done", "send_message agent1 Yes."],
+    )
+    cut_at(episode, after(episode, lambda entry: "Ready?" in str(entry.channels)))
+    play(*flags)
+    assert [said.message for said in episode.conversation()] == ["Ready?", "Yes."]
+    assert "[Reply from agent2]: Yes." in shown(episode, "agent1")
+    assert shown(episode, "agent2").count("Ready?") == 1
+    assert episode.patch("agent1").count(b"once") == 1
+
+
+def test_the_board_the_shared_folder_and_the_protocol_come_back(play, server):
+    flags = "--setting", "team", "--protocol", "claims", "--no-auto-eval"
+    before = "coop-task-claim t1; coop-claim shop; echo plan >/workspace/shared/p; coop-request agent2 ask Why?"
+    wait = "until [[ -f /workspace/shared/p && $(coop-pending) == *Why* ]]; do sleep 0.1; done"
+    look = "cat /workspace/shared/p; coop-claims; coop-task-list; coop-pending"
+    episode = play(*flags, agent1=[before], agent2=[wait, SPENT_KEY], status=1)
+    play(*flags, agent1=[before], agent2=[wait, look])
+    seen = json.loads(outputs(episode, "agent2")[1])["output"]
+    assert (
+        seen.startswith("plan\nagent1\tshop\n")
+        and "in_progress" in seen
+        and seen.count("Why?") == 1
+    )
+    assert episode.result().metrics["claims_per_agent"] == {"agent1": 1}
+
+
+def test_budgets_and_the_clock_come_back(play, server):
+    flags = "--step-limit", 3, "--no-auto-eval"
+    episode = play(*flags, solo=["sleep 0.5", EDIT, SPENT_KEY], status=1)
+    used = Past.read(episode).clock("solo")
+    seat = play(*flags, solo=["", "", EDIT, EDIT]).result().agent
+    assert (seat.ending, seat.steps, seat.input_tokens) == ("step_limit", 3, 3000)
+    assert seat.cost == episode.result().total_cost == pytest.approx(3 * CALL_COST)
+    assert Past.read(episode).clock("solo") > used > 0.25
+    assert "resumes, with 2 of its steps kept" in play.last.err and episode.patch("solo").count(b"mine") == 2
+
+
+def test_a_dead_sandbox_costs_no_step(play, server, monkeypatch):
+    started, start = [], processes.start
+
+    async def watched(*args, **kwargs):
+        started.append(await start(*args, **kwargs))
+        return started[-1]
+
+    def killing(request):
+        os.kill(started[-1].pid, signal.SIGKILL)
+        return EDIT
+
+    monkeypatch.setattr(processes, "start", watched)
+    episode = play("--no-auto-eval", solo=[EDIT, killing])
+    assert "stopped answering" in play.last.err and len(server.requests) == 3
+    assert episode.result().resumed == 1 and episode.patch("solo").count(b"mine") == 2
+
+
+PLUG_IN = """
+import time
+class Agent:
+    needs_model = True
+    def __init__(self, options): pass
+    async def run(self, seat):
+        await seat.sandbox.write({"/workspace/repo/note": b"one"})
+        note = (await seat.sandbox.read("/workspace/repo/note", 100)).decode()
+        messages = [{"role": "user", "content": f"{note} %s"}]
+        for _ in range(2):
+            messages.append((await seat.complete(messages, [{"type": "function", "function": {"name": "bash"}}])).message)
+            await seat.run("echo two >>note")
+"""
+
+
+@pytest.mark.parametrize(("prompt", "calls"), [("", 3), ("{time.time()}", 4)])
+def test_a_plug_in_resumes_unless_it_acts_otherwise(play, server, prompt, calls):
+    Path("agent.py").write_text(PLUG_IN % prompt)
+    flags = "-a", "agent.py:Agent", "--no-auto-eval"
+    play(*flags, solo=["true", SPENT_KEY], status=1)
+    episode = play(*flags, solo=["true", "true"])
+    result = episode.result()
+    assert len(server.requests) == calls and episode.patch("solo").endswith(b"+onetwo\n+two\n")
+    if prompt:
+        assert result.restarted == "solo cannot be restored: its agent did not act as it had before"
+        assert f"starts again, because {result.restarted}" in play.last.err
+        assert Path("logs/r/attempts/solo/shop_task/1/f1_f3/1/solo.patch").exists()
+    else:
+        assert (result.resumed, result.restarted) == (1, None)
+
+
+def test_an_episode_starts_again_under_other_conditions_or_after_a_fault_that_recurs(play):
+    episode = play("--no-auto-eval", "--retries", 3, solo=[EDIT, Refuse(418)], status=1)
+    assert episode.result().restarted == "3 attempts in a row met a fault at the same step"
+    play("--no-auto-eval", "--step-limit", 9, solo=[])
+    assert episode.result().restarted == "its conditions have changed" and not episode.patch("solo")
