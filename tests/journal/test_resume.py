@@ -108,7 +108,10 @@ def test_budgets_and_the_clock_come_back(play, server):
     assert (seat.ending, seat.steps, seat.input_tokens) == ("step_limit", 3, 3000)
     assert seat.cost == episode.result().total_cost == pytest.approx(3 * CALL_COST)
     assert Past.read(episode).clock("solo") > used > 0.25
-    assert "resumes, with 2 of its steps kept" in play.last.err and episode.patch("solo").count(b"mine") == 2
+    assert (
+        "resumes, with 2 of its steps kept" in play.last.err
+        and episode.patch("solo").count(b"mine") == 2
+    )
 
 
 def test_a_dead_sandbox_costs_no_step(play, server, monkeypatch):

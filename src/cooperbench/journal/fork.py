@@ -35,7 +35,9 @@ def forked(whole: Past, seat: str, step: int, changes: Changes, source: Source) 
     entries = _cut(whole, seat, step, altered)
     kept = Past(entries, whole.events[: entries[-1].events])
     state = copy.deepcopy(kept.channel_state)
-    events = [each | {"kept": True} if each["kind"] == "model_call" else each for each in kept.events]
+    events = [
+        each | {"kept": True} if each["kind"] == "model_call" else each for each in kept.events
+    ]
 
     recipients = [_sending(whole, id)["to"] for id in altered] + [to for _, to in changes.inserted]
     for each in dict.fromkeys([*recipients, *changes.notes, *changes.new_models]):

@@ -1,5 +1,6 @@
 """`fork`: play an episode on from one of its steps, with something changed, as a run of its own."""
 
+import functools
 from typing import Any
 
 from cooperbench.errors import InputError, unknown
@@ -13,6 +14,7 @@ from cooperbench.records.identity import GRADING, differences, identity_of, with
 from cooperbench.records.locate import find_episode
 from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.redaction import FINGERPRINT, strings_in
+from cooperbench.runner.fork_plan import ForkPlan
 from cooperbench.runner.plan import SELECTION
 from cooperbench.spec.fork import ForkSpec
 from cooperbench.spec.groups import ClusterOptions
@@ -51,7 +53,7 @@ def prepare_fork(spec: ForkSpec) -> ReadyRun:
     )
     start = forked(whole, seat, spec.step, _changes(spec, episode), source)
     arm = RunSpec.of(_options(spec, run, episode, experiment))
-    ready = prepare_run(StudySpec({episode.arm: arm}), start)
+    ready = prepare_run(StudySpec({episode.arm: arm}), functools.partial(ForkPlan, start=start))
     _check_conditions(spec, ready.planned, experiment, episode, config.task_checksums)
     return ready
 

@@ -47,5 +47,7 @@ class ForkSpec(ClusterOptions, SandboxOptions, ProviderOptions, DatasetOptions, 
     model: Annotated[
         Assignments, _change("another for a seat; --price is then its", metavar="SEAT=MODEL")
     ] = {}
-    protocol: Annotated[Name | None, _change("another, which starts afresh", repeatable=False)] = None
+    protocol: Annotated[Name | None, _change("another, which starts afresh", repeatable=False)] = (
+        None
+    )
     protocol_option: Annotated[Assignments, _change("for it", metavar="NAME=VALUE")] = {}
