@@ -22,6 +22,7 @@ from cooperbench.api.calls import (
     validate,
 )
 from cooperbench.api.diagnosis import adiagnose, diagnose
+from cooperbench.api.forks import afork, fork
 from cooperbench.api.options import EvaluateOptions, GradeOptions, RunOptions
 from cooperbench.api.planning import anew_subset, forecast, new_subset
 from cooperbench.api.reports import compare, report
@@ -59,6 +60,7 @@ __all__ = [
     "Validation",
     "adiagnose",
     "aevaluate",
+    "afork",
     "agrade",
     "agrade_many",
     "anew_subset",
@@ -69,6 +71,7 @@ __all__ = [
     "diagnose",
     "evaluate",
     "forecast",
+    "fork",
     "grade",
     "grade_many",
     "load",

@@ -17,7 +17,7 @@ from cooperbench.operations import grading
 from cooperbench.operations import swap as swapping
 from cooperbench.operations import validate as validating
 from cooperbench.operations.process import prepare_process
-from cooperbench.operations.run import prepare_run
+from cooperbench.operations.run import ReadyRun, prepare_run
 from cooperbench.operations.validate import Validation
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.report import console
@@ -58,7 +58,10 @@ async def arun(
     """
     prepare_process()
     spec = study_of(Path(study) if study else None, with_pairs(options, pairs))
-    ready = await asyncio.to_thread(prepare_run, spec)
+    return await play(await asyncio.to_thread(prepare_run, spec), quiet=quiet)
+
+
+async def play(ready: ReadyRun, *, quiet: bool) -> Run:
     stop = asyncio.Event()
     with _watching(quiet) as progress:
         playing = asyncio.create_task(ready.play(progress, stop))

@@ -6,6 +6,7 @@ from pathlib import Path
 from cooperbench import __version__
 from cooperbench.cli import analysis_parser, authoring_parser, flags
 from cooperbench.cli.specs import add_options
+from cooperbench.spec.fork import ForkSpec
 from cooperbench.spec.grading import (
     BuildSpec,
     EvalSpec,
@@ -62,6 +63,7 @@ def build_parser() -> argparse.ArgumentParser:
         help="for --dry-run: estimate from this earlier run",
     )
     add_options(run, RunSpec)
+    add_options(command("fork", "fork:fork", "play an episode on from a step, changed"), ForkSpec)
 
     evaluate = command(
         "eval", "grading:evaluate", "grade a run's episodes, ours or the reference's"

@@ -10,7 +10,7 @@ from cooperbench.cli.signals import drive
 from cooperbench.cli.specs import given_options
 from cooperbench.errors import InputError
 from cooperbench.files import cache_dir
-from cooperbench.operations.run import prepare_run
+from cooperbench.operations.run import ReadyRun, prepare_run
 from cooperbench.report import console
 from cooperbench.runner import scheduler
 from cooperbench.spec.run import RunSpec
@@ -26,7 +26,12 @@ def run(args: Namespace) -> int:
         return 0
     if args.pilot:
         raise InputError("--pilot is for --dry-run.")
-    ready, stop = prepare_run(study), asyncio.Event()
+    return play(prepare_run(study))
+
+
+def play(ready: ReadyRun) -> int:
+    """Show a run as it goes, and then how it ended. Gives the exit status."""
+    study, stop = ready.planned.spec, asyncio.Event()
     with console.watching() as progress:
         ended = drive(ready.play(progress, stop), stop)
     console.show_summary(ended.summary)

@@ -1,7 +1,7 @@
 """From a study's spec to a plan: each arm's experiment and pairs, checked before any is run."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,7 +46,7 @@ class PlannedStudy:
     players: Mapping[str, Sequence[ChosenPlayer]]  # by arm
 
 
-def plan_study(study: StudySpec) -> PlannedStudy:
+def plan_study(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> PlannedStudy:
     """It needs no key. A run whose folder was made under other conditions is refused."""
     shared, first_arm = study.shared, next(iter(study.arms))
     with study.about(first_arm), about("dataset_dir"):
@@ -79,7 +79,7 @@ def plan_study(study: StudySpec) -> PlannedStudy:
         for name, each in experiments.items()
         for player in players[name]
     )
-    plan = Plan(
+    plan = new_plan(
         run,
         arms,
         is_study=study.from_file,

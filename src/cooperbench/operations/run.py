@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from cooperbench.agents.programs.install import mounts_for
@@ -18,6 +18,7 @@ from cooperbench.operations.resolve import model_of, price_of, runtime_of
 from cooperbench.records.config import Experiment
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.runner import scheduler
+from cooperbench.runner.plan import Plan
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.runtime import Runtime
 from cooperbench.sandbox.backends import open_backend
@@ -55,9 +56,9 @@ class ReadyRun:
             )
 
 
-def prepare_run(study: StudySpec) -> ReadyRun:
+def prepare_run(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> ReadyRun:
     """This blocks: checking a model takes seconds."""
-    planned = plan_study(study)
+    planned = plan_study(study, new_plan)
     plan, models, resolvers = planned.plan, {}, {}
     for experiment in plan.experiments:
         arm = experiment.arm
