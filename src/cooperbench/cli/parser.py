@@ -6,6 +6,7 @@ from pathlib import Path
 from cooperbench import __version__
 from cooperbench.cli import analysis_parser, authoring_parser, flags
 from cooperbench.cli.specs import add_options
+from cooperbench.spec.doctor import DoctorSpec
 from cooperbench.spec.fork import ForkSpec
 from cooperbench.spec.grading import (
     BuildSpec,
@@ -84,11 +85,7 @@ def build_parser() -> argparse.ArgumentParser:
     add_options(validate, ValidateSpec)
 
     doctor = command("doctor", "doctor:doctor", "check this machine, and say how to fix it")
-    doctor.add_argument("-m", "--model", help="check that this model is known and has its key")
-    doctor.add_argument("--redis", metavar="URL", help="check that this Redis answers")
-    doctor.add_argument("--backend", help="check only this backend")
-    flags.dataset_dir(doctor)
-    flags.provider(doctor)
+    add_options(doctor, DoctorSpec)
 
     _env(commands.add_parser("env", help="build, list and prune task environments"))
     install = command("install", "run:install", "install agent programs ahead of a run")
