@@ -21,7 +21,9 @@ from cooperbench.api.calls import (
     swap,
     validate,
 )
+from cooperbench.api.checks import acheck, check
 from cooperbench.api.diagnosis import adiagnose, diagnose
+from cooperbench.api.exports import export
 from cooperbench.api.forks import afork, fork
 from cooperbench.api.options import EvaluateOptions, GradeOptions, RunOptions
 from cooperbench.api.planning import anew_subset, forecast, new_subset
@@ -30,6 +32,8 @@ from cooperbench.api.runs import Episode, Run, RunStopped, load
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.dataset.tasks import Feature, Pair, Task
 from cooperbench.errors import CooperBenchError, Fault, InputError
+from cooperbench.operations.check import Check
+from cooperbench.operations.export import Export
 from cooperbench.operations.forecast import Forecast
 from cooperbench.operations.subset import DrawnSubset
 from cooperbench.operations.validate import Validation
@@ -38,12 +42,14 @@ from cooperbench.records.verdicts import Evaluation
 
 __all__ = [
     "SAMPLE",
+    "Check",
     "Comparison",
     "CooperBenchError",
     "DrawnSubset",
     "Episode",
     "EvaluateOptions",
     "Evaluation",
+    "Export",
     "Fault",
     "Feature",
     "Forecast",
@@ -58,6 +64,7 @@ __all__ = [
     "Tally",
     "Task",
     "Validation",
+    "acheck",
     "adiagnose",
     "aevaluate",
     "afork",
@@ -67,9 +74,11 @@ __all__ = [
     "arun",
     "aswap",
     "avalidate",
+    "check",
     "compare",
     "diagnose",
     "evaluate",
+    "export",
     "forecast",
     "fork",
     "grade",

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
+from cooperbench.analysis.reference_logs import seat_error
 from cooperbench.analysis.transcript import Step, steps_of
 from cooperbench.records.results import EpisodeResult
 from cooperbench.records.rundir import EpisodeDir
@@ -38,7 +39,7 @@ def trajectories(episode: EpisodeDir, run: str) -> Iterator[tuple[str, Json]]:
                 metrics["total_prompt_tokens"] += own.cache_read_tokens + own.cache_write_tokens
         document = {
             "schema_version": "ATIF-v1.8",
-            "session_id": f"{run}/{episode.setting}/{episode.label}/{episode.repeat}/{seat}",
+            "session_id": f"{run}/{episode.arm}/{episode.label}/{episode.repeat}/{seat}",
             "agent": {
                 "name": name,
                 "version": version or "unknown",
@@ -48,13 +49,14 @@ def trajectories(episode: EpisodeDir, run: str) -> Iterator[tuple[str, Json]]:
             "final_metrics": metrics,
             "extra": {
                 "run": run,
+                "arm": episode.arm,
                 "setting": episode.setting,
                 "pair": episode.label,
                 "repeat": episode.repeat,
                 "seat": seat,
                 "features": list(episode.features_of(seat)),
                 "ending": (own.ending or own.status) if own else None,
-                "standing": row.standing,
+                "standing": "error" if seat_error(result) else row.standing,
                 "rule": row.rule,
             },
         }

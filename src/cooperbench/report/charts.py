@@ -46,6 +46,7 @@ def charts_of(study: Study) -> Iterator[Chart]:
         yield difference_charts.deficit_parts(study.deficits, styles)
     against = study.against or "its solo baseline"
     yield from difference_charts.contrasts(study.contrasts, styles, "each arm", against)
+    yield from difference_charts.contrasts(study.swaps, styles, "own partners", "swapped ones")
     yield from (difference_charts.leaderboard(board, styles) for board in study.leaderboards)
     if arms:
         population = "all its episodes"

@@ -21,6 +21,7 @@ from cooperbench.records.rundir import EpisodeDir, RunDir
 _RECORDS = ("result.json", "eval.json", "eval.reference.json", "diagnosis.json")
 # Fields of those records that repeat what agents said, or what their code printed.
 _TRANSCRIPT_FIELDS: dict[str, Any] = {"test_output": "", "diff": "", "quotes": []}
+_LOCAL_OPTIONS = ("log_dir", "dataset_dir", "base_url", "api_base")  # of the author's machine
 _SHORTEST_KEY = 12  # a shorter value in a run's own options could be any word of a patch
 # Keys that no variable holds any more, known by their providers' prefixes.
 _KEY_SHAPE = re.compile(
@@ -40,7 +41,11 @@ class PublicFiles:
         self._study = _read_study(run.study_file)
         recorded = redaction.credentials_in([self._config, self._study])
         self._secrets = redaction.credentials_in_environment()
-        self._secrets |= {each for each in recorded if len(each) >= _SHORTEST_KEY}
+        self._secrets |= {
+            each
+            for each in recorded
+            if len(each) >= _SHORTEST_KEY and not redaction.FINGERPRINT.fullmatch(each)
+        }
 
     def __iter__(self) -> Iterator[tuple[Path, bytes]]:
         """Each file's path within the run, and what may be published of it."""
@@ -50,9 +55,9 @@ class PublicFiles:
 
     def _files(self) -> Iterator[tuple[Path, bytes]]:
         if self._config is not None:
-            yield self._run.config_file, self._json(redaction.masked(self._config))
+            yield self._run.config_file, self._json(redaction.fingerprinted(self._config))
         if self._study is not None:
-            study = self._redacted(redaction.masked(self._study))
+            study = self._redacted(redaction.fingerprinted(_portable(self._study)))
             yield self._run.study_file, yaml.safe_dump(study, sort_keys=False).encode()
         for episode in self._run.episodes():
             yield from self._episode(episode)
@@ -79,7 +84,9 @@ class PublicFiles:
         data = read_json(file)
         if file.name == "result.json" and isinstance(data, dict):
             place = Path(self._run.name, file.parent.relative_to(self._run.path))
-            data = redaction.masked(data) | {"log_dir": str(place)}  # not the author's own folder
+            data = redaction.fingerprinted(data) | {
+                "log_dir": str(place)
+            }  # not the author's own folder
         return self._json(data if self._transcripts else _without_transcript(data))
 
     def _log(self, file: Path) -> bytes:
@@ -100,8 +107,9 @@ class PublicFiles:
     def _submission(self, file: Path) -> bytes:
         """A patch or a pack of commits goes in as it is: any change could change its verdict."""
         data = file.read_bytes()
-        for content in _objects_in(data) if file.suffix == ".pack" else [data]:
-            self._refuse_secrets(file, content)
+        packed = file.suffix == ".pack"
+        for content in _objects_in(data) if packed else [data]:
+            self._refuse_secrets(file, content, in_pieces=packed)
             if _KEY_SHAPE.search(content.decode(errors="replace")):
                 self.warnings.append(f"{file} holds text that looks like a key. Read it first.")
         return data
@@ -113,9 +121,12 @@ class PublicFiles:
         data = redaction.redact(data, self._secrets)
         return redaction.map_strings(data, lambda text: _KEY_SHAPE.sub(redaction.HIDDEN, text))
 
-    def _refuse_secrets(self, file: Path, data: bytes) -> None:
+    def _refuse_secrets(self, file: Path, data: bytes, *, in_pieces: bool = False) -> None:
+        """`in_pieces` looks for any half of a secret too, since git's deltas cut text anywhere."""
         for secret in self._secrets:
-            if secret.encode(errors="surrogateescape") in data:
+            whole = secret.encode(errors="surrogateescape")
+            size = min(len(whole), max(_SHORTEST_KEY, len(whole) // 2)) if in_pieces else len(whole)
+            if any(whole[start : start + size] in data for start in range(len(whole) - size + 1)):
                 raise InputError(
                     f"{file} holds {_describe(secret)}, which cannot be taken out without "
                     "changing the result. No bundle was written."
@@ -135,6 +146,15 @@ def _read_study(file: Path) -> Any:
         return yaml.safe_load(read_text(file))
     except yaml.YAMLError:  # its message quotes the line, which may hold a key
         raise InputError(f"{file} is damaged: it is not YAML.") from None
+
+
+def _portable(study: Any) -> Any:
+    """A study file without the folders and servers that only its author has."""
+    if isinstance(study, list):
+        return [_portable(each) for each in study]
+    if not isinstance(study, dict):
+        return study
+    return {name: _portable(value) for name, value in study.items() if name not in _LOCAL_OPTIONS}
 
 
 def _without_transcript(data: Any) -> Any:
