@@ -4,7 +4,7 @@ import itertools
 import json
 
 import pytest
-from scipy.stats import ttest_1samp
+from scipy.stats import binomtest, ttest_1samp
 
 from cooperbench import api
 from cooperbench.records.config import Source, SourceEpisode
@@ -38,6 +38,13 @@ def test_against_gives_each_arms_difference_at_each_endpoint_with_holm(report, c
     assert study["detectable"]["difference"] == fair["detectable"] > good["detectable"]
     shown = cli("report", "control", "good", "fair", "--against", "free").out
     assert "Passes against coop (protocol free)" in shown and "covers 2 tests" in shown
+
+
+def test_an_arm_that_wins_every_pair_is_shown_to_be_better(report, tmp_path):
+    runs = arm_run(tmp_path / "a", ()), arm_run(tmp_path / "b", TASKS, git=True)
+    (contrast,) = report(*runs, "--against", "coop")["contrasts"]
+    assert contrast["significant"] and contrast["paired"]["clustered"] is None
+    assert contrast["adjusted_p"] == pytest.approx(binomtest(12, 12).pvalue)
 
 
 def test_a_finding_that_is_made_of_errors_is_none(report, tmp_path):

@@ -8,6 +8,7 @@ import pytest
 
 from cooperbench import api
 from cooperbench.dataset.catalog import SAMPLE
+from cooperbench.records.verdicts import Criteria
 from tests.support.reference_runs import reference_episode, reference_run
 from tests.support.runs import add_episode, new_run, small_study
 from tests.support.simulation import FLASH
@@ -137,6 +138,13 @@ def test_what_was_not_measured_is_said_to_be_so(report, cli, tmp_path):
     assert study["arms"][1]["own_tests"] is None and study["deficits"][0]["parts"] == []
     assert re.search(r"coop +not measured +100.0% \(1 of 1\)", cli("report", "r").out)
     assert "lost,coop,criterion,own_tests,," in cli("report", "r", "--format", "csv").out
+
+
+def test_own_tests_do_not_apply_to_delegated_work(cli, tmp_path):
+    episode = add_episode(new_run(tmp_path / "r"), "coop", "merge")
+    verdict = episode.evaluation().model_copy(update={"delegated": True, "criteria": Criteria()})
+    verdict.write(episode.eval_file, durable=False)
+    assert cli("report", "r").out.count("does not apply") == 2
 
 
 def test_a_run_of_nothing_but_errors_has_no_deficit_and_says_what_they_were(cli, report, tmp_path):

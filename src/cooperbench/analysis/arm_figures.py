@@ -148,6 +148,7 @@ class Arm(Record):
     without_errors: Rate | None = None  # `success` on the graded episodes, if there are errors too
     one_patch_passes: int = 0  # the patches did not merge, and the rule tested one of them alone
     own_tests: Count | None = None  # None: not measured, and `lost_at` cannot tell
+    delegated: bool = False  # so own tests do not apply
     clean_merges: Count | None = None
     errors: list[ErrorCount] = []
 
@@ -176,6 +177,7 @@ class Arm(Record):
             without_errors=Rate.of(graded) if graded and success.counts.errors else None,
             one_patch_passes=sum(each.one_patch for each in episodes),
             own_tests=Count.of([each.own_tests for each in graded]),
+            delegated=any(each.delegated for each in episodes),
             clean_merges=Count.of([each.clean_merge for each in graded]),
             errors=error_counts(episodes),
         )

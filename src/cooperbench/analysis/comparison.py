@@ -53,6 +53,8 @@ class Comparison(Record):
     b: str
     warnings: list[str]
     contrasts: list[Contrast]
+    runs_a: list[str] = []
+    runs_b: list[str] = []
     complete: bool = False
     pairs: int = 0
     pairs_left_out: int = 0  # by --complete
@@ -105,6 +107,8 @@ def compare(
         b=label_b,
         warnings=warnings,
         contrasts=contrasts,
+        runs_a=names_a,
+        runs_b=names_b,
         complete=scope.complete,
         pairs=len(pairs),
         pairs_left_out=len(all_pairs - pairs),

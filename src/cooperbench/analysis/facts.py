@@ -58,6 +58,7 @@ class Facts:
     path: str
     arm: str  # its folder's name at first. `arms_of` gives it the name that a report uses
     own_tests: bool | None  # each patch passed its own tests alone. None: not measured
+    delegated: bool  # some feature was no seat's own, so that criterion does not apply
     clean_merge: bool | None  # a plain merge needed no remedy
     one_patch: bool  # a pass for which the rule tested one seat's patch alone
     error_kind: ErrorKind | None  # also where --as-logged lets the verdict stand
@@ -171,6 +172,7 @@ def facts_of(
         path=str(episode.path),
         arm=episode.arm,
         own_tests=_own_tests(graded) if graded and team else None,
+        delegated=bool(verdict and verdict.delegated),
         clean_merge=merge.status in ("clean", "identical") if graded and merge else None,
         one_patch=row.standing == "pass" and merge is not None and merge.strategy == "solo-agent1",
         error_kind=broken[0] if broken else _error_kind(row, result),

@@ -113,6 +113,11 @@ def clustered_precision(
     return Precision(math.sqrt(max(variance, if_independent)), freedom)
 
 
+def unanimous_p_value(tasks: int) -> float:
+    """The sign test's, if every task differs in the same direction. It needs no variance."""
+    return min(1.0, 2 * 0.5**tasks)
+
+
 def two_shares(first: Sequence[float], second: Sequence[float]) -> tuple[Interval, float]:
     """Agresti and Caffo's interval for a difference of two independent shares, and its p-value.
 

@@ -84,13 +84,17 @@ def team_table(arms: Sequence[Arm]) -> ReportTable:
                 _graded(arm),
                 arm.success.counts.passed,
                 arm.one_patch_passes,
-                cell(arm.own_tests),
+                cell(arm.own_tests) if arm.own_tests else _no_own_tests(arm),
                 cell(arm.clean_merges),
             )
             for arm in teams
         ],
         sentences(_ALL_EPISODES, note),
     )
+
+
+def _no_own_tests(arm: Arm) -> str:
+    return "does not apply" if arm.delegated else NOT_MEASURED
 
 
 def error_table(arms: Sequence[Arm]) -> ReportTable:
@@ -128,7 +132,7 @@ def loss_table(arms: Sequence[Arm]) -> ReportTable:
         if arm.setting != SOLO and _graded(arm):
             cells = {name: share(lost, counts.judged) for name, lost in arm.lost_at.items()}
             if arm.own_tests is None and not arm.lost_at["own_tests"]:
-                cells["own_tests"] = NOT_MEASURED
+                cells["own_tests"] = _no_own_tests(arm)
             rows.append((arm.name, *cells.values(), share(counts.errors, counts.judged)))
     return ReportTable(
         "Where teams' episodes are lost",
@@ -161,7 +165,7 @@ def spread_table(arms: Sequence[Arm]) -> ReportTable:
             "On the pairs that are graded in every repeat shown. The last column counts any pair",
             "that is graded twice or more.",
             *(
-                f"Left out of {name}: {counted(spread.repeats_left_out, 'repeat')} lacking some."
+                f"Left out of {name}: {counted(spread.repeats_left_out, 'repeat')}."
                 for name, spread in spreads
                 if spread.repeats_left_out
             ),

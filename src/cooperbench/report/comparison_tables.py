@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from cooperbench.analysis.caveats import listed
 from cooperbench.analysis.comparison import Comparison, Contrast
 from cooperbench.records.summary import Tally
 from cooperbench.report.contrast_tables import contrast_tables
@@ -36,8 +37,8 @@ def _scope_line(comparison: Comparison) -> str:
         f"({comparison.pairs_left_out} left out)."
     )
     return sentences(
-        f"A is {comparison.a} ({', '.join(players_a)}).",
-        f"B is {comparison.b} ({', '.join(players_b)}).",
+        f"A is {listed(comparison.runs_a)} ({', '.join(players_a)}).",
+        f"B is {listed(comparison.runs_b)} ({', '.join(players_b)}).",
         f"Selected: {comparison.selection}." if comparison.selection else "",
         complete if comparison.complete else "",
         "Verdicts are counted as logged." if comparison.as_logged else "",

@@ -138,7 +138,8 @@ def _parts_table(deficits: Sequence[Deficit]) -> ReportTable:
         sentences(
             "On the deficit's matched pairs, in points that sum to it. A failure counts at the",
             "first stage that it missed, and every solo failure is one of building.",
-            "The split needs each patch's own tests, which the `standard` and `strict` rules run."
+            "The split needs each patch's own tests. The standard and strict rules run them, "
+            "unless work is delegated."
             if not all(each.parts for each in deficits)
             else "",
         ),
