@@ -10,6 +10,7 @@ from cooperbench.analysis.facts import Facts
 from cooperbench.analysis.matching import Match, grouped
 from cooperbench.analysis.power import Variation, variation_of
 from cooperbench.errors import InputError
+from cooperbench.spec.settings import SETTINGS
 
 TaskKey = tuple[str, int]
 
@@ -34,11 +35,12 @@ class Pilot:
         if not any(each.finished for each in played):
             raise InputError("The pilot has no finished episode. A fork or a swap is no pilot.")
         self._arms = arms_of(played)
+        # An independent pair's cost is a share of builds, which says little of any other study.
         self._priced = [
             each
             for arm in self._arms.values()
             for each in arm
-            if each.finished and each.cost is not None
+            if each.finished and each.cost is not None and not SETTINGS[each.setting].builds_once
         ]
 
     def variation(self) -> Variation | None:

@@ -18,6 +18,7 @@ from cooperbench.report.tables import (
     share,
 )
 from cooperbench.report.terminal import dollars
+from cooperbench.spec.settings import SETTINGS
 
 _ALL_EPISODES = "All episodes of each arm, matched or not."
 _ERROR_KINDS = {
@@ -174,6 +175,9 @@ def spread_table(arms: Sequence[Arm]) -> ReportTable:
 
 
 def effort_table(arms: Sequence[Arm]) -> ReportTable:
+    """A swap has no row, since no agent played it."""
+    shared = [arm.name for arm in arms if SETTINGS[arm.setting].builds_once]
+    talking = [arm.name for arm in arms if arm.setting != SOLO and arm.name not in shared]
     return ReportTable(
         "Cost and effort",
         ("Arm", "Total cost", "Mean cost", "Cost of a pass", "Steps", "Time", "Messages"),
@@ -185,11 +189,15 @@ def effort_table(arms: Sequence[Arm]) -> ReportTable:
                 dollars(effort.cost_per_pass) if arm.success.counts.passed else "-",
                 f"{effort.mean_steps or 0:.1f}",
                 timedelta(seconds=round(effort.median_seconds or 0)),
-                "-" if arm.setting == SOLO else share(effort.messages, effort.steps),
+                share(effort.messages, effort.steps) if arm.name in talking else "-",
             )
             for arm in arms
-            if (effort := arm.effort).episodes
+            if (effort := arm.effort).episodes and arm.source != "swap"
         ],
-        "For a finished episode, all its seats together: mean cost and steps, median time, and "
-        "messages sent as a share of steps. The total includes the errors.",
+        sentences(
+            "For a finished episode, all its seats together: mean cost and steps, median time, and",
+            "messages sent as a share of steps. The total includes the errors.",
+            *(f"In {name}, the pairs that share a patch share its cost." for name in shared),
+            *(f"{arm.name} paid only for new steps." for arm in arms if arm.source == "fork"),
+        ),
     )
