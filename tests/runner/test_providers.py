@@ -144,6 +144,7 @@ def test_a_refused_seat_whose_work_does_not_pass_is_an_error_and_is_not_paid_for
     [
         (Refuse(400, "You have reached your specified API usage limits."), "provider refuses"),
         (Refuse(400, "Unknown parameter: 'x'."), "rejected every call so far"),
+        (Refuse(400, "This model's maximum context length is 8 tokens."), "had no turn"),
         (None, "cannot be reached"),
     ],
 )

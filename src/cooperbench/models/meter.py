@@ -13,6 +13,7 @@ from cooperbench.models.protocol import (
     Bill,
     ChatMessage,
     Completion,
+    ContextTooLong,
     Model,
     NoReply,
     Rejected,
@@ -141,7 +142,7 @@ class Meter:
         except NoReply as error:
             if error.bill:
                 self._bill(error.bill, "failed", began)
-            if isinstance(error, Rejected):
+            if isinstance(error, Rejected | ContextTooLong):
                 self._queue.note_rejection()
             raise
         self._queue.note_answer()

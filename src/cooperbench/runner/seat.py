@@ -16,6 +16,7 @@ from cooperbench.journal.errors import CannotResume
 from cooperbench.journal.seat import SeatJournal
 from cooperbench.models.clock import AgentClock
 from cooperbench.models.meter import Account
+from cooperbench.models.protocol import ContextTooLong
 from cooperbench.records import events
 from cooperbench.records.results import Ending
 from cooperbench.records.rundir import EpisodeDir
@@ -142,6 +143,8 @@ class SeatRunner:
         return "time_limit", f"The limit of {seconds:g} seconds is reached."
 
     def _ending(self, error: BaseException | None) -> tuple[Ending, str | None]:
+        if isinstance(error, ContextTooLong) and self.seat.meter and not self.seat.meter.steps:
+            error = Fault(f"The first prompt is too long, so the agent had no turn. {error}")
         ending, detail = ending_of(error)
         if self.journal.is_replaying and ending != "fault":
             reason = f"its agent ended sooner than before. {detail or ''}".strip()
