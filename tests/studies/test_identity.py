@@ -49,6 +49,7 @@ CONDITIONS = {
     "budget": ("team",),
     "env": ("host",),
     "base_image": ({"python:3.11-slim": "mine"},),
+    "as_of": ("2025-03-01",),
     "rule": ("strict",),
     "exact": (True,),
     "resolver": ("gpt-4o",),

@@ -15,6 +15,7 @@ from cooperbench.files import read_text, write_atomically
 
 SAMPLE = Path(__file__).with_name("sample")
 REVISION_FILE = "REVISION"
+CONFLICT_REPORT = "gold_conflict_report.json"  # only the official dataset has one
 
 
 @dataclass(frozen=True)

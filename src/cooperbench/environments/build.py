@@ -5,6 +5,7 @@ import os
 import posixpath
 import re
 import shlex
+import shutil
 import ssl
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -25,6 +26,18 @@ _CERTIFICATE_SETTINGS = (
     *("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"),
     *("NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO"),
 )
+_PASSING_CAUSE = re.compile(
+    r"timed? ?out|ETIMEDOUT|ECONN|EAI_AGAIN|ENOTFOUND|socket hang up|temporar(y|ily)|try again"
+    r"|connection (reset|refused|aborted|closed|broken|error)|could not (resolve host|connect)"
+    r"|failed to (fetch|download|connect)|is unreachable|(unexpected|early) EOF|IncompleteRead"
+    r"|too many requests|bad gateway|service unavailable|internal server error|\bE(429|50[0234])\b"
+    r"|hash sum mismatch|Retrying \(|no space left|\bkilled\b",
+    re.IGNORECASE,
+)
+
+
+class BuildFailed(Fault):
+    """A step failed, and nothing that it printed says that another try could go better."""
 
 
 def host_access(
@@ -34,7 +47,8 @@ def host_access(
     env = {name: value for name, value in os.environ.items() if _NETWORK_SETTINGS.fullmatch(name)}
     mounts = {}
     if bundle := ssl.get_default_verify_paths().cafile:
-        mounts[f"{_MOUNTS}/certificates.pem"] = Path(bundle).resolve()
+        # A copy, because Docker Desktop shares only some of the host's folders.
+        mounts[f"{_MOUNTS}/certificates.pem"] = shutil.copyfile(bundle, folder / "certificates.pem")
         env |= dict.fromkeys(_CERTIFICATE_SETTINGS, f"{_MOUNTS}/certificates.pem")
     if mirrors:
         # A file, because git takes `safe.directory` from nowhere else when it serves a clone.
@@ -102,9 +116,11 @@ class Builder:
         return done.stdout
 
     def failure(self, what: str, done: ProcessResult) -> Fault:
-        lines = (done.stdout[-2000:] + done.stderr).decode(errors="replace").strip().splitlines()
-        tail = "\n".join(lines[-12:])
-        return Fault(f"{what} failed with exit code {done.exit_code} (see {self._log}):\n{tail}")
+        printed = (done.stdout[-2000:] + done.stderr).decode(errors="replace").strip()
+        tail = "\n".join(printed.splitlines()[-12:])
+        by_signal = not 0 < (done.exit_code or 0) < 128
+        kind = Fault if by_signal or _PASSING_CAUSE.search(printed) else BuildFailed
+        return kind(f"{what} failed with exit code {done.exit_code} (see {self._log}):\n{tail}")
 
     async def write(self, path: str, content: bytes) -> None:
         save = 'mkdir -p "${0%/*}" && cat >"$0" && chmod +x "$0"'

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,13 @@ from cooperbench.files import digest, read_text
 
 _REPLAYED = ("RUN", "WORKDIR", "ENV", "ARG", "COPY", "SHELL")
 _IGNORED = ("ENTRYPOINT", "CMD", "LABEL", "EXPOSE", "MAINTAINER", "HEALTHCHECK", "STOPSIGNAL")
+_WORD = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s'"\\])+""")
+_EXPANDED = re.compile(
+    r'\\(?P<special>[$"\\])|\$(?P<name>\w+)|\$\{(?P<braced>\w+)(?::-(?P<default>[^}]*))?\}'
+)
+_PART = re.compile(
+    r"""'(?P<single>[^']*)'|"(?P<double>(?:\\.|[^"\\])*)"|\\(?P<escaped>.)|""" + _EXPANDED.pattern
+)
 _HIDDEN = re.compile(r"feature\d+|combined\.patch")
 _CLONE = re.compile(r"\bgit\s+clone\b[^&|;]*?\s[\"']?((?:\w+://|\w+@[\w.-]+:)[^\s\"'&|;]+)")
 
@@ -31,14 +37,22 @@ class Instruction:
         return [str(word) for word in words] if isinstance(words, list) else None
 
     def words(self, variables: Mapping[str, str]) -> list[str]:
-        def value(match: re.Match[str]) -> str:
-            return variables.get(match[1] or match[2]) or match[3] or ""
+        """Split as a shell would. A variable is expanded, unless it is escaped or in 'quotes'."""
 
-        try:
-            words = self.array() or shlex.split(self.text)
-        except ValueError as error:
-            raise InputError(f"{self.place}: {error}.") from None
-        return [re.sub(r"\$(?:(\w+)|\{(\w+)(?::-([^}]*))?\})", value, word) for word in words]
+        def replace(part: re.Match[str]) -> str:
+            if part["double"] is not None:
+                return _EXPANDED.sub(replace_inside, part["double"])
+            return part["single"] or part["escaped"] or replace_inside(part)
+
+        def replace_inside(part: re.Match[str]) -> str:
+            name = part["name"] or part["braced"]
+            return part["special"] or variables.get(name or "") or part["default"] or ""
+
+        if array := self.array():
+            return [_EXPANDED.sub(replace_inside, word) for word in array]
+        if _WORD.sub("", self.text).strip():
+            raise InputError(f"{self.place}: No closing quotation.")
+        return [_PART.sub(replace, word) for word in _WORD.findall(self.text)]
 
     def assignments(self, variables: Mapping[str, str]) -> dict[str, str]:
         words = self.words(variables)

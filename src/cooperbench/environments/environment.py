@@ -12,8 +12,8 @@ from typing import BinaryIO
 from cooperbench import __version__, git
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.dataset.tasks import Task
-from cooperbench.environments import sealing, upstream
-from cooperbench.environments.build import Builder, host_access
+from cooperbench.environments import packages, sealing, upstream
+from cooperbench.environments.build import Builder, BuildFailed, host_access
 from cooperbench.environments.dockerfile import Dockerfile
 from cooperbench.errors import Fault, InputError
 from cooperbench.files import digest, locked, remove_tree, try_lock
@@ -22,7 +22,7 @@ from cooperbench.records.base import Record, now
 from cooperbench.records.config import Resources
 from cooperbench.records.results import Provenance
 from cooperbench.sandbox import hostimage
-from cooperbench.sandbox.imagename import DOCKER_HUB, ImageName
+from cooperbench.sandbox.imagename import DOCKER_HUB, ImageName, WrongProcessor
 from cooperbench.sandbox.protocol import Backend, Image, NoSuchImage, Sandbox
 
 _BUILDS_AT_ONCE = 2
@@ -40,6 +40,9 @@ class BuildRecord(Record):
     base_commit: str
     modules: list[str]
     import_roots: list[str]
+    packages_as_of: str | None = None
+    packages: dict[str, str] = {}
+    fallback: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +70,9 @@ class Environment:
             base_commit=self.built.base_commit,
             dataset_revision=self.task.revision,
             task_checksum=self.task.checksum,
+            packages_as_of=self.built.packages_as_of,
+            packages=self.built.packages,
+            fallback=self.built.fallback,
         )
 
 
@@ -77,6 +83,7 @@ class Recipe:
     source: str | None = None  # None: the default for each task
     registry_mirror: str | None = None  # stands in for Docker Hub
     base_images: Mapping[str, str] = field(default_factory=dict)  # FROM image -> its stand-in
+    as_of: str | None = None  # a day, or packages.LATEST. None: the default for each task
 
     def source_for(self, task: Task, backend: str) -> str:
         if self.source == "host" and backend != "local":
@@ -135,6 +142,8 @@ class Environments:
             recipe = [await asyncio.to_thread(_dockerfile(task).checksum)]
         if source != "host":
             recipe += map(str, sorted(self.recipe.base_images.items()))
+        if day := packages.day_for(task, self.recipe.as_of):
+            recipe.append(day)
         key = digest(str(sealing.VERSION), self.backend.name, source, task.runner, *recipe)
         folder = self.cache / "environments" / f"{task.repo}-{task.id}-{key[:12]}"
         async with locked(_lock(folder, "build")):
@@ -151,6 +160,8 @@ class Environments:
         for _ in range(self._retries):
             try:
                 return await self._build(task, source, folder)
+            except BuildFailed:
+                raise
             except Fault as fault:
                 reason = str(fault).partition("\n")[0]
                 self._progress(f"Building {task.label} again: {reason}")
@@ -162,7 +173,16 @@ class Environments:
 
         await asyncio.to_thread(remove_tree, folder)
         folder.mkdir(parents=True)
-        source, image, dockerfile = await self._starting_point(task, source, folder, progress)
+        fallback = dockerfile = day = None
+        if source == "published":
+            try:
+                image = await self.backend.pull(self.recipe.locate(task.image), progress)
+            except (NoSuchImage, WrongProcessor) as error:
+                source, fallback = "dockerfile", str(error)
+                progress(f"{fallback.removesuffix('.')}, so its Dockerfile is used")
+        if source != "published":
+            dockerfile, day = _dockerfile(task), packages.day_for(task, self.recipe.as_of)
+            image = await self._base_image(dockerfile, source, folder, progress)
         mirrors = {}
         for url in dockerfile.upstreams if dockerfile else []:
             progress(f"cloning {url}")
@@ -172,10 +192,14 @@ class Environments:
             builder = Builder(workshop, image.env, build_env, folder / "build.log", progress)
             for command in image.setup:
                 await builder.run(["/bin/sh", "-c", command], command)
+            if day:
+                progress(f"with packages as of {day}; --as-of changes that")
+                await packages.limit_to(day, builder, task.dockerfile + task.runner)
             if dockerfile:
                 await builder.replay(dockerfile)
             progress("sealing")
             sealed = await sealing.seal(builder, task.runner, folder / "base.git")
+            versions = await packages.installed(builder)
             image = await workshop.commit(builder.env)
         built = BuildRecord(
             id=uuid.uuid4().hex[:12],  # two builds of one recipe may install different versions
@@ -184,29 +208,25 @@ class Environments:
             source=source,
             built_at=now(),
             image=image,
+            packages_as_of=day,
+            packages=versions,
+            fallback=fallback,
             **vars(sealed),
         )
         await asyncio.to_thread(built.write, folder / "environment.json")
         return built
 
-    async def _starting_point(
-        self, task: Task, source: str, folder: Path, progress: Callable[[str], None]
-    ) -> tuple[str, Image, Dockerfile | None]:
-        if source == "published":
-            try:
-                image = await self.backend.pull(self.recipe.locate(task.image), progress)
-                return source, image, None
-            except NoSuchImage:
-                progress(f"there is no image {task.image}, so its Dockerfile is used")
-        dockerfile = _dockerfile(task)
+    async def _base_image(
+        self, dockerfile: Dockerfile, source: str, folder: Path, progress: Callable[[str], None]
+    ) -> Image:
         if source == "host":
             image = await asyncio.to_thread(
                 hostimage.standing_in_for, dockerfile.base, folder / "host", dockerfile.text
             )
             progress(image.identity)
-            return source, image, dockerfile
+            return image
         base = self.recipe.base_images.get(dockerfile.base) or self.recipe.locate(dockerfile.base)
-        return "dockerfile", await self.backend.pull(base, progress), dockerfile
+        return await self.backend.pull(base, progress)
 
 
 def _dockerfile(task: Task) -> Dockerfile:

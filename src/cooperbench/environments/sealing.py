@@ -8,8 +8,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from cooperbench.environments.build import Builder
-from cooperbench.errors import Fault
+from cooperbench.environments.build import Builder, BuildFailed
 from cooperbench.git import Repository
 from cooperbench.sandbox.protocol import REPO, script
 
@@ -53,7 +52,7 @@ class Sealed:
 async def seal(builder: Builder, runner: str, repository: Path) -> Sealed:
     """Seal the builder's image, and copy the base commit to a new host `repository`."""
     if (await builder.attempt(["test", "-e", f"{REPO}/.git"])).exit_code:
-        raise Fault(f"The image has no git repository at {REPO}.")
+        raise BuildFailed(f"The image has no git repository at {REPO}.")
     builder.folder = REPO
     await builder.run(["bash", "-c", script("forget_future.sh")], "Pruning the history")
     await builder.write(RUNNER, runner.encode())

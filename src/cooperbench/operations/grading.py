@@ -33,6 +33,8 @@ async def evaluate(run: RunDir, spec: EvalSpec, progress: Progress) -> Summary:
     if not spec.base_image:
         images = next((e.base_image for e in config.experiments.values() if e.base_image), {})
         spec = spec.model_copy(update={"base_image": images})
+    days = (each.as_of for each in config.experiments.values())
+    spec = spec.model_copy(update={"as_of": spec.as_of or next(days, None)})
     runtime = runtime_of(spec, next(iter(sources), None))
     force = spec.force or spec.no_cache
     return await evaluation.evaluate(run, chosen, arms, runtime, progress, force=force)

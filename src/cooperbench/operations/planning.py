@@ -139,6 +139,7 @@ def _experiment(
         sandbox_env=config.sandbox_env,
         env=spec.env or "published",
         base_image=spec.base_image,
+        as_of=spec.as_of,
         agent_digests={agent: found for agent in agents if (found := agent_digest(agent))},
         protocol_digest=plugins.source_digest(protocol_class(spec.protocol)),
     )

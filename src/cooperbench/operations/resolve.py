@@ -29,7 +29,7 @@ def selection_of(spec: SelectionOptions) -> Selection:
 
 def runtime_of(spec: SandboxOptions, usual_env: str | None = None) -> Runtime:
     mirror = spec.registry_mirror or os.environ.get("COOPERBENCH_REGISTRY_MIRROR")
-    recipe = Recipe(spec.env or usual_env, mirror, spec.base_image)
+    recipe = Recipe(spec.env or usual_env, mirror, spec.base_image, spec.as_of)
     runtime = Runtime(backend=spec.backend, recipe=recipe, retries=spec.retries)
     if isinstance(spec, DatasetOptions):
         runtime = replace(runtime, dataset_dir=spec.dataset_dir)

@@ -94,7 +94,8 @@ def _runtime(spec: ShellSpec, played: Provenance | None) -> Runtime:
     """Where the episode was played, as far as the options leave that open."""
     if played is None or (played.env == "host" and spec.backend not in (None, "local")):
         return runtime_of(spec)
-    runtime = runtime_of(spec, played.env)
+    day = spec.as_of or played.packages_as_of
+    runtime = runtime_of(spec.model_copy(update={"as_of": day}), played.env)
     if played.backend == "local" and not spec.backend and not spec.env:
         return replace(runtime, backend="local")
     return runtime

@@ -26,7 +26,14 @@ _Options = Annotated[
 Assignment = tuple[tuple[int, ...], ...]
 # Format 1 began without these. Where a record lacks one, what it was cannot be told.
 LATER_CONDITIONS = frozenset(
-    {*RuleConditions.model_fields, "workload", "base_image", "agent_digests", "protocol_digest"}
+    {
+        *RuleConditions.model_fields,
+        "workload",
+        "base_image",
+        "as_of",
+        "agent_digests",
+        "protocol_digest",
+    }
 )
 
 
@@ -92,6 +99,7 @@ class Experiment(Record, Conditions):
     sandbox_env: _Options = {}
     env: str = "published"
     base_image: dict[str, str] = {}
+    as_of: str | None = None
     protocol_options: _Options = {}
     team_features: TeamFeatures = TeamFeatures()
     seats: list[Player] = []  # a mixed team. `agent` and `model` are then those of its first seat

@@ -52,7 +52,7 @@ def identity_of(experiment: Experiment) -> Identity:
         "memory": resources.memory_mb,
         "processes": resources.processes,
         "disk": resources.disk_mb,
-        **{name: stored.get(name) for name in ("sandbox_env", "env", "base_image")},
+        **{name: stored.get(name) for name in ("sandbox_env", "env", "base_image", "as_of")},
         "protocol_digest": experiment.protocol_digest,
         "agent_digests": _digests_of(players, experiment.agent_digests),
     }

@@ -81,6 +81,9 @@ class Provenance(Record):
     base_commit: str
     dataset_revision: str | None
     task_checksum: str
+    packages_as_of: str | None = None  # the last day whose releases the build could install
+    packages: dict[str, str] = {}  # the installed versions, by names such as `pypi:click`
+    fallback: str | None = None  # why the published image was not used
 
 
 class EpisodeResult(Record):

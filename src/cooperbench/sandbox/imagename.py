@@ -44,8 +44,9 @@ def processor_name(machine: str) -> str:
     return {"x86_64": "amd64", "aarch64": "arm64"}.get(machine, machine)
 
 
-def wrong_processor(reference: str, built_for: str, machine: str) -> InputError:
-    return InputError(
-        f"{reference} is built for {built_for}, and this machine is {machine}. "
-        "Build the task here with --env dockerfile, or use a machine that matches."
-    )
+class WrongProcessor(InputError):
+    """An image is not built for this machine."""
+
+
+def wrong_processor(reference: str, built_for: str, machine: str) -> WrongProcessor:
+    return WrongProcessor(f"{reference} is built for {built_for}, and this machine is {machine}.")

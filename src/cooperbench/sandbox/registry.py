@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import json
+import os
 import platform
 import tarfile
 import threading
@@ -57,17 +58,25 @@ async def describe(name: ImageName, processor: str) -> Image:
 
 def _unpack(source: "_RemoteImage", folder: Path, progress: Callable[[str], None]) -> None:
     image, listed = source.read(processor_name(platform.machine()))
-    remove_tree(folder)
-    (folder / "root").mkdir(parents=True)
-    for number, layer in enumerate(listed, 1):
-        if "zstd" in layer["mediaType"]:
-            raise InputError(f"{source.name} is compressed with zstd. Use --backend docker.")
-        place = f"layer {number} of {len(listed)}, {layer['size'] / 1e6:.0f} MB"
-        progress(f"pulling {source.name}: {place}")
-        with (archive := folder / "layer.tar").open("wb") as file:
-            file.writelines(source.content("blobs", layer["digest"]))
+    if any("zstd" in layer["mediaType"] for layer in listed):
+        raise InputError(f"{source.name} is compressed with zstd. Use --backend docker.")
+    # Whole layers stay until all are unpacked, so that the next try need not fetch them.
+    (downloads := folder / "downloads").mkdir(parents=True, exist_ok=True)
+    archives = [downloads / digest(layer["digest"]) for layer in listed]
+    for number, (layer, archive) in enumerate(zip(listed, archives, strict=True), 1):
+        if not archive.exists():
+            place = f"layer {number} of {len(listed)}, {layer['size'] / 1e6:.0f} MB"
+            progress(f"pulling {source.name}: {place}")
+            with (downloads / "partial").open("wb") as file:
+                file.writelines(source.content("blobs", layer["digest"]))
+                file.flush()
+                os.fsync(file)
+            (downloads / "partial").rename(archive)
+    remove_tree(folder / "root")
+    (folder / "root").mkdir()
+    for archive in archives:
         layers.unpack(archive, folder / "root")
-        archive.unlink()
+    remove_tree(downloads)
     image.model_copy(update={"layers": [str(folder)]}).write(folder / "image.json")
 
 
@@ -118,6 +127,7 @@ class _RemoteImage:
         request = oras.provider.Registry.do_request.__wrapped__
         headers = {"Accept": ", ".join(_MANIFESTS)}
         url = f"{self._url}/{kind}/{version}"
+        self._client.auth.token = None  # it lasts five minutes, and ORAS never renews it
         try:
             response = request(self._client, url, headers=headers, stream=True)
         except (ValueError, oras.auth.AuthenticationException) as error:

@@ -1,10 +1,11 @@
 """The groups of options that several commands take."""
 
 import functools
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from cooperbench.spec.options import Option, Spec
 from cooperbench.spec.values import Assignments, Count, FeatureIds, Name, Positive, Prices, Several
@@ -14,6 +15,15 @@ _provider = functools.partial(Option, group="provider")
 _suites = functools.partial(Option, group="test suites")
 _sandboxes = functools.partial(Option, group="sandboxes", whole_run=True)
 _cluster = functools.partial(Option, group="cluster", logistics=True, whole_run=True)
+
+
+def _day_or_latest(value: object) -> object:
+    if value in (None, "latest"):
+        return value
+    try:
+        return date.fromisoformat(str(value)).isoformat()
+    except ValueError:
+        raise ValueError(f"{value!r} is neither `latest` nor a day, such as 2026-01-31") from None
 
 
 class LogOptions(Spec):
@@ -102,6 +112,14 @@ class SandboxOptions(Spec):
             repeatable=True,
         ),
     ] = {}
+    as_of: Annotated[
+        str | None,
+        BeforeValidator(_day_or_latest),
+        _sandboxes(
+            "build with the packages of this day, or `latest` (default: the dataset's day)",
+            metavar="DATE",
+        ),
+    ] = None
     retries: Annotated[
         Count,
         _sandboxes(
