@@ -95,6 +95,14 @@ async def test_a_build_is_tried_again_only_for_a_cause_that_may_pass(tmp_path, c
     assert sum("again" in line for line in said) == tries - 1
 
 
+def test_a_task_that_cannot_be_built_is_not_checked(cli):
+    task_in("dataset", "RUN false")
+    ran = cli("validate", "--env", "host")
+    assert ran.status == 1 and "0 of 0 tasks have defects" in ran.out
+    assert "Tasks not checked: 1." in ran.out
+    assert "nor a day" in cli("validate", "--as-of", "January").err
+
+
 async def test_an_image_for_another_processor_gives_way_to_the_dockerfile(registry_host, tiny_task):
     host, _ = registry_host
     shutil.copytree(tiny_task.path, "dataset/arm_task/task1")

@@ -13,17 +13,21 @@ from cooperbench.spec.grading import ValidateSpec
 
 
 def validate(args: Namespace) -> int:
-    found = drive(validating.validate(spec_of(args, ValidateSpec), console.say))
+    spec = spec_of(args, ValidateSpec)
+    found = drive(validating.validate(spec, console.say))
     if args.json:
         print(json.dumps([{"sound": c.sound, **c.model_dump()} for c in found.checks], indent=2))
     else:
         for check in found.checks:
             _show(check)
-        faulty = sum(not check.sound for check in found.checks)
+        checked = [check for check in found.checks if not check.error]
+        faulty = sum(not check.sound for check in checked)
         console.show(
-            f"{faulty} of {len(found.checks)} tasks have defects. "
-            f"{len(found.sound_pairs)} of {len(found.pairs)} pairs are sound."
+            f"{faulty} of {len(checked)} tasks have defects. {len(found.sound_pairs)} of "
+            f"{len(found.pairs)} pairs are {'sound and fair' if spec.fairness else 'sound'}."
         )
+        if unchecked := len(found.checks) - len(checked):
+            console.show(f"Tasks not checked: {unchecked}.", "yellow")
     return 0 if found.sound else 1
 
 
@@ -49,6 +53,11 @@ def _show(check: TaskCheck) -> None:
     ]
     headings = ("Feature", "Gold passes", "New", "Gold conflicts with", "Finding")
     console.out.print(table(headings, rows, label))
+    for feature in check.features:
+        if feature.unstated:
+            console.show(f"Feature {feature.feature_id} is unfair. It never gives:", "yellow")
+        for each in feature.unstated or ():
+            console.show(f"  the {each.kind} {each.text!r}, which {each.test} needs")
     for defect in check.defects:
         console.show(defect, "red")
     pairs = len(check.conflicts) + len(check.clean)

@@ -8,6 +8,7 @@ from cooperbench.dataset.tasks import Feature
 from cooperbench.grading import judging
 from cooperbench.grading.collector import EvidenceCollector
 from cooperbench.grading.evidence import Ungradable
+from cooperbench.grading.fairness import Unstated, find_unstated
 from cooperbench.records.base import Record
 from cooperbench.records.results import Provenance
 
@@ -18,6 +19,7 @@ class FeatureCheck(Record):
     tests_passed: int = 0  # with the gold patch
     tests_gained: int = 0  # of those, the ones that do not pass on the base
     flaky: list[str] = []  # the tests that pass in one run of the gold patch, and fail in another
+    unstated: list[Unstated] | None = None  # None: its fairness was not checked
 
 
 class TaskCheck(Record):
@@ -36,16 +38,22 @@ class TaskCheck(Record):
         return not (self.error or self.defects or any(each.defects for each in self.features))
 
     def admits(self, ids: Sequence[int]) -> bool:
-        """Whether these features are sound, and known to be possible together."""
-        sound = {each.feature_id for each in self.features if not each.defects}
+        """Whether these features are sound, not shown to be unfair, and possible together."""
+        sound = {each.feature_id for each in self.features if not (each.defects or each.unstated)}
         return set(ids) <= sound - set(self.combined_fails)
 
 
 async def validate(
-    collector: EvidenceCollector, features: Sequence[Feature], repeats: int
+    collector: EvidenceCollector,
+    features: Sequence[Feature],
+    repeats: int,
+    *,
+    fairness: bool = False,
 ) -> TaskCheck:
     task = collector.environment.task
     checks = await asyncio.gather(*(_check(collector, each, repeats) for each in features))
+    if fairness:
+        checks = await asyncio.gather(*(_with_fairness(collector, each) for each in checks))
 
     combined = await collector.apply(task.combined_patch)
     if combined.status == "failed":
@@ -73,6 +81,14 @@ async def validate(
         combined_fails=fails,
         provenance=collector.environment.provenance,
     )
+
+
+async def _with_fairness(collector: EvidenceCollector, check: FeatureCheck) -> FeatureCheck:
+    if check.defects:
+        return check
+    feature = collector.environment.task.features[check.feature_id]
+    unstated = await find_unstated(collector, feature, feature.description)
+    return check.model_copy(update={"unstated": unstated})
 
 
 async def _fails(collector: EvidenceCollector, tree: str, feature: Feature) -> str | None:

@@ -41,7 +41,9 @@ async def validate(spec: ValidateSpec, say: Callable[[str], None]) -> Validation
         async def check(task: Task) -> None:
             try:
                 collector = await grader.collector(task)
-                checks[task] = await validation.validate(collector, features[task], spec.repeats)
+                checks[task] = await validation.validate(
+                    collector, features[task], spec.repeats, fairness=spec.fairness
+                )
             except CooperBenchError as error:
                 checks[task] = TaskCheck(repo=task.repo, task_id=task.id, error=str(error))
             say(f"[{len(checks)}/{len(wanted)}] {task.label} is checked.")

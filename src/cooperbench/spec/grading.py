@@ -51,6 +51,12 @@ class ValidateSpec(BuildSpec):
     """Which tasks to check for defects."""
 
     repeats: Annotated[Positive, Option("runs of each gold patch")] = 2
+    fairness: Annotated[
+        bool, Option("find the names and texts that tests need and descriptions do not give")
+    ] = False
     write_subset: Annotated[
-        Path | None, Option("save the sound pairs", metavar="FILE", logistics=True)
+        Path | None,
+        Option(
+            "save the sound pairs; with --fairness, the fair ones", metavar="FILE", logistics=True
+        ),
     ] = None

@@ -1,0 +1,241 @@
+"""Find what a feature's tests ask for and its description never says, and prove it by running.
+
+A name or a text of the gold patch is changed throughout it. It is `unstated` if the tests then
+fail, and pass again once the same change is made in them: so the changed code is still correct.
+"""
+
+import asyncio
+import difflib
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tree_sitter import Node
+
+from cooperbench import syntax
+from cooperbench.dataset.tasks import Feature
+from cooperbench.git import ABSENT, Repository
+from cooperbench.grading import judging
+from cooperbench.grading.collector import EvidenceCollector
+from cooperbench.records.base import Record
+
+Kind = Literal["name", "text"]
+_STRINGS = ("string_content", "string_fragment", "_literal_content")  # how their nodes' names end
+_FIELDS = ("field_declaration", "property_signature", "public_field_definition", "method_elem")
+_SHORTEST = 3
+
+
+class Unstated(Record):
+    kind: Kind
+    text: str
+    test: str  # one that fails without it. Where the tests no longer compile, their file
+    reason: str
+    signature: str | None = None  # of the function, type or field that declares a name
+
+
+@dataclass(frozen=True)
+class _Span:
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class _ChangedFile:
+    """A file after a patch. The spans cover only what the patch added."""
+
+    path: str
+    mode: str
+    old: bytes
+    new: bytes
+    lines: Sequence[_Span]
+    names: Sequence[_Span]
+    strings: Sequence[_Span]
+
+    def texts(self, spans: Sequence[_Span]) -> list[str]:
+        return [self.new[span.start : span.end].decode(errors="replace") for span in spans]
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    kind: Kind
+    text: str
+
+    @property
+    def pattern(self) -> re.Pattern[bytes]:
+        flags = re.IGNORECASE if self.kind == "text" else re.NOFLAG
+        return re.compile(rb"\b%s\b" % re.escape(self.text.encode()), flags)
+
+    def changed_in(self, file: _ChangedFile) -> bytes:
+        """The file with a letter put after the candidate's first, which keeps Go's capitals."""
+        spans = file.lines if self.kind == "name" else file.strings
+        content = file.new
+        for span in reversed(spans):
+            part = self.pattern.sub(
+                lambda found: re.sub(b"([A-Za-z])", rb"\1q", found[0], count=1),
+                content[span.start : span.end],
+            )
+            content = content[: span.start] + part + content[span.end :]
+        return content
+
+
+async def find_unstated(
+    collector: EvidenceCollector, feature: Feature, description: str, *, confirm: bool = True
+) -> list[Unstated]:
+    """What `description` leaves out of a sound feature. `confirm` rules out flaky failures."""
+    repository = collector.repository
+    gold_tree = (await collector.apply(feature.gold_patch, baseline=True)).tree
+    tests_tree = (await collector.apply_unfiltered(feature.tests_patch)).tree
+    gold = await _changed_files(repository, gold_tree)
+    tests = await _changed_files(repository, tests_tree)
+    baseline = await collector.baseline(feature)
+
+    async def prove(candidate: _Candidate) -> Unstated | None:
+        changed = await _tree_with(candidate, gold, gold_tree, repository)
+        result = judging.judge(feature.id, await collector.run(changed, feature), None)
+        if result.passed:
+            return None
+        patch = await repository.diff(await _tree_with(candidate, tests, tests_tree, repository))
+        with tempfile.TemporaryDirectory() as folder:
+            await asyncio.to_thread(Path(folder, "tests.patch").write_bytes, patch)
+            control = await collector.run(changed, Feature(feature.id, Path(folder)))
+        if not judging.passes(control, None) or control.passed < baseline.passed:
+            return None
+        if confirm:
+            result = await collector.test(changed, feature)
+        if not result.reason:
+            return None
+        return Unstated(
+            kind=candidate.kind,
+            text=candidate.text,
+            test=result.test or next(f.path for f in tests if candidate.pattern.search(f.new)),
+            reason=result.reason,
+            signature=_signature(candidate, gold),
+        )
+
+    candidates = await asyncio.to_thread(_candidates, description, gold, tests)
+    return [each for each in await asyncio.gather(*map(prove, candidates)) if each]
+
+
+def _candidates(
+    description: str, gold: Sequence[_ChangedFile], tests: Sequence[_ChangedFile]
+) -> list[_Candidate]:
+    """What both patches add, and neither the description nor the files to change have."""
+    parsed = [file for file in gold if syntax.can_parse(file.path)]
+    in_tests = {w for f in tests for text in f.texts(f.lines) for w in re.findall(r"\w+", text)}
+    names = dict.fromkeys(n for file in parsed for n in file.texts(file.names) if n in in_tests)
+    written = dict.fromkeys(text for file in parsed for text in file.texts(file.strings))
+    expected = dict.fromkeys(text for file in tests for text in file.texts(file.strings))
+    phrases = dict.fromkeys(_shared_phrase(one, other) for one in written for other in expected)
+    found = [_Candidate("name", name) for name in names]
+    found += [_Candidate("text", phrase) for phrase in phrases if phrase not in names]
+    given = f" {_words(description)} "
+    return [
+        each
+        for each in found
+        if len(re.findall("[A-Za-z]", each.text)) >= _SHORTEST
+        and not _is_given(each, description, given)
+        and not any(each.pattern.search(file.old) for file in gold)
+    ]
+
+
+def _is_given(candidate: _Candidate, description: str, words: str) -> bool:
+    """Capitals do not matter, and the option `--max-size` gives the name `max_size`."""
+    if candidate.kind == "text":
+        return f" {_words(candidate.text)} " in words
+    return candidate.text.lower() in re.findall(r"\w+", description.lower()) or (
+        "_" in candidate.text.strip("_") and candidate.text.replace("_", "-") in description
+    )
+
+
+def _words(text: str) -> str:
+    return " ".join(re.findall(r"\w+", text.lower()))
+
+
+def _shared_phrase(written: str, expected: str) -> str:
+    """The longest run of words in both. One word counts only if it is all that one of them says."""
+    # The letter of `\n` or `%s` is no part of a word.
+    ours, theirs = (list(re.finditer(r"[\\%]\w|\w+|[^\w\s]", text)) for text in (written, expected))
+    one, other = ([token[0].lower() for token in tokens] for tokens in (ours, theirs))
+    start, _, size = difflib.SequenceMatcher(None, one, other, False).find_longest_match()
+    words = [token for token in ours[start : start + size] if re.match(r"\w", token[0])]
+    if not words:
+        return ""
+    phrase = written[words[0].start() : words[-1].end()]
+    whole = _words(phrase) in (_words(written), _words(expected))
+    return phrase if len(words) > 1 or whole else ""
+
+
+def _signature(candidate: _Candidate, files: Sequence[_ChangedFile]) -> str | None:
+    """The field, or the head of the definition, that has the name. Never any of a body."""
+    for file in files:
+        for span, text in zip(file.names, file.texts(file.names), strict=True):
+            if text != candidate.text:
+                continue
+            node = syntax.parse(file.path, file.new).descendant_for_byte_range(span.start, span.end)
+            while node and (node := node.parent):
+                body = node.child_by_field_name("body")
+                if body and not (node.child_by_field_name("name") and span.end <= body.start_byte):
+                    break
+                if body or node.type in _FIELDS:
+                    head = file.new[node.start_byte : body.start_byte if body else node.end_byte]
+                    code = re.sub(r"(#|//) .*", "", head.decode(errors="replace"))
+                    return " ".join(code.split()).removesuffix(":")
+    return None
+
+
+async def _tree_with(
+    candidate: _Candidate, files: Sequence[_ChangedFile], tree: str, repository: Repository
+) -> str:
+    entries = [
+        (file.mode, await repository.write(content), file.path)
+        for file in files
+        if (content := candidate.changed_in(file)) != file.new
+    ]
+    return await repository.edit(tree, entries)
+
+
+async def _changed_files(repository: Repository, tree: str) -> list[_ChangedFile]:
+    files = []
+    for change in await repository.changes(tree):
+        if not change.new_mode.startswith("100"):
+            continue
+        old = await repository.read(change.old) if change.old_mode.startswith("100") else b""
+        new = await repository.read(change.new)
+        rows = set(range(new.count(b"\n") + 1))
+        if change.old_mode != ABSENT:
+            diff = await repository.run("diff", "-U0", change.old, change.new)
+            hunks = re.findall(rb"^@@ \S+ \+(\d+)(?:,(\d+))? @@", diff, re.MULTILINE)
+            rows = {int(at) - 1 + n for at, size in hunks for n in range(int(size or 1))}
+        files.append(await asyncio.to_thread(_read, change.path, change.new_mode, old, new, rows))
+    return files
+
+
+def _read(path: str, mode: str, old: bytes, new: bytes, rows: set[int]) -> _ChangedFile:
+    every_line = enumerate(re.finditer(rb"^.*", new, re.MULTILINE))
+    lines = [_Span(*line.span()) for row, line in every_line if row in rows]
+    if not syntax.can_parse(path):  # such as a test's expected output
+        return _ChangedFile(path, mode, old, new, lines, [], lines)
+    names, strings = [], []
+    for node in _tokens(syntax.parse(path, new), rows):
+        span = _Span(node.start_byte, node.end_byte)
+        if node.type.endswith(_STRINGS):
+            location = syntax.locate(path, new, *node.start_point)
+            if not location or location.place not in ("docstring", "import"):
+                strings.append(span)
+        elif "identifier" in node.type:
+            names.append(span)
+    return _ChangedFile(path, mode, old, new, lines, names, strings)
+
+
+def _tokens(root: Node, rows: set[int]) -> Iterator[Node]:
+    """The leaves and the strings that start on these rows, in order."""
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        if node.children and not node.type.endswith(_STRINGS):
+            pending += reversed(node.children)
+        elif node.start_point.row in rows:
+            yield node
