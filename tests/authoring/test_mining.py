@@ -76,6 +76,11 @@ def test_mining_finds_exactly_the_planted_features(make, cli, repo, planted):
     assert "Case is folded." in first
     assert "lower()" not in first
     assert "**New names that the tests use**: `shout`" in third
+    assert third.endswith("- `shout`, as in `def shout(text)`\n")
+    # Keeping both lines of `clean` works, so that conflict needs no coordination.
+    assert [each.needs_coordination_with for each in sources] == [[], [], []]
+    refused = cli("subset", "new", "hard", "--pairs", 1, "--needs-coordination")
+    assert "None of the selected pairs needs" in refused.err
 
     assert cli("validate", "--env", "host").status == 0
     for agent, passed in (("oracle", True), ("noop", False)):
@@ -98,6 +103,19 @@ def test_a_dry_run_ranks_by_conflicts_and_heeds_dates(make, planted, repo):
     assert repo.root[:8] not in make("mine", "--dry-run", "--since", "2024-01-04").out
     assert "between those dates" in make("mine", "--since", "2025-01-01", status=1).err
     assert not Path("dataset").exists()
+
+
+def test_several_repositories_are_mined_past_one_that_fails(cli, repo):
+    # Kept side by side, the first `return` hides the second.
+    for name, change, check in [
+        ("case", ("return text\n", "return text.lower()\n"), "text.clean('A')[-1] == 'a'"),
+        ("pad", ("return text.", "return '>' + text."), "text.clean('a') == '>a'"),
+    ]:
+        repo.commit(name, {"text.py": change, f"tests/test_{name}.py": suite(**{name: check})})
+    ran = cli("task", "mine", "nowhere", repo.path, *OFFLINE)
+    assert ran.status == 1 and "nowhere failed: nowhere is neither" in ran.err
+    assert "In 1 the gold patches fail when merged" in ran.out
+    assert cli("subset", "new", "hard", "--pairs", 1, "--needs-coordination").status == 0
 
 
 def test_a_second_try_at_one_fix_is_no_second_feature(make, repo):

@@ -135,7 +135,7 @@ def test_a_model_splits_and_describes_and_is_told_its_mistakes(make, squashed, s
     for said, wanted in zip(complaints(server), expected, strict=True):
         assert wanted in said
     shout, flip = features()
-    assert shout.description == f"{good}\n"
+    assert shout.description.startswith(f"{good}\n\n**What the tests rely on**")
     assert "> Draft" in flip.description
     assert [(s.split, s.description, s.model) for s in map(source_of, features())] == [
         ("model", "model", "gpt-4o"),

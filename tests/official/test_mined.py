@@ -13,7 +13,9 @@ def test_a_task_mined_from_jinja_is_sound(official, cli):
     mined = cli("task", "mine", *source, *dates, "--max-tasks", 1, "--env", "host")
     assert mined.status == 0, mined.err
     (task,) = Dataset(Path("dataset")).tasks(Selection())
-    assert not any(leaks(each.description, each.gold_patch) for each in task.features.values())
+    for feature in task.features.values():
+        prose = feature.description.partition("**What the tests rely on**")[0]
+        assert not leaks(prose, feature.gold_patch)
     (check,) = json.loads(cli("validate", "--env", "host", "--json").out)
     assert check["sound"]
     assert check["conflicts"]

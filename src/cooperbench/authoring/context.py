@@ -1,7 +1,7 @@
 """What `task new` and `task mine` share: the history, the sandboxes, and writing the result."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +17,8 @@ from cooperbench.authoring.moving import Mover
 from cooperbench.authoring.origins import FeatureSource, Licence, SourceCommit, TaskSource
 from cooperbench.authoring.validator import DraftValidator, ValidatedDrafts
 from cooperbench.dataset.tasks import Task
+from cooperbench.grading.coordination import pairs_needing_coordination
+from cooperbench.grading.fairness import find_unstated
 from cooperbench.grading.grader import Grader
 from cooperbench.grading.validation import TaskCheck
 from cooperbench.records.base import now
@@ -29,6 +31,7 @@ _LICENCE = re.compile(r"(un)?licen[cs]e[^/]*|copying[^/]*|notice(\.\w+)?", re.IG
 class WrittenTask:
     task: Task
     check: TaskCheck
+    need_coordination: Sequence[tuple[int, int]]
 
     @property
     def pairs(self) -> int:
@@ -66,9 +69,12 @@ class AuthoringContext:
     async def write(self, validator: DraftValidator, validated: ValidatedDrafts) -> WrittenTask:
         """Describe each feature, record where it came from, and put the task in the dataset."""
         base, staged = validator.base, validated.task.path
+        collector = await self.grader.collector(validated.task)
+        needing = await pairs_needing_coordination(collector)
         for number, draft in enumerate(validated.drafts, 1):
             feature = validated.task.features[number]
-            text, by_model = await describe(base, draft, feature, self.github, self.model)
+            needed = await find_unstated(collector, feature, description="", confirm=False)
+            text, by_model = await describe(base, draft, feature, needed, self.github, self.model)
             layout.write_files(feature.path, {"feature.md": text.encode()})
             asked = by_model or draft.split == "model"
             FeatureSource(
@@ -79,6 +85,7 @@ class AuthoringContext:
                 pull_request=draft.origin.number,
                 commits=list(map(_source_commit, draft.origin.commits)),
                 conflicts_with=[one for one, other in validated.check.conflicts if other == number],
+                needs_coordination_with=[one for one, other in needing if other == number],
             ).write(feature.path / origins.FILE)
         licences = {
             name: await base.repository.read(blob)
@@ -98,7 +105,7 @@ class AuthoringContext:
         ).write(staged / origins.FILE)
         layout.publish(layout.contents(staged), validator.folder)
         self.say(f"Wrote {validator.folder}.")
-        return WrittenTask(Task.load(validator.folder), validated.check)
+        return WrittenTask(Task.load(validator.folder), validated.check, needing)
 
 
 def _source_commit(commit: Commit) -> SourceCommit:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 
-from cooperbench.authoring import paths
 from cooperbench.authoring.drafts import BaseCommit, Draft, distinctive_lines
 from cooperbench.authoring.github import GitHub
 from cooperbench.authoring.model import AuthoringModel
@@ -12,6 +11,7 @@ from cooperbench.authoring.templating import render
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.tasks import Feature
 from cooperbench.git import ABSENT
+from cooperbench.grading.fairness import Unstated
 
 _SHORTEST_DESCRIPTION = 40
 _DECLARED = re.compile(
@@ -49,10 +49,12 @@ async def describe(
     base: BaseCommit,
     draft: Draft,
     feature: Feature,
+    needed: Sequence[Unstated],
     github: GitHub | None,
     model: AuthoringModel | None,
 ) -> tuple[str, bool]:
-    """The text of `feature.md`, and whether a model wrote it."""
+    """The text of `feature.md`, and whether a model wrote it. It ends with all that is `needed`."""
+    interface = render("interface.md", needed=needed)
     title, story = await _authors_text(base, draft, github)
     gold, tests = feature.gold_patch, feature.tests_patch
     new, known = await _names(base, draft, gold, tests)
@@ -66,12 +68,12 @@ async def describe(
         patches = {"gold": gold.decode(errors="replace"), "tests": tests.decode(errors="replace")}
         prompt = render("describe.md", title=title, story=story, names=new, **patches)
         if text := await model.ask("description", prompt, accept):
-            return text, True
+            return text + interface, True
     files = [path for path in patchfile.paths(gold) if path in draft.sources]
     text = render("draft.md", title=title, story=story, new=new, known=known, files=files)
     while leaked := leaks(text, gold):
         text = re.sub(r"\s+".join(map(re.escape, max(leaked, key=len).split())), "[…]", text)
-    return text.encode(errors="replace").decode(), False
+    return (text + interface).encode(errors="replace").decode(), False
 
 
 async def _authors_text(base: BaseCommit, draft: Draft, github: GitHub | None) -> tuple[str, str]:
@@ -85,12 +87,7 @@ async def _authors_text(base: BaseCommit, draft: Draft, github: GitHub | None) -
     # A pull request's text is about all its features, so a part is better off with its commits'.
     if github and draft.split != "commits" and (request := await github.pull_request(origin)):
         said = [request.title, request.body or "", *said]
-    notes = [e.path for e in await base.history.edits(origin) if paths.CHANGELOG.search(e.path)]
-    if notes:
-        news = await base.repository.run(
-            "--literal-pathspecs", "diff-tree", "-p", origin.before, origin.after, "--", *notes
-        )
-        said.append("\n".join(patchfile.added_lines(news)))
+    said.append("\n".join(await base.history.changelog(origin)))
     cleaned = (_NO_PROSE.sub("", text.replace("\r\n", "\n")).strip() for text in said)
     parts = dict.fromkeys(re.sub(r" *\(#\d+\)$", "", text) for text in cleaned if text)
     title, _, story = "\n\n".join(parts).partition("\n")

@@ -25,6 +25,7 @@ from cooperbench.errors import CooperBenchError, Fault, InputError
 from cooperbench.files import write_atomically
 from cooperbench.git import Change, Repository
 from cooperbench.grading import patches
+from cooperbench.grading.coordination import pairs_needing_coordination
 from cooperbench.grading.grader import Grader
 from cooperbench.grading.validation import TaskCheck, validate
 from cooperbench.models.meter import Budget, Meter
@@ -99,7 +100,8 @@ class Grower:
             combined = await self._joined(gold_patch, tests_patch, str(reason))
             write_atomically(keep / "combined.patch", combined)
             staged, check = await self._check_with_others(files, combined)
-        return self._add(staged, check)
+        needing = await pairs_needing_coordination(await self.grader.collector(staged))
+        return self._add(staged, check, needing)
 
     async def _check_alone(self, files: dict[str, bytes], gold: bytes) -> None:
         staged = self._stage(files, gold)
@@ -195,17 +197,18 @@ class Grower:
         whole = {**layout.contents(self.task.path), **files, "combined.patch": combined}
         return layout.stage(whole, self.task.path, self.scratch)
 
-    def _add(self, staged: Task, check: TaskCheck) -> WrittenTask:
+    def _add(self, staged: Task, check: TaskCheck, needing: list[tuple[int, int]]) -> WrittenTask:
         number, folder = self._number, self.task.path
         FeatureSource(
             written_by="model",
             description="model",
             model=self.meter.model.name,
             conflicts_with=[one for one, other in check.conflicts if other == number],
+            needs_coordination_with=[one for one, other in needing if other == number],
         ).write(staged.features[number].path / origins.FILE)
         layout.refuse_existing(folder / f"feature{number}")
         # In this order the task is sound at every moment: the new patch passes the old features.
         write_atomically(folder / f"combined.before{number}.patch", self.task.combined_patch)
         write_atomically(folder / "combined.patch", staged.combined_patch)
         layout.publish(layout.contents(staged.features[number].path), folder / f"feature{number}")
-        return WrittenTask(Task.load(folder), check)
+        return WrittenTask(Task.load(folder), check, needing)

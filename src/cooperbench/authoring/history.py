@@ -9,6 +9,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from cooperbench import git
+from cooperbench.authoring import paths
+from cooperbench.dataset import patchfile
 from cooperbench.environments import upstream
 from cooperbench.errors import Fault, InputError
 from cooperbench.files import locked, remove_tree
@@ -150,6 +152,15 @@ class GitHistory:
         if key not in self._edits:
             self._edits[key] = await self.at(contribution.before).changes(contribution.after)
         return self._edits[key]
+
+    async def changelog(self, contribution: Contribution) -> list[str]:
+        """The lines that a contribution adds to the changelog."""
+        edits = await self.edits(contribution)
+        if not (files := [edit.path for edit in edits if paths.CHANGELOG.search(edit.path)]):
+            return []
+        ends = contribution.before, contribution.after
+        diff = await self.git.run("--literal-pathspecs", "diff-tree", "-p", *ends, "--", *files)
+        return patchfile.added_lines(diff)
 
 
 async def files_of(repository: Repository, tree: str) -> Files:

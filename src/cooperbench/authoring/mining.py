@@ -12,6 +12,7 @@ from cooperbench.authoring.history import Contribution, contributions
 from cooperbench.authoring.moving import Unfit
 from cooperbench.authoring.origins import source_of
 from cooperbench.authoring.pools import CandidatePool, find_pool
+from cooperbench.authoring.screening import why_not_one_feature
 from cooperbench.authoring.validator import DraftValidator, ValidatedDrafts
 from cooperbench.dataset.tasks import Feature, numbered
 from cooperbench.errors import FatalFault, Fault, InputError
@@ -133,6 +134,7 @@ class Miner:
             reason = missing_part(edits)
             if sum(paths.kind(edit.path) == "source" for edit in edits) > _MOST_SOURCE_FILES:
                 reason = reason or f"It changes more than {_MOST_SOURCE_FILES} source files."
+            reason = reason or why_not_one_feature(each, await history.changelog(each))
             self._reasons[each] = reason or "No nearby candidate touches the same source."
             if not reason:
                 candidates.append(each)
@@ -206,14 +208,15 @@ class Miner:
             self._context.drop(draft, reason)
 
         while pool.drafts and all(
-            pool.rank(size).conflicts >= p.rank(size).conflicts for p in self._waiting[:1]
+            pool.rank(size).promise >= p.rank(size).promise for p in self._waiting[:1]
         ):
             chosen = pool.restricted_to(sound).drafts
             untried = [draft for draft in pool.drafts if draft not in sound]
             if untried and len(chosen) < size:
                 # One that conflicts with a proven draft is worth more than one that only might.
                 draft = max(
-                    untried, key=lambda new: len(pool.restricted_to([*sound, new]).conflicts)
+                    untried,
+                    key=lambda new: sum(pool.restricted_to([*sound, new]).conflicts.values()),
                 )
                 try:
                     sound.append(await validator.check_alone(draft))

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from cooperbench.authoring.moving import Unfit
 from cooperbench.models.meter import Meter
-from cooperbench.models.protocol import ChatMessage, ContextTooLong
+from cooperbench.models.protocol import ChatMessage, ContextTooLong, PromptRefused
 from cooperbench.records.events import Turn
 
 _T = TypeVar("_T")
@@ -32,8 +32,8 @@ class AuthoringModel:
             self.meter.log.add(Turn(message=messages[-1]))
             try:
                 reply = (await self.meter.complete(messages, purpose=purpose)).message
-            except ContextTooLong:
-                self.say(f"The change is too long for {self.name} to give a {purpose}.")
+            except (ContextTooLong, PromptRefused) as error:
+                self.say(f"{self.name} gives no {purpose}: {error}")
                 break
             self.meter.log.add(Turn(message=reply))
             answer = (reply.get("content") or "").strip()

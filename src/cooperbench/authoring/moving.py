@@ -5,6 +5,7 @@ collide. So where git gives up, edits are placed line by line, then word by word
 result works is for the tests to say.
 """
 
+import enum
 import re
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -31,11 +32,17 @@ class Unfit(CooperBenchError):
     """A candidate cannot be a feature of this task. The message says why."""
 
 
+class Conflict(enum.IntEnum):
+    NONE = 0
+    INSERTS = 1  # both add lines at one point, where keeping both often works
+    REWRITES = 2  # lines of the base are changed, where it seldom does
+
+
 class Mover:
     def __init__(self, repository: Repository) -> None:
         self._repository = repository
         self._moved: dict[tuple[str, str, str], str | None] = {}
-        self._conflicts: dict[tuple[str, str, str], bool] = {}
+        self._conflicts: dict[tuple[str, str, str], Conflict] = {}
 
     async def move(self, edits: Iterable[Change], onto: Files) -> Files:
         """The files that `edits` change in `onto`. Docs and changelogs are left behind."""
@@ -51,19 +58,23 @@ class Mover:
                 moved[edit.path] = entry
         return moved
 
-    async def conflict(self, base: Files, one: Files, other: Files) -> bool:
-        """Whether git would refuse to merge two changes to `base`, for a source file's sake."""
+    async def conflict(self, base: Files, one: Files, other: Files) -> Conflict:
+        """The worst conflict that git would find between two changes to `base`, in source files."""
+        worst = Conflict.NONE
         for path in one.keys() & other.keys():
             if paths.kind(path) != "source" or one[path] == other[path]:
                 continue
             if path not in base or NOTHING in (one[path], other[path]):
-                return True
+                return Conflict.REWRITES
             key = one[path][1], base[path][1], other[path][1]
             if key not in self._conflicts:
-                self._conflicts[key] = (await self._merge(key))[0] != 0
-            if self._conflicts[key]:
-                return True
-        return False
+                status, text = await self._merge(key, "--diff3")
+                if any(old for _, old, _ in _CONFLICT.findall(text)):
+                    self._conflicts[key] = Conflict.REWRITES
+                else:
+                    self._conflicts[key] = Conflict.INSERTS if status else Conflict.NONE
+            worst = max(worst, self._conflicts[key])
+        return worst
 
     async def _entry(self, edit: Change, ours: tuple[str, str]) -> tuple[str, str] | None:
         old, new = (edit.old_mode, edit.old), (edit.new_mode, edit.new)

@@ -38,6 +38,8 @@ class FeatureSource(Record):
     pull_request: int | None = None
     commits: list[SourceCommit] = []
     conflicts_with: list[int] = []  # the earlier features whose gold patches conflict with its own
+    # The earlier features whose gold patches fail when merged with its own. None: not recorded.
+    needs_coordination_with: list[int] | None = None
 
 
 def source_of(feature: Feature) -> FeatureSource | None:

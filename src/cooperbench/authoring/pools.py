@@ -1,22 +1,27 @@
 """Group a history's candidates into pools, and rank those. This needs only git."""
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import NamedTuple
 
 from cooperbench.authoring.drafts import BaseCommit, Draft
 from cooperbench.authoring.history import Contribution
-from cooperbench.authoring.moving import Unfit
+from cooperbench.authoring.moving import Conflict, Unfit
 
 _NEIGHBOURS = 25  # the candidates that are tried on one base
 
 
 class Rank(NamedTuple):
+    rewrites: int  # the conflicts that are likeliest to need coordination
     conflicts: int
     drafts: int
     written: float
+
+    @property
+    def promise(self) -> tuple[int, int]:
+        return self.rewrites, self.conflicts
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,7 @@ class CandidatePool:
 
     first: Contribution
     drafts: Sequence[Draft]  # those with most conflicts first
-    conflicts: Sequence[tuple[Draft, Draft]]
+    conflicts: Mapping[tuple[Draft, Draft], Conflict]
 
     def restricted_to(self, drafts: Collection[Draft]) -> "CandidatePool":
         """With only these drafts, less any that then shares no source file with another."""
@@ -34,14 +39,15 @@ class CandidatePool:
             for draft in self.drafts
             if draft in drafts and any(draft.sources & o.sources for o in drafts if o is not draft)
         ]
-        conflicts = [pair for pair in self.conflicts if set(pair) <= set(kept)]
-        kept.sort(key=lambda draft: -sum(draft in pair for pair in conflicts))
+        conflicts = {pair: kind for pair, kind in self.conflicts.items() if set(pair) <= set(kept)}
+        kept.sort(key=lambda draft: -sum(kind for pair, kind in conflicts.items() if draft in pair))
         return CandidatePool(self.first, kept, conflicts)
 
     def rank(self, size: int) -> Rank:
         """Conflicts among the best `size` drafts, then their number, then how new they are."""
         best = self.restricted_to(self.drafts[:size])
-        return Rank(len(best.conflicts), len(best.drafts), self.first.written.timestamp())
+        rewrites = list(best.conflicts.values()).count(Conflict.REWRITES)
+        return Rank(rewrites, len(best.conflicts), len(best.drafts), self.first.written.timestamp())
 
 
 async def find_pool(
@@ -61,9 +67,9 @@ async def find_pool(
             drafts.append(draft)
         except Unfit as reason:
             unfit[candidate] = str(reason)
-    conflicts = [
-        (one, other)
+    conflicts = {
+        (one, other): kind
         for one, other in itertools.combinations(drafts, 2)
-        if await base.mover.conflict(base.files, one.gold, other.gold)
-    ]
+        if (kind := await base.mover.conflict(base.files, one.gold, other.gold))
+    }
     return CandidatePool(first, drafts, conflicts).restricted_to(drafts), unfit

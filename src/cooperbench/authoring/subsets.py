@@ -9,6 +9,7 @@ from typing import NamedTuple
 from cooperbench.authoring import paths
 from cooperbench.authoring.origins import source_of
 from cooperbench.dataset import patchfile
+from cooperbench.dataset.catalog import CONFLICT_REPORT
 from cooperbench.dataset.tasks import Pair, Task
 from cooperbench.errors import InputError
 from cooperbench.files import digest
@@ -16,7 +17,6 @@ from cooperbench.grading.collector import EvidenceCollector
 from cooperbench.records.base import Record
 
 Conflicts = Collection[tuple[int, int]]  # of one task's gold patches, the lower id first
-_OFFICIAL_REPORT = "gold_conflict_report.json"
 
 
 class Stratum(NamedTuple):
@@ -40,7 +40,7 @@ class _OfficialReport(Record):
 def recorded_conflicts(task: Task) -> Conflicts | None:
     """What the dataset itself says, if it speaks of every pair. Merging would need a build."""
     known: dict[tuple[int, int], bool] = {}
-    if (report := task.path.parent.parent / _OFFICIAL_REPORT).exists():
+    if (report := task.path.parent.parent / CONFLICT_REPORT).exists():
         for each in _OfficialReport.read(report).all_results:
             if (each.repo, each.task_id) == (task.repo, task.id):
                 known[min(each.f1, each.f2), max(each.f1, each.f2)] = each.has_conflict
@@ -51,6 +51,17 @@ def recorded_conflicts(task: Task) -> Conflicts | None:
         elif (one, other) not in known:
             return None
     return [pair for pair, conflict in known.items() if conflict]
+
+
+def recorded_coordination(task: Task) -> list[tuple[int, int]] | None:
+    """The pairs that need coordination, if every feature's `source.json` says."""
+    found = []
+    for number, feature in task.features.items():
+        source = source_of(feature)
+        if not source or source.needs_coordination_with is None:
+            return None
+        found += [(other, number) for other in source.needs_coordination_with]
+    return found
 
 
 async def merged_conflicts(collector: EvidenceCollector) -> Conflicts:

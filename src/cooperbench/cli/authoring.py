@@ -9,7 +9,7 @@ from cooperbench.authoring.context import WrittenTask
 from cooperbench.authoring.pools import CandidatePool
 from cooperbench.cli.signals import drive
 from cooperbench.cli.specs import spec_of
-from cooperbench.operations.authoring import grow_task, mine_tasks, new_task
+from cooperbench.operations.authoring import MiningResult, grow_task, mine_tasks, new_task
 from cooperbench.report.console import complain, out, say, show
 from cooperbench.report.terminal import table
 from cooperbench.spec.authoring import GrowSpec, MineSpec, NewTaskSpec
@@ -38,20 +38,31 @@ def grow(args: Namespace) -> int:
 
 def mine(args: Namespace) -> int:
     spec = spec_of(args, MineSpec)
-    mined = drive(mine_tasks(spec, say, show))
-    if spec.dry_run:
-        _show_pools(mined.pools[: spec.max_tasks], spec.max_features)
-        return 0
-    reasons = [each.dropped for each in mined.report.candidates if each.dropped]
+    results = drive(mine_tasks(spec, say, show))
+    mined = {source: each for source, each in results.items() if isinstance(each, MiningResult)}
+    for source, result in mined.items():
+        if len(results) > 1:
+            show(source, "bold")
+        if spec.dry_run:
+            _show_pools(result.pools[: spec.max_tasks], spec.max_features)
+        else:
+            _show_dropped(result)
+    if not spec.dry_run:
+        _show_written([task for result in mined.values() for task in result.written])
+    for source in results.keys() - mined.keys():
+        complain(f"{source} failed: {results[source]}")
+    if mined and not spec.dry_run and not any(result.tasks for result in mined.values()):
+        complain("No two nearby changes made a task. Try a wider --window.")
+        return 1
+    return 0 if len(mined) == len(results) else 1
+
+
+def _show_dropped(result: MiningResult) -> None:
+    reasons = [each.dropped for each in result.report.candidates if each.dropped]
     # A reason's first clause is its kind, and the rest is about one candidate.
     kinds = Counter(re.split(r":| to \S+ that| \w{8}\.$", reason)[0] for reason in reasons)
     out.print(table(("Dropped because", "Changes"), kinds.most_common()))
-    show(f"Each change's outcome is in {mined.report_file}.")
-    _show_written(mined.written)
-    if not mined.tasks:
-        complain("No two nearby changes made a task. Try a wider --window.")
-        return 1
-    return 0
+    show(f"Each change's outcome is in {result.report_file}.")
 
 
 def _show_pools(pools: Sequence[CandidatePool], size: int) -> None:
@@ -70,11 +81,19 @@ def _show_pools(pools: Sequence[CandidatePool], size: int) -> None:
 
 def _show_written(written: Sequence[WrittenTask]) -> None:
     rows = [
-        (each.task.label, len(each.task.features), each.pairs, len(each.check.conflicts))
-        for each in sorted(written, key=lambda each: -len(each.check.conflicts))
+        (
+            each.task.label,
+            len(each.task.features),
+            each.pairs,
+            len(each.check.conflicts),
+            len(each.need_coordination),
+        )
+        for each in sorted(written, key=lambda each: -len(each.need_coordination))
     ]
     if rows:
-        out.print(table(("Task", "Features", "Pairs", "Conflicting"), rows))
+        out.print(table(("Task", "Features", "Pairs", "Conflicting", "Need coordination"), rows))
     pairs = sum(each.pairs for each in written)
     conflicting = sum(len(each.check.conflicts) for each in written)
     show(f"New tasks: {len(written)}. Pairs: {pairs}, of which {conflicting} conflict.")
+    needing = sum(len(each.need_coordination) for each in written)
+    show(f"In {needing} the gold patches fail when merged without coordination.")

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -18,12 +18,13 @@ from cooperbench.authoring.model import AuthoringModel
 from cooperbench.authoring.moving import Mover, Unfit
 from cooperbench.authoring.pools import CandidatePool
 from cooperbench.dataset.catalog import SAMPLE, Dataset, Selection
-from cooperbench.errors import InputError
+from cooperbench.errors import CooperBenchError, FatalFault, InputError
 from cooperbench.models.meter import Account, Budget, Meter
 from cooperbench.operations.resolve import grading_of, model_of, price_of, runtime_of
 from cooperbench.records.config import Limits
 from cooperbench.records.events import EventLog
 from cooperbench.report.terminal import dollars
+from cooperbench.runner.runtime import for_each
 from cooperbench.sandbox.owners import scratch_folder
 from cooperbench.spec.authoring import (
     AuthoringOptions,
@@ -34,6 +35,7 @@ from cooperbench.spec.authoring import (
 )
 
 Say = Callable[[str], None]
+_REPOSITORIES_AT_ONCE = 4  # their builds and suites wait for a core as ever
 
 
 @dataclass(frozen=True)
@@ -53,17 +55,41 @@ async def new_task(spec: NewTaskSpec, say: Say, show_cost: Say) -> WrittenTask:
         spec = spec.model_copy(update={"source": f"{link[1]}.git", "pr": (int(link[2]),)})
     elif not names_changes:
         raise InputError("Name the changes with --pr, --range or --commits.")
-    async with _open_context(spec, say, show_cost) as context:
-        return await compose(context, spec)
+    async with _contexts(spec, say, show_cost) as open_context:
+        return await compose(await open_context(spec.source, say), spec)
 
 
-async def mine_tasks(spec: MineSpec, say: Say, show_cost: Say) -> MiningResult:
-    async with _open_context(spec, say, show_cost) as context:
+async def mine_tasks(
+    spec: MineSpec, say: Say, show_cost: Say
+) -> dict[str, MiningResult | CooperBenchError]:
+    """Each repository's result, or what stopped it. One repository alone raises that instead."""
+    sources = list(dict.fromkeys(spec.source))
+    results: dict[str, MiningResult | CooperBenchError] = {}
+    owners: dict[Path, str] = {}
+
+    async def mine(source: str) -> MiningResult:
+        prefix = f"{source}: " if len(sources) > 1 else ""
+        context = await open_context(source, lambda text: say(prefix + text))
+        if (owner := owners.setdefault(context.folder, source)) != source:
+            raise InputError(f"{owner} has the same name. Mine this one apart, with --name.")
         miner = Miner(context, spec)
         pools = await miner.find_pools()
         if not spec.dry_run:
             await miner.mine(pools)
-    return MiningResult(pools, miner.written, miner.tasks, miner.report(), miner.report_file)
+        return MiningResult(pools, miner.written, miner.tasks, miner.report(), miner.report_file)
+
+    async def attempt(source: str) -> None:
+        try:
+            results[source] = await mine(source)
+        except CooperBenchError as error:
+            if len(sources) == 1 or isinstance(error, FatalFault):
+                raise
+            results[source] = error
+            say(f"{source} is given up: {error}")
+
+    async with _contexts(spec, say, show_cost) as open_context:
+        await for_each(sources, attempt, _REPOSITORIES_AT_ONCE)
+    return {source: results[source] for source in sources}
 
 
 async def grow_task(spec: GrowSpec, say: Say, show_cost: Say) -> WrittenTask | None:
@@ -107,24 +133,31 @@ def _metered(spec: AuthoringOptions, name: str, show_cost: Say) -> Iterator[Mete
 
 
 @contextlib.asynccontextmanager
-async def _open_context(
+async def _contexts(
     spec: HistoryOptions, say: Say, show_cost: Say
-) -> AsyncIterator[AuthoringContext]:
+) -> AsyncIterator[Callable[[str, Say], Awaitable[AuthoringContext]]]:
+    """Gives a function that opens a repository. All of them share one grader and one meter."""
     runtime = runtime_of(spec, "dockerfile")
-    async with contextlib.AsyncExitStack() as stack:
-        model = None
-        if spec.model:
-            model = AuthoringModel(stack.enter_context(_metered(spec, spec.model, show_cost)), say)
-        history = await GitHistory.open(spec.source, runtime.cache)
-        yield AuthoringContext(
-            history=history,
-            mover=Mover(history.git),
-            # Never an official task's name, which would bring that task's published image.
-            folder=spec.dataset_dir / (spec.name or f"{history.name or 'repo'}_mined_task"),
-            toolchain=spec,
-            grader=await stack.enter_async_context(runtime.grader(grading_of(spec), say)),
-            scratch=await stack.enter_async_context(scratch_folder(runtime.cache, "local")),
-            say=say,
-            github=None if spec.no_github else GitHub.of(history.url, spec.github_api, say),
-            model=model,
-        )
+    with _metered(spec, spec.model, show_cost) if spec.model else contextlib.nullcontext() as meter:
+        async with (
+            runtime.grader(grading_of(spec), say) as grader,
+            scratch_folder(runtime.cache, "local") as scratch,
+        ):
+
+            async def open_context(source: str, say: Say) -> AuthoringContext:
+                history = await GitHistory.open(source, runtime.cache)
+                # Never an official task's name, which would bring that task's published image.
+                name = spec.name or f"{history.name or 'repo'}_mined_task"
+                return AuthoringContext(
+                    history=history,
+                    mover=Mover(history.git),
+                    folder=spec.dataset_dir / name,
+                    toolchain=spec,
+                    grader=grader,
+                    scratch=scratch,
+                    say=say,
+                    github=None if spec.no_github else GitHub.of(history.url, spec.github_api, say),
+                    model=AuthoringModel(meter, say) if meter else None,
+                )
+
+            yield open_context

@@ -1,5 +1,6 @@
 """`subset new`: draw pairs from a dataset, and save them as a subset."""
 
+import itertools
 import math
 import re
 from collections import Counter
@@ -15,6 +16,7 @@ from cooperbench.authoring.validator import REPEATS
 from cooperbench.dataset.catalog import Dataset, write_subset
 from cooperbench.dataset.tasks import Pair, Task
 from cooperbench.errors import InputError
+from cooperbench.grading.coordination import pairs_needing_coordination
 from cooperbench.grading.validation import validate
 from cooperbench.operations.reading import pilot_of
 from cooperbench.operations.resolve import grading_of, runtime_of, selection_of
@@ -50,6 +52,8 @@ async def new_subset(spec: SubsetSpec, say: Callable[[str], None]) -> DrawnSubse
         precision = variation.precision(task_sizes, repeats=1)
         return precision.detectable() if precision else math.inf
 
+    if spec.needs_coordination:
+        pairs = await _needing_coordination(spec, pairs, say)
     strata = await _strata(spec, pairs, say)
     if spec.pairs is None:
         chosen = narrowest.by_cost(list(strata), costs, spec.max_cost or 0, detectable, spec.seed)
@@ -86,6 +90,24 @@ def _file(spec: SubsetSpec) -> Path:
     if file.exists():
         raise InputError(f"{file} exists, and is left as it is. Choose another name.")
     return file
+
+
+async def _needing_coordination(
+    spec: SubsetSpec, pairs: Sequence[Pair], say: Callable[[str], None]
+) -> list[Pair]:
+    needing = {pair.task: subsets.recorded_coordination(pair.task) for pair in pairs}
+    if unknown := [task for task in needing if needing[task] is None]:
+        async with runtime_of(spec).grader(grading_of(spec), say) as grader:
+
+            async def examine(task: Task) -> None:
+                needing[task] = await pairs_needing_coordination(await grader.collector(task))
+                say(f"The gold patches of {task.label} are merged and tested.")
+
+            await for_each(unknown, examine, _TASKS_AT_ONCE)
+    kept = [p for p in pairs if set(itertools.combinations(p.ids, 2)) & set(needing[p.task] or ())]
+    if not kept:
+        raise InputError("None of the selected pairs needs coordination.")
+    return kept
 
 
 async def _strata(

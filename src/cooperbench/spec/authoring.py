@@ -51,7 +51,6 @@ class AuthoringOptions(SuiteOptions, ProviderOptions, DatasetOptions, LogOptions
 class HistoryOptions(AuthoringOptions, ToolchainOptions):
     """For a command that makes tasks from a git history."""
 
-    source: Annotated[Name, Option("a path or a git URL", metavar="REPO", positional=True)]
     name: Annotated[
         str | None, Option("the dataset's folder for it (default: <repo>_mined_task)")
     ] = None
@@ -74,6 +73,7 @@ class HistoryOptions(AuthoringOptions, ToolchainOptions):
 class NewTaskSpec(HistoryOptions):
     """Which changes to make one task of."""
 
+    source: Annotated[Name, Option("a path or a git URL", metavar="REPO", positional=True)]
     pr: Annotated[
         Several[Positive], Option("pull requests, by number", metavar="N", many_values=True)
     ] = ()
@@ -99,6 +99,9 @@ class NewTaskSpec(HistoryOptions):
 class MineSpec(HistoryOptions):
     """Where to search for tasks."""
 
+    source: Annotated[
+        Several[Name], Option("paths or git URLs", metavar="REPO", positional=True, repeatable=True)
+    ]
     branch: Annotated[str, Option("the history to search", metavar="REV")] = "HEAD"
     since: Annotated[
         Moment | None, Option("only changes written on or after this day", metavar="DATE")
@@ -110,7 +113,7 @@ class MineSpec(HistoryOptions):
         180
     )
     max_tasks: Annotated[
-        Positive, Option("stop at this many tasks, earlier searches' included", metavar="N")
+        Positive, Option("for each repository, earlier searches' included", metavar="N")
     ] = 10
     max_features: Annotated[Positive, Option("in one task", metavar="N")] = 6
     dry_run: Annotated[
@@ -118,9 +121,11 @@ class MineSpec(HistoryOptions):
     ] = False
 
     @model_validator(mode="after")
-    def _room_for_a_pair(self) -> Self:
+    def _check_together(self) -> Self:
         if self.max_features < 2:
             raise ValueError("A pair needs two features, so --max-features must be 2 or more.")
+        if self.name and len(self.source) > 1:
+            raise ValueError("--name is one repository's folder. Leave it out, or give one REPO.")
         return self
 
 

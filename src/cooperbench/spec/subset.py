@@ -22,6 +22,9 @@ class SubsetSpec(SuiteOptions, SelectionOptions, DatasetOptions, LogOptions):
     pairs: Annotated[Positive | None, Option("how many to draw", metavar="N")] = None
     seed: Annotated[Count, Option("(default: 0)")] = 0
     validated: Annotated[bool, Option("draw only pairs that pass `validate`")] = False
+    needs_coordination: Annotated[
+        bool, Option("draw only pairs whose gold patches fail when merged as they are")
+    ] = False
     narrowest: Annotated[
         bool, _precision("spread the pairs over the tasks, for the narrowest interval")
     ] = False

@@ -1,0 +1,59 @@
+"""The fairness check, a flaky test and the mining filters, on the official data."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from cooperbench.records.rundir import RunDir
+from tests.support import need
+
+
+def unstated(cli, on_host, *selection):
+    checks = json.loads(cli("validate", "--fairness", "--json", *selection, *on_host).out)
+    return {
+        (check["task_id"], feature["feature_id"]): feature["unstated"] or []
+        for check in checks
+        for feature in check["features"]
+    }
+
+
+def test_a_field_that_no_description_names_is_found(cli, on_host):
+    need("go")
+    found = unstated(cli, on_host, "-r", "go_chi_task", "-t", 26, "-f", 2)
+    assert "OnHit" in [each["text"] for each in found[26, 2]]
+
+
+@pytest.mark.parametrize("repo", ["pallets_click_task", "pallets_jinja_task"])
+def test_every_published_patch_that_passes_has_the_flagged_names(cli, on_host, published, repo):
+    found, checked = unstated(cli, on_host, "-r", repo), 0
+    for run in (published / "regrade").iterdir():
+        for episode in RunDir(run).episodes():
+            verdict = episode.evaluation()
+            if verdict.repo != repo:
+                continue
+            patches = b"".join(file.read_bytes() for file in episode.path.glob("*.patch"))
+            for results in (verdict.own, verdict.merged):
+                for feature, result in zip(verdict.features, results, strict=False):
+                    if result.passed:
+                        checked += 1
+                        flagged = found[verdict.task_id, feature]
+                        names = [each["text"] for each in flagged if each["kind"] == "name"]
+                        assert all(name.encode() in patches for name in names), episode.path
+    assert checked
+
+
+def test_a_flaky_gold_patch_gets_one_verdict(cli, official, on_host):
+    need("go")
+    patch = official / "go_chi_task/task56/combined.patch"
+    flags = ("-r", "go_chi_task", "-t", 56, "-f", "1,2", "--no-cache", "--json", *on_host)
+    assert {json.loads(cli("grade", patch, *flags).out)["outcome"] for _ in range(20)} == {"pass"}
+
+
+def test_no_merge_between_clicks_branches_is_a_candidate(official, cli):
+    source = ("https://github.com/pallets/click.git", "--no-github", "--since", "2025-03-01")
+    cli("task", "mine", *source, "--install", "false", "--env", "host")
+    report = json.loads(Path("dataset/click_mined_task/mining.json").read_text())
+    merges = [each for each in report["candidates"] if "Merge stable" in each["subject"]]
+    assert merges and all("pool" not in each["dropped"] for each in merges)
+    assert any("merge between branches" in each["dropped"] for each in report["candidates"])
