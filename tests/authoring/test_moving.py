@@ -80,7 +80,7 @@ async def test_a_release_branch_is_taken_apart_into_its_pull_requests(repo, tmp_
     ("kind", "names"),
     [
         ("test", "tests/data.md a/b_test.go src/a.test.tsx conftest.py app/tests.py"),
-        ("aside", "CHANGES.rst CHANGELOG docs/conf.py .github/ci.yml _examples/a.go README.txt"),
+        ("docs", "CHANGES.rst CHANGELOG docs/conf.py .github/ci.yml _examples/a.go README.txt"),
         ("source", "src/jinja2/tests.py history.go changes.py src/latest.ts"),
         ("other", "pyproject.toml go.sum data/words.txt"),
     ],

@@ -188,7 +188,7 @@ class Grower:
 
     async def _edits(self, sandbox: Sandbox) -> list[Change]:
         tree = (await capture(sandbox, self.repository)).tree
-        return [e for e in await self.repository.changes(tree) if paths.kind(e.path) != "aside"]
+        return [e for e in await self.repository.changes(tree) if paths.kind(e.path) != "docs"]
 
     async def _patch(self, edits: list[Change]) -> bytes:
         return await patch_of(self.repository, {e.path: (e.new_mode, e.new) for e in edits})

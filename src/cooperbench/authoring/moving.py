@@ -48,7 +48,7 @@ class Mover:
         """The files that `edits` change in `onto`. Docs and changelogs are left behind."""
         moved = {}
         for edit in edits:
-            if (kind := paths.kind(edit.path)) == "aside":
+            if (kind := paths.kind(edit.path)) == "docs":
                 continue
             ours = onto.get(edit.path, NOTHING)
             entry = await self._entry(edit, ours)

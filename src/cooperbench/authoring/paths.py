@@ -6,8 +6,8 @@ from typing import Literal
 
 from cooperbench.dataset.testfiles import is_test
 
-# aside: docs, changelogs and the project's housekeeping, which no patch of a task holds.
-Kind = Literal["test", "aside", "source", "other"]
+# docs: also changelogs and the project's housekeeping, which no patch of a task holds.
+Kind = Literal["test", "docs", "source", "other"]
 
 _LANGUAGES = {
     "python": "py pyi pyx",
@@ -22,7 +22,7 @@ CHANGELOG = re.compile(
     r"|(^|/)(changelog\.d|newsfragments|\.changeset)/",
     re.IGNORECASE,
 )
-_ASIDE = re.compile(
+_DOCS = re.compile(
     r"^(\.|(docs?|_?examples?)/)|\.(md|mdx|rst|adoc)$"
     r"|(^|/)(readme|authors|contributors|licen[cs]e)(\.txt)?$",
     re.IGNORECASE,
@@ -37,6 +37,6 @@ def language(path: str) -> str | None:
 def kind(path: str) -> Kind:
     if is_test(path):
         return "test"
-    if _ASIDE.search(path) or CHANGELOG.search(path):
-        return "aside"
+    if _DOCS.search(path) or CHANGELOG.search(path):
+        return "docs"
     return "source" if language(path) else "other"
