@@ -195,3 +195,17 @@ def test_a_mistake_gets_its_cause(where):
 )
 def test_each_runner_has_its_command_for_one_test(test, command):
     assert command_for(test) == command
+
+
+def test_a_played_team_of_three_with_shared_git(play):
+    def editing(word):
+        return [f"echo {word} >draft", f"sed -i '1i # {word}' shop/cart.py; git commit -qam {word}"]
+
+    scripts = {f"agent{n}": editing(word) for n, word in enumerate(("one", "two", "three"), 1)}
+    episode = play("--git", "--no-auto-eval", features="1,2,3", **scripts)
+    early = shell(episode.path, "git status --short; cat draft", seat="agent2", step=1)
+    assert early.stdout == b" A draft\ntwo\n"
+    merged = shell(
+        episode.path, "grep -c '^<<<<<<< agent2' draft; git log -1 --format=%s agent3^", merged=True
+    )
+    assert merged.stdout == b"1\nthree\n"
