@@ -86,7 +86,8 @@ def test_what_tasks_prints_is_a_subset(cli):
     printed = cli("tasks", "--json", "-f", "1,3").out
     Path("lines.jsonl").write_text(printed)
     Path("whole.json").write_text(json.dumps({"tasks": [*map(json.loads, printed.splitlines())]}))
-    for name in ("lines.jsonl", "whole.json"):
+    Path("list.json").write_text(json.dumps([*map(json.loads, printed.splitlines())], indent=1))
+    for name in ("lines.jsonl", "whole.json", "list.json"):
         assert cli("tasks", "--json", "-s", name).out == printed != ""
     Path("slip.json").write_text(Path("whole.json").read_text().replace("features", "feature"))
     assert "Did you mean 'features'?" in cli("tasks", "-s", "slip.json").err

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from cooperbench.api.shells import shell
+from cooperbench.api import shell
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.errors import InputError
 from cooperbench.records.rundir import RunDir

@@ -29,6 +29,7 @@ from cooperbench.api.options import EvaluateOptions, GradeOptions, RunOptions
 from cooperbench.api.planning import anew_subset, forecast, new_subset
 from cooperbench.api.reports import compare, report
 from cooperbench.api.runs import Episode, Run, RunStopped, load
+from cooperbench.api.shells import ashell, shell
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.dataset.tasks import Feature, Pair, Task
 from cooperbench.errors import CooperBenchError, Fault, InputError
@@ -39,6 +40,7 @@ from cooperbench.operations.subset import DrawnSubset
 from cooperbench.operations.validate import Validation
 from cooperbench.records.summary import Tally
 from cooperbench.records.verdicts import Evaluation
+from cooperbench.shell.session import ShellResult
 
 __all__ = [
     "SAMPLE",
@@ -60,6 +62,7 @@ __all__ = [
     "RunDiagnosis",
     "RunOptions",
     "RunStopped",
+    "ShellResult",
     "Study",
     "Tally",
     "Task",
@@ -72,6 +75,7 @@ __all__ = [
     "agrade_many",
     "anew_subset",
     "arun",
+    "ashell",
     "aswap",
     "avalidate",
     "check",
@@ -88,6 +92,7 @@ __all__ = [
     "report",
     "run",
     "select",
+    "shell",
     "swap",
     "validate",
 ]

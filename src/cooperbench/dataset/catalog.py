@@ -127,9 +127,10 @@ def read_subset(name: str, dataset: Path) -> list[SubsetEntry]:
     if file.suffix.lower() not in (".json", ".jsonl"):
         raise unknown("subset", name, known)
     text = read_text(file)
-    if text.startswith('{"repo"') and '"tasks"' not in text:  # the lines of `tasks --json`
-        entries = ",".join(line for line in text.splitlines() if line.strip())
-        text = f'{{"tasks": [{entries}]}}'
+    if '"tasks"' not in text and '"task_id"' in text:  # `tasks --json`, or a list of its lines
+        if not text.lstrip().startswith("["):
+            text = f"[{','.join(line for line in text.splitlines() if line.strip())}]"
+        text = f'{{"tasks": {text}}}'
     try:
         return _Subset.model_validate_json(text).tasks
     except ValidationError as error:

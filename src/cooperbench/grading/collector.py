@@ -74,10 +74,12 @@ def _method() -> str:
 
 
 class EvidenceCollector:
-    def __init__(self, environment: Environment, grading: Grading, slots: suites.Slots) -> None:
+    def __init__(
+        self, environment: Environment, grading: Grading, queue: suites.SuiteQueue
+    ) -> None:
         self.environment = environment
         self._grading = grading
-        self._slots = slots
+        self._queue = queue
         self._repository = environment.repository(environment.folder / "graded.git")
         self._guards = Guards(environment) if grading.guarded else None
         self._store = Store(environment.folder, reuse=grading.reuse)
@@ -173,7 +175,7 @@ class EvidenceCollector:
             if not grading.exact and not suites.needs_rebuild(patchfile.paths(patch)):
                 mode = "sealed"
             return await suites.run_suite(
-                self.environment, feature, patch, mode, timeout, self._slots, alone
+                self.environment, feature, patch, mode, timeout, self._queue, alone
             )
 
         how = f"{grading.exact} {grading.guarded} {repeat} {alone}"

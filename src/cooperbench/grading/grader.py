@@ -16,7 +16,7 @@ from cooperbench.grading.collector import EvidenceCollector, Grading, SeatHistor
 from cooperbench.grading.evidence import Evidence, Missing, Ungradable
 from cooperbench.grading.judging import judge
 from cooperbench.grading.merging import Resolver
-from cooperbench.grading.suites import Slots
+from cooperbench.grading.suites import SuiteQueue
 from cooperbench.records.base import FORMAT, now
 from cooperbench.records.results import SOLO, seat_ids
 from cooperbench.records.verdicts import Evaluation
@@ -37,7 +37,7 @@ class Grader:
     def __init__(self, environments: Environments, grading: Grading) -> None:
         self.grading = grading
         self._environments = environments
-        self._slots = Slots(grading.workers)
+        self._queue = SuiteQueue(grading.workers)
         self._collectors: dict[tuple[Task, Grading], EvidenceCollector] = {}
 
     def under(self, grading: Grading) -> Self:
@@ -49,7 +49,7 @@ class Grader:
     async def collector(self, task: Task) -> EvidenceCollector:
         environment, key = await self._environments.get(task), (task, self.grading)
         if key not in self._collectors:
-            self._collectors[key] = EvidenceCollector(environment, self.grading, self._slots)
+            self._collectors[key] = EvidenceCollector(environment, self.grading, self._queue)
         return self._collectors[key]
 
     async def aclose(self) -> None:

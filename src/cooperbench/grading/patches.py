@@ -22,11 +22,11 @@ _NOT_UNIFIED = re.compile(rb"^(\*{15}|\d+(,\d+)?[acd]\d+(,\d+)?)$", re.MULTILINE
 _ADVICE = "Make it with `git diff --binary`, with git's usual a/ and b/ before the names."
 
 
-def read_patch(path: Path) -> bytes:
+def read_patch(path: Path, limit: int = PATCH_LIMIT) -> bytes:
     """A patch file, read only far enough to know that it is past the limit."""
     try:
         with path.open("rb") as file:
-            patch = file.read(PATCH_LIMIT + 1)
+            patch = file.read(limit + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     patchfile.check_readable(patch, path)

@@ -37,25 +37,31 @@ class Store:
         that is not `current` is gathered again.
         """
 
-        async def keep() -> _R:
+        def stored() -> _R | None:
+            for shelf in ("baselines", "evidence"):
+                with contextlib.suppress(InputError):  # absent or damaged
+                    if current(record := kind.read(self._folder / shelf / f"{key}.json")):
+                        return record
+            return None
+
+        async def read_or_gather() -> _R:
             try:
-                record = await gather()
-                if lasting(record):
-                    shelf = "baselines" if baseline else "evidence"
-                    record.write(self._folder / shelf / f"{key}.json", durable=False)
+                may_read = self._reuse or key in self._written
+                if not may_read or (record := await asyncio.to_thread(stored)) is None:
+                    record = await gather()
+                    if not lasting(record):
+                        return record
+                    file = self._folder / ("baselines" if baseline else "evidence") / f"{key}.json"
+                    await asyncio.to_thread(record.write, file, durable=False)
                     self._written.add(key)
-                    del self._tasks[key]
-                return record
             except BaseException:
                 del self._tasks[key]
                 raise
+            del self._tasks[key]
+            return record
 
         if key not in self._tasks:
-            for shelf in ("baselines", "evidence") if self._reuse or key in self._written else ():
-                with contextlib.suppress(InputError):  # absent or damaged
-                    if current(stored := kind.read(self._folder / shelf / f"{key}.json")):
-                        return stored
-            self._tasks[key] = asyncio.create_task(keep())
+            self._tasks[key] = asyncio.create_task(read_or_gather())
         record: _R = await asyncio.shield(self._tasks[key])
         return record
 

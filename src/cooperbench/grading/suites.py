@@ -48,7 +48,7 @@ def needs_rebuild(paths: Iterable[str]) -> bool:
     return any(map(_BUILD_INPUTS.search, paths))
 
 
-class Slots:
+class SuiteQueue:
     """Keeps each core busy with one suite, while the sandbox for its next is being made."""
 
     def __init__(self, workers: int) -> None:
@@ -73,7 +73,7 @@ async def run_suite(
     patch: bytes,
     mode: Mode,
     timeout: float,
-    slots: Slots,
+    queue: SuiteQueue,
     alone: bool = False,
 ) -> SuiteRun:
     files = {
@@ -90,9 +90,9 @@ async def run_suite(
     # One file holds every report, each ended by a NUL, so that one read brings them all.
     gather = f"for f in {SCRATCH}/reports/*; do cat $f; printf '\\0'; done >{SCRATCH}/all 2>&-"
     command = f"{runner}; status=$?; {gather}; exit $status"
-    async with slots.open, environment.sandbox(Resources()) as sandbox:
+    async with queue.open, environment.sandbox(Resources()) as sandbox:
         await sandbox.write(files)
-        async with slots.running(alone):
+        async with queue.running(alone):
             began, stopped = time.monotonic(), None
             try:
                 result = await sandbox.run(command, timeout=timeout, output_limit=_OUTPUT_LIMIT)

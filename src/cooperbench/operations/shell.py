@@ -10,7 +10,7 @@ from cooperbench.dataset.tasks import Task
 from cooperbench.environments.environment import Environment
 from cooperbench.errors import InputError, unknown
 from cooperbench.operations.resolve import runtime_of
-from cooperbench.records.config import Resources
+from cooperbench.records.config import Experiment
 from cooperbench.records.locate import find_episode
 from cooperbench.records.results import EpisodeResult, Provenance
 from cooperbench.records.rundir import EpisodeDir
@@ -38,14 +38,15 @@ async def shell(
     task = await asyncio.to_thread(_task_of, spec, episode)
     feature = None if spec.tests is None else task.pair([spec.tests]).features[0]
     provenance = result.provenance if result else None
+    experiment = (result and result.experiment) or Experiment()
 
     async with contextlib.AsyncExitStack() as stack:
-        environments = await stack.enter_async_context(_runtime(spec, provenance).environments(say))
+        environments = await stack.enter_async_context(_runtime(spec, result).environments(say))
         environment = await environments.get(task)
         scratch = scratch_folder(environments.cache, environment.backend.name)
         repository = environment.repository(await stack.enter_async_context(scratch))
         if merged:
-            rule = verdict.rule if verdict else "standard"
+            rule = verdict.rule if verdict else experiment.rule or "standard"
             checkout = await trees.merged_tree(
                 repository, environment, work, rule, union=spec.union
             )
@@ -60,7 +61,7 @@ async def shell(
         ]
         if checkout.conflicts:
             lines.append(f"Conflicts: {trees.listing(list(checkout.conflicts))}.")
-        sandbox = await stack.enter_async_context(environment.sandbox(Resources()))
+        sandbox = await stack.enter_async_context(environment.sandbox(experiment.resources))
         if feature:
             changed = [change.path for change in await repository.changes(checkout.tree)]
             await sandbox.write(hidden_tests.runner_files(task, changed))
@@ -90,15 +91,21 @@ def _task_of(spec: ShellSpec, episode: EpisodeDir) -> Task:
     return Dataset(SAMPLE).task(episode.repo, episode.task_id)  # as after `cooperbench demo`
 
 
-def _runtime(spec: ShellSpec, played: Provenance | None) -> Runtime:
+def _runtime(spec: ShellSpec, result: EpisodeResult | None) -> Runtime:
     """Where the episode was played, as far as the options leave that open."""
-    if played is None or (played.env == "host" and spec.backend not in (None, "local")):
+    if result is None or result.provenance is None:
         return runtime_of(spec)
-    day = spec.as_of or played.packages_as_of
-    runtime = runtime_of(spec.model_copy(update={"as_of": day}), played.env)
-    if played.backend == "local" and not spec.backend and not spec.env:
-        return replace(runtime, backend="local")
-    return runtime
+    provenance = result.provenance
+    played: dict[str, object] = {"env": provenance.env, "as_of": provenance.packages_as_of}
+    if result.experiment:
+        played["base_image"] = result.experiment.base_image
+    if provenance.backend == "local":
+        played["backend"] = "local"
+    # Asking for the published image again finds the environment that was built in its place.
+    if provenance.fallback or (provenance.env == "host" and spec.backend not in (None, "local")):
+        del played["env"]
+    left_open = {name: value for name, value in played.items() if not spec.given(name)}
+    return runtime_of(spec.model_copy(update=left_open))
 
 
 def _heading(spec: ShellSpec, episode: EpisodeDir, seat: str) -> str:

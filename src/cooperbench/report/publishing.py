@@ -13,10 +13,10 @@ import yaml
 
 from cooperbench import redaction
 from cooperbench.errors import InputError
-from cooperbench.files import read_text
 from cooperbench.records.base import read_json
 from cooperbench.records.journal import JOURNAL_FILE
 from cooperbench.records.rundir import EpisodeDir, RunDir
+from cooperbench.yamlfile import YamlFile
 
 _RECORDS = ("result.json", "eval.json", "eval.reference.json", "diagnosis.json")
 # Fields of those records that repeat what agents said, or what their code printed.
@@ -140,12 +140,7 @@ def _describe(secret: str) -> str:
 
 
 def _read_study(file: Path) -> Any:
-    if not file.exists():
-        return None
-    try:
-        return yaml.safe_load(read_text(file))
-    except yaml.YAMLError:  # its message quotes the line, which may hold a key
-        raise InputError(f"{file} is damaged: it is not YAML.") from None
+    return YamlFile.read(file).data if file.exists() else None
 
 
 def _portable(study: Any) -> Any:

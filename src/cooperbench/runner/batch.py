@@ -1,5 +1,6 @@
 """Grade patches that some other system made, with no run folder."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from cooperbench.dataset.catalog import Dataset, first_problem
 from cooperbench.dataset.tasks import Pair, Task
 from cooperbench.errors import InputError
-from cooperbench.files import read_text
+from cooperbench.files import read_lines
 from cooperbench.grading.collector import Grading
 from cooperbench.grading.grader import Submission
 from cooperbench.grading.patches import read_patch
@@ -21,6 +22,9 @@ from cooperbench.runner.dispatch import open_grader
 from cooperbench.runner.evaluation import Evaluator
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.runtime import Runtime, for_each
+
+LINE_LIMIT = 256 << 20
+_CHECKED_BYTES = 1 << 16  # of each patch file, before any is graded
 
 
 @dataclass(frozen=True)
@@ -45,8 +49,11 @@ class Entry:
                 f"Give one patch for all features, or {len(features)}, one for each. "
                 f"There are {len(patches)}."
             )
-        if missing := [each for each in patches if isinstance(each, Path) and not each.exists()]:
-            raise InputError(f"There is no file {missing[0]}.")
+        for file in (each for each in patches if isinstance(each, Path)):
+            if not file.exists():
+                raise InputError(f"There is no file {file}.")
+            if file.is_file():  # a pipe can be read only once
+                read_patch(file, _CHECKED_BYTES)
         pair = task.pair(features)
         if len(patches) > 1:
             patches = [patches[features.index(feature)] for feature in pair.ids]
@@ -65,7 +72,7 @@ class _Line(BaseModel):
 def read_batch(path: Path, dataset: Dataset) -> list[Entry]:
     """Every line is checked before any is graded. Files are named relative to `path`."""
     entries = []
-    for number, text in enumerate(read_text(path).split("\n"), 1):
+    for number, text in read_lines(path, LINE_LIMIT):
         if not text.strip():
             continue
         try:
@@ -107,7 +114,8 @@ async def grade_all(
             nonlocal reported
             entry = entries[position]
             patches = [
-                read_patch(each) if isinstance(each, Path) else each for each in entry.patches
+                await asyncio.to_thread(read_patch, each) if isinstance(each, Path) else each
+                for each in entry.patches
             ]
             log = EventLog(logs / f"{position + 1}.jsonl")
             ready[position] = await evaluator.verdict(

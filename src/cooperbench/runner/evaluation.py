@@ -19,7 +19,7 @@ from cooperbench.records.events import EventLog
 from cooperbench.records.results import EpisodeResult
 from cooperbench.records.rundir import EpisodeDir, RunDir, logged_cost
 from cooperbench.records.summary import Summary, row_of, summarize, write_summaries
-from cooperbench.records.verdicts import Evaluation
+from cooperbench.records.verdicts import Dropped, Evaluation
 from cooperbench.runner.dispatch import open_grader
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.runtime import Runtime, for_each
@@ -71,7 +71,7 @@ class Evaluator:
         return self.grader.blank(pair.task.repo, pair.task.id, pair.ids, setting, reason)
 
     async def grade(self, episode: EpisodeDir, pair: Pair) -> None:
-        if (result := episode.result()) is None or result.fault:
+        if (result := await asyncio.to_thread(episode.result)) is None or result.fault:
             return
         try:
             submissions = await asyncio.to_thread(read_submissions, episode, result)
@@ -81,6 +81,7 @@ class Evaluator:
         else:
             verdict = await self.verdict(pair, submissions, EventLog(episode.resolver_file))
             verdict = _excused(verdict, result)
+        verdict = _naming_left_out(verdict, result)
         await asyncio.to_thread(_save, episode, verdict)
 
     def is_graded(
@@ -108,6 +109,18 @@ def _save(episode: EpisodeDir, verdict: Evaluation) -> None:
         # The reference tool's verdict may have been published, and cannot be made again.
         write_atomically(episode.path / "eval.reference.json", episode.eval_file.read_bytes())
     verdict.write(episode.eval_file)
+
+
+def _naming_left_out(verdict: Evaluation, result: EpisodeResult) -> Evaluation:
+    """Put what never reached a patch before what grading dropped from it."""
+    dropped = dict(verdict.dropped)
+    for name, seat in result.seats.items():
+        if seat.left_out:
+            dropped[name] = [
+                Dropped(path=path, reason=f"left out of the patch: {why}")
+                for path, why in seat.left_out.items()
+            ] + dropped.get(name, [])
+    return verdict.model_copy(update={"dropped": dropped})
 
 
 def _excused(verdict: Evaluation, result: EpisodeResult) -> Evaluation:
