@@ -90,7 +90,13 @@ def test_a_terminal_gets_the_live_display():
     assert all(word in shown.decode() for word in ("running", "$0.00", "left", "\x1b[", "(0 of 3)"))
 
 
-def test_help_imports_nothing_heavy():
+def test_no_commands_flags_import_anything_heavy():
     code = "import sys, cooperbench.cli.main as m; m.build_parser(); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert not loaded & {"yaml", "jinja2", "rich", "litellm", "asyncio", "numpy"}
+    assert not loaded & {"rich", "litellm", "numpy", "jinja2"}
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, cooperbench.cli.main as m; m.build_parser(['--help']); print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert not loaded & {"pydantic", "rich", "litellm", "asyncio", "numpy"}

@@ -28,14 +28,16 @@ from cooperbench.api.blocking import wait_for
 from cooperbench.cli.parser import build_parser
 from cooperbench.dataset.catalog import SAMPLE, write_subset
 from cooperbench.environments.environment import Recipe
+from tests.release.surface import commands
 from tests.support.examples import blocks
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 OFFLINE = {
     *("demo", "tasks", "run", "eval", "grade", "validate", "completion", "subset"),
-    *("report", "compare", "diagnose", "export", "view", "env build", "env list"),
+    *("report", "compare", "diagnose", "export", "view", "swap", "env build", "env list"),
 }
+FLAGS = commands()
 OUTPUTS = {"log_dir", "output", "export", "write_subset"}
 
 
@@ -55,6 +57,8 @@ def reader(server, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_work(page, reader, server):
     found = blocks(text := page.read_text())
+    if "workload: 4" in text:
+        shutil.copytree("dataset/shop_task/task1/feature3", "dataset/shop_task/task1/feature4")
     for block in found:
         if block.file:
             Path(block.file).write_text(block.code)
@@ -76,7 +80,7 @@ def test_the_examples_work(page, reader, server):
                 continue
             need = _needs(words, args) if block.runs else "what its page says"
             print(f"PARSED {place} (it needs {need})" if need else f"RUN {place}")
-            assert need or _run(args, server) == 0, place
+            assert need or _run(words, args, server) == 0, place
 
 
 def _needs(words, args):
@@ -104,7 +108,7 @@ def _is_here(plugin):
     return Path(plugin.partition(":")[0]).with_suffix(".py").exists()
 
 
-def _run(args, server):
+def _run(words, args, server):
     given = vars(args)
     module, function = args.handler.split(":")
     subset, size = given.get("subset"), given.get("agents") or len(given.get("features") or ())
@@ -119,7 +123,9 @@ def _run(args, server):
         "resolver": given.get("resolver") and "gpt-4o",
         "base_url": server.url,
     }
-    given |= {name: value for name, value in stand_ins.items() if name in given}
+    flags = FLAGS.get(" ".join(words[:2])) or FLAGS[words[0]]
+    if not given.get("study"):  # a study file is run as it stands
+        given |= {k: v for k, v in stand_ins.items() if f"--{k.replace('_', '-')}" in flags}
     read = [*given.get("runs", []), *map(given.get, ("run", "a", "b"))]
     for name in filter(None, [*read, args.name if function == "evaluate" else None]):
         folder = Path(name) if "/" in name else given.get("log_dir", Path("logs")) / name

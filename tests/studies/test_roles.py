@@ -93,6 +93,13 @@ def test_workers_are_told_by_their_supervisor_and_own_tests_do_not_apply(
         assert cli(*command).status == 0
 
 
+def test_workers_do_not_wait_for_each_other_once_their_supervisor_has_left(scripted):
+    option = {"wait": ["agent2", "agent3"], "wait_seconds": 600}
+    waiting = {"protocol": "instructed", "protocol_option": option, "time_limit": 120}
+    result = play(**scripted, **waiting, roles=SUPERVISED, no_auto_eval=True).result()
+    assert [seat.ending for seat in result.seats.values()] == ["submitted"] * 3
+
+
 def test_a_delegated_failure_is_not_put_down_to_own_tests(cli):
     verdict = play(agent="noop", roles=SUPERVISED, name="r").evaluation()
     assert verdict.failure.criterion == "merged_tests" and verdict.criteria.own_tests is None

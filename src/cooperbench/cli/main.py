@@ -9,7 +9,6 @@ from collections.abc import Sequence
 
 from cooperbench.cli.parser import build_parser
 from cooperbench.errors import CooperBenchError
-from cooperbench.spec.options import BadValue
 
 USAGE = 2  # as argparse exits
 INTERRUPTED = 130
@@ -18,11 +17,13 @@ INTERRUPTED = 130
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # no character may end a run by being printed
         sys.stdout.reconfigure(errors="backslashreplace")
-    args = build_parser().parse_args(argv)
+    argv = sys.argv[1:] if argv is None else argv
+    args = build_parser(argv).parse_args(argv)
 
     from cooperbench.cli.signals import silence_closed_outputs
     from cooperbench.operations.process import prepare_process
     from cooperbench.report import console
+    from cooperbench.spec.options import BadValue
 
     module, function = args.handler.split(":")
     try:

@@ -1,116 +1,180 @@
-"""Every command and flag. This imports nothing heavy, so `--help` is quick."""
+"""Every command. Its flags come from its spec, which is imported only if the command is used."""
 
 import argparse
-from pathlib import Path
+import pkgutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from cooperbench import __version__
-from cooperbench.cli import analysis_parser, authoring_parser, flags
-from cooperbench.cli.specs import add_options
-from cooperbench.spec.doctor import DoctorSpec
-from cooperbench.spec.fork import ForkSpec
-from cooperbench.spec.grading import (
-    BuildSpec,
-    EvalSpec,
-    GradeSpec,
-    PatchSelection,
-    TasksSpec,
-    ValidateSpec,
+from cooperbench.cli import extra_flags as extra
+
+
+@dataclass(frozen=True)
+class _Command:
+    name: str
+    summary: str
+    handler: str  # `module:function`, in this package
+    specs: str = ""  # `module:Class`, in `cooperbench.spec`, with spaces between them
+    extra_flags: Callable[[argparse.ArgumentParser], None] | None = None
+
+
+_GROUPS = {
+    "env": "build, list and prune task environments",
+    "task": "make new tasks from a repository's history",
+    "subset": "draw a subset of a dataset's pairs",
+}
+_COMMANDS = (
+    _Command(
+        "demo",
+        "run scripted teams on a bundled task, with no key or network",
+        "demo:demo",
+        "groups:LogOptions",
+    ),
+    _Command(
+        "prepare",
+        "download the official dataset",
+        "dataset:prepare",
+        "groups:DatasetOptions",
+        extra.prepare,
+    ),
+    _Command(
+        "tasks", "list the selected tasks", "dataset:tasks", "grading:TasksSpec", extra.json_lines
+    ),
+    _Command(
+        "doctor", "check this machine, and say how to fix it", "doctor:doctor", "doctor:DoctorSpec"
+    ),
+    _Command(
+        "run",
+        "run agents on the selected pairs, and grade them",
+        "run:run",
+        "run:RunSpec",
+        extra.run,
+    ),
+    _Command(
+        "eval",
+        "grade a run's episodes, ours or the reference's",
+        "grading:evaluate",
+        "grading:EvalSpec",
+        extra.evaluate,
+    ),
+    _Command(
+        "grade",
+        "grade patch files from any system",
+        "grading:grade",
+        "grading:PatchSelection grading:GradeSpec",
+        extra.json_lines,
+    ),
+    _Command(
+        "report",
+        "measure the coordination deficit of runs, and compare their arms",
+        "report:report",
+        "reports:ReportSpec",
+        extra.json_format,
+    ),
+    _Command(
+        "compare",
+        "compare two runs, or two sets of runs, pair by pair",
+        "report:compare",
+        "reports:CompareSpec",
+        extra.json_format,
+    ),
+    _Command(
+        "diagnose",
+        "say why each team failed, with evidence",
+        "diagnose:diagnose",
+        "diagnose:DiagnoseSpec",
+        extra.diagnose,
+    ),
+    _Command(
+        "swap", "grade each seat with its partner from other repeats", "swap:swap", "swap:SwapSpec"
+    ),
+    _Command("view", "open runs in a browser", "view:view", "view:ViewSpec"),
+    _Command(
+        "shell",
+        "open a sandbox on an episode's tree",
+        "shell:shell",
+        "shell:ShellSpec",
+        extra.shell,
+    ),
+    _Command("fork", "play an episode on from a step, changed", "fork:fork", "fork:ForkSpec"),
+    _Command(
+        "export",
+        "write runs as a table of episodes, as trajectories, or as a bundle",
+        "export:export",
+        "export:ExportSpec",
+    ),
+    _Command(
+        "validate",
+        "find defects in tasks by running them",
+        "validate:validate",
+        "grading:ValidateSpec",
+        extra.validate,
+    ),
+    _Command(
+        "env build",
+        "build environments, and run their gold patches",
+        "env:build",
+        "grading:BuildSpec",
+    ),
+    _Command(
+        "env list", "list the environments on this machine", "env:list_all", "", extra.json_lines
+    ),
+    _Command(
+        "env prune", "remove the environments that are not in use", "env:prune", "", extra.prune
+    ),
+    _Command(
+        "task new",
+        "make a task from pull requests or commits",
+        "authoring:new",
+        "authoring:NewTaskSpec",
+    ),
+    _Command("task mine", "search a history for tasks", "authoring:mine", "authoring:MineSpec"),
+    _Command(
+        "task grow", "have a model add a feature to a task", "authoring:grow", "authoring:GrowSpec"
+    ),
+    _Command(
+        "subset new",
+        "draw a seeded subset: stratified, or the most precise",
+        "subset:new",
+        "subset:SubsetSpec",
+    ),
+    _Command("install", "install agent programs ahead of a run", "run:install", "", extra.install),
+    _Command("config", "say how to run on Google Cloud", "config:config", "", extra.config),
+    _Command(
+        "completion",
+        "print a shell's completion script",
+        "completion:completion",
+        "",
+        extra.completion,
+    ),
 )
-from cooperbench.spec.groups import DatasetOptions, LogOptions
-from cooperbench.spec.run import RunSpec
-from cooperbench.spec.swap import SwapSpec
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(argv: Sequence[str] | None = None) -> argparse.ArgumentParser:
+    """Given `argv`, only the command that it names gets its flags."""
     parser = argparse.ArgumentParser(
         prog="cooperbench", description="Measure how well coding agents work as teammates."
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-
-    def command(name: str, handler: str, summary: str) -> argparse.ArgumentParser:
-        sub = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
-        sub.set_defaults(handler=handler)
-        return sub
-
-    demo = command(
-        "demo", "demo:demo", "run scripted teams on a bundled task, with no key or network"
-    )
-    add_options(demo, LogOptions)
-
-    prepare = command("prepare", "dataset:prepare", "download the official dataset")
-    add_options(prepare, DatasetOptions)
-    prepare.add_argument("--revision", help="a commit, tag or branch (default: the newest)")
-    prepare.add_argument("--force", action="store_true", help="replace the dataset that is there")
-
-    tasks = command("tasks", "dataset:tasks", "list the selected tasks")
-    add_options(tasks, TasksSpec)
-    flags.json(tasks, "one JSON object for each pair, a line each")
-
-    run = command("run", "run:run", "run agents on the selected pairs, and grade them")
-    add = run.add_argument
-    add(
-        "--study",
-        type=Path,
-        metavar="FILE",
-        help="a YAML file of arms; flags replace its shared keys",
-    )
-    add("--dry-run", action="store_true", help="print what would run, can be detected and may cost")
-    add(
-        "--pilot",
-        action="append",
-        default=[],
-        metavar="RUN",
-        help="for --dry-run: estimate from this earlier run",
-    )
-    add_options(run, RunSpec)
-    add_options(command("fork", "fork:fork", "play an episode on from a step, changed"), ForkSpec)
-
-    evaluate = command(
-        "eval", "grading:evaluate", "grade a run's episodes, ours or the reference's"
-    )
-    evaluate.add_argument("-n", "--name", help="the run: its name under --log-dir, or its path")
-    add_options(evaluate, EvalSpec)
-
-    grade = command("grade", "grading:grade", "grade patch files from any system")
-    flags.json(grade, "each evaluation as a line of JSON")
-    add_options(grade, PatchSelection)
-    add_options(grade, GradeSpec)
-
-    swap = command("swap", "swap:swap", "grade each seat with its partner from other repeats")
-    add_options(swap, SwapSpec)
-
-    validate = command("validate", "validate:validate", "find defects in tasks by running them")
-    flags.json(validate, "the findings as JSON")
-    add_options(validate, ValidateSpec)
-
-    doctor = command("doctor", "doctor:doctor", "check this machine, and say how to fix it")
-    add_options(doctor, DoctorSpec)
-
-    _env(commands.add_parser("env", help="build, list and prune task environments"))
-    install = command("install", "run:install", "install agent programs ahead of a run")
-    install.add_argument("agents", nargs="+", metavar="AGENT", help="such as claude_code or codex")
-    config = command("config", "cluster:config", "say how to run on Google Cloud")
-    config.add_argument("cloud", choices=["gcp"])
-    config.add_argument("--skip-tests", action="store_true", help=argparse.SUPPRESS)
-    analysis_parser.add_commands(commands)
-    authoring_parser.add_commands(commands)
-    completion = command("completion", "completion:completion", "print a shell's completion script")
-    completion.add_argument("shell", choices=("bash", "zsh", "fish", "tcsh"))
+    groups = {"": parser.add_subparsers(required=True, metavar="COMMAND")}
+    for command in _COMMANDS:
+        group, _, name = command.name.rpartition(" ")
+        if group not in groups:
+            parent = groups[""].add_parser(group, help=_GROUPS[group])
+            groups[group] = parent.add_subparsers(required=True, metavar="ACTION")
+        summary = command.summary
+        description = f"{summary[0].upper()}{summary[1:]}."
+        own = groups[group].add_parser(name, help=summary, description=description)
+        own.set_defaults(handler=command.handler)
+        if argv is None or (group or name) in argv[:2]:
+            _add_flags(own, command)
     return parser
 
 
-def _env(env: argparse.ArgumentParser) -> None:
-    actions = env.add_subparsers(required=True, metavar="ACTION")
-    build = actions.add_parser("build", help="build environments, and run their gold patches")
-    build.set_defaults(handler="env:build")
-    add_options(build, BuildSpec)
+def _add_flags(parser: argparse.ArgumentParser, command: _Command) -> None:
+    from cooperbench.cli.specs import add_options
 
-    listing = actions.add_parser("list", help="list the environments on this machine")
-    listing.set_defaults(handler="env:list_all")
-    flags.json(listing, "one JSON object for each, a line each")
-
-    prune = actions.add_parser("prune", help="remove the environments that are not in use")
-    prune.set_defaults(handler="env:prune")
-    prune.add_argument("-r", "--repo", help="only this repository's")
-    prune.add_argument("-t", "--task", type=int, help="only this task's")
+    for spec in command.specs.split():
+        add_options(parser, pkgutil.resolve_name(f"cooperbench.spec.{spec}"))
+    if command.extra_flags:
+        command.extra_flags(parser)

@@ -63,6 +63,7 @@ class Messages:
         self._delay = delay
         self._members = {seat: Mailbox() for seat in seats}
         self._announced: set[str] = set()
+        self._listening: set[str] = set()  # the seats that wait for any message
         self._last_id = 0
 
     def state(self) -> dict[str, Any]:
@@ -142,9 +143,19 @@ class Messages:
         return await self.read(seat)
 
     async def wait_for_message(self, seat: str, seconds: float) -> bool:
-        """Whether `seat` has a message to read before the time is up or all others have left."""
-        others = self._members.keys() - {seat}
-        await self._await_news(seat, seconds, lambda: others <= set(self._announced))
+        """Whether `seat` has a message to read before the time is up or nobody could write one."""
+
+        def is_silent(name: str) -> bool:
+            other = self._members[name]
+            has_mail = bool(other.due or other.delayed or other.unread)
+            return name in self._announced or (name in self._listening and not has_mail)
+
+        self._listening.add(seat)
+        try:
+            others = self._members.keys() - {seat}
+            await self._await_news(seat, seconds, lambda: all(map(is_silent, others)))
+        finally:
+            self._listening.discard(seat)
         return bool(self._members[seat].unread)
 
     async def read(self, seat: str) -> list[str]:

@@ -76,5 +76,5 @@ def restore_spend(account: Account, run: RunDir) -> None:
             account.spent += cost
     for log in logs:
         for event in read_events(log):
-            if isinstance(event, ModelCall):
+            if isinstance(event, ModelCall) and not event.kept:
                 account.add(event.cost)

@@ -73,7 +73,7 @@ class Team:
             await self._messages.deliver(sender, to, text)
 
     async def wait_for_message(self, seat: str, seconds: float) -> bool:
-        """Whether a message for `seat` came in time, while it had a teammate. It stays unread."""
+        """Whether a message for `seat` came in time, while anyone could write. It stays unread."""
         return bool(self._messages and await self._messages.wait_for_message(seat, seconds))
 
     async def read_messages(self, seat: str) -> list[str]:
