@@ -147,7 +147,7 @@ class Messages:
 
         def is_silent(name: str) -> bool:
             other = self._members[name]
-            has_mail = bool(other.due or other.delayed or other.unread)
+            has_mail = bool(other.on_the_bus or other.delayed or other.unread)
             return name in self._announced or (name in self._listening and not has_mail)
 
         self._listening.add(seat)

@@ -2,12 +2,12 @@
 
 from typing import Annotated
 
-from cooperbench.spec.groups import ClusterOptions, DatasetOptions, SuiteOptions
+from cooperbench.spec.groups import ClusterOptions, SuiteOptions
 from cooperbench.spec.options import Option
 from cooperbench.spec.reports import ArmOptions
 
 
-class SwapSpec(ClusterOptions, SuiteOptions, DatasetOptions, ArmOptions):
+class SwapSpec(ClusterOptions, SuiteOptions, ArmOptions):
     name: Annotated[str, Option("the new run's folder under --log-dir", "-n", logistics=True)]
     rule: Annotated[
         str | None,
