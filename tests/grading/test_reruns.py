@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -9,9 +10,10 @@ import grimp
 import pytest
 
 from cooperbench.dataset.catalog import SAMPLE
-from cooperbench.dataset.tasks import Feature
+from cooperbench.dataset.tasks import Feature, Task
 from cooperbench.grading import collector, judging, reruns, suites
 from cooperbench.grading.evidence import SuiteRun, Ungradable
+from tests.support import need
 from tests.support.calc import ONE, TWO, patch
 from tests.support.tasks import diff, make_task, write_files
 
@@ -110,6 +112,19 @@ async def test_a_test_with_the_time_in_its_title_is_counted():
     assert not (await decided(lambda _: ran(a=True, other=True), lambda _: ran(a=True, b=True)))[
         0
     ].passed
+
+
+async def test_under_jest_the_time_in_a_title_fails_no_correct_patch(graders, tmp_path):
+    need("node", "npm")
+    folder = shutil.copytree(SAMPLE / "duration_task/task1", tmp_path / "duration_task/task1")
+    hidden = folder / "feature1/tests.patch"
+    hidden.write_text(hidden.read_text().replace('"stand alone"', "`at ${Date.now()}`"))
+    task = Task.load(folder)
+    async with graders() as grader:
+        evidence = await grader.collector(task)
+        tree = (await evidence.apply(task.combined_patch)).tree
+        result = await evidence.test(tree, task.features[1])
+    assert result.passed and any("hours at 1" in name for name in result.tests)
 
 
 def test_tests_that_the_gold_patch_adds_are_not_required(tmp_path):
