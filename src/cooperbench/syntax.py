@@ -77,8 +77,8 @@ def locate(path: str, source: bytes, row: int, column: int) -> Location | None:
     ancestry = list(_ancestry(node))
     if not ancestry or any(each.is_error for each in ancestry):
         return None
-    # A decorator stands beside its definition, and not inside it.
-    decorated = (each for each in ancestry if each.type in _DECORATORS)
+    # A decorator or a documenting comment stands beside its definition, and not inside it.
+    decorated = (each for each in ancestry if _is_preamble(each))
     owners = [*reversed(ancestry), *map(_past_decorators, decorated)]
     definitions = filter(None, map(_definition, filter(None, owners)))
     return Location(_place(ancestry, (row, column)), tuple(definitions))
@@ -88,6 +88,10 @@ def _ancestry(node: Node | None) -> Iterator[Node]:
     while node:
         yield node
         node = node.parent
+
+
+def _is_preamble(node: Node) -> bool:
+    return node.type in _DECORATORS or (node.type in _COMMENTS and _is_docstring(node))
 
 
 def _past_decorators(node: Node | None) -> Node | None:

@@ -84,6 +84,13 @@ def test_a_team_that_followed_its_plan_and_still_conflicted_has_no_gap(found, wo
     assert (diagnosis.cause.kind, diagnosis.findings, diagnosis.gap) == ("conflict", [], "none")
 
 
+@pytest.mark.parametrize(
+    "words", ["I will not touch `total()`.", "total() is yours.", "Do you change total()?"]
+)
+def test_a_teammate_that_disowned_a_function_announced_no_work_there(found, words):
+    assert ("ignored_plan", A) not in kinds(found((B, words), *CLASH))
+
+
 def test_a_seat_cannot_ignore_what_it_read_after_its_edit(found):
     diagnosis = found((B, SHIPS), (A, "I am changing total()."), (A, DISCOUNTS))
     assert kinds(diagnosis) == [("uninformed", None)]

@@ -85,6 +85,10 @@ class _Base:
     def locate(self, change: LineChange) -> syntax.Location | None:
         if not syntax.can_parse(self._path):
             return None
+        # git applies a patch whose line numbers are a little off. Its places cannot be trusted.
+        stated = enumerate(change.removed, change.start)
+        if any(self._lines.get(number, "").strip() != line.strip() for number, line in stated):
+            return None
         if self._content is not None:
             return self._locate(change, self._content, 1, len(self._lines))
         if (top := self._top_of_excerpt(change)) is None:

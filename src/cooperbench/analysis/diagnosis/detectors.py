@@ -85,21 +85,24 @@ def separate_copies(team: Teamwork) -> Iterator[Finding]:
 def ignored_plan(team: Teamwork) -> Iterator[Finding]:
     """A seat read that its teammate would change a function, arranged nothing, and changed it."""
     for side in team.sides:
-        read = [each for each in team.messages if side.had_read(each) and each.sender == side.other]
-        if not (told := next((each for each in read if side.names_function(each.text)), None)):
+        function = side.conflict.function
+        own = (each.text for each in team.sent_by(side.seat) if side.may_follow(each))
+        if not function or any(map(speech.arranges, own)):
             continue
-        if any(
-            side.may_follow(each) and speech.arranges(each.text) for each in team.sent_by(side.seat)
-        ):
+        notices = (
+            quote_message(each, words)
+            for each in team.sent_by(side.other)
+            if side.had_read(each) and (words := speech.announces_work(each.text, function))
+        )
+        if not (notice := next(notices, None)):
             continue
-        function = side.conflict.function or ""
         yield Finding(
             gap="expectation",
             kind="ignored_plan",
             seat=side.seat,
             summary=f"{side.seat} had read that {side.other} would change `{function}`. "
             "It arranged nothing, and changed the same place.",
-            quotes=[quote_message(told, speech.sentence_with(told.text, function)), side.quote],
+            quotes=[notice, side.quote],
         )
 
 

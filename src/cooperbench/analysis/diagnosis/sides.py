@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cooperbench.analysis.diagnosis import speech
 from cooperbench.analysis.diagnosis.diffs import LineChange
 from cooperbench.analysis.diagnosis.findings import Conflict, Quote
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
@@ -39,10 +38,6 @@ class Side:
     def may_follow(self, own: LoggedMessage) -> bool:
         """False if the log shows that the change was written before the seat sent a message."""
         return self.step is None or own.sent_step is None or own.sent_step <= self.step
-
-    def names_function(self, text: str) -> bool:
-        function = self.conflict.function
-        return bool(function and speech.names_symbol(text, function))
 
 
 class Teamwork:

@@ -77,6 +77,10 @@ _NO_CLASH = _pattern(
     r"\b(?:should be|that's|is) fine\b",
 )
 _WAITS = _pattern(r"\b(?:I'll|I will|will) (?:wait|hold off)\b", r"\b(?:waiting for|holding off)\b")
+_DISOWNS = _pattern(
+    r"\b(?:not|never|untouched|unchanged|yours|you own|you can|your)\b|n't\b|\?",
+    r"\bI(?:'ll| will) (?:stay|keep|leave|avoid)\b",
+)
 _ARRANGES = _pattern(
     r"\b(?:after|before|above|below|between|near|next to|end of|start of|top of|first|last)\b",
     r"\b(?:own|owns|yours|split|turns?|defer|draft|agreed?|accept|append\w*|verbatim)\b",
@@ -146,8 +150,13 @@ def names_symbol(text: str, name: str) -> bool:
     return bool(as_code)
 
 
-def sentence_with(text: str, word: str) -> str | None:
-    return next((each for each in sentences(text) if has_word(each, word)), None)
+def announces_work(text: str, function: str) -> str | None:
+    """A sentence that names a function, and neither disowns it nor asks about it."""
+    for sentence in sentences(text):
+        clauses = (each for each in _CLAUSE_END.split(sentence) if names_symbol(each, function))
+        if any(not _DISOWNS.search(_plain(each)) for each in clauses):
+            return sentence
+    return None
 
 
 def assumes_one_tree(text: str) -> str | None:
