@@ -48,6 +48,9 @@ def test_errors_count_and_only_matched_pairs_make_the_deficit(report, cli, tmp_p
     assert (paired["pairs"], paired["unmatched_pairs"]) == (3, 2)
     assert paired["difference"] == pytest.approx(2 / 3)
     assert "Errors count as failures, and there are 2" in study["warnings"][0]
+    assert paired["without_errors"]["difference"] == 0
+    shown = cli("report", run.path).out
+    assert "on 3 matched pairs" in shown and "All episodes of each arm, matched or not" in shown
 
     whole = report(run, "--complete")
     assert (whole["pairs"], whole["pairs_left_out"], whole["warnings"]) == (1, 4, [])

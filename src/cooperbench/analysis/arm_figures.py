@@ -169,7 +169,8 @@ class Arm(Record):
             left_out=tally(left_out),
             lost_at={criterion: lost[criterion] for criterion in get_args(Criterion)},
             effort=Effort.of(episodes),
-            spread=Spread.of(episodes),
+            # A swap's repeats are combinations of the same patches, not new attempts.
+            spread=None if first.source and first.source.kind == "swap" else Spread.of(episodes),
             gaps=Gaps.of(labels, causes) if any(gap for gap, _ in labels) else None,
             conditions=_shared_conditions(episodes),
             source=first.source.kind if first.source else None,

@@ -6,12 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
-
 from cooperbench.dataset import patchfile
-from cooperbench.dataset.catalog import first_problem
-from cooperbench.errors import InputError
-from cooperbench.files import read_text
+from cooperbench.dataset.conflicts import reported_conflicts
 
 _LANGUAGES = {
     suffix: language
@@ -30,31 +26,11 @@ _LANGUAGES = {
 }
 
 
-class _Merge(BaseModel):
-    repo: str
-    task_id: int
-    f1: int
-    f2: int
-    has_conflict: bool | None = None
-
-
-class _GoldReport(BaseModel):
-    all_results: list[_Merge]
-
-
 class Traits:
     def __init__(self, dataset: Path | None) -> None:
         self._dataset = dataset
         self._languages: dict[tuple[str, int], str | None] = {}
-        self._conflicts: dict[tuple[str, int, frozenset[int]], bool | None] = {}
-        if dataset and (file := dataset / "gold_conflict_report.json").exists():
-            try:
-                merges = _GoldReport.model_validate_json(read_text(file)).all_results
-            except ValidationError as error:
-                raise InputError(f"{file} is damaged: {first_problem(error)}") from None
-            for each in merges:
-                features = frozenset((each.f1, each.f2))
-                self._conflicts[each.repo, each.task_id, features] = each.has_conflict
+        self._conflicts = reported_conflicts(dataset) if dataset else {}
 
     def language(self, repo: str, task_id: int) -> str | None:
         """The language of most of the files that the task's gold patches change."""
@@ -69,7 +45,9 @@ class Traits:
     def gold_conflict(self, repo: str, task_id: int, features: Sequence[int]) -> bool | None:
         """Whether any two of the features' gold patches conflict."""
         found = {
-            self._conflicts.get((repo, task_id, frozenset(two)))
-            for two in itertools.combinations(features, 2)
+            self._conflicts.get((repo, task_id, one, other))
+            for one, other in itertools.combinations(sorted(features), 2)
         }
-        return True if True in found else None if None in found else False
+        if True in found:
+            return True
+        return None if None in found else False

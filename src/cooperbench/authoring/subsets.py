@@ -9,12 +9,11 @@ from typing import NamedTuple
 from cooperbench.authoring import paths
 from cooperbench.authoring.origins import source_of
 from cooperbench.dataset import patchfile
-from cooperbench.dataset.catalog import CONFLICT_REPORT
+from cooperbench.dataset.conflicts import reported_conflicts
 from cooperbench.dataset.tasks import Pair, Task
 from cooperbench.errors import InputError
 from cooperbench.files import digest
 from cooperbench.grading.collector import EvidenceCollector
-from cooperbench.records.base import Record
 
 Conflicts = Collection[tuple[int, int]]  # of one task's gold patches, the lower id first
 
@@ -25,25 +24,14 @@ class Stratum(NamedTuple):
     conflict: bool
 
 
-class _Merge(Record):
-    repo: str
-    task_id: int
-    f1: int
-    f2: int
-    has_conflict: bool
-
-
-class _OfficialReport(Record):
-    all_results: list[_Merge]
-
-
 def recorded_conflicts(task: Task) -> Conflicts | None:
     """What the dataset itself says, if it speaks of every pair. Merging would need a build."""
-    known: dict[tuple[int, int], bool] = {}
-    if (report := task.path.parent.parent / CONFLICT_REPORT).exists():
-        for each in _OfficialReport.read(report).all_results:
-            if (each.repo, each.task_id) == (task.repo, task.id):
-                known[min(each.f1, each.f2), max(each.f1, each.f2)] = each.has_conflict
+    reported = reported_conflicts(task.path.parent.parent)
+    known = {
+        (one, other): conflict
+        for (repo, task_id, one, other), conflict in reported.items()
+        if (repo, task_id) == (task.repo, task.id)
+    }
     sources = {number: source_of(feature) for number, feature in task.features.items()}
     for one, other in itertools.combinations(task.features, 2):
         if source := sources[other]:
