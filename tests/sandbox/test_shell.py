@@ -23,6 +23,9 @@ from tests.support.journals import add_step
 from tests.support.runs import add_episode
 from tests.support.tasks import diff
 
+# After a line end or the code for bracketed paste. Bash also redraws a prompt when it is resized.
+NEW_PROMPT = r"(\n|\?2004h)merged /workspace/repo # "
+
 
 class Terminal:
     """The command on a pseudo-terminal that controls its session, as a terminal window has it."""
@@ -46,7 +49,7 @@ class Terminal:
         seen, self.unread = self.unread[: found.end()], self.unread[found.end() :]
         return seen
 
-    def type(self, keys, then=r"/workspace/repo # "):
+    def type(self, keys, then=NEW_PROMPT):
         os.write(self.master, keys.encode())
         return self.expect(then)
 
