@@ -17,7 +17,7 @@ from pathlib import Path
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.records.rundir import RunDir
 from tests.support.limits import TokenBucket, correct_teams, figures_of, limited
-from tests.support.modelserver import ModelServer, Refuse
+from tests.support.modelserver import Drop, ModelServer, Refuse
 
 TEAMS = 30
 STEPS = 4  # beside the edit and the submission
@@ -45,7 +45,7 @@ def with_outage(respond):
         if next(calls) == CALLS // 2:
             began.append(time.monotonic())
         if began and (passed := time.monotonic() - began[0]) < OUTAGE_SECONDS:
-            kinds = None, Refuse(503, "Down.", {}), Refuse(529, "Overloaded.", {})
+            kinds = Drop(), Refuse(503, "Down.", {}), Refuse(529, "Overloaded.", {})
             return kinds[int(3 * passed / OUTAGE_SECONDS)]
         return respond(request)
 

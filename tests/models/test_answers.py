@@ -15,6 +15,7 @@ from cooperbench.models.apis import BY_PATH
 from cooperbench.models.provider import ProviderModel
 from tests.support import answers, free_port
 from tests.support.answers import EXAMPLES, HI, check_example, examples, model_at
+from tests.support.modelserver import Drop, Raw
 from tests.support.raycluster import confined
 
 
@@ -92,8 +93,8 @@ async def test_failures_of_the_network_are_told_from_local_ones(server, provider
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}/v1"
         assert await error_of(api_base=url, timeout=0.2) is protocol.Unavailable
-    for wire in (lambda *_: 1 / 0, lambda *_: (200, {}, "<html>"), lambda *_: (200, {}, {})):
-        server.wire = wire
+    for reply in (Drop(), Raw("<html>"), Raw({})):
+        server.respond = lambda _, reply=reply: reply
         assert await error_of() is protocol.Unavailable
     assert await error_of(api_base="localhost/v1") is protocol.Unusable
     assert await error_of(temperature=object()) is protocol.Rejected

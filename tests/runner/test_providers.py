@@ -17,7 +17,7 @@ from cooperbench.records.summary import summarize
 from tests.conftest import ON_SAMPLE
 from tests.support import eventually, free_port
 from tests.support.limits import TokenBucket, correct_teams, figures_of, limited
-from tests.support.modelserver import CALL_COST, SUBMIT, Raw, Refuse, Say, bash, step_of
+from tests.support.modelserver import CALL_COST, SUBMIT, Drop, Raw, Refuse, Say, bash, step_of
 from tests.support.tasks import make_task
 
 RUN = RunDir(Path("logs/r"))
@@ -270,7 +270,7 @@ def test_no_mix_of_provider_faults_makes_a_correct_team_fail(cli, server, teams,
     monkeypatch.setattr(meter, "_GRACE_SECONDS", 120)
     rng, lock, correct, billed = random.Random(12), threading.Lock(), correct_teams(steps=2), []
     half = Say({"role": "assistant", "content": "Half a pair: \ud83d"})
-    passing = [Refuse(429), Refuse(529), Refuse(500), Refuse(502), None, NO_CHOICES, Raw({})]
+    passing = [Refuse(429), Refuse(529), Refuse(500), Refuse(502), Drop(), NO_CHOICES, Raw({})]
     ending = [FLAGGED, TOO_LARGE, Refuse(400), Refuse(402), Refuse(418)]
     unusable = [half, Say({"role": "assistant", "content": "Let me"}, finish="length")]
 
@@ -289,7 +289,7 @@ def test_no_mix_of_provider_faults_makes_a_correct_team_fail(cli, server, teams,
             else:
                 reply = correct(request)
         billed.append(isinstance(reply, Say) or reply is NO_CHOICES)
-        return reply  # None drops the connection
+        return reply
 
     server.respond = respond
     for _ in range(20):

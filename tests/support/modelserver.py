@@ -37,6 +37,10 @@ class Raw:
     body: dict
 
 
+class Drop:
+    """The connection is closed without an answer."""
+
+
 def bash(command, number=0, arguments=None):
     function = {"name": "bash", "arguments": arguments or json.dumps({"command": command})}
     call = {"id": f"call_{number}", "type": "function", "function": function}
@@ -134,6 +138,8 @@ class ModelServer:
 
 
 def _wire(reply, request):
+    if isinstance(reply, Drop):
+        raise ConnectionError
     if isinstance(reply, Raw):
         return 200, {}, reply.body
     if isinstance(reply, Refuse):
