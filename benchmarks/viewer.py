@@ -22,7 +22,8 @@ from cooperbench.records.rundir import RunDir
 from tests.support.runs import add_episode, calls, new_run
 
 COMMAND = [sys.executable, "-m", "cooperbench", "view"]
-PHRASES = ["no such phrase in the run", "TemplateNotFound", "the"]
+# Absent, absent though all its words are common (the slowest kind), rare, and everywhere.
+PHRASES = ["zebra crossing", "the the file the", "TemplateNotFound", "the"]
 WATCH = """new MutationObserver(() => document.querySelector("tbody tr, .item") &&
   requestAnimationFrame(() => { window.shown ??= performance.now(); })
 ).observe(document, { childList: true, subtree: true })"""

@@ -17,6 +17,7 @@ from cooperbench.records.verdicts import Evaluation, Failure, FeatureResult
 from cooperbench.report.viewer.catalog import Catalog
 from cooperbench.report.viewer.detail import detail_of
 from cooperbench.report.viewer.markdown import markdown_tree
+from cooperbench.report.viewer.search import EpisodeText
 from cooperbench.report.viewer.suites import suites_of
 from tests.support import eventually
 from tests.support.runs import add_episode, new_run, small_study
@@ -120,6 +121,15 @@ def test_a_large_run_opens_with_its_first_rows_and_says_so(tmp_path, monkeypatch
     with served(run) as url:
         eventually(lambda: not data(f"{url}data/index.js")["unlisted"])
         assert len(data(f"{url}data/index.js")["rows"]) == 12
+
+
+def test_a_phrase_is_found_exactly_where_a_plain_search_finds_it(tmp_path):
+    chance = random.Random(0)
+    line = "".join(chance.choices("abAB_ .1é", k=200)).strip()
+    text = EpisodeText.save(tmp_path / "text", "", {"output": [line]}, {})
+    for _ in range(500):
+        phrase = "".join(chance.choices("abAB_ .1é", k=chance.randint(1, 5)))
+        assert bool(text.find(phrase)) == (phrase.lower() in line.lower()), phrase
 
 
 def test_cached_text_is_never_older_than_its_episode(tmp_path):

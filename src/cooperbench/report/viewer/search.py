@@ -17,12 +17,16 @@ from cooperbench.records.rundir import RunDir
 # In the order in which they are searched. An episode's excerpt is from the first that matches.
 SCOPES = ("messages", "replies", "commands", "patches", "tests", "output", "prompts")
 _EXCERPT_BEFORE, _EXCERPT_AFTER = 30, 160
+_LETTERS = bytes(byte if bytes([byte]).isalpha() else ord(" ") for byte in range(256)).lower()
 _KEPT_SECONDS = 14 * 24 * 3600  # since a run was last viewed
 
 
 @dataclass(frozen=True)
 class EpisodeText:
-    """A file that holds a line of JSON, and then each scope's text."""
+    """A file with a line of JSON, a line of the episode's distinct words, and each scope's text.
+
+    The words are a small part of the file, and rule out most episodes that lack a phrase.
+    """
 
     file: Path
     version: str  # of the episode's files and of the code that read them
@@ -33,6 +37,7 @@ class EpisodeText:
         try:
             with file.open("rb") as opened:
                 head = json.loads(opened.readline())
+                opened.readline()
                 whole = opened.tell() + sum(head["sizes"]) == opened.seek(0, os.SEEK_END)
         except (FileNotFoundError, ValueError):
             return None
@@ -44,13 +49,16 @@ class EpisodeText:
     ) -> "EpisodeText":
         parts = [_distinct_lines(texts.get(scope, [])).encode(errors="replace") for scope in SCOPES]
         head = {"version": version, "labels": labels, "sizes": [len(part) for part in parts]}
-        write_atomically(file, b"".join([json.dumps(head).encode(), b"\n", *parts]), durable=False)
+        words = b" ".join(_words(b"\n".join(parts)))
+        lines = [json.dumps(head).encode(), words, b"".join(parts)]
+        write_atomically(file, b"\n".join(lines), durable=False)
         return cls(file, version, labels)
 
     def read(self, scope: str = "") -> Iterator[tuple[str, bytes]]:
         """The name and the text of one scope, or of each."""
         with self.file.open("rb") as opened:
-            for name, size in zip(SCOPES, json.loads(opened.readline())["sizes"], strict=True):
+            head, _ = json.loads(opened.readline()), opened.readline()
+            for name, size in zip(SCOPES, head["sizes"], strict=True):
                 if scope in ("", name):
                     yield name, opened.read(size)
                 else:
@@ -59,12 +67,21 @@ class EpisodeText:
     def find(self, phrase: str, scope: str = "") -> tuple[str, str] | None:
         """The scope and the surroundings of the phrase's first match. A to Z match either case."""
         needle = phrase.encode(errors="replace").lower()
+        with self.file.open("rb") as opened:
+            _, words = opened.readline(), opened.readline()
+        if not all(word in words for word in _words(needle)):
+            return None
         for name, text in self.read(scope):
             if (at := text.lower().find(needle)) >= 0:
                 before = text[max(0, at - _EXCERPT_BEFORE) : at].rpartition(b"\n")[2]
                 after = text[at : at + len(needle) + _EXCERPT_AFTER].partition(b"\n")[0]
                 return name, (before + after).decode(errors="ignore")
         return None
+
+
+def _words(text: bytes) -> set[bytes]:
+    """The runs of the letters A to Z, in lower case."""
+    return set(text.translate(_LETTERS).split())
 
 
 def _distinct_lines(texts: Iterable[str]) -> str:
