@@ -2,8 +2,11 @@
 
 import asyncio
 import dataclasses
+import json
 import os
+import random
 import shutil
+import urllib.request
 from pathlib import Path
 
 import pytest
@@ -20,6 +23,7 @@ from cooperbench.runner import evaluation, scheduler
 from cooperbench.runner.plan import ArmPlan, Plan
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.runtime import Cluster, Runtime
+from tests.support.drill import LOG, CarefulTeam, calls_acted_on
 from tests.support.modelserver import SUBMIT, bash
 from tests.support.raycluster import RayCluster
 
@@ -196,28 +200,52 @@ async def test_a_node_that_cannot_start_is_named(site):
     assert not plan.run.path.exists()
 
 
-async def test_a_lost_nodes_episode_runs_again_and_its_spend_counts(site, cluster):
-    plan, progress = plan_for(site, "lost", 2), Progress()
+async def test_a_lost_nodes_teams_resume_elsewhere(site, cluster, server, caches):
+    """COOPERBENCH_NODE_KILLS makes a longer drill of it. A new node replaces each but the last."""
+    kills, rng, url = int(os.environ.get("COOPERBENCH_NODE_KILLS", 1)), random.Random(0), server.url
     os.environ["OPENAI_API_KEY"] = "sk-dummy"
-    gate = Path.home() / "gate"
+    server.respond = CarefulTeam()
 
-    class Model(paid("echo work >new")):
-        calls = 0
+    class Model:
+        name = "paid"
+
+        def __init__(self, *_):
+            assert os.environ["OPENAI_API_KEY"] == "sk-dummy"
 
         async def complete(self, messages, tools):
-            assert os.environ["OPENAI_API_KEY"] == "sk-dummy"
-            while self.calls and not gate.exists():
-                await asyncio.sleep(0.05)
-            self.calls += 1
-            return await super().complete(messages, tools)
+            body = json.dumps({"model": self.name, "messages": messages}).encode()
+            with await asyncio.to_thread(urllib.request.urlopen, url, body) as answer:
+                return Completion(json.load(answer)["choices"][0]["message"], Usage(), 1.0)
 
+    pair = Dataset(site.dataset_dir).task("shop_task", 1).pair([1, 3])
+    experiment = Experiment(model="paid", git=True, limits=Limits(cost=0))
+    arm, progress = ArmPlan(experiment, [pair], 1 + kills), Progress()
+    plan = Plan(RunDir(site.log_dir / "lost"), [arm], concurrency=2)
     work = scheduler.run(plan, site, progress, grading=Grading(workers=2), model_for=Model)
-    running = asyncio.create_task(work)
-    await until(lambda: paying(plan, 1), running)
-    cluster.kill("right")
-    gate.touch()
+    running, acted_on = asyncio.create_task(work), set()
+
+    def both_nodes_are_in_mid_episode():
+        under_way = [each for each in plan.run.episodes() if not each.result()]
+        return (
+            len(server.requests) >= due and sum(bool(calls_acted_on([e])) for e in under_way) == 2
+        )
+
+    for left in reversed(range(kills)):
+        due = len(server.requests) + rng.randrange(4, 12)
+        await until(both_nodes_are_in_mid_episode, running)
+        cluster.kill("right")
+        acted_on |= calls_acted_on(plan.run.episodes())
+        if left:
+            await asyncio.to_thread(cluster.add, "right", caches["right"])
     ended = await running
     assert (ended.stopped, ended.remaining) == (None, 0)  # with no retries allowed
-    assert [(row.standing, row.cost) for row in ended.summary.rows] == [("fail", 2.0)] * 2
-    assert len(progress.standings) == 2
-    assert ended.summary.cost_set_aside == 1 and ended.summary.cost == progress.account.spent == 5
+    episodes = plan.run.episodes()
+    results = [episode.result() for episode in episodes]
+    resumed, steps = sum(r.resumed for r in results), sum(r.total_steps for r in results)
+    print(f"{kills} kills, {resumed} resumes, {len(server.requests) - steps} calls paid twice")
+    assert resumed and not any(result.restarted for result in results)
+    assert all(episode.evaluation().both_passed for episode in episodes)
+    assert len({tuple(map(episode.patch, episode.seats)) for episode in episodes}) == 1
+    assert all(LOG in episodes[0].patch(seat) for seat in episodes[0].seats)
+    assert acted_on <= calls_acted_on(episodes) and len(server.requests) - steps <= 2 * kills
+    assert steps <= ended.summary.cost <= len(server.requests)

@@ -45,5 +45,4 @@ def test_a_message_before_the_edit_saves_the_team(cli, server, official, on_host
 
     ran = cli("compare", "same", "told", "--format", "json")
     (contrast,) = json.loads(ran.out)["contrasts"]
-    print(json.dumps(contrast["paired"]), cli("compare", "same", "told").out)
-    assert contrast["flips"][0]["change"] == 1
+    assert contrast["paired"]["difference"] == 1 and contrast["paired"]["over_repeats"]

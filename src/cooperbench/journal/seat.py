@@ -178,7 +178,8 @@ class SeatJournal:
         """Add an action that may have changed files."""
         await self._parts.channels.after_command(self._parts.id)
         async with self._snapshotting:
-            snapshot = await self._parts.snapshots.take()
+            with self._parts.clock.paused():
+                snapshot = await self._parts.snapshots.take()
             self.record(entry.model_copy(update={"snapshot": snapshot}))
 
     async def record_tree(self) -> None:

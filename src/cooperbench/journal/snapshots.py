@@ -55,7 +55,10 @@ class Snapshots:
         self._tree = await self._repository.base_tree()
         settings = {f"{_STORE}/info/attributes": await attributes(self._repository)}
         await self._sandbox.write(settings)
-        output = await self._run("open_store; snapshot")
+        try:
+            output = await self._run("open_store; snapshot")
+        except ResourceLimit:
+            return False  # the seat's first command meets the limit
         if not output:
             return False
         reading = _parse(output)

@@ -1,0 +1,111 @@
+"""What the journal adds to a step: python -m benchmarks.journal DATASET [FILES]
+
+It plays the built-in agent on jinja 1621 with a scripted model, with and without the journal,
+and takes the median time from one model call to the next. With FILES, it makes a tree of that many.
+"""
+
+import asyncio
+import itertools
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+from unittest import mock
+
+from cooperbench.agents.builtin import SUBMIT, Builtin
+from cooperbench.collab.inboxes import EmbeddedInboxes
+from cooperbench.dataset.catalog import Dataset
+from cooperbench.environments.environment import Recipe
+from cooperbench.models.meter import Account
+from cooperbench.models.scripted import ScriptedModel
+from cooperbench.records.config import Experiment, Limits
+from cooperbench.records.journal import JOURNAL_FILE
+from cooperbench.records.rundir import RunDir
+from cooperbench.runner import episode
+from cooperbench.runner.runtime import Runtime
+from tests.support.tasks import make_task
+
+STEPS = 30
+COMMANDS = {
+    "no change": "true",
+    "an edit": "echo '# {n}' >>{file}",
+    "a new file": "echo {n} >new{n}",
+    "a commit": "echo '# {n}' >>{file}; git commit -qam {n}",
+}
+LARGE_TREE = """\
+FROM python:3-slim
+WORKDIR /workspace/repo
+RUN git init -q && for n in $(seq {folders}); do mkdir $n; \\
+    seq 10000 | sed "s/$/ of $n/" | split -l 100 - $n/; done && \\
+    git add -A && git -c gc.auto=0 -c user.name=a -c user.email=a@localhost commit -q -m base
+"""
+
+
+class TimedModel(ScriptedModel):
+    def __init__(self, commands):
+        super().__init__(commands)
+        self.times = []
+
+    async def complete(self, messages, tools):
+        self.times.append(time.perf_counter())
+        return await super().complete(messages, tools)
+
+
+def without_journal():
+    """The seat gets its sandbox and its model directly."""
+    seat = episode.Seat
+
+    def plain(**fields):
+        return seat(**fields | {"sandbox": fields["journal"].sandbox, "journal": None})
+
+    return mock.patch.object(episode, "Seat", plain)
+
+
+async def play(environments, task, command, file, folder):
+    """The median seconds of a step, and the journal's bytes for each."""
+    model = TimedModel([*(command.format(n=n, file=file) for n in range(STEPS)), f"echo {SUBMIT}"])
+    experiment = Experiment(setting="solo", limits=Limits(cost=0))
+    shared = environments, EmbeddedInboxes(), Account(), asyncio.Event()
+    context = episode.EpisodeContext("r", experiment, Builtin({}), lambda *_: model, *shared)
+    where = RunDir(Path(tempfile.mkdtemp(dir=folder))).episode("solo", task.repo, task.id, (1, 2))
+    if fault := await episode.EpisodeRunner(context, task.pair([1, 2]), where).run():
+        raise fault
+    taken = statistics.median(late - early for early, late in itertools.pairwise(model.times))
+    return taken, (where.path / JOURNAL_FILE).stat().st_size / STEPS
+
+
+async def measure(dataset, task, file, folder, **places):
+    runtime = Runtime(dataset, backend="local", recipe=Recipe("host"), **places)
+    async with runtime.environments(lambda _: None) as environments:
+        for name, command in COMMANDS.items():
+            with without_journal():
+                plain, _ = await play(environments, task, command, file, folder)
+            taken, size = await play(environments, task, command, file, folder)
+            print(
+                f"{task.label}, {name}: {plain * 1000:.0f} ms without the journal, "
+                f"{(taken - plain) * 1000:+.0f} ms and {size:.0f} bytes with it",
+                flush=True,
+            )
+
+
+def large_task(dataset, files):
+    features = [({name: "x"}, {"t": "true"}) for name in "ab"]
+    make_task(dataset, "large_task", {"f": ""}, features, "true")
+    (dataset / "large_task/task1/Dockerfile").write_text(LARGE_TREE.format(folders=files // 100))
+    return Dataset(dataset).task("large_task", 1)
+
+
+async def main(dataset, files=0):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        if files:
+            task = large_task(folder / "dataset", int(files))
+            await measure(folder / "dataset", task, "1/aa", folder, cache=folder / "cache")
+        else:
+            task = Dataset(Path(dataset)).task("pallets_jinja_task", 1621)
+            await measure(Path(dataset), task, "src/jinja2/loaders.py", folder)
+
+
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))
