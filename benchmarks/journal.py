@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 from unittest import mock
 
+from benchmarks.early_warning import cpu_seconds
 from cooperbench.agents.builtin import SUBMIT, Builtin
 from cooperbench.collab.inboxes import EmbeddedInboxes
 from cooperbench.dataset.catalog import Dataset
@@ -45,9 +46,11 @@ RUN git init -q && for n in $(seq {folders}); do mkdir $n; \\
 class TimedModel(ScriptedModel):
     def __init__(self, commands):
         super().__init__(commands)
-        self.times = []
+        self.times, self.cpu = [], []
 
     async def complete(self, messages, tools):
+        if len(self.times) in (0, STEPS):
+            self.cpu.append(cpu_seconds())
         self.times.append(time.perf_counter())
         return await super().complete(messages, tools)
 
@@ -63,7 +66,7 @@ def without_journal():
 
 
 async def play(environments, task, command, file, folder):
-    """The median seconds of a step, and the journal's bytes for each."""
+    """For one step: the median milliseconds, those of CPU, and the journal's bytes."""
     model = TimedModel([*(command.format(n=n, file=file) for n in range(STEPS)), f"echo {SUBMIT}"])
     experiment = Experiment(setting="solo", limits=Limits(cost=0))
     shared = environments, EmbeddedInboxes(), Account(), asyncio.Event()
@@ -72,7 +75,8 @@ async def play(environments, task, command, file, folder):
     if fault := await episode.EpisodeRunner(context, task.pair([1, 2]), where).run():
         raise fault
     taken = statistics.median(late - early for early, late in itertools.pairwise(model.times))
-    return taken, (where.path / JOURNAL_FILE).stat().st_size / STEPS
+    cpu = (model.cpu[1] - model.cpu[0]) / STEPS
+    return taken * 1000, cpu * 1000, (where.path / JOURNAL_FILE).stat().st_size / STEPS
 
 
 async def measure(dataset, task, file, folder, **places):
@@ -80,11 +84,11 @@ async def measure(dataset, task, file, folder, **places):
     async with runtime.environments(lambda _: None) as environments:
         for name, command in COMMANDS.items():
             with without_journal():
-                plain, _ = await play(environments, task, command, file, folder)
-            taken, size = await play(environments, task, command, file, folder)
+                plain, plain_cpu, _ = await play(environments, task, command, file, folder)
+            taken, cpu, size = await play(environments, task, command, file, folder)
             print(
-                f"{task.label}, {name}: {plain * 1000:.0f} ms without the journal, "
-                f"{(taken - plain) * 1000:+.0f} ms and {size:.0f} bytes with it",
+                f"{task.label}, {name}: {plain:.0f} ms without the journal. It adds "
+                f"{taken - plain:.0f} ms, {cpu - plain_cpu:.0f} ms of CPU and {size:.0f} bytes",
                 flush=True,
             )
 

@@ -53,8 +53,7 @@ class Snapshots:
     async def open(self) -> bool:
         """Start from the base commit and a new sandbox's refs. Tells if the tree is the base's."""
         self._tree = await self._repository.base_tree()
-        settings = {f"{_STORE}/info/attributes": await attributes(self._repository)}
-        await self._sandbox.write(settings)
+        await self._install({})
         try:
             output = await self._run("open_store; snapshot")
         except ResourceLimit:
@@ -109,7 +108,7 @@ class Snapshots:
         if reading and (reading.tree, reading.refs) == (self._tree, self._refs):
             return
         if reading and reading.tree != self._tree:
-            await self._sandbox.write({f"{_STORE}/pack": await self._objects(whole=False)})
+            await self._write({"pack": await self._objects(whole=False)})
             await self._run("check_out")
         if reading and reading.refs != self._refs:
             await self._reset_history(reading.refs)
@@ -139,18 +138,23 @@ class Snapshots:
         output = await self._run(f'TREE="{since}"; snapshot')
         if output is None and not self._given_up:
             # The agent has removed objects that the store borrowed, or the store itself.
-            settings = await attributes(self._repository)
-            files = {"pack": await self._objects(whole=True), "info/attributes": settings}
-            await self._sandbox.write({f"{_STORE}/{name}": data for name, data in files.items()})
+            await self._install({"pack": await self._objects(whole=True)})
             output = await self._run("open_store; snapshot")
             self._given_up = output is None
         return _parse(output) if output else None
+
+    async def _install(self, files: dict[str, bytes]) -> None:
+        settings = await attributes(self._repository)
+        await self._write({**files, "functions": _functions(), "info/attributes": settings})
+
+    async def _write(self, files: dict[str, bytes]) -> None:
+        await self._sandbox.write({f"{_STORE}/{name}": data for name, data in files.items()})
 
     async def _run(self, code: str, **variables: str) -> bytes | None:
         """What `code` prints, or None if it fails."""
         limits = {"NEW_BYTES": str(NEW_BYTES), "BULK_BYTES": str(BULK_BYTES)}
         result = await self._sandbox.run(
-            f"{_functions()}\n{code}",
+            f"set -e; . $STORE/functions; {code}",
             env={"STORE": _STORE, "TREE": self._tree or "", **limits, **variables},
             timeout=_SECONDS,
             output_limit=DIFF_LIMIT,
@@ -164,7 +168,7 @@ class Snapshots:
         if not (new := _tips(refs) - known):
             return None
         revisions = "".join(f"{line}\n" for line in [*new, *(f"^{tip}" for tip in known)])
-        await self._sandbox.write({f"{_STORE}/revisions": revisions.encode()})
+        await self._write({"revisions": revisions.encode()})
         return await self._run("commits")
 
     async def _base_files(self, reading: _Reading) -> dict[str, BaseFile]:
@@ -214,7 +218,7 @@ class Snapshots:
         ]
         files = {f"history/{n:06}": unpack(each) for n, each in enumerate(self._commits)}
         files["moves"] = os.fsencode("".join(commands))
-        await self._sandbox.write({f"{_STORE}/{name}": data for name, data in files.items()})
+        await self._write(files)
         await self._run("reset_history", HEAD=self._refs.get(_HEAD, ""))
 
 
@@ -240,5 +244,5 @@ def _parse(output: bytes) -> _Reading:
 
 
 @functools.cache
-def _functions() -> str:
-    return Path(__file__).with_suffix(".sh").read_text()
+def _functions() -> bytes:
+    return Path(__file__).with_suffix(".sh").read_bytes()
