@@ -27,7 +27,8 @@ from cooperbench.runner import episode
 from cooperbench.runner.runtime import Runtime
 from tests.support.tasks import make_task
 
-STEPS = 30
+STEPS = 20
+MODEL_SECONDS = (0.5, 0)  # a snapshot is taken during the next call, and shows if that is instant
 COMMANDS = {
     "no change": "true",
     "an edit": "echo '# {n}' >>{file}",
@@ -44,14 +45,15 @@ RUN git init -q && for n in $(seq {folders}); do mkdir $n; \\
 
 
 class TimedModel(ScriptedModel):
-    def __init__(self, commands):
+    def __init__(self, commands, seconds):
         super().__init__(commands)
-        self.times, self.cpu = [], []
+        self.times, self.cpu, self.seconds = [], [], seconds
 
     async def complete(self, messages, tools):
         if len(self.times) in (0, STEPS):
             self.cpu.append(cpu_seconds())
         self.times.append(time.perf_counter())
+        await asyncio.sleep(self.seconds)
         return await super().complete(messages, tools)
 
 
@@ -65,9 +67,10 @@ def without_journal():
     return mock.patch.object(episode, "Seat", plain)
 
 
-async def play(environments, task, command, file, folder):
+async def play(environments, task, command, file, folder, seconds):
     """For one step: the median milliseconds, those of CPU, and the journal's bytes."""
-    model = TimedModel([*(command.format(n=n, file=file) for n in range(STEPS)), f"echo {SUBMIT}"])
+    commands = [command.format(n=n, file=file) for n in range(STEPS)]
+    model = TimedModel([*commands, f"echo {SUBMIT}"], seconds)
     experiment = Experiment(setting="solo", limits=Limits(cost=0))
     shared = environments, EmbeddedInboxes(), Account(), asyncio.Event()
     context = episode.EpisodeContext("r", experiment, Builtin({}), lambda *_: model, *shared)
@@ -82,12 +85,13 @@ async def play(environments, task, command, file, folder):
 async def measure(dataset, task, file, folder, **places):
     runtime = Runtime(dataset, backend="local", recipe=Recipe("host"), **places)
     async with runtime.environments(lambda _: None) as environments:
-        for name, command in COMMANDS.items():
+        for (name, command), seconds in itertools.product(COMMANDS.items(), MODEL_SECONDS):
+            step = environments, task, command, file, folder, seconds
             with without_journal():
-                plain, plain_cpu, _ = await play(environments, task, command, file, folder)
-            taken, cpu, size = await play(environments, task, command, file, folder)
+                plain, plain_cpu, _ = await play(*step)
+            taken, cpu, size = await play(*step)
             print(
-                f"{task.label}, {name}: {plain:.0f} ms without the journal. It adds "
+                f"{task.label}, {name}, a model that takes {seconds} s: the journal adds "
                 f"{taken - plain:.0f} ms, {cpu - plain_cpu:.0f} ms of CPU and {size:.0f} bytes",
                 flush=True,
             )

@@ -18,6 +18,9 @@ class Recorder:
     def record_state(self) -> None:
         """The channels have changed in the middle of a call."""
 
+    async def wait_for_snapshot(self, seat: str) -> None:
+        """A protocol is about to act in a seat's sandbox."""
+
     async def record_tree(self, seat: str) -> None:
         """A protocol has acted in a seat's sandbox."""
 

@@ -39,9 +39,8 @@ class EpisodeJournal(Recorder):
     ) -> None:
         self.past = past
         self._log = log
-        self._writer = JournalWriter(folder.path / JOURNAL_FILE, log, replicate)
-        self._writer.saved_state = past.channel_state
-        self._writer.saved_events = past.entries[-1].events if past.entries else 0
+        file, events = folder.path / JOURNAL_FILE, past.entries[-1].events if past.entries else 0
+        self._writer = JournalWriter(file, log, past.channel_state, events, replicate)
         self.resumed_at: str | None = None
         self._seats: dict[str, SeatJournal] = {}
         self._behind = len(folder.seats)  # the seats that have not caught up
@@ -60,7 +59,7 @@ class EpisodeJournal(Recorder):
         writer.channel_state = channels.state
         if not self._started:
             self._started = started
-            writer.append(started, with_state=True)
+            writer.append(started)
             return
         if started.base_commit != self._started.base_commit:
             raise CannotResume("its environment was built again, with another base commit")
@@ -68,7 +67,7 @@ class EpisodeJournal(Recorder):
             if isinstance(entry, journal.ObjectsReceived):
                 await repository.unpack(unpack(entry.objects))
         try:
-            await channels.restore(writer.saved_state, self.past.saved_at)
+            await channels.restore(self.past.channel_state, self.past.saved_at)
         except NotPlainData as error:
             raise CannotResume(f"its protocol cannot be restored: {error}") from error
 
@@ -94,7 +93,7 @@ class EpisodeJournal(Recorder):
     async def finish(self, fault: Exception | None, *, stopped: bool) -> None:
         self.close()
         if self._started and fault and not stopped and not isinstance(fault, FatalFault):
-            self._writer.append(journal.Faulted(fault=describe(fault)), with_state=False)
+            await self._writer.note_fault(describe(fault))
         await self._writer.flush()
 
     async def _wait_for_team(self) -> None:
@@ -124,6 +123,9 @@ class EpisodeJournal(Recorder):
 
     async def record_tree(self, seat: str) -> None:
         await self._seats[seat].record_tree()
+
+    async def wait_for_snapshot(self, seat: str) -> None:
+        await self._seats[seat].wait_for_snapshot()
 
     def recorded_briefing(self, seat: str) -> str | None:
         return self._started.briefings.get(seat) if self._started else None

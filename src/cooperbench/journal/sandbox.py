@@ -34,10 +34,10 @@ class JournalledSandbox:
             return await run()
         async with journal.recalling(CommandRan, key=key) as entry:
             if entry:
-                with journal.command():
+                async with journal.command():
                     await run()
                 return Result(entry.exit_code, unpack(entry.output), entry.truncated)
-        with journal.command():
+        async with journal.command():
             result = await run()
             output = await packed(result.output)
             await journal.end_command(
@@ -67,10 +67,10 @@ class JournalledSandbox:
             return
         async with journal.recalling(FilesWritten, key=key) as entry:
             if entry:
-                with journal.command():
+                async with journal.command():
                     await journal.sandbox.write(files)
                 return
-        with journal.command():
+        async with journal.command():
             await journal.sandbox.write(files)
             await journal.end_command(FilesWritten(key=key))
 

@@ -14,7 +14,7 @@ from cooperbench.journal import completions, deltas
 from cooperbench.journal.errors import CannotResume
 from cooperbench.journal.replay import Replay
 from cooperbench.journal.snapshots import Snapshots
-from cooperbench.journal.writer import JournalWriter, packed
+from cooperbench.journal.writer import JournalWriter, PendingSnapshot, packed
 from cooperbench.models.clock import AgentClock
 from cooperbench.models.meter import Meter
 from cooperbench.models.protocol import Completion
@@ -66,6 +66,7 @@ class SeatJournal:
         self._tools_running = False
         self._unchecked = False  # something has run again since the last check of the tree
         self._snapshotting = asyncio.Lock()
+        self._snapshot: PendingSnapshot | None = None  # the latest
 
     @property
     def is_replaying(self) -> bool:
@@ -119,7 +120,7 @@ class SeatJournal:
             raise completions.error_of(entry)
         if isinstance(entry, entries.ModelReplied):
             return completions.completion_of(entry)
-        await self._writer.flush()
+        self._writer.check()
         try:
             completion = await call()
         except completions.REPLAYED_ERRORS as error:
@@ -164,9 +165,10 @@ class SeatJournal:
         """A program has its reply, and will act on it."""
         self._tools_running = self.runs_own_tools
 
-    @contextlib.contextmanager
-    def command(self) -> Iterator[None]:
+    @contextlib.asynccontextmanager
+    async def command(self) -> AsyncIterator[None]:
         """While this lasts, the tree may be half changed, and is not for the journal."""
+        await self.wait_for_snapshot()
         self._commands += 1
         self._unchecked = True
         try:
@@ -175,12 +177,21 @@ class SeatJournal:
             self._commands -= 1
 
     async def end_command(self, entry: Entry) -> None:
-        """Add an action that may have changed files."""
+        """Add an action that may have changed files. Its snapshot is taken during the next call."""
         await self._parts.channels.after_command(self._parts.id)
-        async with self._snapshotting:
+        if self._writer.is_open:
+            self._snapshot = asyncio.create_task(self._take_snapshot())
+            self.record(entry, self._snapshot)
+
+    async def wait_for_snapshot(self) -> None:
+        """Nothing may change the tree while it is being read."""
+        if self._snapshot and not self._snapshot.done():
             with self._parts.clock.paused():
-                snapshot = await self._parts.snapshots.take()
-            self.record(entry.model_copy(update={"snapshot": snapshot}))
+                await asyncio.wait([self._snapshot])
+
+    async def _take_snapshot(self) -> entries.Snapshot | None:
+        async with self._snapshotting:
+            return await self._parts.snapshots.take()
 
     async def record_tree(self) -> None:
         """Journal a change that none of the seat's own actions made."""
@@ -257,12 +268,14 @@ class SeatJournal:
                 self._caught_up.set_result(failure)
             raise failure from error
 
-    def record(self, entry: Entry, *, with_state: bool = True) -> None:
+    def record(
+        self, entry: Entry, snapshot: PendingSnapshot | None = None, *, with_state: bool = True
+    ) -> None:
         messages, seat = self._parts.channels.messages, self._parts.id
         heard = len(messages.heard(seat)) if messages else 0
         stamps = {"t": time.time(), "seat": seat, "clock": self._parts.clock.used, "heard": heard}
         entry = entry.model_copy(update=stamps)
-        self._writer.add(entry, with_state=with_state)
+        self._writer.add(entry, snapshot, with_state=with_state)
         if isinstance(entry, Action):
             self._date = entry.t
         if isinstance(entry, entries.CommandRan | entries.InboxRead):

@@ -9,62 +9,94 @@ from typing import Any
 from cooperbench.errors import FatalFault
 from cooperbench.journal import deltas
 from cooperbench.records.events import EventLog
-from cooperbench.records.journal import Entry, Packed, line_of, pack
+from cooperbench.records.journal import Entry, Faulted, Packed, Snapshot, line_of, pack
 
 # Waits until the file, as it now is, has been copied to where the run is kept.
 Replicate = Callable[[], Awaitable[None]]
+PendingSnapshot = asyncio.Task[Snapshot | None]
 
-_WRITING = concurrent.futures.ThreadPoolExecutor(1, "journal")  # one thread keeps the order
+_WRITING = concurrent.futures.ThreadPoolExecutor(2, "journal")  # git cannot keep these busy
 _PACKED_IN_PLACE = 64 << 10  # bytes, which take about a millisecond
 
 
 class JournalWriter:
-    def __init__(self, path: Path, log: EventLog, replicate: Replicate | None = None) -> None:
+    """An entry may wait for its snapshot. Those after it then wait too, and agents do not."""
+
+    def __init__(
+        self, path: Path, log: EventLog, state: Any, events: int, replicate: Replicate | None
+    ) -> None:
+        """The file's entries so far end with this state of the channels, and this many events."""
         self.channel_state: Callable[[], Any] = lambda: None
-        self.saved_state: Any = None  # as the entries so far give it
-        self.saved_events = 0
         self.is_open = False
         self._path = path
         self._log = log
+        self._state, self._events = state, events  # as of the last entry that was added
+        self._events_written = events
         self._replicate = replicate
-        self._last_write: concurrent.futures.Future[None] | None = None
-        self._error: OSError | None = None
+        self._last_write: asyncio.Task[None] | None = None
+        self._error: Exception | None = None
 
-    def add(self, entry: Entry, *, with_state: bool = True) -> None:
+    def add(
+        self, entry: Entry, snapshot: PendingSnapshot | None = None, *, with_state: bool = True
+    ) -> None:
         """Append `entry` with the channels and the event log as they are, if the writer is open."""
         if self.is_open:
-            self.append(entry, with_state=with_state)
+            self.append(entry, snapshot, with_state=with_state)
 
-    def append(self, entry: Entry, *, with_state: bool) -> None:
+    def append(
+        self, entry: Entry, snapshot: PendingSnapshot | None = None, *, with_state: bool = True
+    ) -> None:
         change = None
         if with_state:
             state = self.channel_state()
-            change = deltas.between(self.saved_state, state)
-            self.saved_state, self.saved_events = state, self._log.count
-        stamps = {"channels": change, "events": self.saved_events}
-        self._last_write = _WRITING.submit(self._write, entry.model_copy(update=stamps))
+            change = deltas.between(self._state, state)
+            self._state, self._events = state, self._log.count
+        entry = entry.model_copy(update={"channels": change, "events": self._events})
+        self._last_write = asyncio.create_task(self._write(self._last_write, entry, snapshot))
+
+    def check(self) -> None:
+        """Raise the error that has stopped the writing, if one has."""
+        if self._error:
+            raise self._error
 
     async def flush(self) -> None:
-        """Wait until every entry so far would outlast this process."""
+        """Wait until every entry so far would outlast this process, or cannot be written."""
         if self._last_write:
-            await asyncio.shield(asyncio.wrap_future(self._last_write))
-        if self._error:
-            raise FatalFault(f"Cannot write {self._path}: {self._error.strerror}.")
+            await asyncio.shield(self._last_write)
 
     async def secure(self) -> None:
         """Wait until every entry so far would outlast this machine, where it is a worker."""
         await self.flush()
+        self.check()
         if self._replicate:
             await self._replicate()
 
-    def _write(self, entry: Entry) -> None:
-        if self._error:
-            return  # an entry after a missing one would describe a state that never was
+    async def note_fault(self, fault: str) -> None:
+        await self.flush()
+        if not isinstance(self._error, FatalFault):
+            self._error = None  # a lost snapshot has cut the journal short, and left it whole
+            await self._write(None, Faulted(fault=fault, events=self._events_written), None)
+
+    async def _write(
+        self, before: asyncio.Task[None] | None, entry: Entry, snapshot: PendingSnapshot | None
+    ) -> None:
+        if before:
+            await before
+        try:
+            if snapshot:
+                entry = entry.model_copy(update={"snapshot": await snapshot})
+            if not self._error:  # an entry after a missing one would tell of what never was
+                await asyncio.get_running_loop().run_in_executor(_WRITING, self._put, entry)
+                self._events_written = entry.events
+        except Exception as error:
+            self._error = self._error or error
+
+    def _put(self, entry: Entry) -> None:
         try:
             with self._path.open("ab") as file:
                 file.write(line_of(entry))
         except OSError as error:
-            self._error = error
+            raise FatalFault(f"Cannot write {self._path}: {error.strerror}.") from error
 
 
 async def packed(data: bytes) -> Packed:

@@ -75,6 +75,7 @@ class SeatRunner:
         self.journal.record_leaving(ending, detail)
         lines, parents, left_out = 0, list[str](), dict[str, str]()
         try:
+            await self.journal.wait_for_snapshot()
             await seat.sandbox.settle()
             try:
                 await channels.wind_up(seat.id)

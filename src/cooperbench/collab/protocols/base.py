@@ -50,6 +50,7 @@ class Team:
 
     async def run(self, seat: str, command: str, **env: str) -> bytes:
         """What bash code prints in a seat's sandbox, unknown to its agent."""
+        await self._recorder.wait_for_snapshot(seat)
         try:
             result = await self.sandboxes[seat].run(command, env=env, timeout=60)
         except ResourceLimit:
