@@ -13,6 +13,7 @@ from cooperbench.journal.rewind import Past
 from cooperbench.records.journal import JOURNAL_FILE, read_journal
 from cooperbench.records.steps import EpisodeSteps, is_step
 from cooperbench.sandbox import processes
+from tests.support import eventually
 from tests.support.drill import LOG, CarefulTeam
 from tests.support.modelserver import CALL_COST, Refuse
 
@@ -122,6 +123,8 @@ def test_a_dead_sandbox_costs_no_step(play, server, monkeypatch):
         return started[-1]
 
     def killing(request):
+        (journal,) = Path("logs/r/solo").rglob(JOURNAL_FILE)
+        eventually(lambda: any(entry.snapshot for entry in read_journal(journal)))
         os.kill(started[-1].pid, signal.SIGKILL)
         return EDIT
 

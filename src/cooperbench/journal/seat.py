@@ -179,6 +179,9 @@ class SeatJournal:
     async def end_command(self, entry: Entry) -> None:
         """Add an action that may have changed files. Its snapshot is taken during the next call."""
         await self._parts.channels.after_command(self._parts.id)
+        self._record_with_snapshot(entry)
+
+    def _record_with_snapshot(self, entry: Entry) -> None:
         if self._writer.is_open:
             self._snapshot = asyncio.create_task(self._take_snapshot())
             self.record(entry, self._snapshot)
@@ -195,11 +198,8 @@ class SeatJournal:
 
     async def record_tree(self) -> None:
         """Journal a change that none of the seat's own actions made."""
-        async with self._snapshotting:
-            if self.is_replaying or self._commands or self._tools_running:
-                return
-            if self._writer.is_open and (snapshot := await self._parts.snapshots.take()):
-                self.record(entries.Checkpoint(snapshot=snapshot))
+        if not (self.is_replaying or self._commands or self._tools_running):
+            self._record_with_snapshot(entries.Checkpoint())
 
     def record_leaving(self, ending: Ending, detail: str | None) -> None:
         self._tools_running = False

@@ -83,6 +83,7 @@ class SeatRunner:
             except Fault as error:  # the work is still saved
                 faults.record(error)
             lines, parents, left_out = await self._save()
+            await self.journal.wait_for_snapshot()
         except Exception as error:
             faults.record(error)
             ending, detail = "fault", detail or describe(error)
