@@ -1,6 +1,7 @@
 """The real agent programs are brought back by answering them from the journal."""
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -12,12 +13,15 @@ from tests.conftest import ON_SAMPLE
 from tests.support.modelserver import Refuse
 from tests.support.programs import MODELS, history, need_program
 
+# The others take long to start, and each starts twice.
+PROGRAMS = list(MODELS) if os.environ.get("COOPERBENCH_RESUME_ALL_PROGRAMS") else ["claude_code"]
+
 
 def without_marks(items):
     return re.sub(r', "cache_control": \{[^}]*\}', "", json.dumps(items))
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", PROGRAMS)
 def test_a_program_goes_on_with_the_conversation_and_the_tree_that_it_had(cli, provider, name):
     need_program(name)
     flags = ["run", "-n", "r", *ON_SAMPLE, "-f", "1,3", "--setting", "solo", "--no-auto-eval"]
