@@ -20,6 +20,8 @@ from cooperbench.models.protocol import (
 )
 from cooperbench.records.config import Limits
 from cooperbench.records.results import Usage
+from cooperbench.runner.admission import Admission
+from cooperbench.runner.progress import Progress
 from tests.support.limits import TokenBucket
 
 REPLY = Completion({"role": "assistant", "content": "So"}, Usage(input_tokens=1), 0.01)
@@ -207,6 +209,28 @@ def test_the_answer_to_a_call_whose_seat_was_stopped_is_billed():
         return calling.cancelled(), seat.account.spent, seat.steps
 
     assert simulate(run) == (True, 0.01, 0)
+
+
+def test_a_new_episode_waits_behind_those_that_have_begun_and_the_display_says_why():
+    async def run():
+        progress, trouble = Progress(), [RateLimited("429", 50)]
+        admission = Admission(progress, asyncio.Event())
+
+        async def ask():
+            if trouble:
+                raise trouble.pop()
+            return await answer()
+
+        tasks = [asyncio.create_task(progress.watch_providers())]
+        tasks.append(asyncio.create_task(work(progress.account, ask, 1)))
+        await asyncio.sleep(1)
+        waits = progress.waits
+        assert await admission.enter(SimpleNamespace(most_cost=0)) and now() < 2
+        assert await admission.enter(SimpleNamespace(most_cost=3))
+        return waits, now()
+
+    waits, admitted = simulate(run)
+    assert waits == ["1 call waits for the rate limit of m."] and 50 <= admitted < 51
 
 
 def test_workers_that_hear_of_each_other_share_a_limit():

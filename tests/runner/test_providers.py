@@ -38,7 +38,7 @@ def solo(server):
     return ("run", "-n", "r", *ON_SAMPLE, "--setting", "solo", *server.flags)
 
 
-def test_teams_behind_a_rate_limit_discard_nothing_and_new_ones_wait(cli, server, teams):
+def test_teams_behind_a_rate_limit_discard_nothing(cli, server, teams):
     bucket = TokenBucket(rate=4 * 1100, size=2 * 1100)
     server.respond = limited(correct_teams(steps=1), bucket, 1100)
     ran = cli(*teams, "--repeats", 3, "-c", 2)
