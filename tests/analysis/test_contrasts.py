@@ -47,6 +47,14 @@ def test_an_arm_that_wins_every_pair_is_shown_to_be_better(report, tmp_path):
     assert contrast["adjusted_p"] == pytest.approx(binomtest(12, 12).pvalue)
 
 
+def test_an_arm_that_differs_nowhere_still_counts_in_the_family(report, tmp_path):
+    control, same = arm_run(tmp_path / "a", ()), arm_run(tmp_path / "b", (), git=True)
+    better = arm_run(tmp_path / "c", range(4), messaging=False)
+    nothing, something = report(control, same, better, "--against", "coop")["contrasts"]
+    assert nothing["adjusted_p"] == 1
+    assert something["adjusted_p"] == pytest.approx(2 * something["paired"]["p_value"])
+
+
 def test_a_finding_that_is_made_of_errors_is_none(report, tmp_path):
     control = arm_run(tmp_path / "a", range(11))
     broken = arm_run(tmp_path / "b", range(3), "fault", git=True)

@@ -60,8 +60,10 @@ class Estimate(Record):
         precision = stats.clustered_precision(differences, tasks, match.pair_weights)
         interval = precision.interval(first - second) if precision else None
         p_value = precision.p_value(first - second) if precision else None
-        if precision is None and len(set(tasks)) > 1 and abs(first - second) > 1e-12:
-            p_value = stats.unanimous_p_value(len(set(tasks)))  # every pair differs alike
+        if precision is None and len(set(tasks)) > 1:
+            # Every pair differs alike. No difference at all is a test too, and counts in a family.
+            differs = abs(first - second) > 1e-12
+            p_value = stats.unanimous_p_value(len(set(tasks))) if differs else 1.0
         if forks := are_forks_of_one_pair([*match.first, *match.second]):
             test = over_repeats(match.first, match.second, match.measure, unit)
             interval, p_value = test or (None, None)
