@@ -3,12 +3,13 @@
 import json
 from argparse import Namespace
 
+from cooperbench.cli.check import check
 from cooperbench.cli.signals import drive
 from cooperbench.cli.specs import spec_of
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.errors import InputError
 from cooperbench.operations import grading
-from cooperbench.records.rundir import RunDir
+from cooperbench.records.bundle import BundledRun, find_runs
 from cooperbench.records.summary import Standing, Tally
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.report import console
@@ -22,7 +23,11 @@ def evaluate(args: Namespace) -> int:
     if not args.name:
         raise InputError("Name the run to grade with -n.")
     spec = spec_of(args, EvalSpec)
-    run = RunDir.existing(spec.log_dir, args.name)
+    if spec.check:
+        return check(args.name, spec)
+    run, *_ = find_runs(spec.log_dir, args.name)
+    if isinstance(run, BundledRun):
+        raise InputError("A bundle is never changed. Add --check, or unzip it and name a run.")
     with console.watching() as progress:
         summary = drive(grading.evaluate(run, spec, progress))
     console.show_summary(summary)

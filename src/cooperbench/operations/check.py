@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from cooperbench.analysis.facts import names_of
 from cooperbench.dataset.catalog import Dataset
+from cooperbench.environments import packages
 from cooperbench.errors import InputError
 from cooperbench.operations import reading
 from cooperbench.operations.resolve import grading_of, model_of, price_of, runtime_of
@@ -91,6 +92,9 @@ def _departures(claim: Claim, spec: EvalSpec, runtime: Runtime) -> Iterator[str]
         task = claim.pair.task
         if provenance.env != (source := runtime.recipe.source_for(task, spec.backend or "local")):
             yield f"with --env {provenance.env}; this check uses {source}."
+        day = packages.day_for(task, spec.as_of)
+        if provenance.packages_as_of not in (None, day):
+            yield f"with --as-of {provenance.packages_as_of}; this check has {day or 'latest'}."
         if provenance.task_checksum != task.checksum:
             revision = provenance.dataset_revision or "unknown"
             yield f"on other files of {task.label}, from dataset revision {revision}."

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cooperbench.dataset.catalog import Dataset
+from cooperbench.errors import InputError
 from cooperbench.grading.rules import rule_named
 from cooperbench.models.provider import ProviderModel
 from cooperbench.operations.resolve import grading_of, model_of, price_of, runtime_of, selection_of
@@ -21,6 +22,8 @@ from cooperbench.spec.grading import EvalSpec, GradeSpec
 
 async def evaluate(run: RunDir, spec: EvalSpec, progress: Progress) -> Summary:
     """Grade the episodes that have no current verdict, each under its own arm's rule."""
+    if spec.check:
+        raise InputError("`evaluate` writes verdicts. To check them instead, call `api.check`.")
     config = run.config() or RunConfig()
     dataset = Dataset(spec.dataset_dir)
     chosen = await asyncio.to_thread(evaluation.select, run, dataset, selection_of(spec))

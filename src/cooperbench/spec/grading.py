@@ -37,6 +37,10 @@ class EvalSpec(GradeSpec, DatasetOptions, SelectionOptions, LogOptions):
     """Which of a run's episodes to grade, and how."""
 
     force: Annotated[bool, Option("redo verdicts that are current", logistics=True)] = False
+    check: Annotated[
+        bool,
+        Option("recompute the verdicts of a run or a bundle, and change nothing", logistics=True),
+    ] = False
 
 
 class TasksSpec(DatasetOptions, SelectionOptions):
