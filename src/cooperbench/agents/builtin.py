@@ -36,6 +36,7 @@ class Options(BaseModel):
     compaction_token_trigger: int = Field(default=28_000, gt=0)
     compaction_keep_recent_turns: int = Field(default=2, ge=0)
     max_format_errors: int = Field(default=5, gt=0)  # in a row
+    reply_format: Literal["tools", "text"] = "tools"  # text: the whole reply is the command
 
 
 class Builtin:
@@ -48,8 +49,8 @@ class Builtin:
         options = self._options
         history = History(
             seat,
-            render_for(seat, "system", options.system_template),
-            render_for(seat, "task", options.instance_template),
+            render_for(seat, "system", options.system_template, options.reply_format),
+            render_for(seat, "task", options.instance_template, options.reply_format),
         )
         trigger, size, format_errors = options.compaction_token_trigger, 0, 0
         while format_errors < options.max_format_errors:
@@ -66,13 +67,13 @@ class Builtin:
 
             reply = completion.message
             history.add(_sendable(reply), original=reply)
-            if not reply.get("tool_calls"):
+            commands = _commands(reply, options.reply_format)
+            if not commands:
                 history.add({"role": "user", "content": _reminder(completion, "no_call")})
             format_errors += 1
-            for call in reply.get("tool_calls") or []:
-                answer = {"role": "tool", "tool_call_id": call["id"]}
+            for command, answer in commands:
                 # A command in a cut reply may be only the start of what was meant.
-                if (command := command_of(call)) is None or completion.finish == "cut":
+                if command is None or completion.finish == "cut":
                     history.add({**answer, "content": _reminder(completion, "bad_call")})
                     continue
                 format_errors = 0
@@ -88,9 +89,10 @@ class Builtin:
     async def _ask(self, seat: Seat, history: History) -> Completion:
         """Call the model. If the history does not fit, compact it: at last, all of it."""
         keeps = [self._options.compaction_keep_recent_turns, 0]
+        tools = [BASH] if self._options.reply_format == "tools" else []
         while True:
             try:
-                return await seat.complete(history.messages, [BASH])
+                return await seat.complete(history.messages, tools)
             except ContextTooLong:
                 compacted = False
                 while self._options.compaction_enabled and keeps and not compacted:
@@ -98,6 +100,16 @@ class Builtin:
                     compacted = await history.compact(keep, last_resort=not keeps)
                 if not compacted:
                     raise
+
+
+def _commands(reply: ChatMessage, reply_format: str) -> list[tuple[str | None, ChatMessage]]:
+    """Each command of a reply, with the message that is to hold its output. None: a bad call."""
+    if reply_format == "text":
+        return [(encodable(reply.get("content") or ""), {"role": "user"})]
+    return [
+        (command_of(call), {"role": "tool", "tool_call_id": call["id"]})
+        for call in reply.get("tool_calls") or []
+    ]
 
 
 def command_of(call: Mapping[str, Any]) -> str | None:

@@ -111,6 +111,7 @@ class Gateway:
             given = json.loads(body)
             request = api.admit(given)
             list(api.prompts(request))
+            api.tools(request)
         except _MALFORMED as error:
             raise Rejected(f"The request is malformed. {describe(error)}") from None
         self._asked = True
@@ -169,6 +170,7 @@ class Gateway:
 
     def _record(self, api: Api, request: Json) -> None:
         """Add to the trajectory what this request has that no earlier one had."""
+        self._seat.record_tools(api.tools(request))
         seen: Counter[str] = Counter()
         for message in api.prompts(request):
             key = json.dumps(message)

@@ -7,6 +7,7 @@ from cooperbench.agents.prompting import render
 from cooperbench.agents.protocol import Seat
 from cooperbench.models import thinking
 from cooperbench.models.protocol import ChatMessage, ContextTooLong
+from cooperbench.records.results import Compaction
 
 _MESSAGE_SIZES = (None, 4000, 1000, 250)  # characters, for each attempt at a summary
 
@@ -15,6 +16,7 @@ _MESSAGE_SIZES = (None, 4000, 1000, 250)  # characters, for each attempt at a su
 class _Turn:
     heard_before: int  # how many of the team's messages came before it
     messages: list[ChatMessage] = field(default_factory=list)
+    places: list[int] = field(default_factory=list)  # of those messages in the trajectory
 
 
 class History:
@@ -39,6 +41,7 @@ class History:
 
     def add(self, message: ChatMessage, *, original: ChatMessage | None = None) -> None:
         """The trajectory gets the `original` of a message that had to be mended."""
+        self._turns[-1].places.append(len(self._seat.transcript))
         self._seat.record(original or message)
         self._turns[-1].messages.append(message)
 
@@ -62,6 +65,9 @@ class History:
         recap = render("recap", summary=summary, heard=heard)
         self._recap = [self._seat.record({"role": "user", "content": recap})]
         self._turns = recent
+        at = len(self._seat.transcript)
+        kept = [*range(len(self._opening)), at - 1, *(n for turn in recent for n in turn.places)]
+        self._seat.compactions.append(Compaction(at=at, kept=kept))
         if self._seat.meter and thinking.binds_thinking(self._seat.meter.model.name):
             for turn in recent:
                 turn.messages = [thinking.without_thinking(each) for each in turn.messages]

@@ -19,6 +19,7 @@ VARIABLES = {
     *("task", "agent_id", "agents", "teammates", "feature_count"),
     *("messaging_enabled", "git_enabled", "limits", "shared_budget", "role", "team"),
     *("message_budget", "message_delay", "shown", "one_feature_each", "messaging_instructions"),
+    "reply_format",
 }
 
 
@@ -26,9 +27,9 @@ def render(name: str, **variables: object) -> str:
     return _TEMPLATES.get_template(f"{name}.md").render(variables).strip()
 
 
-def render_for(seat: Seat, name: str, replacement: str | None = None) -> str:
+def render_for(seat: Seat, name: str, replacement: str | None = None, reply_format: str = "tools") -> str:
     """One of the prompts that open an episode, or the user's `replacement` for it."""
-    role, variables = _role_of(seat), _variables(seat)
+    role, variables = _role_of(seat), _variables(seat) | {"reply_format": reply_format}
     if name == "system":
         return _rendered(name, replacement, variables)
     parts = [render(name, **variables)] if name == "program" and replacement is None else []

@@ -22,7 +22,7 @@ from cooperbench.models.meter import Meter
 from cooperbench.models.protocol import ChatMessage, Completion, Tool
 from cooperbench.records.config import Experiment, Player
 from cooperbench.records.events import CommandRun, EventLog, Turn
-from cooperbench.records.results import LEAD, Usage
+from cooperbench.records.results import LEAD, Compaction, Usage
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.sandbox.protocol import Result, Sandbox
 
@@ -68,6 +68,8 @@ class Seat:
     episode: EpisodeInfo | None = None
     report: SelfReport | None = None  # if set, it stands in for the working tree and the meter
     journal: SeatJournal | None = None  # answers from the record while a resumed seat catches up
+    tools: list[Tool] | None = None  # all that its model was offered. None: it was never called
+    compactions: list[Compaction] = field(default_factory=list)
 
     @property
     def role(self) -> str | None:
@@ -124,6 +126,7 @@ class Seat:
         """Call the seat's model. At a limit this raises, and the agent should let that pass."""
         if self.meter is None:
             raise TypeError("An agent that calls a model must set `needs_model = True`.")
+        self.record_tools(tools)
         call = functools.partial(self.meter.complete, messages, tools, purpose)
         if not self.journal:
             return await call()
@@ -148,6 +151,15 @@ class Seat:
         self.transcript.append(message)
         self.log.add(Turn(seat=self.id, message=message))
         return message
+
+    def record_tools(self, tools: Sequence[Tool]) -> None:
+        """Add schemas to the trajectory. One replaces an earlier one of its name."""
+        known = [*(self.tools or ()), *tools]
+        self.tools = list({_name_of(tool): tool for tool in known}.values())
+
+
+def _name_of(tool: Tool) -> str:
+    return str(tool.get("function", {}).get("name") or json.dumps(tool, default=str))
 
 
 class Agent(Protocol):

@@ -126,6 +126,16 @@ class EpisodeResult(Record):
         return {SOLO: self.agent} if self.agent else self.agents
 
 
+class Compaction(Record):
+    """From message `at` on, the model saw the messages `kept`, in that order, and no other before.
+
+    Both are places in the trajectory's messages, from 0.
+    """
+
+    at: int
+    kept: list[int]
+
+
 class Trajectory(Record):
     repo: str
     task_id: int
@@ -138,6 +148,9 @@ class Trajectory(Record):
     cost: float | None = None
     steps: int = 0
     messages: list[dict[str, Any]] = []
+    # The schemas that its model was given, in the Chat Completions form. None: not recorded.
+    tools: list[dict[str, Any]] | None = Field(default=None, exclude_if=lambda value: value is None)
+    compactions: list[Compaction] = Field(default=[], exclude_if=lambda value: not value)
 
 
 class Said(Record):

@@ -37,7 +37,7 @@ def trajectories(episode: EpisodeDir, run: str) -> Iterator[tuple[str, Json]]:
             }
             if own.input_tokens < own.cache_read_tokens:  # the reference left the cache out
                 metrics["total_prompt_tokens"] += own.cache_read_tokens + own.cache_write_tokens
-        document = {
+        document: Json = {
             "schema_version": "ATIF-v1.8",
             "session_id": f"{run}/{episode.arm}/{episode.label}/{episode.repeat}/{seat}",
             "agent": {
@@ -60,6 +60,8 @@ def trajectories(episode: EpisodeDir, run: str) -> Iterator[tuple[str, Json]]:
                 "rule": row.rule,
             },
         }
+        if (trajectory := episode.trajectory(seat)) and trajectory.tools:
+            document["agent"]["tool_definitions"] = trajectory.tools
         yield seat, document
 
 

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from cooperbench.agents.protocol import SelfReport
 from cooperbench.collab.board import Board, metrics, task_log
 from cooperbench.models.meter import Meter
-from cooperbench.models.protocol import ChatMessage
+from cooperbench.models.protocol import ChatMessage, Tool
 from cooperbench.records.base import now, write_json
 from cooperbench.records.config import Experiment, Source
 from cooperbench.records.events import EpisodeRestarted, EpisodeResumed, MessageSent
 from cooperbench.records.results import (
     LEAD,
     SOLO,
+    Compaction,
     Ending,
     EpisodeResult,
     Provenance,
@@ -37,6 +38,8 @@ class SeatOutcome:
     version: str | None = None
     isolated: bool = True
     left_out: dict[str, str] = field(default_factory=dict)
+    tools: list[Tool] | None = None
+    compactions: list[Compaction] = field(default_factory=list)
 
 
 def write_episode(
@@ -88,6 +91,8 @@ def write_episode(
             cost=result.cost,
             steps=result.steps,
             messages=outcome.transcript,
+            tools=outcome.tools,
+            compactions=outcome.compactions,
         ).write(folder.trajectory_file(seat))
 
     conversation = [

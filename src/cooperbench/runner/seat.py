@@ -100,6 +100,8 @@ class SeatRunner:
             version=self.agent.version if isinstance(self.agent, Program) else None,
             isolated=not isinstance(self.agent, External),
             left_out=left_out,
+            tools=seat.tools,
+            compactions=seat.compactions,
         )
 
     async def _work(self) -> tuple[Ending, str | None]:

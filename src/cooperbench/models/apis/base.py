@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
-from cooperbench.models.protocol import ChatMessage, Rejected
+from cooperbench.models.protocol import ChatMessage, Rejected, Tool
 
 Json = dict[str, Any]
 
@@ -58,6 +58,11 @@ class Api(ABC):
     def offers_tools(self, request: Json) -> bool:
         return any(part.get("tools") for part in (request, *request[self.history]))
 
+    def tools(self, request: Json) -> list[Tool]:
+        """The tools that a request offers, in the Chat Completions form."""
+        parts = request, *request[self.history]
+        return [each for part in parts for each in _functions(part.get("tools") or [])]
+
     def user(self, text: str) -> Json:
         return {"role": "user", "content": text}
 
@@ -102,6 +107,23 @@ def assistant(text: list[str], thoughts: list[str], calls: list[Json]) -> ChatMe
     extras = {"reasoning_content": "\n".join(thoughts), "tool_calls": calls}
     message = {"role": "assistant", "content": "\n".join(text) or None}
     return message | {name: value for name, value in extras.items() if value}
+
+
+def _functions(tools: list[Json]) -> Iterator[Tool]:
+    for tool in tools:
+        if tool.get("type") == "namespace":
+            yield from _functions(tool.get("tools") or [])
+            continue
+        given = tool.get("function") or tool.get("custom") or tool
+        schema = given.get("parameters") or given.get("input_schema")
+        if tool.get("type") == "custom" and not schema:  # its input is free text
+            schema = {"type": "object", "properties": {"input": {"type": "string"}}}
+        function = {
+            "name": given.get("name") or tool.get("type"),
+            "description": given.get("description"),
+            "parameters": schema,
+        }
+        yield {"type": "function", "function": {k: v for k, v in function.items() if v is not None}}
 
 
 def _objects(value: object) -> Iterator[Mapping[str, Any]]:
