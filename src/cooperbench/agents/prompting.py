@@ -27,7 +27,9 @@ def render(name: str, **variables: object) -> str:
     return _TEMPLATES.get_template(f"{name}.md").render(variables).strip()
 
 
-def render_for(seat: Seat, name: str, replacement: str | None = None, reply_format: str = "tools") -> str:
+def render_for(
+    seat: Seat, name: str, replacement: str | None = None, reply_format: str = "tools"
+) -> str:
     """One of the prompts that open an episode, or the user's `replacement` for it."""
     role, variables = _role_of(seat), _variables(seat) | {"reply_format": reply_format}
     if name == "system":

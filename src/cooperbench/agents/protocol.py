@@ -3,7 +3,7 @@
 import functools
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar, runtime_checkable
@@ -70,6 +70,7 @@ class Seat:
     journal: SeatJournal | None = None  # answers from the record while a resumed seat catches up
     tools: list[Tool] | None = None  # all that its model was offered. None: it was never called
     compactions: list[Compaction] = field(default_factory=list)
+    before_step: Callable[[], Awaitable[None]] | None = None  # with which a trainer sets the pace
 
     @property
     def role(self) -> str | None:
@@ -135,6 +136,8 @@ class Seat:
 
     async def inbox(self) -> list[str]:
         """What is new from teammates, the protocol and the board. Call it before each step."""
+        if self.before_step:
+            await self.before_step()
         if self.journal:
             return await self.journal.inbox()
         if self.channels:

@@ -66,7 +66,7 @@ def prepare_run(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> Ready
         with study.about(arm):
             with about("seat" if spec.seat else "model"):
                 limited = bool(experiment.limits.cost or plan.max_cost)
-                models[arm] = [_model(player, limited=limited) for player in players]
+                models[arm] = [checked_model(player, limited=limited) for player in players]
             with about("resolver"):
                 resolver = resolver_of(spec)
                 if resolver and plan.max_cost and not resolver.priced:
@@ -95,7 +95,7 @@ def resolver_of(spec: RunSpec) -> ProviderModel | None:
     return model_of(spec, spec.resolver, price_of(spec) if spec.resolver == spec.model else None)
 
 
-def _model(player: ChosenPlayer, *, limited: bool) -> ProviderModel | None:
+def checked_model(player: ChosenPlayer, *, limited: bool) -> ProviderModel | None:
     if (model := player.model()) and limited and not model.priced:
         raise InputError(
             f"{model.name} has no known price, so a cost limit cannot be held. Give --price IN,OUT "

@@ -55,6 +55,8 @@ class EpisodeContext:
     inboxes: Inboxes
     account: Account
     stop: asyncio.Event  # once set, agents are halted, and what they have made is saved
+    on_seat: Callable[[Seat], None] | None = None  # is given each seat before its agent is
+    resumable: bool = True  # False: its folder will be thrown away, so no step is journalled
 
 
 class EpisodeRunner:
@@ -207,6 +209,8 @@ class EpisodeRunner:
             ),
             journal=journal,
         )
+        if context.on_seat:
+            context.on_seat(seat)
         if isinstance(agent, Program):
             await agent.prepare(seat)
         return SeatRunner(agent, seat, journal, clock, parts)

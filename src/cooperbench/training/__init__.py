@@ -4,9 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 from cooperbench.agents.builtin import SUBMIT as _SUBMIT
 from cooperbench.errors import InputError
+from cooperbench.models.protocol import ContextTooLong
 from cooperbench.training.environment import AsyncEnv, EnvOptions
+from cooperbench.training.replies import Reply
 from cooperbench.training.rollout import Rollout, SeatRollout, arollouts, rollouts
 from cooperbench.training.splits import split
+from cooperbench.training.tokens import TokenSequence
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -17,9 +20,12 @@ if TYPE_CHECKING:
 __all__ = [
     "SUBMIT",
     "AsyncEnv",
+    "ContextTooLong",
     "EnvOptions",
+    "Reply",
     "Rollout",
     "SeatRollout",
+    "TokenSequence",
     "arollouts",
     "parallel_env",
     "rollouts",

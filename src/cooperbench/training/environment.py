@@ -1,51 +1,44 @@
-"""Episodes one after another, with text for observations and actions and a verdict for reward."""
+"""Episodes one after another, in the chat form or as text, with a verdict for reward."""
 
 import asyncio
-import contextlib
-import itertools
 import random
-import tempfile
-import uuid
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from cooperbench.api.options import options_type, with_pairs
+from cooperbench.api.options import options_type
 from cooperbench.dataset.tasks import Pair
-from cooperbench.errors import Fault, InputError
+from cooperbench.errors import Fault, InputError, unknown
 from cooperbench.files import remove_tree
-from cooperbench.operations.planning import plan_study
-from cooperbench.operations.process import prepare_process
-from cooperbench.operations.resolve import runtime_of
-from cooperbench.operations.run import resolver_of, run_grading
-from cooperbench.records.results import EpisodeResult, seat_ids
-from cooperbench.records.rundir import EpisodeDir, RunDir
-from cooperbench.records.summary import write_summaries
-from cooperbench.records.verdicts import Evaluation
-from cooperbench.report import console
-from cooperbench.runner.episode import EpisodeContext
-from cooperbench.runner.evaluation import Evaluator, arm_grading
-from cooperbench.runner.executor import InProcess, RunSetup
-from cooperbench.runner.progress import Progress
-from cooperbench.spec.run import EpisodeSpec, RunSpec, StudySpec
-from cooperbench.training.stepping import POLICY, SteppedEpisode
+from cooperbench.models.protocol import Completion, ContextTooLong, encodable
+from cooperbench.records.results import Usage
+from cooperbench.spec.run import EpisodeSpec
+from cooperbench.training.partners import Partner
+from cooperbench.training.replies import completion_of
+from cooperbench.training.rewards import Rewarding, RewardKind
+from cooperbench.training.run import TrainingRun
+from cooperbench.training.stepping import SteppedEpisode
+from cooperbench.training.tokens import sequences_of
 
+Form = Literal["text", "chat"]
+Observations = dict[str, Any]  # text, or in the chat form a request. None: the seat is not acting
 Infos = dict[str, dict[str, Any]]
-StepResult = tuple[dict[str, str], dict[str, float], dict[str, bool], dict[str, bool], Infos]
+StepResult = tuple[Observations, dict[str, float], dict[str, bool], dict[str, bool], Infos]
 
 
 if TYPE_CHECKING:
     EnvOptions = dict[str, Any]
 else:
-    EnvOptions = options_type("EnvOptions", EpisodeSpec, patience=float | None, prefetch=bool)
-
-
-@dataclass(frozen=True)
-class _Open:
-    context: EpisodeContext
-    evaluator: Evaluator
-    drafts: Path  # episodes lie here until they are graded
+    EnvOptions = options_type(
+        "EnvOptions",
+        EpisodeSpec,
+        form=Form,
+        partners=Mapping[str, Partner] | None,
+        reward=RewardKind,
+        stop_early=bool,
+        patience=float | None,
+        prefetch=bool,
+        cost_limit=float | None,
+    )
 
 
 class AsyncEnv:
@@ -58,31 +51,27 @@ class AsyncEnv:
         self,
         pairs: Iterable[Pair] | None = None,
         *,
+        form: Form = "text",
+        partners: Mapping[str, Partner] | None = None,  # by seat. The policy plays the others
+        reward: RewardKind = "team",
+        stop_early: bool = False,  # grade only until the reward is known
         patience: float | None = 10.0,  # seconds that a step waits for a slow seat. None: for ever
         prefetch: bool = True,  # start the next episode's sandboxes ahead of its reset
         **options: Any,
     ) -> None:
-        prepare_process()
-        given = EpisodeSpec.of(with_pairs(options, pairs))
-        if given.setting == "both":
-            raise InputError("An environment has one setting. Make one for solo and one for coop.")
+        if form not in ("text", "chat"):
+            raise unknown("form", str(form), ("text", "chat"))
+        self.form = form
+        reply_format = "text" if form == "text" else None
+        rewarding = Rewarding(reward, stop_early)
+        self._run = TrainingRun(pairs, options, rewarding, partners, reply_format)
         self._patience = patience
         # An episode's clock would run while it waits for its reset.
-        self._prefetch = prefetch and not given.time_limit
-        self._keeps = given.name is not None
-        # The clock would count the policy's own time, and a pause between two steps.
-        spec = RunSpec.of(dict(given) | {"time_limit": given.time_limit or 0, "model": POLICY})
-        self._plan = plan_study(StudySpec.of(spec)).plan
-        (self._experiment,) = self._plan.experiments
-        self._runtime, self._resolver = runtime_of(spec), resolver_of(spec)
-        self._grading = arm_grading(run_grading(spec), self._experiment)
-        self.pairs = self._plan.pairs
-        seats = len(self._experiment.roles) or max(len(pair.ids) for pair in self.pairs)
-        self.possible_agents = seat_ids(self._experiment.setting, seats)
+        self._prefetch = prefetch and not self._run.experiment.limits.seconds
+        self.pairs = self._run.pairs
+        self.possible_agents = list(self._run.seats)
         self.agents: list[str] = []
         self._random = random.Random()
-        self._stack = contextlib.AsyncExitStack()
-        self._open: _Open | None = None
         self._current: SteppedEpisode | None = None
         self._spare: SteppedEpisode | None = None
         self._clearing: set[asyncio.Task[None]] = set()
@@ -95,92 +84,85 @@ class AsyncEnv:
 
     async def reset(
         self, seed: int | None = None, options: Mapping[str, Any] | None = None
-    ) -> tuple[dict[str, str], Infos]:
+    ) -> tuple[Observations, Infos]:
         """Begin an episode on `options["pair"]`, or else on a pair drawn at random."""
         if seed is not None:
             self._random.seed(seed)
         wanted = (options or {}).get("pair")
-        pair = self._random.choice(self.pairs) if wanted is None else self._ours(wanted)
-        self._open = self._open or await self._start()
+        pair = self._random.choice(self.pairs) if wanted is None else self._run.pair(wanted)
+        await self._run.open()
         old, self.agents = [self._current], []
         if self._spare and self._spare.pair == pair:
             self._current = episode = self._spare
         else:
             old.append(self._spare)
-            self._current = episode = self._begin(pair)
+            self._current = episode = SteppedEpisode(self._run, pair)
         self._spare = None
         try:
-            observations = await episode.step({}, None)
+            await episode.begin(self._patience)
         finally:
             self._clear(*old)
-        self.agents = list(episode.folder.seats)
+        observations = self._observe(episode)
+        self.agents = list(episode.seats)
         if self._prefetch:
             state = self._random.getstate()
-            self._spare = self._begin(self._random.choice(self.pairs) if wanted is None else pair)
+            following = self._random.choice(self.pairs) if wanted is None else pair
+            self._spare = SteppedEpisode(self._run, following)
             self._random.setstate(state)
         return observations, self._infos(episode)
 
-    async def step(self, actions: Mapping[str, str]) -> StepResult:
-        """Run each acting seat's bash command. A fault is raised, and is never a reward of 0."""
+    async def step(self, actions: Mapping[str, Any]) -> StepResult:
+        """Take each acting seat's action. A fault is raised, and is never a reward of 0."""
         if not (self.agents and (episode := self._current)):
             raise InputError("There is no episode under way. Call reset first.")
         for seat in actions.keys() - {*self.agents}:
             raise InputError(f"There is no seat {seat!r}. There are {', '.join(self.agents)}.")
-        for seat in episode.acting:
-            if not isinstance(actions.get(seat), str):
-                raise InputError(f"{seat} needs a bash command as text, not {actions.get(seat)!r}.")
+        answers = {seat: self._answer(seat, actions.get(seat)) for seat in episode.acting}
         seats, self.agents = self.agents, []  # after an exception, only a reset will do
-        observations = await episode.step(actions, self._patience)
-        infos, reward = self._infos(episode), 0.0
+        await episode.step(answers, self._patience)
+        observations, infos = self._observe(episode), self._infos(episode)
+        rewards = dict.fromkeys(seats, 0.0)
         if episode.over:
-            verdict = await self._grade(episode)
-            reward = float(verdict.both_passed)
-            for info in infos.values():
-                info |= {"criteria": verdict.criteria.model_dump(), "evaluation": verdict}
+            events = episode.folder.events()  # before a run that keeps the folder moves it
+            earned = await self._run.rewards(episode.pair, episode.folder)
+            for seat in seats:
+                reward = earned.of(seat)
+                assert reward is not None
+                rewards[seat] = reward
+                infos[seat] |= {
+                    "team_reward": earned.team,
+                    "own_reward": earned.own.get(seat),
+                    "criteria": earned.criteria.model_dump(),
+                    "evaluation": earned.evaluation,
+                    "sequences": sequences_of(events, seat),
+                }
         else:  # a seat that has submitted stays, since its reward is still to come
             self.agents = seats
-        submitted = {seat: episode.ending(seat) == "submitted" for seat in seats}
+        submitted = {seat: episode.seats[seat].ending == "submitted" for seat in seats}
         terminated = {seat: episode.over and submitted[seat] for seat in seats}
         truncated = {seat: episode.over and not submitted[seat] for seat in seats}
-        return observations, dict.fromkeys(seats, reward), terminated, truncated, infos
+        return observations, rewards, terminated, truncated, infos
 
     async def aclose(self) -> None:
         self._clear(self._current, self._spare)
-        self._current, self._spare, self._open, self.agents = None, None, None, []
+        self._current, self._spare, self.agents = None, None, []
         await asyncio.gather(*self._clearing)
-        await self._stack.aclose()
+        await self._run.aclose()
 
-    async def _start(self) -> _Open:
-        plan, runtime, progress = self._plan, self._runtime, Progress(console.say)
-        setup = RunSetup(
-            runtime, self._grading, plan.run.name, plan.experiments, None, plan.redis_url
-        )
-        async with contextlib.AsyncExitStack() as stack:
-            here = await stack.enter_async_context(InProcess.open(setup, progress, asyncio.Event()))
-            if self._keeps:
-                stack.enter_context(plan.run.locked())
-                plan.config().write(plan.run.config_file)
-                stack.callback(write_summaries, plan.run)
-            beside = plan.run.path if self._keeps else None  # so that a rename can keep one
-            drafts = stack.enter_context(tempfile.TemporaryDirectory(prefix=".drafts", dir=beside))
-            self._stack = stack.pop_all()
-        assert here.grader
-        evaluator = Evaluator(here.grader, progress.account, runtime.retries, self._resolver)
-        return _Open(here.contexts[self._experiment.arm], evaluator, Path(drafts))
+    def _answer(self, seat: str, action: object) -> Completion | ContextTooLong:
+        if self.form == "chat":
+            return completion_of(action, seat)
+        if not isinstance(action, str):
+            raise InputError(f"{seat} needs a bash command as text, not {action!r}.")
+        return Completion({"role": "assistant", "content": encodable(action)}, Usage(), 0.0)
 
-    def _ours(self, wanted: object) -> Pair:
-        label = wanted.label if isinstance(wanted, Pair) else wanted
-        if not (found := [pair for pair in self.pairs if pair.label == label]):
-            raise InputError(f"{label!r} is not one of this environment's pairs.")
-        return found[0]
-
-    def _begin(self, pair: Pair) -> SteppedEpisode:
-        assert self._open
-        drafts, task = RunDir(self._open.drafts), pair.task
-        folder = drafts.episode(self._experiment, task.repo, task.id, pair.ids)
-        return SteppedEpisode(
-            self._open.context, pair, replace(folder, path=drafts.path / uuid.uuid4().hex)
-        )
+    def _observe(self, episode: SteppedEpisode) -> Observations:
+        if self.form == "chat":
+            return {name: seat.request() for name, seat in episode.seats.items()}
+        for name, seat in episode.seats.items():
+            if seat.ending == "crashed":  # no text is a bad reply, so the policy is not to blame
+                raise Fault(f"The loop of {name} crashed. See {episode.folder.events_file}.")
+        return {name: seat.new_text() for name, seat in episode.seats.items()}
 
     def _clear(self, *episodes: SteppedEpisode | None) -> None:
         """In the background, since no reset needs to wait for it."""
@@ -193,34 +175,13 @@ class AsyncEnv:
             self._clearing.add(task := asyncio.create_task(clear(episode)))
             task.add_done_callback(self._clearing.discard)
 
-    async def _grade(self, episode: SteppedEpisode) -> Evaluation:
-        assert self._open
-        folder = self._keep(episode) if self._keeps else episode.folder
-        await self._open.evaluator.grade(folder, episode.pair)
-        verdict = Evaluation.read(folder.eval_file)
-        if verdict.error:
-            raise Fault(f"{episode.pair.label} has no verdict. {verdict.error}")
-        return verdict
-
-    def _keep(self, episode: SteppedEpisode) -> EpisodeDir:
-        """Move an episode into the run, as its pair's next repeat."""
-        at = episode.folder
-        place = self._experiment, at.repo, at.task_id, at.features
-        folders = (self._plan.run.episode(*place, repeat) for repeat in itertools.count(1))
-        folder = next(each for each in folders if not each.path.exists())
-        moved = {"log_dir": str(folder.path), "repeat": folder.repeat}
-        EpisodeResult.read(at.result_file).model_copy(update=moved).write(at.result_file)
-        folder.path.parent.mkdir(parents=True, exist_ok=True)
-        at.path.rename(folder.path)
-        return folder
-
     def _infos(self, episode: SteppedEpisode) -> Infos:
         return {
-            seat: {
+            name: {
                 "pair": episode.pair.label,
-                "features": episode.folder.features_of(seat),
-                "acting": seat in episode.acting,
-                "ending": episode.ending(seat),
+                "features": episode.folder.features_of(name),
+                "acting": name in episode.acting,
+                "ending": seat.ending,
             }
-            for seat in episode.folder.seats
+            for name, seat in episode.seats.items()
         }

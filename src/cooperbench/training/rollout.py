@@ -1,38 +1,55 @@
 """A batch of episodes played by a model behind a server, in the form that a trainer needs."""
 
 import secrets
-from collections.abc import Iterable, Mapping
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from cooperbench import api
 from cooperbench.agents.configfile import AgentConfig
 from cooperbench.api.blocking import blocking
+from cooperbench.api.options import with_pairs
 from cooperbench.dataset.tasks import Pair
-from cooperbench.errors import InputError
-from cooperbench.models.protocol import ChatMessage
+from cooperbench.errors import Fault, InputError, is_fatal
+from cooperbench.models.meter import Account
+from cooperbench.models.protocol import ChatMessage, Tool
+from cooperbench.operations.resolve import runtime_of
+from cooperbench.operations.run import resolver_of, run_grading
 from cooperbench.records.base import now
 from cooperbench.records.events import ModelCall, TokenIds
 from cooperbench.records.results import Ending
+from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.records.verdicts import Criteria
+from cooperbench.report import console
+from cooperbench.runner.evaluation import Evaluator, arm_grading
+from cooperbench.runner.runtime import for_each
+from cooperbench.spec.run import RunSpec
+from cooperbench.training.partners import Partner, seats_with
+from cooperbench.training.rewards import Rewarding, RewardKind, Rewards
+from cooperbench.training.tokens import TokenSequence, sequences_of
 
 
 @dataclass(frozen=True)
 class SeatRollout:
-    reward: float | None  # the team's
+    reward: float | None  # the team's or its own, as was asked
     ending: Ending | None
     messages: list[ChatMessage] = field(repr=False)
     # One for each step, and so for each assistant message. None: the server gave no ids.
     token_ids: list[TokenIds | None] = field(repr=False)
+    sequences: list[TokenSequence] | None = field(default=None, repr=False)
+    tools: list[Tool] | None = field(default=None, repr=False)
+    team_reward: float | None = None  # None: it was not graded
+    own_reward: float | None = None
 
 
 @dataclass(frozen=True)
 class Rollout:
     pair: Pair = field(repr=False)
-    reward: float | None  # None: the episode is an error, and must not be learnt from
+    # The mean of its seats'. None: the episode is an error, and must not be learnt from.
+    reward: float | None
     criteria: Criteria
-    seats: dict[str, SeatRollout]
+    seats: dict[str, SeatRollout]  # the policy's
     episode: api.Episode
 
 
@@ -40,6 +57,9 @@ async def arollouts(
     pairs: Iterable[Pair],
     *,
     token_ids: bool = False,
+    partners: Mapping[str, Partner] | None = None,
+    reward: RewardKind = "team",
+    stop_early: bool = False,
     quiet: bool = True,
     **options: Any,
 ) -> list[Rollout]:
@@ -47,37 +67,100 @@ async def arollouts(
 
     Each call is a new run, since the policy behind the server changes. A `name` resumes that run.
     """
-    chosen = {pair.label: pair for pair in pairs}
+    chosen, rewarding = {pair.label: pair for pair in pairs}, Rewarding(reward, stop_early)
     if options.get("no_auto_eval"):
         raise InputError("A rollout's reward needs grading. Leave out no_auto_eval.")
     if options.get("name") is None:
         options["name"] = f"rollouts-{now()[:19].replace(':', '-')}-{secrets.token_hex(3)}"
+    if options.get("study") and (partners or stop_early or reward != "team"):
+        raise InputError("partners, reward and stop_early cannot go with a study.")
+    keywords = {name: value for name, value in options.items() if name != "study"}
+    spec = RunSpec.of(with_pairs(keywords, chosen.values()))
     if token_ids:
-        config = options.get("agent_config") or {}
-        if not isinstance(config, Mapping):
-            config = AgentConfig.of(Path(config)).model_dump(exclude_unset=True)
-        model = {**config.get("model", {}), "capture_token_ids": True}
-        options["agent_config"] = {**config, "model": model}
+        config = AgentConfig.of(spec.agent_config or {})
+        config.model.capture_token_ids = True
+        options["agent_config"] = config.model_dump(exclude_defaults=True)
+    if partners:
+        options["seat"] = seats_with(partners, spec)
+    if stop_early:
+        options["no_auto_eval"] = True
     run = await api.arun(chosen.values(), quiet=quiet, **options)
-    groups: dict[str, list[Rollout]] = {label: [] for label in chosen}
+
+    folders = {each.path: each for each in RunDir(run.path).episodes()}
+    groups: dict[str, list[_Played]] = {label: [] for label in chosen}
     for episode in run.episodes:
-        if episode.label in chosen:
-            groups[episode.label].append(_rollout(chosen[episode.label], episode))
-    return [each for group in groups.values() for each in group]
+        if pair := chosen.get(episode.label):
+            seats = [seat for seat in episode.seats if seat not in (partners or ())]
+            groups[pair.label].append(_Played(pair, episode, folders[episode.path], seats))
+    played = [each for group in groups.values() for each in group]
+    rewards = await _rewards(played, rewarding, spec, run)
+    return [_rollout(each, rewards[each.folder]) for each in played]
 
 
 rollouts = blocking(arollouts)
 
 
-def _rollout(pair: Pair, episode: api.Episode) -> Rollout:
-    reward = {"pass": 1.0, "fail": 0.0}.get(episode.outcome)
-    result, verdict = episode.result(), episode.evaluation()
-    endings = {seat: each.ending for seat, each in result.seats.items()} if result else {}
-    steps = [e for e in episode.events() if isinstance(e, ModelCall) and e.purpose == "step"]
-    seats = {
-        seat: SeatRollout(
-            reward, endings.get(seat), messages, [e.token_ids for e in steps if e.seat == seat]
+@dataclass(frozen=True)
+class _Played:
+    pair: Pair
+    episode: api.Episode
+    folder: EpisodeDir
+    seats: list[str]  # the policy's
+
+
+async def _rewards(
+    played: Sequence[_Played], rewarding: Rewarding, spec: RunSpec, run: api.Run
+) -> dict[EpisodeDir, Rewards]:
+    """From the run's verdicts, with whatever they lack graded here. An error has no rewards."""
+    found, lacking = {}, []
+    for each in played:
+        found[each.folder] = Rewards(rewarding.kind, evaluation=each.folder.evaluation())
+        if each.episode.outcome == "error":
+            continue
+        if verdict := found[each.folder].evaluation:
+            known = rewarding.from_verdict(each.folder, verdict)
+            if not rewarding.lacking(known, each.folder, each.seats):
+                found[each.folder] = known
+                continue
+        if verdict or rewarding.stop_early:
+            lacking.append(each)
+    if not (lacking and run.config):
+        return found
+
+    grading, experiments, resolver = run_grading(spec), run.config.experiments, resolver_of(spec)
+    async with runtime_of(spec).grader(grading, lambda _: None) as grader:
+
+        async def grade(each: _Played) -> None:
+            under = grader.under(arm_grading(grading, experiments[each.folder.arm]))
+            evaluator = Evaluator(under, Account(), spec.retries, resolver)
+            try:
+                rewards = await rewarding.rewards(evaluator, each.folder, each.pair, each.seats)
+            except Fault as fault:
+                if is_fatal(fault):
+                    raise
+                console.complain(f"Warning: {fault}")
+            else:
+                found[each.folder] = rewards
+
+        await for_each(lacking, grade, grading.workers * 3)
+    return found
+
+
+def _rollout(played: _Played, rewards: Rewards) -> Rollout:
+    result, events, seats = played.folder.result(), played.folder.events(), {}
+    steps = [e for e in events if isinstance(e, ModelCall) and e.purpose == "step"]
+    for seat in played.seats:
+        trajectory = played.folder.trajectory(seat)
+        seats[seat] = SeatRollout(
+            rewards.of(seat),
+            result.seats[seat].ending if result and seat in result.seats else None,
+            trajectory.messages if trajectory else [],
+            [each.token_ids for each in steps if each.seat == seat],
+            sequences_of(events, seat),
+            trajectory.tools if trajectory else None,
+            rewards.team,
+            rewards.own.get(seat),
         )
-        for seat, messages in episode.messages().items()
-    }
-    return Rollout(pair, reward, verdict.criteria if verdict else Criteria(), seats, episode)
+    earned = [each.reward for each in seats.values() if each.reward is not None]
+    reward = statistics.fmean(earned) if earned else None
+    return Rollout(played.pair, reward, rewards.criteria, seats, played.episode)

@@ -6,100 +6,114 @@ on the prompts, outputs, channels and limits that it will be scored with.
 
 import asyncio
 import contextlib
-import dataclasses
-import json
+import copy
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-from cooperbench.agents.builtin import Builtin
 from cooperbench.agents.protocol import Seat
 from cooperbench.dataset.tasks import Pair
-from cooperbench.errors import Fault
-from cooperbench.models.protocol import ChatMessage, Completion, Tool
+from cooperbench.models.protocol import ChatMessage, Completion, ContextTooLong, Tool
 from cooperbench.records.events import Event, SeatEnded
-from cooperbench.records.results import Ending, Usage
-from cooperbench.records.rundir import EpisodeDir
-from cooperbench.runner.episode import EpisodeContext, EpisodeRunner
+from cooperbench.records.results import Ending
+from cooperbench.training.run import POLICY, TrainingRun
 
-POLICY = "policy"  # the model's name in the logs
 _POLL_SECONDS = 0.05  # for a seat that begins to wait for a message
 
 
-class PolicyModel:
-    """Stands in for one seat's model."""
+class SteppedSeat:
+    """Holds a seat before each of its steps. In a seat of the policy's, it is also the model."""
 
     name = POLICY
 
     def __init__(self, changed: asyncio.Event) -> None:
-        self.seat: Seat | None = None
         self.ending: Ending | None = None
-        self.action: asyncio.Future[str] | None = None  # set while the seat awaits one
+        self._seat: Seat | None = None
         self._changed = changed
+        self._release: asyncio.Future[None] | None = None
+        self._answer: asyncio.Future[Completion | ContextTooLong] | None = None
+        self._request: dict[str, Any] = {}
         self._shown = 0
 
-    async def complete(self, messages: Sequence[ChatMessage], tools: Sequence[Tool]) -> Completion:
-        self.action = asyncio.get_running_loop().create_future()
-        self._changed.set()
-        try:
-            function = {"name": "bash", "arguments": json.dumps({"command": await self.action})}
-        finally:
-            self.action = None
-        call = {"id": f"call_{len(messages)}", "type": "function", "function": function}
-        return Completion({"role": "assistant", "tool_calls": [call]}, Usage(), 0.0)
-
     def take(self, seat: Seat) -> None:
-        self.seat = seat
+        self._seat = seat
+        seat.before_step = self._hold
         seat.log.listeners.append(self._notice)
 
     def _notice(self, event: Event) -> None:
-        if isinstance(event, SeatEnded) and self.seat and event.seat == self.seat.id:
+        if isinstance(event, SeatEnded) and self._seat and event.seat == self._seat.id:
             self.ending = event.ending
             self._changed.set()
 
-    @property
-    def ready(self) -> bool:
-        return self.action is not None and not self.action.done()
+    async def _hold(self) -> None:
+        if not (self._release and self.is_held):  # an agent program may ask twice at once
+            self._release = asyncio.get_running_loop().create_future()
+        self._changed.set()
+        await self._release
+
+    async def complete(self, messages: Sequence[ChatMessage], tools: Sequence[Tool]) -> Completion:
+        self._request = {"messages": list(messages)} | ({"tools": list(tools)} if tools else {})
+        self._answer = asyncio.get_running_loop().create_future()
+        self._changed.set()
+        if isinstance(answer := await self._answer, ContextTooLong):
+            raise ContextTooLong(str(answer) or "The messages do not fit the policy.")
+        return answer
 
     @property
-    def at_rest(self) -> bool:
+    def is_held(self) -> bool:
+        return self._release is not None and not self._release.done()
+
+    @property
+    def is_asking(self) -> bool:
+        return self._answer is not None and not self._answer.done()
+
+    @property
+    def is_ready(self) -> bool:
+        return self.is_held or self.is_asking
+
+    @property
+    def is_at_rest(self) -> bool:
         """Whether nothing more can happen here until some seat acts."""
-        seat = self.seat
+        seat = self._seat
         waiting = seat and seat.messages and seat.messages.is_waiting(seat.id)
-        return bool(self.ready or self.ending or waiting)
+        return bool(self.is_ready or self.ending or waiting)
 
-    async def observe(self) -> str:
-        if not (seat := self.seat):
-            return ""
-        if self.ready and seat.messages:  # what slower seats sent in this same step
-            for text in await seat.messages.read(seat.id):
-                seat.record({"role": "user", "content": text})
-        new, self._shown = seat.transcript[self._shown :], len(seat.transcript)
+    def release(self) -> None:
+        if self._release and self.is_held:
+            self._release.set_result(None)
+
+    def answer(self, answer: Completion | ContextTooLong) -> None:
+        if self._answer and self.is_asking:  # a time limit may have passed
+            self._answer.set_result(answer)
+
+    def abandon(self) -> None:
+        """Or its meter would wait for an answer to bill."""
+        if self._answer:
+            self._answer.cancel()
+
+    def request(self) -> dict[str, Any] | None:
+        """What the seat asks its model now, as a copy that the caller may change."""
+        return copy.deepcopy(self._request) if self.is_asking else None
+
+    def new_text(self) -> str:
+        """All that the seat has been told since this was last called."""
+        transcript = self._seat.transcript if self._seat else []
+        new, self._shown = transcript[self._shown :], len(transcript)
         return "\n\n".join(each["content"] for each in new if each["role"] != "assistant")
-
-
-class _SteppedAgent(Builtin):
-    def __init__(self, options: Mapping[str, object], policies: Mapping[str, PolicyModel]) -> None:
-        super().__init__(options)
-        self._policies = policies
-
-    async def run(self, seat: Seat) -> None:
-        self._policies[seat.id].take(seat)
-        await super().run(seat)
 
 
 class SteppedEpisode:
     """Making one starts its sandboxes."""
 
-    def __init__(self, context: EpisodeContext, pair: Pair, folder: EpisodeDir) -> None:
+    def __init__(self, run: TrainingRun, pair: Pair) -> None:
         self.pair = pair
-        self.folder = folder
+        self.folder = folder = run.draft(pair)
         self._changed = asyncio.Event()
-        self._policies = policies = {seat: PolicyModel(self._changed) for seat in folder.seats}
-        agent = _SteppedAgent(context.experiment.agent_options, policies)
-        context = dataclasses.replace(
-            context, agent=agent, model_for=lambda _, seat: policies[seat]
-        )
-        self._episode = asyncio.create_task(EpisodeRunner(context, pair, folder).run())
+        everyone = {seat: SteppedSeat(self._changed) for seat in folder.seats}
+        self.seats = {seat: everyone[seat] for seat in run.seats_in(folder)}  # the policy's
+        self._partners = [each for seat, each in everyone.items() if seat not in self.seats]
+        runner = run.runner(pair, folder, self.seats, lambda seat: everyone[seat.id].take(seat))
+        self._episode = asyncio.create_task(runner.run())
         self._episode.add_done_callback(lambda _: self._changed.set())
         self.acting: list[str] = []  # the seats whose next action will be run
 
@@ -107,36 +121,57 @@ class SteppedEpisode:
     def over(self) -> bool:
         return self._episode.done()
 
-    def ending(self, seat: str) -> Ending | None:
-        return self._policies[seat].ending
+    async def begin(self, patience: float | None) -> None:
+        """Wait until each of the policy's seats has its first request."""
+        await self._until(lambda: all(each.is_at_rest for each in self.seats.values()))
+        await self._advance(patience)
 
-    async def step(self, actions: Mapping[str, str], patience: float | None) -> dict[str, str]:
-        """Run the actions at once, and give what each seat has not been shown yet.
+    async def step(
+        self, answers: Mapping[str, Completion | ContextTooLong], patience: float | None
+    ) -> None:
+        """Let every seat take a step, and wait for the policy's next requests."""
+        for seat in self.acting:
+            self.seats[seat].answer(answers[seat])
+        for partner in self._partners:
+            partner.release()
+        await self._advance(patience)
+
+    async def _advance(self, patience: float | None) -> None:
+        """Seats read their inboxes once all are at rest, so none misses what this step has sent.
 
         After `patience` seconds a seat that is ready no longer waits for one that is busy.
         """
-        for seat in self.acting:
-            if (
-                policy := self._policies[seat]
-            ).action and policy.ready:  # a time limit may have passed
-                policy.action.set_result(actions[seat])
-        self.acting, policies, began = [], self._policies.values(), time.monotonic()
-        while not self.over:
+        self.acting, policies, began = [], list(self.seats.values()), time.monotonic()
+        everyone = policies + self._partners
+
+        def can_go_on() -> bool:
             late = patience is not None and time.monotonic() - began > patience
-            if any(each.ready for each in policies) and (late or all(c.at_rest for c in policies)):
-                break
-            self._changed.clear()
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), _POLL_SECONDS)
+            at_rest = all(each.is_at_rest for each in everyone)
+            return (late or at_rest) and any(each.is_ready for each in everyone)
+
+        while not (self.acting or self.over):
+            await self._until(can_go_on)
+            ready = [each for each in policies if each.is_ready]
+            for each in ready or self._partners:
+                each.release()
+            for each in ready:
+                await self._until_asking(each)
+            self.acting = [seat for seat, each in self.seats.items() if each.is_asking]
         if self.over and (fault := self._episode.result()):
             raise fault
-        if crashed := [
-            seat for seat, policy in self._policies.items() if policy.ending == "crashed"
-        ]:
-            raise Fault(f"The loop of {crashed[0]} crashed. See {self.folder.events_file}.")
-        self.acting = [seat for seat, policy in self._policies.items() if policy.ready]
-        return {seat: await policy.observe() for seat, policy in self._policies.items()}
+
+    async def _until_asking(self, seat: SteppedSeat) -> None:
+        await self._until(lambda: seat.is_asking or seat.ending is not None)
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not (self.over or condition()):
+            self._changed.clear()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_POLL_SECONDS):
+                    await self._changed.wait()
 
     async def close(self) -> None:
         self._episode.cancel()
+        for seat in self.seats.values():
+            seat.abandon()
         await asyncio.gather(self._episode, return_exceptions=True)

@@ -1,0 +1,188 @@
+"""What the episodes of one training environment share: a plan, sandboxes, partners and a grader."""
+
+import asyncio
+import contextlib
+import itertools
+import tempfile
+import uuid
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from cooperbench.agents.builtin import Builtin
+from cooperbench.agents.configfile import AgentConfig
+from cooperbench.agents.protocol import Seat
+from cooperbench.api.options import with_pairs
+from cooperbench.dataset.tasks import Pair
+from cooperbench.errors import InputError
+from cooperbench.models.protocol import Model
+from cooperbench.operations.planning import plan_study
+from cooperbench.operations.players import ChosenPlayer
+from cooperbench.operations.process import prepare_process
+from cooperbench.operations.resolve import runtime_of
+from cooperbench.operations.run import checked_model, resolver_of, run_grading
+from cooperbench.records.results import EpisodeResult, seat_ids
+from cooperbench.records.rundir import EpisodeDir, RunDir
+from cooperbench.records.summary import write_summaries
+from cooperbench.report import console
+from cooperbench.runner.episode import EpisodeContext, EpisodeRunner
+from cooperbench.runner.evaluation import Evaluator, arm_grading
+from cooperbench.runner.executor import InProcess, RunSetup
+from cooperbench.runner.progress import Progress
+from cooperbench.spec.run import EpisodeSpec, RunSpec, StudySpec
+from cooperbench.training.partners import Partner, seats_with
+from cooperbench.training.rewards import Rewarding, Rewards
+
+POLICY = "policy"  # the model's name in the logs
+
+
+@dataclass(frozen=True)
+class _Open:
+    context: EpisodeContext
+    evaluator: Evaluator
+    drafts: Path  # episodes lie here until they are graded
+
+
+class TrainingRun:
+    """With the option `name`, finished episodes are kept as a run. Without it, nothing is."""
+
+    def __init__(
+        self,
+        pairs: Iterable[Pair | str] | None,
+        options: Mapping[str, Any],
+        rewarding: Rewarding,
+        partners: Mapping[str, Partner] | None = None,
+        reply_format: str | None = None,  # None: as `agent_config` has it
+    ) -> None:
+        prepare_process()
+        options = with_pairs(options, pairs)
+        cost_limit = options.pop("cost_limit", None)
+        given = EpisodeSpec.of(options)
+        if given.setting == "both":
+            raise InputError("An environment has one setting. Make one for solo and one for coop.")
+        self._rewarding = rewarding
+        self._keeps = given.name is not None
+        config = AgentConfig.of(given.agent_config or {})
+        reply_format = reply_format or config.agent.get("reply_format", "tools")
+        self._agent = Builtin(config.agent_options | {"reply_format": reply_format})
+        if not (reply_format == "text" and _predates_formats(given)):
+            config.agent["reply_format"] = reply_format
+        ours = {
+            "model": POLICY,
+            "agent_config": config.model_dump(exclude_defaults=True),
+            "cost_limit": cost_limit,
+            # The clock would count the policy's own time, and a pause between two steps.
+            "time_limit": given.time_limit or 0,
+        }
+        spec = RunSpec.of(dict(given) | ours)
+        if partners:
+            spec = RunSpec.of(dict(spec) | {"seat": seats_with(partners, spec)})
+        planned = plan_study(StudySpec.of(spec))
+        self._plan = planned.plan
+        (self.experiment,) = self._plan.experiments
+        self._runtime, self._resolver = runtime_of(spec), resolver_of(spec)
+        self._grading = arm_grading(run_grading(spec), self.experiment)
+        self.pairs = self._plan.pairs
+        count = len(self.experiment.roles) or max(len(pair.ids) for pair in self.pairs)
+        seats = seat_ids(self.experiment.setting, count)
+        players = dict(zip(seats, planned.players[self.experiment.arm], strict=False))
+        self._partners = {
+            seat: self._partners_model(seat, players[seat]) for seat in partners or ()
+        }
+        self.seats = [seat for seat in seats if seat not in self._partners]  # the policy's
+        self._stack = contextlib.AsyncExitStack()
+        self._open: _Open | None = None
+
+    def _partners_model(self, seat: str, partner: ChosenPlayer) -> Model | None:
+        if partner.external:
+            raise InputError(f"{seat}'s agent makes its own sandbox, so it cannot be a partner.")
+        if partner.player.model == POLICY:
+            raise InputError(f"{seat} needs a model, as in '{partner.player.agent},MODEL'.")
+        return checked_model(partner, limited=bool(self.experiment.limits.cost))
+
+    async def open(self) -> None:
+        if self._open:
+            return
+        plan, runtime, progress = self._plan, self._runtime, Progress(console.say)
+        setup = RunSetup(
+            runtime, self._grading, plan.run.name, plan.experiments, None, plan.redis_url
+        )
+        async with contextlib.AsyncExitStack() as stack:
+            here = await stack.enter_async_context(InProcess.open(setup, progress, asyncio.Event()))
+            if self._keeps:
+                stack.enter_context(plan.run.locked())
+                plan.config().write(plan.run.config_file)
+                stack.callback(write_summaries, plan.run)
+            beside = plan.run.path if self._keeps else None  # so that a rename can keep one
+            drafts = stack.enter_context(tempfile.TemporaryDirectory(prefix=".drafts", dir=beside))
+            self._stack = stack.pop_all()
+        assert here.grader
+        evaluator = Evaluator(here.grader, progress.account, runtime.retries, self._resolver)
+        self._open = _Open(here.contexts[self.experiment.arm], evaluator, Path(drafts))
+
+    async def aclose(self) -> None:
+        self._open = None
+        await self._stack.aclose()
+
+    def pair(self, wanted: object) -> Pair:
+        """One of the run's pairs, or its label."""
+        label = wanted.label if isinstance(wanted, Pair) else wanted
+        if not (found := [pair for pair in self.pairs if pair.label == label]):
+            raise InputError(f"{label!r} is not one of this environment's pairs.")
+        return found[0]
+
+    def draft(self, pair: Pair) -> EpisodeDir:
+        """A folder for a new episode. It is the caller's to remove."""
+        assert self._open
+        drafts, task = RunDir(self._open.drafts), pair.task
+        folder = drafts.episode(self.experiment, task.repo, task.id, pair.ids)
+        return replace(folder, path=drafts.path / uuid.uuid4().hex)
+
+    def seats_in(self, folder: EpisodeDir) -> list[str]:
+        """Those that the policy plays."""
+        return [seat for seat in folder.seats if seat in self.seats]
+
+    def runner(
+        self,
+        pair: Pair,
+        folder: EpisodeDir,
+        models: Mapping[str, Model],
+        on_seat: Callable[[Seat], None],
+    ) -> EpisodeRunner:
+        """An ordinary episode, in which the policy's seats have these models."""
+        assert self._open
+        everyone = {seat: model for seat, model in self._partners.items() if model} | dict(models)
+        context = replace(
+            self._open.context,
+            agent=self._agent,
+            model_for=lambda _, seat: everyone[seat],
+            on_seat=on_seat,
+            resumable=self._keeps,
+        )
+        return EpisodeRunner(context, pair, folder)
+
+    async def rewards(self, pair: Pair, folder: EpisodeDir) -> Rewards:
+        """Grade a finished episode. If the run keeps it, it is moved there first."""
+        assert self._open
+        folder = self._keep(folder) if self._keeps else folder
+        evaluator = self._open.evaluator
+        return await self._rewarding.rewards(evaluator, folder, pair, self.seats_in(folder))
+
+    def _keep(self, at: EpisodeDir) -> EpisodeDir:
+        """Move an episode into the run, as its pair's next repeat."""
+        place = self.experiment, at.repo, at.task_id, at.features
+        folders = (self._plan.run.episode(*place, repeat) for repeat in itertools.count(1))
+        folder = next(each for each in folders if not each.path.exists())
+        moved = {"log_dir": str(folder.path), "repeat": folder.repeat}
+        EpisodeResult.read(at.result_file).model_copy(update=moved).write(at.result_file)
+        folder.path.parent.mkdir(parents=True, exist_ok=True)
+        at.path.rename(folder.path)
+        return folder
+
+
+def _predates_formats(spec: EpisodeSpec) -> bool:
+    """Whether the run was begun by release 0.1, whose only form was text and was not recorded."""
+    config = RunDir.named(spec.log_dir, spec.name).config() if spec.name is not None else None
+    arm = config.experiments.get(spec.setting) if config else None
+    return arm is not None and not arm.seats and "reply_format" not in arm.agent_options
