@@ -74,8 +74,8 @@ class JournalledSandbox:
             await journal.sandbox.write(files)
             await journal.end_command(FilesWritten(key=key))
 
-    async def open_door(self, door: Door) -> None:
-        await self.journal.sandbox.open_door(door)
+    async def open_door(self, door: Door, files: Mapping[str, bytes] | None = None) -> None:
+        await self.journal.sandbox.open_door(door, files)
 
     async def settle(self) -> None:
         await self.journal.sandbox.settle()

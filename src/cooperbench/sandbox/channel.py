@@ -144,9 +144,9 @@ class ChannelSandbox:
         if status:
             raise Fault(f"Cannot write to a sandbox: {stderr.decode(errors='replace').strip()}")
 
-    async def open_door(self, door: Door) -> None:
+    async def open_door(self, door: Door, files: Mapping[str, bytes] | None = None) -> None:
         self._door = door
-        await self.write({DOOR: script("door.sh").encode()})
+        await self.write({**(files or {}), DOOR: script("door.sh").encode()})
         await self._send(f"PATH={SCRATCH}/bin:$PATH")
 
     async def settle(self) -> None:

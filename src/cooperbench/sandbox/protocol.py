@@ -78,8 +78,8 @@ class Sandbox(Protocol):
     async def write(self, files: Mapping[str, bytes]) -> None:
         """Create executable files, and their folders, by absolute path."""
 
-    async def open_door(self, door: Door) -> None:
-        """Install the `door` program, which is the only way out."""
+    async def open_door(self, door: Door, files: Mapping[str, bytes] | None = None) -> None:
+        """Install the `door` program, which is the only way out, and `files` in the same write."""
 
     async def settle(self) -> None:
         """Kill every process, and lift the disk limit so that the files can be collected."""
