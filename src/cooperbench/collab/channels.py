@@ -26,8 +26,7 @@ _TEXT_AFTER = {"coop-send": 1, "coop-broadcast": 0, "coop-request": 2, "coop-res
 
 _JOIN = """\
 set -e
-git checkout --quiet -b "$SEAT"
-cat >>.git/config <<END
+read -r -d '' settings <<END || true
 [user]
 name = $SEAT
 email = $SEAT@localhost
@@ -40,7 +39,10 @@ merge = refs/heads/$SEAT
 [pull]
 rebase = false
 END
-printf 'update refs/remotes/origin/%s HEAD\\n' main $BRANCHES | git update-ref --stdin
+echo "$settings" >>.git/config
+printf -v updates 'update refs/remotes/origin/%s HEAD\\n' main $BRANCHES
+git update-ref --stdin <<<"${updates}create refs/heads/$SEAT HEAD"
+git symbolic-ref HEAD "refs/heads/$SEAT"
 """
 
 
@@ -168,8 +170,8 @@ class Channels:
         self._team.sandboxes[seat] = sandbox
         if self._scratchpad:
             self._scratchpad.sandboxes[seat] = sandbox
-        await sandbox.open_door(door)
-        await sandbox.write({f"{SCRATCH}/bin/{name}": code for name, code in programs.items()})
+        files = {f"{SCRATCH}/bin/{name}": code for name, code in programs.items()}
+        await sandbox.open_door(door, files)
         names = {"SEAT": seat, "BRANCHES": " ".join(self._branches[seat])}
         join = f"{_JOIN}mkdir -p {SHARED}" if self._scratchpad else _JOIN
         if (joined := await sandbox.run(join, env=names, timeout=300)).exit_code != 0:

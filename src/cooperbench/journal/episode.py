@@ -46,7 +46,6 @@ class EpisodeJournal(Recorder):
         self._behind = len(folder.seats)  # the seats that have not caught up
         self._all_caught_up = asyncio.Event()
         self._started = past.started
-        self._closed = False
 
     def following(self, repository: Repository) -> Repository:
         return _JournalledRepository(repository, self._writer)
@@ -88,7 +87,7 @@ class EpisodeJournal(Recorder):
 
     def close(self) -> None:
         """Add nothing more: what follows a fault is the episode's winding up, and not its play."""
-        self._closed, self._writer.is_open = True, False
+        self._writer.is_closed, self._writer.is_open = True, False
 
     async def finish(self, fault: Exception | None, *, stopped: bool) -> None:
         self.close()
@@ -107,7 +106,7 @@ class EpisodeJournal(Recorder):
             self.resumed_at = now()
             if not self.past.is_new_fork:
                 self._log.add(EpisodeResumed(fault=self.past.fault))
-        self._writer.is_open = not self._closed
+        self._writer.is_open = not self._writer.is_closed
         if self.past.entries:
             self._writer.add(journal.Resumed())
         self._all_caught_up.set()

@@ -82,7 +82,8 @@ class SeatJournal:
         self.is_following = True
         if self.has_past:  # a command that runs again may wait for a teammate's file
             await self._parts.channels.refill(self._parts.id)
-        is_base = await self._parts.snapshots.open()
+        needs_snapshots = self.has_past or not self._writer.is_closed
+        is_base = await self._parts.snapshots.open() if needs_snapshots else True
         with self._noting_failure():
             await self._catch_up()
         if not is_base:

@@ -28,6 +28,7 @@ class JournalWriter:
         """The file's entries so far end with this state of the channels, and this many events."""
         self.channel_state: Callable[[], Any] = lambda: None
         self.is_open = False
+        self.is_closed = False  # for good. It is also not open while its episode is being restored
         self._path = path
         self._log = log
         self._state, self._events = state, events  # as of the last entry that was added

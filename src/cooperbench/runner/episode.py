@@ -76,6 +76,8 @@ class EpisodeRunner:
         self._run_id = past.started.run_id if past.started else secrets.token_hex(4)
         self._log = EventLog(folder.events_file, len(past.events), past.repeated_events)
         self._journal = EpisodeJournal(folder, self._log, past, replicate)
+        if not context.resumable:
+            self._journal.close()
         self._faults = Faults(self._journal)
         self._outcomes: dict[str, SeatOutcome] = {}
         self._began = past.started.t if past.started else time.time()
