@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import importlib.util
 import marshal
 import os
 import shutil
@@ -19,7 +20,6 @@ from cooperbench.sandbox.channel import ChannelSandbox
 from cooperbench.sandbox.owners import scratch_folder, sweep
 from cooperbench.sandbox.protocol import Env, Image, ProcessResult, Sandbox, Workshop
 
-_LAUNCHER = str(Path(__file__).with_name("namespaces.py"))
 _ADVICE = """\
 No agent is ever run unconfined. Change whichever of these applies, or use --backend docker:
 - Ubuntu 24.04 and later: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
@@ -28,6 +28,14 @@ kernel.unprivileged_userns_clone=1
 - Inside a container: start it with --privileged
 - A cache on NFS or on an overlay: set COOPERBENCH_CACHE to a folder on a local disk
 - Linux older than 5.12: upgrade it"""
+
+
+@functools.cache
+def _compiled_launcher() -> bytes:
+    """Python would compile a script at each start, which is a fifth of a sandbox's start."""
+    source = Path(__file__).with_name("namespaces.py")
+    header = importlib.util.MAGIC_NUMBER + bytes(12)  # no flags, date or size
+    return header + marshal.dumps(compile(source.read_bytes(), source, "exec"))
 
 
 class LocalBackend:
@@ -119,7 +127,8 @@ class LocalBackend:
             "argv": list(argv),
             "env": {"HOME": "/root", **env},
         }
-        await asyncio.to_thread((folder / "plan").write_bytes, marshal.dumps(plan))
+        (folder / "plan").write_bytes(marshal.dumps(plan))
+        (folder / "launcher.pyc").write_bytes(_compiled_launcher())
         flags = ["--mount", "--pid", "--ipc", "--uts", "--kill-child"]
         if not building:
             flags.append("--net")
@@ -127,7 +136,7 @@ class LocalBackend:
         # whose package manager gives files to other users.
         if not (building and os.geteuid() == 0 and not image.host_paths):
             flags += ["--user", "--map-root-user"]
-        launcher = [sys.executable, "-I", "-S", _LAUNCHER, f"{folder}/plan"]
+        launcher = [sys.executable, "-I", "-S", f"{folder}/launcher.pyc", f"{folder}/plan"]
         needed = {k: v for k, v in os.environ.items() if k in ("PATH", "LD_LIBRARY_PATH")}
         return await processes.start(["unshare", *flags, *launcher], needed)
 

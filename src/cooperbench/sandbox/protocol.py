@@ -1,5 +1,6 @@
 """What the harness needs from a sandbox, and from a backend that makes sandboxes."""
 
+import functools
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ OUTPUT_LIMIT = 8 << 20
 Env = Mapping[str, str]  # environment variables
 
 
+@functools.cache
 def script(name: str) -> str:
     """One of the scripts that run inside sandboxes. They need bash, git and POSIX tools only."""
     return (Path(__file__).with_name("scripts") / name).read_text()
