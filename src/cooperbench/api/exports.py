@@ -1,4 +1,4 @@
-"""Runs as tables, trajectories and bundles."""
+"""Runs as tables, trajectories, conversations and bundles."""
 
 from collections.abc import Mapping, Sequence
 from typing import TypedDict, Unpack
@@ -7,7 +7,7 @@ from cooperbench.api.reports import Runs, StrPath
 from cooperbench.operations import export as operation
 from cooperbench.operations.export import Export
 from cooperbench.operations.process import prepare_process
-from cooperbench.spec.export import ExportFormat, ExportSpec
+from cooperbench.spec.export import ExportFormat, ExportSpec, Keep
 
 
 class ExportOptions(TypedDict, total=False):
@@ -15,6 +15,7 @@ class ExportOptions(TypedDict, total=False):
 
     format: ExportFormat | None
     output: StrPath | None
+    keep: Keep | None
     transcripts: bool
     log_dir: StrPath
     dataset_dir: StrPath | None
@@ -27,6 +28,6 @@ class ExportOptions(TypedDict, total=False):
 
 
 def export(*runs: StrPath, **options: Unpack[ExportOptions]) -> Export:
-    """What `cooperbench export` does. A table's `rows` come back whether or not it is written."""
+    """What `cooperbench export` does. `rows` come back whether or not they are written."""
     prepare_process()  # the keys in ./.env are among those that a bundle must not hold
     return operation.export(ExportSpec.of({"runs": runs, **options}))

@@ -21,6 +21,12 @@ def export(args: Namespace) -> int:
         console.show(f"Wrote {file}: {size}. SHA-256: {found.sha256}")
     elif found.format == "atif":
         console.show(f"Wrote {counted(len(found.files), 'file')} under {spec.output}.")
+    elif found.format == "sft" and spec.output:
+        rows, episodes = (
+            counted(len(found.rows), "conversation"),
+            counted(found.episodes, "episode"),
+        )
+        console.show(f"Wrote {spec.output}: {rows} from {episodes}.")
     elif spec.output:
         console.say(f"Wrote {spec.output}")
     else:

@@ -1,6 +1,7 @@
-"""`export`: runs as a table of episodes, as trajectories, or as a bundle that others can check."""
+"""`export`: runs as a table of episodes, trajectories, conversations to train on, or a bundle."""
 
 import hashlib
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,8 +14,8 @@ from cooperbench.files import write_atomically
 from cooperbench.operations import reading
 from cooperbench.records import bundle
 from cooperbench.records.base import write_json
-from cooperbench.records.rundir import RunDir
-from cooperbench.report import atif, bundling, spreadsheets
+from cooperbench.records.rundir import EpisodeDir, RunDir
+from cooperbench.report import atif, bundling, sft, spreadsheets
 from cooperbench.report.tables import counted
 from cooperbench.spec.export import ExportSpec
 
@@ -26,13 +27,15 @@ class Export:
     format: str
     episodes: int
     files: list[Path] = field(default_factory=list)  # that were written
-    rows: list[dict[str, object]] = field(default_factory=list, repr=False)  # of a table
+    rows: list[dict[str, object]] = field(default_factory=list, repr=False)  # of a table, or of sft
     sha256: str | None = None  # of a bundle
     warnings: list[str] = field(default_factory=list)
 
     @property
     def text(self) -> str:
         """The rows as CSV or JSONL."""
+        if self.format == "sft":
+            return "".join(json.dumps(row) + "\n" for row in self.rows)
         write = spreadsheets.as_jsonl if self.format == "jsonl" else spreadsheets.as_csv
         return write(self.rows)
 
@@ -41,6 +44,8 @@ def export(spec: ExportSpec) -> Export:
     form = reading.format_of(spec.format, spec.output, _SUFFIXES, "csv")
     if spec.transcripts and form != "bundle":
         raise InputError("--transcripts is for --format bundle.")
+    if spec.keep and form != "sft":
+        raise InputError("--keep is for --format sft.")
     runs, scope = reading.runs_and_scope(spec)
     if form in ("csv", "jsonl"):
         return _table(spec, form, runs, scope)
@@ -48,7 +53,8 @@ def export(spec: ExportSpec) -> Export:
         raise InputError(f"--arm and --as-logged are for tables and reports, not --format {form}.")
     if names_of(runs) != [run.name for run in runs]:
         raise InputError("Two of the runs have one name. Export them one by one.")
-    return _trajectories(spec, runs, scope) if form == "atif" else _bundle(spec, runs, scope)
+    write = {"atif": _trajectories, "sft": _conversations, "bundle": _bundle}[form]
+    return write(spec, runs, scope)
 
 
 def _table(spec: ExportSpec, form: str, runs: Sequence[RunDir], scope: Scope) -> Export:
@@ -61,16 +67,56 @@ def _table(spec: ExportSpec, form: str, runs: Sequence[RunDir], scope: Scope) ->
     return found
 
 
-def _trajectories(spec: ExportSpec, runs: Sequence[RunDir], scope: Scope) -> Export:
-    if not spec.output:
-        raise InputError("ATIF is one file for each agent. Name a folder for them with -o.")
-    chosen = [
+def _selected(runs: Sequence[RunDir], scope: Scope) -> list[tuple[RunDir, EpisodeDir]]:
+    return [
         (run, episode)
         for run in runs
         for episode in run.episodes()
         if not scope.selects or scope.selects((episode.repo, episode.task_id, episode.features))
     ]
-    files = []
+
+
+def _conversations(spec: ExportSpec, runs: Sequence[RunDir], scope: Scope) -> Export:
+    keep, chosen = spec.keep or "passed", _selected(runs, scope)
+    seats: list[sft.SeatRows] = []
+    episodes, builds = 0, set()
+    for run, episode in chosen:
+        before = len(seats)
+        for found in sft.seats_of(episode, run.name, keep):
+            if episode.is_assembled:  # one build of a feature serves every pair that has it
+                task = run.name, episode.arm, episode.repeat, episode.repo, episode.task_id
+                if (build := (task, episode.features_of(found.seat))) in builds:
+                    continue
+                builds.add(build)
+            seats.append(found)
+        episodes += len(seats) > before
+    if not seats:
+        advice = (
+            "" if keep == "all" else " --keep all also takes those that failed or are ungraded."
+        )
+        raise InputError(
+            f"No seat of the {counted(len(chosen), 'episode')} has a model's replies and "
+            f"meets --keep {keep}.{advice}"
+        )
+    warnings = []
+    if count := sum(each.lacks_tools for each in seats):
+        warnings.append(f"The logs of {counted(count, 'seat')} hold no tool schemas.")
+    if count := sum(each.hides_compaction for each in seats):
+        warnings.append(
+            f"The logs of {counted(count, 'seat')} do not say what a compaction kept, so their "
+            "rows are not just what the model saw."
+        )
+    rows = [row for each in seats for row in each.rows]
+    written = Export("sft", episodes, [spec.output] if spec.output else [], rows, warnings=warnings)
+    if spec.output:
+        reading.write_text(spec.output, written.text)
+    return written
+
+
+def _trajectories(spec: ExportSpec, runs: Sequence[RunDir], scope: Scope) -> Export:
+    if not spec.output:
+        raise InputError("ATIF is one file for each agent. Name a folder for them with -o.")
+    chosen, files = _selected(runs, scope), []
     for run, episode in chosen:
         folder = spec.output / run.name / episode.path.relative_to(run.path)
         for seat, document in atif.trajectories(episode, run.name):

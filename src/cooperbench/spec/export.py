@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 from cooperbench.spec.options import Option
 from cooperbench.spec.reports import ArmOptions
 
-ExportFormat = Literal["csv", "jsonl", "atif", "bundle"]
+ExportFormat = Literal["csv", "jsonl", "atif", "sft", "bundle"]
+Keep = Literal["passed", "own-tests", "all"]
 
 
 class ExportSpec(ArmOptions):
@@ -15,6 +16,13 @@ class ExportSpec(ArmOptions):
     ] = None
     output: Annotated[
         Path | None, Option("a file, or a folder for atif", "-o", "PATH", group="output")
+    ] = None
+    keep: Annotated[
+        Keep | None,
+        Option(
+            "for sft: the seats whose team passed (default), whose patch passed alone, or all",
+            group="output",
+        ),
     ] = None
     transcripts: Annotated[
         bool, Option("put trajectories, messages and test output in a bundle", group="output")

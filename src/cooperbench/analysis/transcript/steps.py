@@ -59,7 +59,12 @@ def steps_of(episode: EpisodeDir, seat: str, events: Sequence[Event]) -> list[St
     flat_calls = sum(str(each.get("content")).startswith("[tool_use ") for each in messages)
     if from_session and sum(len(step.calls) for step in from_session) >= flat_calls:
         return from_session
-    return _steps((m, None, None) for m in (_unflatten(messages) if flat_calls else messages))
+    return steps_in(_unflatten(messages) if flat_calls else messages)
+
+
+def steps_in(messages: Iterable[dict[str, Any]]) -> list[Step]:
+    """Of messages in the Chat Completions form."""
+    return _steps((message, None, None) for message in messages)
 
 
 def _flat_call(message: dict[str, Any]) -> re.Match[str] | None:

@@ -1,0 +1,132 @@
+"""Trajectories as conversations for supervised fine-tuning, in Hugging Face's chat form."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cooperbench import redaction
+from cooperbench.analysis.reference_logs import seat_error
+from cooperbench.analysis.transcript import Step, steps_of
+from cooperbench.analysis.transcript.steps import steps_in
+from cooperbench.models.protocol import ChatMessage, encodable
+from cooperbench.records.events import Event, ModelCall
+from cooperbench.records.results import SOLO, Trajectory
+from cooperbench.records.rundir import EpisodeDir
+from cooperbench.records.summary import row_of
+from cooperbench.records.verdicts import Evaluation
+from cooperbench.spec.export import Keep
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class SeatRows:
+    seat: str
+    rows: list[Json]
+    lacks_tools: bool  # it called tools, and the log has no schemas
+    hides_compaction: bool  # it was compacted, and the log does not say what was kept
+
+
+def seats_of(episode: EpisodeDir, run: str, keep: Keep) -> Iterator[SeatRows]:
+    """The rows of each seat that is to be kept and has a reply. An error is never kept."""
+    result, standing = episode.result(), row_of(episode).standing
+    if not result or standing == "error" or seat_error(result):
+        return
+    verdict, events = episode.evaluation(), None
+    for seat in episode.seats:
+        passed = verdict.both_passed if verdict else None
+        own_tests = _own_tests(episode, seat, verdict) if verdict else None
+        if not {"passed": passed, "own-tests": own_tests, "all": True}[keep]:
+            continue
+        events = episode.events() if events is None else events
+        trajectory, own = episode.trajectory(seat), result.seats.get(seat)
+        if trajectory and trajectory.compactions:
+            parts = list(_between_compactions(trajectory))
+        else:
+            parts = [(_chat(steps_of(episode, seat, events)), 0)]
+        about = {
+            "tools": (trajectory.tools if trajectory else None) or [],
+            "run": run,
+            "arm": episode.arm,
+            "setting": episode.setting,
+            "pair": episode.label,
+            "repeat": episode.repeat,
+            "seat": seat,
+            "agent": (own.agent if own else None) or result.agent_framework,
+            "model": own.model if own and own.agent else result.model,
+            "passed": passed,
+            "own_tests": own_tests,
+        }
+        rows = [
+            {"messages": messages, **about, "part": number, "replies_seen": seen}
+            for number, (messages, seen) in enumerate(parts, 1)
+            if _replies(messages) > seen
+        ]
+        if rows:
+            calls = any("tool_calls" in each for messages, _ in parts for each in messages)
+            is_split = bool(trajectory and trajectory.compactions)
+            yield SeatRows(
+                seat,
+                [redaction.map_strings(row, encodable) for row in rows],
+                lacks_tools=calls and not about["tools"],
+                hides_compaction=not is_split and _was_compacted(episode, seat, events),
+            )
+
+
+def _own_tests(episode: EpisodeDir, seat: str, verdict: Evaluation) -> bool | None:
+    """Whether its patch alone passes its features' tests. None: that was not tested."""
+    if seat == SOLO:
+        return verdict.both_passed
+    passed = dict(zip(verdict.features, (each.passed for each in verdict.own), strict=False))
+    features = episode.features_of(seat)
+    return all(map(passed.get, features)) if features and passed.keys() >= {*features} else None
+
+
+def _was_compacted(episode: EpisodeDir, seat: str, events: Sequence[Event]) -> bool:
+    purposes = {e.purpose for e in events if isinstance(e, ModelCall) and e.seat == seat}
+    return "compaction" in purposes or (episode.path / f"{seat}_full_traj.json").exists()
+
+
+def _between_compactions(trajectory: Trajectory) -> Iterator[tuple[list[ChatMessage], int]]:
+    """Each conversation that the model saw, and how many of its replies an earlier one has."""
+    messages = trajectory.messages
+    starts = [(0, list[int]()), *((each.at, each.kept) for each in trajectory.compactions)]
+    ends = [each.at for each in trajectory.compactions] + [len(messages)]
+    for (start, places), end in zip(starts, ends, strict=True):
+        kept = [messages[place] for place in places]
+        yield _chat(steps_in(kept + messages[start:end])), _replies(_chat(steps_in(kept)))
+
+
+def _replies(messages: Sequence[ChatMessage]) -> int:
+    return sum(each["role"] == "assistant" for each in messages)
+
+
+def _chat(steps: Sequence[Step]) -> list[ChatMessage]:
+    """Up to the last reply. Chat templates want text for content, and arguments as objects."""
+    messages: list[ChatMessage] = []
+    for number, step in enumerate(steps, 1):
+        if step.role != "agent":
+            messages.append({"role": step.role, "content": step.text})
+            continue
+        reply: ChatMessage = {"role": "assistant", "content": step.text}
+        if step.reasoning:
+            reply["reasoning_content"] = step.reasoning
+        calls = [(call.id or f"call_{number}_{n}", call) for n, call in enumerate(step.calls, 1)]
+        if calls:
+            reply["tool_calls"] = [
+                {
+                    "id": id,
+                    "type": "function",
+                    "function": {"name": call.name, "arguments": call.arguments},
+                }
+                for id, call in calls
+            ]
+        messages.append(reply)
+        messages += [
+            {"role": "tool", "tool_call_id": id, "name": call.name, "content": call.output}
+            for id, call in calls
+            if call.output is not None
+        ]
+    while messages and messages[-1]["role"] != "assistant":
+        messages.pop()
+    return messages
