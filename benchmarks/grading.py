@@ -1,131 +1,143 @@
-"""Time grading beside the bare test commands, and beside any other `cooperbench` executable.
+"""Time grading warm and cold, and beside any other `cooperbench` executable.
 
     python -m benchmarks.grading RUN... --on local:host docker:published [--other PATH]
+    python -m benchmarks.grading --task dspy_task/8394 --on local:host
 
-Each RUN is copied, and graded under the reference rule with its environments built.
-This deletes the evidence in your cache.
+Each RUN is copied, and graded under the reference rule. First its environments are built, and it
+is graded once, so that the gold patches' runs are known. No patch's result is kept from that:
+this deletes those environments' evidence in your cache.
+
+`--task` times `grade` on the task's `combined.patch`, with every feature's tests.
 """
 
 import argparse
-import asyncio
-import contextlib
 import os
-import re
+import resource
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from unittest import mock
 
-from cooperbench.dataset.catalog import Dataset, Selection
-from cooperbench.environments.environment import Recipe
+from cooperbench.dataset.catalog import Dataset
 from cooperbench.files import cache_dir
-from cooperbench.grading import suites
-from cooperbench.grading.collector import Grading, cores
-from cooperbench.records.config import Resources
+from cooperbench.grading.collector import cores
+from cooperbench.grading.evidence import SuiteRun
+from cooperbench.records.base import read_json
 from cooperbench.records.rundir import RunDir
-from cooperbench.runner.evaluation import evaluate, select
-from cooperbench.runner.progress import Progress
-from cooperbench.runner.runtime import Runtime, for_each
 
 OURS = [sys.executable, "-m", "cooperbench"]
-TEST_COMMAND = re.compile(
-    r"^\s*((?:timeout \d+ )?(?:python3? -m pytest|cargo test|go test) .*)", re.M
-)
 
 
 def timed(*command):
-    began = time.monotonic()
-    subprocess.run(list(map(str, command)), check=True, capture_output=True)
-    return time.monotonic() - began
+    """Its seconds on the clock, and those of the CPU in the processes that it waited for."""
+
+    def now():
+        return time.monotonic(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    began = now()
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stdout + done.stderr)
+    return [after - before for before, after in zip(began, now(), strict=True)]
 
 
-def forget_results():
-    for folder in cache_dir().glob("environments/*/evidence"):
+def shelves(tasks, name):
+    environments = cache_dir() / "environments"
+    return [each for repo, id in tasks for each in environments.glob(f"{repo}-{id}-*/{name}")]
+
+
+def stored_suites(tasks):
+    folders = shelves(tasks, "evidence") + shelves(tasks, "baselines")
+    return {file for folder in folders for file in folder.glob("*.json")}
+
+
+def measure(name, tasks, command, *, cached=False):
+    """Time a command, and count the suites that it ran."""
+    for folder in [] if cached else shelves(tasks, "evidence"):
         shutil.rmtree(folder)
+    before = stored_suites(tasks)
+    seconds, cpu = timed(*command)
+    new = map(read_json, stored_suites(tasks) - before)
+    runs = [SuiteRun.model_validate(each) for each in new if "exit_code" in each]
+    warm = sum(run.warm for run in runs)
+    counts = f", {cpu:6.1f} s of CPU, {warm} suites warm and {len(runs) - warm} cold"
+    print(f"  {name:<24}{seconds:7.2f} s{counts if tasks else ''}", flush=True)
+    return seconds
 
 
-async def build(run, site):
-    """What `env build` does, for the features that this run has."""
-    forget_results()  # or a gold run found among them would not be kept with the environment
-    async with site.grader(Grading("reference"), lambda _: None) as grader:
-        for _, pair in select(run, Dataset(site.dataset_dir), Selection()):
-            collector = await grader.collector(pair.task)
-            await asyncio.gather(*map(collector.baseline, pair.features))
+def built(tasks, choice, args):
+    """Build the tasks' environments, and give the flags that choose them."""
+    backend, env = choice.split(":")
+    flags = ["--dataset-dir", args.dataset_dir, "--backend", backend, "--env", env]
+    flags += [f"--base-image={each}" for each in args.base_image]
+    seconds = sum(timed(*OURS, "env", "build", "-r", r, "-t", t, *flags)[0] for r, t in tasks)
+    print(f"  {'env build':<24}{seconds:7.2f} s", flush=True)
+    return flags
 
 
-async def suites_needed(run, site):
-    """The suites that grading this run takes, when no result is cached."""
-    forget_results()
-    with mock.patch.object(suites, "run_suite", wraps=suites.run_suite) as spy:
-        await evaluate(run, Selection(), site, Grading("reference"), Progress(), force=True)
-    return [call.args[:3] for call in spy.call_args_list]
+def measure_run(source, args):
+    episodes = RunDir(source).episodes()
+    tasks = sorted({(episode.repo, episode.task_id) for episode in episodes})
 
+    def grade(name, executable, *flags, cached=False):
+        with tempfile.TemporaryDirectory() as folder:
+            run = shutil.copytree(source, Path(folder, "run"), copy_function=shutil.copyfile)
+            for parent, _, _ in os.walk(run):
+                os.chmod(parent, 0o755)
+            for episode in RunDir(run).episodes():
+                episode.eval_file.unlink()
+            command = [*executable, "eval", "-n", "run", "--log-dir", folder, *flags]
+            seconds = measure(name, tasks if executable is OURS else [], command, cached=cached)
+            verdicts = [episode.evaluation().outcome for episode in RunDir(run).episodes()]
+        if verdicts != [episode.evaluation().outcome for episode in episodes]:
+            print("  Those were OTHER verdicts than the run's own.")
+        return seconds
 
-async def bare(needed):
-    """The runner's test command alone, in sandboxes that are started and patched beforehand."""
-    async with contextlib.AsyncExitStack() as stack:
-        ready = []
-        for environment, feature, patch in needed:
-            sandbox = await stack.enter_async_context(environment.sandbox(Resources(disk_mb=0)))
-            await sandbox.write({"/a": patch, "/b": feature.tests_patch})
-            await sandbox.run("git apply /a; git apply /b")
-            ready.append((sandbox, "\n".join(TEST_COMMAND.findall(environment.task.runner))))
-        began = time.monotonic()
-        await for_each(ready, lambda each: each[0].run(each[1], timeout=600), cores())
-        return time.monotonic() - began
-
-
-def measure(source, folder, args):
-    def copy(name):
-        run = shutil.copytree(source, folder / name, copy_function=shutil.copyfile)
-        for parent, _, _ in os.walk(run):
-            os.chmod(parent, 0o755)
-        return RunDir(run)
-
-    def grade(executable, name, *flags):
-        run = copy(name.replace(" ", "-"))
-        where = ["-n", run.name, "--log-dir", folder, "--dataset-dir", args.dataset_dir]
-        seconds = timed(*executable, "eval", "--force", *where, *flags)
-        verdicts = [episode.evaluation().outcome for episode in run.episodes()]
-        same = verdicts == [episode.evaluation().outcome for episode in RunDir(source).episodes()]
-        print(
-            f"  {name:<34}{seconds:7.2f} s, {'the same' if same else 'OTHER'} verdicts", flush=True
-        )
-
-    print(f"{source.name}: {len(RunDir(source).episodes())} episodes, {cores()} cores")
-    for number, choice in enumerate(args.on):
-        backend, env = choice.split(":")
-        site = Runtime(
-            args.dataset_dir, backend=backend, recipe=Recipe(env, None, dict(args.base_image))
-        )
-        flags = ["--rule", "reference", "--backend", backend, "--env", env]
-        flags += [f"--base-image={image}={stand_in}" for image, stand_in in args.base_image]
-        asyncio.run(build(RunDir(source), site))
-        if number == 0:
-            needed = asyncio.run(suites_needed(copy("counted"), site))
-            print(f"  {f'{len(needed)} bare test commands':<34}{asyncio.run(bare(needed)):7.2f} s")
-        forget_results()
-        grade(OURS, f"ours on {backend}", *flags)
-        grade(OURS, f"ours on {backend} cached", *flags)
+    print(f"{source.name}: {len(episodes)} episodes, {cores()} cores")
+    times = {}
+    for choice in args.on:
+        flags = ["--rule", "reference", *built(tasks, choice, args)]
+        if not args.prepared:
+            grade(f"{choice}, first", OURS, *flags)
+        times[choice] = grade(choice, OURS, *flags)
+        grade(f"{choice}, cached", OURS, *flags, cached=True)
+        if choice.startswith("local"):
+            times[f"{choice} --cold"] = grade(f"{choice} --cold", OURS, *flags, "--cold")
     if args.other:
-        grade([args.other], "the other", "--backend", "docker")
+        flags = "--dataset-dir", args.dataset_dir, "--backend", "docker"
+        other = grade("the other", [args.other], *flags)
+        for name, seconds in times.items():
+            print(f"  {name} is {other / seconds:.1f} times as fast as the other")
+
+
+def measure_task(label, args):
+    repo, number = label.split("/")
+    task, tasks = Dataset(args.dataset_dir).task(repo, int(number)), [(repo, number)]
+    print(f"{label}: {len(task.features)} features, {cores()} cores")
+    features = ",".join(map(str, task.features))
+    command = [*OURS, "grade", "-r", repo, "-t", number, "-f", features]
+    command += [task.path / "combined.patch", *built(tasks, args.on[0], args)]
+    warm, cold = measure("warm", tasks, command), measure("cold", tasks, [*command, "--cold"])
+    print(f"  warm is {cold / warm:.1f} times as fast as cold")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", nargs="+", type=Path)
+    parser.add_argument("runs", nargs="*", type=Path)
+    parser.add_argument("--task", action="append", default=[], metavar="REPO/ID")
     parser.add_argument("--dataset-dir", type=Path, default=Path("dataset"))
     parser.add_argument("--on", nargs="+", default=["local:published"], metavar="BACKEND:ENV")
-    parser.add_argument("--base-image", action="append", default=[], type=lambda t: t.split("="))
+    parser.add_argument("--base-image", action="append", default=[])
+    parser.add_argument("--prepared", action="store_true", help="this has graded the runs before")
     parser.add_argument("--other", help="another cooperbench executable, which is given Docker")
     args = parser.parse_args()
     for source in args.runs:
-        with tempfile.TemporaryDirectory() as folder:
-            measure(source, Path(folder), args)
-    print(f"--help: {min(timed(*OURS, '--help') for _ in range(5)):.3f} s")
+        measure_run(source, args)
+    for label in args.task:
+        measure_task(label, args)
+    print(f"--help: {min(timed(*OURS, '--help')[0] for _ in range(5)):.3f} s")
 
 
 if __name__ == "__main__":

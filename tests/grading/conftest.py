@@ -33,6 +33,8 @@ def graders():
 def grade(calc, graders):
     async def run(*patches, task=calc, features=(1, 2), resolver=None, **options):
         async with graders(**options) as grader:
+            if task is calc and grader.grading.reuse:  # so its first runs are warm in every test
+                await (await grader.collector(task)).qualify()
             return await grader.grade(task.pair(features), list(map(Submission, patches)), resolver)
 
     return run

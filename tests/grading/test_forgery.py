@@ -41,7 +41,7 @@ async def test_a_forgery_that_fools_the_old_grader_is_dropped_and_listed(grade, 
         assert (await grade(forged, rule="reference", exact=True)).both_passed
     verdict = await grade(forged)
     assert verdict.outcome == "fail" and path in [each.path for each in verdict.dropped["solo"]]
-    assert verdict.failure.test == "tests/test_calc.py::test_one"
+    assert verdict.failure.test == "tests/test_calc.py::test_one" and verdict.merged[0].warm
 
 
 @pytest.mark.parametrize("rule", ["standard", "strict", "paper", "reference"])
@@ -71,6 +71,7 @@ async def test_the_guards_hold_under_every_rule(grade, rule):
 async def test_code_that_dodges_the_tests_fails(grade, code, why):
     verdict = await grade(patch({"calc/one.py": code}, TWO))
     assert verdict.merged[0].exit_code == 0
+    assert verdict.merged[0].warm == ("No test ran" not in why)  # without a report, it runs cold
     assert verdict.outcome == "fail" and why in verdict.failure.why
 
 

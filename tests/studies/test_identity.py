@@ -55,7 +55,7 @@ CONDITIONS = {
     "resolver": ("gpt-4o",),
 }
 LOGISTICS = {
-    **dict.fromkeys(("force", "no_cache", "no_auto_eval"), (True,)),
+    **dict.fromkeys(("force", "no_cache", "cold", "no_auto_eval"), (True,)),
     **dict.fromkeys(("concurrency", "eval_concurrency", "episodes_per_cpu", "retries"), (5,)),
     **dict.fromkeys(("repeats", "max_cost", "provider_wait", "sample", "seed"), (2,)),
     "name": ("other",),

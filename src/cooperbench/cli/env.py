@@ -32,12 +32,16 @@ def build(args: Namespace) -> int:
                 try:
                     collector = await grader.collector(task)
                     runs = await asyncio.gather(*map(collector.baseline, task.features.values()))
+                    warm = await collector.qualify()
                 except CooperBenchError as error:
                     failed.append(task)
                     console.complain(f"{task.label}: {error}")
                     return
                 built = collector.environment.built
                 console.show(f"{task.label} is ready: {built.id}, from {built.image.identity}")
+                if warm:
+                    how = f"cold. {warm.problem}" if warm.problem else "warm."
+                    console.show(f"  Its suites run {how}")
                 for number, run in zip(task.features, runs, strict=True):
                     if reason := judging.judge(number, run, None).reason:
                         console.show(f"  Feature {number}'s gold patch fails: {reason}", "yellow")

@@ -14,7 +14,7 @@ from cooperbench.environments.environment import Environment
 from cooperbench.errors import unknown
 from cooperbench.files import digest
 from cooperbench.git import Repository
-from cooperbench.grading import judging, merging, patches, reruns, suites
+from cooperbench.grading import judging, merging, patches, reruns, suites, warm
 from cooperbench.grading.evidence import Applied, Merge, Strategy, SuiteRun, Ungradable
 from cooperbench.grading.guards import Guards
 from cooperbench.grading.rules import RULES
@@ -22,6 +22,9 @@ from cooperbench.grading.store import Store
 from cooperbench.records.verdicts import Dropped, FeatureResult
 
 _DIFF_SHOWN = 5000
+# An environment is qualified unasked once its cold suites have cost about as much as that will.
+_COLD_SUITES_FOR_A_FEATURE = 3
+_LEAST_COLD_SUITES = 20
 _METHOD_FILES = (
     *("grading/*", "environments/*", "sandbox/**/*", "dataset/*", "records/*", "spec/*"),
     *("errors.py", "files.py", "git.py", "redaction.py", "union.gitattributes"),
@@ -41,6 +44,7 @@ class Grading:
     timeout: float = 600  # for one suite
     workers: int = field(default_factory=cores)  # suites at once
     reuse: bool = True  # evidence from earlier invocations
+    cold: bool = False  # never start pytest from a fork server
 
     def __post_init__(self) -> None:
         if self.rule not in RULES:
@@ -83,6 +87,10 @@ class EvidenceCollector:
         self._repository = environment.repository(environment.folder / "graded.git")
         self._guards = Guards(environment) if grading.guarded else None
         self._store = Store(environment.folder, reuse=grading.reuse)
+        self._may_be_warm = not (grading.cold or grading.exact) and warm.is_possible(environment)
+        self._warm: warm.WarmSuites | None = None
+        self._cold_suites = 0
+        self._finding_warm = asyncio.Lock()
 
     @property
     def repository(self) -> Repository:
@@ -91,6 +99,8 @@ class EvidenceCollector:
 
     async def close(self) -> None:
         await self._store.close()
+        if self._warm:
+            await self._warm.aclose()
 
     async def apply(self, patch: bytes, *, baseline: bool = False) -> Applied:
         as_reference = self._grading.rule == "reference"
@@ -138,7 +148,7 @@ class EvidenceCollector:
         if golds[-1].stopped:
             return judging.judge(feature.id, run, golds[-1])
         run_patch = functools.partial(self.run, tree, feature)
-        run_gold = functools.partial(self.run, gold_tree, feature)
+        run_gold = functools.partial(self.run, gold_tree, feature, baseline=True)
         return await reruns.decide(feature, run, golds, run_patch, run_gold)
 
     async def baseline(self, feature: Feature) -> SuiteRun:
@@ -168,27 +178,80 @@ class EvidenceCollector:
         """Run a suite. Each `repeat` is a run of its own, and so is one with no other beside it."""
         grading = self._grading
         timeout = min(limit or grading.timeout, grading.timeout)
+        # The gold patch's runs are the yardstick. A rerun needs a new hash seed, which no fork has.
+        cold = grading.cold or baseline or bool(repeat) or alone
 
         async def gather() -> SuiteRun:
             patch = await self._repository.diff(tree)
-            mode: suites.Mode = "bare" if not grading.guarded else "full"
-            if not grading.exact and not suites.needs_rebuild(patchfile.paths(patch)):
-                mode = "sealed"
+            mode = self._mode(patch)
+            if mode == "sealed" and not cold:
+                run = await self._run_warm(feature, patch, timeout)
+                # Where pytest wrote no report, a cold run shows whether the patch is the cause.
+                if run and (run.reported or run.timed_out):
+                    return run
             return await suites.run_suite(
                 self.environment, feature, patch, mode, timeout, self._queue, alone
             )
 
         how = f"{grading.exact} {grading.guarded} {repeat} {alone}"
         key = digest(_method(), tree, feature.tests_patch, self.environment.task.runner, how)
-        # A gold patch that fails turns verdicts into errors, and may pass on a calmer machine.
+        # A gold patch whose first run fails turns verdicts into errors, and may pass another day.
         return await self._store.get(
             SuiteRun,
             key,
             gather,
             baseline=baseline,
-            lasting=lambda run: not baseline or run.exit_code == 0,
-            current=lambda run: run.holds_under(timeout),
+            lasting=lambda run: not baseline or bool(repeat) or run.exit_code == 0,
+            current=lambda run: run.holds_under(timeout) and not (run.warm and cold),
         )
+
+    async def qualify(self) -> warm.Qualification | None:
+        """Compare warm suites with cold ones, once. None where no suite could be warm."""
+        if not self._may_be_warm:
+            return None
+
+        async def gold_run(feature: Feature) -> warm.Gold:
+            gold = await self.apply(feature.gold_patch, baseline=True)
+            patch = await self._repository.diff(gold.tree)
+            if gold.status != "failed" and self._mode(patch) == "sealed":
+                return warm.Gold(patch, await self.baseline(feature))
+            cold = await suites.run_suite(
+                self.environment, feature, patch, "sealed", self._grading.timeout, self._queue
+            )
+            return warm.Gold(patch, cold)
+
+        async def gather() -> warm.Qualification:
+            features = self.environment.task.features
+            golds = await asyncio.gather(*map(gold_run, features.values()))
+            by_feature = dict(zip(features, golds, strict=True))
+            return await warm.qualify(self.environment, by_feature, self._queue)
+
+        key = self._key("warm")
+        found = await self._store.get(warm.Qualification, key, gather, baseline=True)
+        self._warm = self._warm or warm.WarmSuites(self.environment, found, self._queue)
+        return found
+
+    async def _run_warm(self, feature: Feature, patch: bytes, timeout: float) -> SuiteRun | None:
+        """None if the suite must run cold."""
+        if not self._may_be_warm:
+            return None
+        async with self._finding_warm:
+            if not self._warm and (
+                found := await self._store.find(warm.Qualification, self._key("warm"))
+            ):
+                self._warm = self._warm or warm.WarmSuites(self.environment, found, self._queue)
+        if not self._warm:
+            self._cold_suites += 1
+            enough = _COLD_SUITES_FOR_A_FEATURE * len(self.environment.task.features)
+            if self._cold_suites == max(enough, _LEAST_COLD_SUITES):
+                await self.qualify()
+        return await self._warm.run(feature, patch, timeout) if self._warm else None
+
+    def _mode(self, patch: bytes) -> suites.Mode:
+        if self._grading.exact:
+            return "full" if self._grading.guarded else "bare"
+        stale = suites.needs_rebuild(patchfile.paths(patch), self.environment.task.runner)
+        return "full" if stale else "sealed"
 
     def _key(self, *parts: str | bytes) -> str:
         return digest(_method(), self.environment.task.checksum, str(bool(self._guards)), *parts)

@@ -40,6 +40,7 @@ class SuiteRun(Record):
     stopped: str | None = None  # why
     killed: bool = False  # at its time limit, which `seconds` then is
     seconds: float = 0
+    warm: bool = False  # pytest started from a fork server
     reported: bool = False  # `tests` come from a report, and not from lines of output
     tests: dict[str, TestOutcome] = {}
     details: dict[str, str] = {}  # why a test failed, where its report says

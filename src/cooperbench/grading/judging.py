@@ -82,6 +82,7 @@ def judge(feature: int, run: SuiteRun, gold: SuiteRun | None) -> FeatureResult:
         test=test,
         reason=reason,
         tests=run.tests,
+        warm=run.warm,
         test_output=run.output,
     )
 

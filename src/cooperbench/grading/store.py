@@ -21,6 +21,20 @@ class Store:
         self._written: set[str] = set()
         self._tasks: dict[str, asyncio.Task[Any]] = {}
 
+    async def find(
+        self, kind: type[_R], key: str, current: Callable[[_R], bool] = lambda _: True
+    ) -> _R | None:
+        """The stored record, if there is one that may be used."""
+
+        def stored() -> _R | None:
+            for shelf in ("baselines", "evidence"):
+                with contextlib.suppress(InputError):  # absent or damaged
+                    if current(record := kind.read(self._folder / shelf / f"{key}.json")):
+                        return record
+            return None
+
+        return await asyncio.to_thread(stored) if self._reuse or key in self._written else None
+
     async def get(
         self,
         kind: type[_R],
@@ -37,17 +51,9 @@ class Store:
         that is not `current` is gathered again.
         """
 
-        def stored() -> _R | None:
-            for shelf in ("baselines", "evidence"):
-                with contextlib.suppress(InputError):  # absent or damaged
-                    if current(record := kind.read(self._folder / shelf / f"{key}.json")):
-                        return record
-            return None
-
         async def read_or_gather() -> _R:
             try:
-                may_read = self._reuse or key in self._written
-                if not may_read or (record := await asyncio.to_thread(stored)) is None:
+                if (record := await self.find(kind, key, current)) is None:
                     record = await gather()
                     if not lasting(record):
                         return record

@@ -51,7 +51,9 @@ def _cluster_of(spec: ClusterOptions) -> Cluster | None:
 
 def grading_of(spec: SuiteOptions, rule: str = "standard") -> Grading:
     workers = spec.concurrency or cores()
-    return Grading(rule, spec.exact, spec.test_timeout, workers, reuse=not spec.no_cache)
+    return Grading(
+        rule, spec.exact, spec.test_timeout, workers, reuse=not spec.no_cache, cold=spec.cold
+    )
 
 
 def price_of(spec: ProviderOptions) -> Price | None:

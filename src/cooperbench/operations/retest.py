@@ -76,7 +76,9 @@ class Retests:
         if verdict.provenance and verdict.provenance.task_checksum != task.checksum:
             raise InputError("The task has changed since its verdict. Run `eval` first.")
         env = spec.env or (verdict.provenance.env if verdict.provenance else None)
-        grading = Grading(verdict.rule, verdict.exact, spec.test_timeout, reuse=not spec.no_cache)
+        grading = Grading(
+            verdict.rule, verdict.exact, spec.test_timeout, reuse=not spec.no_cache, cold=spec.cold
+        )
         async with self._opening:
             if env not in self._environments:
                 opened = runtime_of(spec, env).environments(self._say)

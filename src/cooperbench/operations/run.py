@@ -85,7 +85,9 @@ def prepare_run(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> Ready
 
 def run_grading(spec: RunSpec) -> Grading:
     """What all arms' grading shares. Each arm's experiment has its rule."""
-    return Grading(workers=spec.eval_concurrency or cores(), reuse=not spec.no_cache)
+    return Grading(
+        workers=spec.eval_concurrency or cores(), reuse=not spec.no_cache, cold=spec.cold
+    )
 
 
 def resolver_of(spec: RunSpec) -> ProviderModel | None:

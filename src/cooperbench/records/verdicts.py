@@ -26,6 +26,7 @@ class FeatureResult(Record):
     reason: str | None = None
     tests: dict[str, TestOutcome] = {}
     flaky: list[str] = []  # the tests that were seen to both pass and fail with the gold patch
+    warm: bool = False  # pytest started from a process that had imported its packages
     test_output: str | None = ""
 
 

@@ -100,6 +100,8 @@ class Evaluator:
         grading, model = self.grader.grading, self.resolver_model
         if not any_timeout and old.test_timeout != grading.timeout:
             return False
+        if grading.cold and any(result.warm for result in (*old.merged, *old.own)):
+            return False
         wanted = grading.rule, grading.exact, model.name if model else None
         return any_rule or (bool(old.format) and (old.rule, old.exact, old.resolver) == wanted)
 

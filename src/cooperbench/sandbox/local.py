@@ -8,6 +8,7 @@ import marshal
 import os
 import shutil
 import sys
+from asyncio.subprocess import Process
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -84,6 +85,40 @@ class LocalBackend:
                 sandbox.attach = functools.partial(terminal.attach_by_pty, sandbox, root)
                 yield sandbox
 
+    @contextlib.asynccontextmanager
+    async def read_only_process(self, image: Image, argv: Sequence[str]) -> AsyncIterator[Process]:
+        """`argv` as process 1 of a sandbox in which only the temporary folders can be written."""
+        async with scratch_folder(self._cache, self.name) as folder:
+            process = await self._start(
+                image, folder / "layer", folder, argv, image.env, read_only=True
+            )
+            try:
+                yield process
+            finally:
+                with contextlib.suppress(ProcessLookupError):
+                    process.kill()
+                await process.communicate()
+
+    @contextlib.asynccontextmanager
+    async def nested_sandbox(
+        self, image: Image, resources: Resources, outer: Process
+    ) -> AsyncIterator[tuple[Sandbox, int]]:
+        """A sandbox that `outer` can enter, and `outer`'s id for a process in its namespaces."""
+        async with scratch_folder(self._cache, self.name) as folder:
+            layer, theirs = folder / "layer", f"/proc/{outer.pid}/ns"
+            enter = [
+                *("nsenter", "--preserve-credentials", f"--user={theirs}/user"),
+                f"--pid={theirs}/pid_for_children",
+                *("sh", "-c", 'echo $$ >"$0" && exec "$@"', f"{folder}/pid"),
+                *processes.die_with_parent(),
+            ]
+            process = await self._start(
+                image, layer, folder, ["bash", "-s"], image.env, resources, prefix=enter
+            )
+            measure = functools.partial(asyncio.to_thread, disk_used, layer)
+            async with ChannelSandbox.over(process, resources, measure) as sandbox:
+                yield sandbox, int((folder / "pid").read_text())
+
     async def has(self, image: Image) -> bool:
         return all(map(os.path.exists, [*image.layers, *image.host_paths]))
 
@@ -102,7 +137,10 @@ class LocalBackend:
         env: Env,
         resources: Resources | None = None,
         build_mounts: Mapping[str, Path] | None = None,
-    ) -> asyncio.subprocess.Process:
+        *,
+        read_only: bool = False,
+        prefix: Sequence[str] = (),
+    ) -> Process:
         """Start `argv` as process 1, writing to `layer`. Only a build step has the network."""
 
         def overlay(target: str, part: str, *host: str) -> list[object]:
@@ -122,6 +160,7 @@ class LocalBackend:
             "root": f"{folder}/root",
             "mounts": [mounts[target] for target in sorted(mounts)],
             "network": building,
+            "read_only": read_only,
             # The kernel's hard stop lies well past the limit that the sandbox's watch holds.
             "processes": resources.processes * 2 if resources else 0,
             "argv": list(argv),
@@ -138,7 +177,7 @@ class LocalBackend:
             flags += ["--user", "--map-root-user"]
         launcher = [sys.executable, "-I", "-S", f"{folder}/launcher.pyc", f"{folder}/plan"]
         needed = {k: v for k, v in os.environ.items() if k in ("PATH", "LD_LIBRARY_PATH")}
-        return await processes.start(["unshare", *flags, *launcher], needed)
+        return await processes.start([*prefix, "unshare", *flags, *launcher], needed)
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,10 @@ def _bind_read_only(source: str, target: str) -> None:
     elif not os.path.exists(target):
         os.close(os.open(target, os.O_CREAT))
     _mount(source, target, flags=MS_BIND | MS_REC)
+    _make_read_only(target)
+
+
+def _make_read_only(target: str) -> None:
     mount_attr = (ctypes.c_uint64 * 4)(MS_RDONLY | MS_NOSUID)
     path, size = os.fsencode(target), ctypes.c_size_t(ctypes.sizeof(mount_attr))
     status = _libc.syscall(SYS_MOUNT_SETATTR, AT_FDCWD, path, AT_RECURSIVE, mount_attr, size)
@@ -139,6 +143,10 @@ def main(plan_file: str) -> None:
         _prepare_target(f"{root}/etc/hosts")
         with open(f"{root}/etc/hosts", "wb") as hosts:
             hosts.write(b"127.0.0.1 localhost sandbox\n::1 localhost\n")
+    if plan["read_only"]:
+        _make_read_only(root)
+        for folder in ("tmp", "dev/shm"):
+            _mount_new("tmpfs", f"{root}/{folder}", MS_NOSUID | MS_NODEV, "mode=1777,size=256m")
     os.chdir(root)
     _check(_libc.pivot_root(b".", b"."), "change the root")
     _check(_libc.umount2(b".", MNT_DETACH), "detach the host's file system")

@@ -16,7 +16,7 @@ from cooperbench.sandbox.protocol import Env, ProcessResult
 
 
 @functools.cache
-def _die_with_parent() -> list[str]:
+def die_with_parent() -> list[str]:
     setpriv = shutil.which("setpriv")
     return [setpriv, "--pdeathsig", "KILL"] if setpriv else []
 
@@ -43,7 +43,7 @@ def tar_of(sources: Iterable[tuple[str, Path]]) -> bytes:
 
 async def start(argv: Sequence[str], env: Env | None = None) -> Process:
     return await asyncio.create_subprocess_exec(
-        *_die_with_parent(),
+        *die_with_parent(),
         *argv,
         stdin=PIPE,
         stdout=PIPE,

@@ -27,7 +27,7 @@ async def add_to(repository: Repository, tree: str, feature: Feature) -> tuple[s
 
 def runner_files(task: Task, changed: Sequence[str]) -> dict[str, bytes]:
     """The `run-tests` command, for a tree in which these paths differ from the base."""
-    mode = "full" if suites.needs_rebuild(changed) else "sealed"
+    mode = "full" if suites.needs_rebuild(changed, task.runner) else "sealed"
     return {
         "/usr/local/bin/run-tests": Path(__file__).with_name("run_tests.sh").read_bytes(),
         f"{SCRATCH}/mode": mode.encode(),

@@ -129,6 +129,9 @@ class SandboxOptions(Spec):
     no_cache: Annotated[
         bool, _suites("use no evidence from earlier commands", logistics=True, whole_run=True)
     ] = False
+    cold: Annotated[
+        bool, _suites("start every pytest afresh, never warm", logistics=True, whole_run=True)
+    ] = False
 
     @field_validator("base_image")
     @classmethod

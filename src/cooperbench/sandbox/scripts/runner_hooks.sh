@@ -3,6 +3,7 @@
 #
 #   record  while an environment is built: installs really run, and their exit codes are kept
 #   sealed  installs that were recorded are skipped, and what they built is left in place
+#   warm    as sealed, and `python -m pytest` goes through warm_call.sh
 #   full    nothing is skipped. Installs work from the caches that `record` filled
 #
 # The stand-ins are shell functions that are not exported, so the tests never meet them.
@@ -10,6 +11,8 @@
 shopt -s extglob
 _cb_mode=$1
 shift
+_cb_warm=
+[[ $_cb_mode == warm ]] && _cb_mode=sealed _cb_warm="$BASH /run/cooperbench/warm/call.sh"
 _cb_home=/opt/cooperbench
 _cb_reports=/run/cooperbench/reports
 
@@ -65,6 +68,8 @@ if [[ $_cb_mode != full ]]; then
             "go mod download "* | "cargo fetch "* | @(apt-get|apk)" "*)
             _cb_install "$@"
             ;;
+        python?(3)" -m pytest "*) command $_cb_warm "$@" ;;
+        "timeout "+([0-9.smh])" python"?(3)" -m pytest "*) command "$1" "$2" $_cb_warm "${@:3}" ;;
         # The sandbox is new, so there is nothing to undo, and cleaning would remove what was built.
         "git clean "* | "git reset --hard "?(HEAD" ")) ;;
         # Runners restore such folders from a copy outside the repository after cleaning.
@@ -76,7 +81,7 @@ if [[ $_cb_mode != full ]]; then
         esac
     }
 
-    for _cb_name in pip pip3 python python3 uv poetry npm npx pnpm yarn go cargo apt-get apk git cp; do
+    for _cb_name in pip pip3 python python3 uv poetry npm npx pnpm yarn go cargo apt-get apk git cp ${_cb_warm:+timeout}; do
         type -P $_cb_name >/dev/null && eval "$_cb_name() { _cb_tool $_cb_name \"\$@\"; }"
     done
 fi
