@@ -24,6 +24,32 @@ def test_a_field_that_no_description_names_is_found(cli, on_host):
     assert "OnHit" in [each["text"] for each in found[26, 2]]
 
 
+def test_log_texts_that_no_description_gives_are_found(cli, on_host):
+    found = unstated(cli, on_host, "-r", "pillow_task", "-t", 68, "-f", 5)
+    assert {each["text"] for each in found[68, 5] if each["kind"] == "text"} == {
+        "Orientation value",
+        "Applying transformation",
+        "Removing orientation from metadata",
+    }
+
+
+@pytest.mark.parametrize(
+    ("repo", "task", "program", "package", "release"),
+    [
+        ("react_hook_form_task", 85, "node", "npm:pnpm", "10.28."),
+        ("dspy_task", 8563, "python3", "pypi:litellm", "1.81."),
+    ],
+)
+def test_a_task_that_newer_packages_break_is_sound_with_those_of_its_day(
+    cli, on_host, repo, task, program, package, release
+):
+    need(program)
+    (check,) = json.loads(cli("validate", "--json", "-r", repo, "-t", task, "-f", 1, *on_host).out)
+    assert check["sound"], check
+    assert check["provenance"]["packages_as_of"] == "2026-01-31"
+    assert check["provenance"]["packages"][package].startswith(release)
+
+
 @pytest.mark.parametrize("repo", ["pallets_click_task", "pallets_jinja_task"])
 def test_every_published_patch_that_passes_has_the_flagged_names(cli, on_host, published, repo):
     found, checked = unstated(cli, on_host, "-r", repo), 0
