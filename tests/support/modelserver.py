@@ -149,7 +149,8 @@ def _wire(reply, request):
             {"error": {"message": reply.message, "code": reply.code}},
         )
     choice = {"index": 0, "message": reply.message, "finish_reason": reply.finish}
-    body = {"id": "x", "object": "chat.completion", "model": request["model"], "choices": [choice]}
+    body = {"id": "x", "object": "chat.completion", "created": 0, "model": request["model"]}
+    body["choices"] = [choice]
     if reply.token_ids and request.get("return_token_ids"):
         body["prompt_token_ids"], choice["token_ids"] = reply.token_ids
         if request.get("logprobs"):
