@@ -31,7 +31,7 @@ def scripted(server):
 @pytest.mark.parametrize(
     ("command", "options", "apart"),
     [
-        ("run", api.RunOptions, {"dry_run", "study"}),
+        ("run", api.RunOptions, {"dry_run", "pilot", "study"}),
         ("eval", api.EvaluateOptions, {"name"}),
         ("grade", api.GradeOptions, {"batch", "json", "repo", "task", "features", "dataset_dir"}),
     ],
@@ -134,7 +134,7 @@ except KeyboardInterrupt:
     [
         (lambda: api.run(shop(1, 3), modle="x"), "Did you mean model"),
         (lambda: api.run(shop(1, 3), concurrency=0), "not a whole number above zero"),
-        (lambda: api.run(shop(1, 3), setting="duo"), "invalid choice"),
+        (lambda: api.run(shop(1, 3), setting="duo"), "setting: Input should be 'coop'"),
         (lambda: api.run(shop(1, 3), repo="shop_task"), "either pairs"),
         (lambda: api.run(shop(1, 3), dataset_dir="other"), "one dataset"),
         (lambda: api.run(shop(1, 3), agent_config={"agnet": {}}), "agnet"),

@@ -128,7 +128,7 @@ async def test_a_resolver_stays_on_the_driver(site):
         episode.patch_file(seat).write_text("\n".join(lines))
     selection, grading = Selection(features=[1, 2]), Grading("paper", workers=1)
     chosen = evaluation.select(run, Dataset(site.dataset_dir), selection)
-    arms = {"coop": evaluation.ArmGrading(grading, model)}
+    arms = dict.fromkeys(("solo", "coop"), evaluation.ArmGrading(grading, model))
     await evaluation.evaluate(run, chosen, arms, site, progress)
     assert model.process == os.getpid()
     assert episode.evaluation().resolver_cost == progress.account.spent > 0

@@ -108,10 +108,15 @@ def _is_here(plugin):
     return Path(plugin.partition(":")[0]).with_suffix(".py").exists()
 
 
+def _feature_count(given):
+    features = given.get("features") or ()
+    return len(features.split(",") if isinstance(features, str) else features)
+
+
 def _run(words, args, server):
     given = vars(args)
     module, function = args.handler.split(":")
-    subset, size = given.get("subset"), given.get("agents") or len(given.get("features") or ())
+    subset, size = given.get("subset"), int(given.get("agents") or 0) or _feature_count(given)
     stand_ins = {
         "subset": subset if subset and Path(subset).is_file() else None,
         "repo": "shop_task",
@@ -124,7 +129,7 @@ def _run(words, args, server):
         "base_url": server.url,
     }
     flags = FLAGS.get(" ".join(words[:2])) or FLAGS[words[0]]
-    if not given.get("study"):  # a study file is run as it stands
+    if not given.get("study") and given.get("format") != "bundle":  # those are taken whole
         given |= {k: v for k, v in stand_ins.items() if f"--{k.replace('_', '-')}" in flags}
     read = [*given.get("runs", []), *map(given.get, ("run", "a", "b"))]
     for name in filter(None, [*read, args.name if function == "evaluate" else None]):

@@ -87,10 +87,10 @@ async def test_what_fails_under_load_is_tried_alone():
 
 
 async def test_a_suite_that_runs_alone_has_no_other_beside_it():
-    slots, running, beside = suites.Slots(3), set(), {}
+    queue, running, beside = suites.SuiteQueue(3), set(), {}
 
     async def suite(number):
-        async with slots.running(alone=number % 4 == 0):
+        async with queue.running(alone=number % 4 == 0):
             running.add(number)
             for _ in range(3):
                 await asyncio.sleep(0)

@@ -122,13 +122,13 @@ async def test_a_suite_cannot_affect_the_next_and_sees_what_a_cold_one_sees(suit
 
 async def test_what_could_change_an_import_runs_cold(suites):
     async with suites() as run:
-        assert (await run("")).warm
-        assert not (await run("", {"requirements.txt": "\n"})).warm
+        assert (await run("pass")).warm
+        assert not (await run("pass", {"requirements.txt": "\n"})).warm
         tried = await run("import tries_an_extra; assert tries_an_extra.extra", {"extra.py": ""})
         assert tried.exit_code == 0 and not tried.warm
     for option in ("cold", "exact"):
         async with suites(**{option: True}) as run:
-            assert not (await run("")).warm
+            assert not (await run("pass")).warm
 
 
 async def test_an_environment_whose_runs_disagree_stays_cold(graders, tmp_path, monkeypatch):

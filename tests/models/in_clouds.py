@@ -34,7 +34,8 @@ async def test_an_answer_has_its_rows_effect(server, row, example):
 def test_the_default_model_without_credentials_is_refused_before_the_run(cli, command):
     os.environ["GOOGLE_CLOUD_PROJECT"] = "dummy"
     ran = cli(*command)
-    assert ran.status == 1 and "needs Google's credentials" in ran.out + ran.err
+    said = " ".join((ran.out + ran.err).split())  # a table wraps it
+    assert ran.status == 1 and "needs Google's credentials" in said
     assert not Path("logs").exists()
 
 

@@ -163,7 +163,7 @@ def test_seats_start_together_and_one_that_fails_costs_nothing(play, server, mon
         await connect(channels, seat, sandbox)
 
     monkeypatch.setattr(Channels, "connect", fail_for_one)
-    episode = play("--retries", 0, agent1=["true"], agent2=["true"])
+    episode = play("--retries", 0, status=1, agent1=["true"], agent2=["true"])
     assert "No room." in episode.result().fault and not server.requests
     assert not list(own_folder(cache_dir(), "local").iterdir())
 

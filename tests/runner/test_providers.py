@@ -82,7 +82,9 @@ def test_a_suspension_is_not_the_agents_time(spawn, server, solo):
     server.play(solo=["sleep 2; echo woke"])
     limits = "--time-limit", 8, "--command-timeout", 8
     process = spawn(*solo, "-f", "1,2", *limits, "--no-auto-eval")
-    eventually(lambda: any("model_call" in e.events_file.read_text() for e in RUN.episodes()))
+    eventually(
+        lambda: any("model_call" in log.read_text() for log in RUN.path.rglob("events.jsonl"))
+    )
     time.sleep(0.5)
     process.send_signal(signal.SIGSTOP)
     time.sleep(9)

@@ -69,7 +69,7 @@ def test_an_errored_episode_is_shown_then_rerun_and_regraded(cli, server, solo):
     [
         (["-m", "gpt-4o-mini"], "model was 'gpt-4o' and is now 'gpt-4o-mini'"),
         (["-m", "gpt-4o-mini", "--setting", "coop"], "model was"),
-        (["--step-limit", 5], "limits.steps was 100 and is now 5"),
+        (["--step-limit", 5], "step_limit was 100 and is now 5"),
         (["--dataset-dir", "changed"], "the files of task shop_task/1 have changed"),
         (["--dataset-dir", "revised"], "revision was None and is now abc"),
     ],
@@ -96,7 +96,8 @@ def test_the_summary_covers_the_whole_run(cli):
 def test_a_verdict_is_never_stale(cli):
     cli(*ORACLE, "-f", "1,3")
     (episode,) = RUN.episodes()
-    episode.patch_file("agent2").write_bytes(b"")
+    patch = episode.patch_file("agent2")
+    patch.write_text(patch.read_text().replace("return", "raise"))
     assert "0.0% (0 of 1)" in cli("eval", "-n", "r", *ON_SAMPLE).out
     episode.patch_file("agent2").unlink()
     assert "agent3.patch is missing" in cli("eval", "-n", "r", *ON_SAMPLE, "--force").out
@@ -262,10 +263,10 @@ def test_killing_the_engine_stops_the_run_and_it_resumes(cli, spawn, server, tmp
 
         engine.start()
         bystander = engine.docker("create", "tiny:1", "true").stdout[:12]
-        server.play(solo=[work, "sleep 600"])
-        count = len(server.requests)
+        asked = threading.Event()
+        server.play(solo=[work, lambda _: asked.set() or server.closing.wait()])
         process = spawn(*flags)
-        eventually(lambda: len(server.requests) == count + 2)
+        eventually(asked.is_set)
         process.kill()
         process.wait()
 

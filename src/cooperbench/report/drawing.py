@@ -48,6 +48,7 @@ _ON_LIGHT, _ON_DARK = "#10141a", "#fefefe"  # on a bar, which is the same in dar
 _SETTINGS: dict[str, Any] = {
     "font.family": "sans-serif",
     "font.sans-serif": ["DejaVu Sans", "Verdana", "Helvetica", "Arial"],
+    "text.hinting": "no_hinting",  # or a PNG's text is wider than it was measured to be
     "font.size": FONT_SIZE,
     "text.color": INK,
     "text.parse_math": False,  # a name may hold two dollar signs
