@@ -125,7 +125,8 @@ async def test_a_resolver_stays_on_the_driver(site):
     for seat in episode.seats:  # two files of one name, whose union is no program
         lines = ["diff --git a/shop/new.py b/shop/new.py", "new file mode 100644", "--- /dev/null"]
         lines += ["+++ b/shop/new.py", "@@ -0,0 +1 @@", f"+{seat} = (", ""]
-        episode.patch_file(seat).write_text("\n".join(lines))
+        patch = episode.patch_file(seat)
+        patch.write_text(patch.read_text() + "\n".join(lines))
     selection, grading = Selection(features=[1, 2]), Grading("paper", workers=1)
     chosen = evaluation.select(run, Dataset(site.dataset_dir), selection)
     arms = dict.fromkeys(("solo", "coop"), evaluation.ArmGrading(grading, model))
