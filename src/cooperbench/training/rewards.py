@@ -113,9 +113,9 @@ class Rewarding:
             histories = [each.history for each in submissions]
             team = float(await _team_passes(evaluator, collector, evidence, folder, histories))
         rewards = Rewards(self.kind, team, own, known.evaluation)
-        for name, seat in result.seats.items():
-            if seat.ending == "refused" and not all(map(rewards.of, seats)):
-                raise Ungradable(f"The provider refused {name}. {seat.error}")
+        for seat, played in result.seats.items():
+            if played.ending == "refused" and not all(map(rewards.of, seats)):
+                raise Ungradable(f"The provider refused {seat}. {played.error}")
         return rewards
 
 
