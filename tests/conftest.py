@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -14,6 +15,10 @@ from tests.support.services import Engine, Redis
 
 pytest_plugins = ["tests.support.fast"]
 _ACCOUNTS = ("ANTHROPIC", "OPENAI", "CLAUDE", "GEMINI", "VERTEX", "GOOGLE", "AWS", "HF_TOKEN")
+
+# Under nohup, or in the background, these are ignored, and each program that a test starts would too.
+for _number in (signal.SIGHUP, signal.SIGQUIT):
+    signal.signal(_number, signal.SIG_DFL)
 
 
 @pytest.fixture(scope="session")

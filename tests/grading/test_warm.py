@@ -7,6 +7,9 @@ import re
 import pytest
 
 from cooperbench.grading import collector as collecting
+from cooperbench.records.config import Resources
+from cooperbench.sandbox.forkserver import WARM
+from cooperbench.sandbox.protocol import script
 from tests.support.tasks import WITH_PYTEST, bring_pytest, diff, make_task, write_files
 
 # Each notes who imported it: only a fork server is process 1.
@@ -118,6 +121,18 @@ async def test_a_suite_cannot_affect_the_next_and_sees_what_a_cold_one_sees(suit
     assert (littered.warm, warm.warm, cold.warm) == (True, True, False)
     assert told(warm) == told(cold)
     assert told(warm)["state"] == told(warm)["files"] == told(warm)["sleeping"] == []
+
+
+async def test_a_caller_has_its_own_streams_while_it_calls(shop_environment):
+    """The fork takes over those streams at once. A full pipe holds the caller in that moment."""
+    look = f"""cd {WARM}; echo $$ >server; mkfifo calls; exec 8<>calls
+        dd if=/dev/zero of=calls bs=4096 oflag=nonblock 2>/dev/null
+        bash call.sh >out 8>&- &
+        until [[ -e /proc/$!/fd/9 ]]; do sleep 0.01; done
+        sleep 0.3; readlink /proc/$!/fd/1"""
+    async with shop_environment.sandbox(Resources()) as sandbox:
+        await sandbox.write({f"{WARM}/call.sh": script("warm_call.sh").encode()})
+        assert (await sandbox.run(look, timeout=60)).text == f"{WARM}/out\n"
 
 
 async def test_what_could_change_an_import_runs_cold(suites):

@@ -6,9 +6,10 @@ warm=/run/cooperbench/warm
 read -r server <$warm/server
 kill -0 "$server" 2>/dev/null || exec "$@"
 exec 9<> <(:)
-echo $$ 1<>$warm/calls
+# From here the server may open this process's streams, so no command may redirect them, however briefly.
+(echo $$ 1<>$warm/calls)
 until read -r -t 1 -u 9 answer; do
-    kill -0 "$server" 2>/dev/null || exit 137 # the tests have killed their parent
+    [[ -d /proc/$server ]] || exit 137 # the tests have killed their parent
 done
 [[ $answer == cold ]] && exec "$@" 9>&-
 exit "$answer"
