@@ -207,8 +207,8 @@ class Miner:
             self._reasons[draft.origin] = reason
             self._context.drop(draft, reason)
 
-        while pool.drafts and all(
-            pool.rank(size).promise >= p.rank(size).promise for p in self._waiting[:1]
+        while pool.drafts and not any(
+            pool.rank(size).is_far_below(best.rank(size)) for best in self._waiting[:1]
         ):
             chosen = pool.restricted_to(sound).drafts
             untried = [draft for draft in pool.drafts if draft not in sound]

@@ -19,9 +19,9 @@ class Rank(NamedTuple):
     drafts: int
     written: float
 
-    @property
-    def promise(self) -> tuple[int, int]:
-        return self.rewrites, self.conflicts
+    def is_far_below(self, other: "Rank") -> bool:
+        """Whether `other` is worth a build. Its tests too will cost it some of its conflicts."""
+        return 2 * (self.rewrites + self.conflicts) < other.rewrites + other.conflicts
 
 
 @dataclass(frozen=True)
