@@ -156,13 +156,13 @@ class _Drill:
             time.sleep(0.01)
         time.sleep(self.rng.uniform(0, 0.3 if more else 2))
         if not process.is_alive():
-            return False
+            assert not process.exitcode, f"The run failed by itself. See {self.folder}/killed.txt"
+            return
         process.kill()
         process.join()
         self.report.kills += 1
         eventually(lambda: not _running(self.mark))
         self.audit()
-        return True
 
     def audit(self):
         episodes = [each for each in self.run.episodes() if each not in self.finished]
@@ -198,6 +198,7 @@ class _Drill:
 
 
 def drill(folder, *, kills, seed):
+    Path(folder).mkdir(parents=True, exist_ok=True)
     with ModelServer() as server:
         state, repeats = _Drill(folder, server, seed), 1
         while state.report.kills < kills:
