@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from cooperbench.grading import fairness
 from tests.support.tasks import make_task
 
@@ -64,3 +66,23 @@ def test_candidates_are_found_in_each_language():
         assert [each.text for each in found] == ["OnHit", "bad hit"], path
         assert fairness._signature(found[0], [gold]).startswith("OnHit")
         assert b"bqad hit" in found[1].changed_in(gold) and b"BqAD" in found[1].changed_in(test)
+
+
+@pytest.mark.parametrize(
+    ("path", "source", "found"),
+    [
+        ("a.py", "print(pwd.getpwuid(0).wanted)", []),
+        ("a.py", "subprocess.run([], wanted=True)", []),
+        ("a.ts", "use(os.userInfo().wanted);", []),
+        ("a.go", "package a; var m = user.Current().wanted", []),
+        ("a.rs", "fn f() { user().wanted; }", []),
+        ("a.py", "self.wanted = 1", ["wanted"]),
+        ("a.py", "self.wanted, other = 1, 2", ["wanted"]),
+        ("a.py", "x = hasattr(item, 'wanted') and item.wanted", ["wanted"]),
+        ("a.ts", "this.wanted = 1;", ["wanted"]),
+    ],
+)
+def test_a_librarys_name_is_no_candidate_though_a_mock_has_it(path, source, found):
+    gold = fairness._read(path, "100644", b"", source.encode(), {0})
+    test = fairness._read("test_a.py", "100644", b"", b"mock.wanted = 0", {0})
+    assert [each.text for each in fairness._candidates("", [gold], [test])] == found

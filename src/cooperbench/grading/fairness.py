@@ -25,6 +25,7 @@ from cooperbench.records.base import Record
 Kind = Literal["name", "text"]
 _STRINGS = ("string_content", "string_fragment", "_literal_content")  # how their nodes' names end
 _FIELDS = ("field_declaration", "property_signature", "public_field_definition", "method_elem")
+_MEMBERS = ("attribute", "member_expression", "selector_expression", "field_expression")
 _SHORTEST = 3
 
 
@@ -51,7 +52,7 @@ class _ChangedFile:
     old: bytes
     new: bytes
     lines: Sequence[_Span]
-    names: Sequence[_Span]
+    names: Sequence[_Span]  # less those that are only borrowed
     strings: Sequence[_Span]
 
     def texts(self, spans: Sequence[_Span]) -> list[str]:
@@ -219,15 +220,34 @@ def _read(path: str, mode: str, old: bytes, new: bytes, rows: set[int]) -> _Chan
     if not syntax.can_parse(path):  # such as a test's expected output
         return _ChangedFile(path, mode, old, new, lines, [], lines)
     names, strings = [], []
-    for node in _tokens(syntax.parse(path, new), rows):
+    tokens = list(_tokens(syntax.parse(path, new), rows))
+    # `hasattr(item, "render")` makes `item.render` a name that the patch asks its callers for.
+    quoted = {node.text for node in tokens if node.type.endswith(_STRINGS)}
+    for node in tokens:
         span = _Span(node.start_byte, node.end_byte)
         if node.type.endswith(_STRINGS):
             location = syntax.locate(path, new, *node.start_point)
             if not location or location.place not in ("docstring", "import"):
                 strings.append(span)
-        elif "identifier" in node.type:
+        elif "identifier" in node.type and (node.text in quoted or not _is_borrowed(node)):
             names.append(span)
     return _ChangedFile(path, mode, old, new, lines, names, strings)
+
+
+def _is_borrowed(name: Node) -> bool:
+    """Whether this only reads a member, or passes a keyword, that is declared somewhere else.
+
+    It may be a library's, and changing it would seem to work where the tests mock that library.
+    """
+    use = name.parent
+    if not (use and use.parent):
+        return False
+    if use.type == "keyword_argument":
+        return name == use.child_by_field_name("name")
+    if use.type not in _MEMBERS or name != use.children[-1]:
+        return False
+    assigned = "assignment" in use.parent.type and use == use.parent.child_by_field_name("left")
+    return not (assigned or use.parent.type == "pattern_list")
 
 
 def _tokens(root: Node, rows: set[int]) -> Iterator[Node]:
