@@ -220,7 +220,8 @@ async def test_a_lost_nodes_teams_resume_elsewhere(site, cluster, server, caches
 
     pair = Dataset(site.dataset_dir).task("shop_task", 1).pair([1, 3])
     experiment = Experiment(model="paid", git=True, limits=Limits(cost=0))
-    arm, progress = ArmPlan(experiment, [pair], 1 + kills), Progress()
+    repeats = 2 + 4 * (kills - 1)  # the other node plays on while a lost one is replaced
+    arm, progress = ArmPlan(experiment, [pair], repeats), Progress()
     plan = Plan(RunDir(site.log_dir / "lost"), [arm], concurrency=2)
     work = scheduler.run(plan, site, progress, grading=Grading(workers=2), model_for=Model)
     running, acted_on = asyncio.create_task(work), set()
