@@ -24,10 +24,11 @@ _played = []
 def run(tmp_path_factory):
     """Gold patches under `strict`: features 1 and 3 pass together, and 1 and 2 conflict."""
     if not _played:
-        _played.append(logs := tmp_path_factory.mktemp("played"))
+        logs = tmp_path_factory.mktemp("played")
         options = {"name": "r", "log_dir": logs, "repo": "shop_task", "quiet": True, **HERE}
         for features in ([1, 2], [1, 3]):
             api.run(agent="oracle", rule="strict", features=features, **options)
+        _played.append(logs)
     return RunDir(Path(shutil.copytree(_played[0], "logs")) / "r")
 
 
