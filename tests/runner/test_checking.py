@@ -1,8 +1,10 @@
 """`eval --check`, on a real run of the sample."""
 
+import functools
 import json
 import os
 import shutil
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -17,19 +19,21 @@ from cooperbench.records.verdicts import Criteria, Evaluation, Failure, FeatureR
 HERE = {"dataset_dir": SAMPLE, "backend": "local"}
 FLAGS = ("--dataset-dir", SAMPLE, "--backend", "local")
 PASSES, CONFLICTS = "r/coop/shop_task/1/f1_f3", "r/coop/shop_task/1/f1_f2"
-_played = []
+
+
+@functools.cache
+def played(shared):
+    """Gold patches under `strict`: features 1 and 3 pass together, and 1 and 2 conflict."""
+    logs = tempfile.mkdtemp(dir=shared)
+    options = {"name": "r", "log_dir": logs, "repo": "shop_task", "quiet": True, **HERE}
+    for features in ([1, 2], [1, 3]):
+        api.run(agent="oracle", rule="strict", features=features, **options)
+    return logs
 
 
 @pytest.fixture
-def run(tmp_path_factory):
-    """Gold patches under `strict`: features 1 and 3 pass together, and 1 and 2 conflict."""
-    if not _played:
-        logs = tmp_path_factory.mktemp("played")
-        options = {"name": "r", "log_dir": logs, "repo": "shop_task", "quiet": True, **HERE}
-        for features in ([1, 2], [1, 3]):
-            api.run(agent="oracle", rule="strict", features=features, **options)
-        _played.append(logs)
-    return RunDir(Path(shutil.copytree(_played[0], "logs")) / "r")
+def run(shared):
+    return RunDir(Path(shutil.copytree(played(shared), "logs")) / "r")
 
 
 def edit(file, **changes):
