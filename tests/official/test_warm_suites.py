@@ -3,6 +3,8 @@
 import contextlib
 from collections import Counter
 
+import pytest
+
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.environments.environment import Recipe
@@ -12,6 +14,20 @@ from cooperbench.grading.warm import WarmSuites
 from cooperbench.records.rundir import RunDir
 from cooperbench.runner.runtime import Runtime, for_each
 from cooperbench.runner.submissions import read_submissions
+
+# Those of `protocols/` that build and qualify. docs/measurements.md says why the others do not.
+TASKS = [
+    (repo, task)
+    for repo, tasks in {
+        "dottxt_ai_outlines_task": (1371, 1655),
+        "dspy_task": (8394, 8635),
+        "huggingface_datasets_task": (3997,),
+        "pallets_click_task": (2068, 2800, 2956),
+        "pallets_jinja_task": (1465, 1559, 1621),
+        "pillow_task": (25, 68, 290),
+    }.items()
+    for task in tasks
+]
 
 
 async def suites_of(episode, collector):
@@ -64,3 +80,16 @@ async def test_warm_and_cold_agree_on_every_test(official, published):
             assert not differences
             total += counts
     assert total["episodes"] == 64 and total["suites"] > 200 and total["failed"]
+
+
+@pytest.mark.parametrize(("repo", "task"), TASKS)
+async def test_warm_and_cold_agree_on_the_protocol_runs(official, published, repo, task):
+    episodes = [
+        episode
+        for run in (published / "protocols").glob("nano_*")
+        for episode in RunDir(run).episodes()
+        if (episode.repo, episode.task_id) == (repo, task) and any(episode.path.glob("*.patch"))
+    ]
+    async with Runtime(official, recipe=Recipe("host")).grader(Grading(), print) as grader:
+        counts, differences = await compare(grader, Dataset(official).task(repo, task), episodes)
+    assert counts["suites"] and not differences
