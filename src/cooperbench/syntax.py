@@ -71,6 +71,11 @@ def parse(path: str, source: bytes) -> Node:
     return Parser(_language(*_GRAMMARS[PurePosixPath(path).suffix])).parse(source).root_node
 
 
+def is_valid(path: str, source: bytes) -> bool:
+    """False if a file's grammar finds an error. Python's misses most wrong indentation."""
+    return not (can_parse(path) and parse(path, source).has_error)
+
+
 def locate(path: str, source: bytes, row: int, column: int) -> Location | None:
     """Where a character lies; both count from 0. None where the source around it does not parse."""
     node = parse(path, source).descendant_for_point_range((row, column), (row, column + 1))

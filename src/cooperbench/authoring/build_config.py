@@ -27,6 +27,7 @@ _TEST_REQUIREMENTS = (
     *("test-requirements.txt", "tests/requirements.txt", "requirements-dev.txt"),
 )
 _EDITABLE_SETUPTOOLS = datetime(2022, 11, 1, tzinfo=UTC)  # older ones cannot serve `uv … -e`
+_PACKAGES_FOR_OLDEST_PYTHON = datetime(2020, 1, 1, tzinfo=UTC)  # old pytests fail on 3.8
 _GO_TEST = """\
 names=$(sed -nE 's/^func ((Test|Example|Fuzz)[^(]*)\\(.*/\\1/p' "$@" | paste -sd '|' -)
 mapfile -t packages < <(dirname "${@/#/./}" | sort -u)
@@ -110,6 +111,7 @@ def _python(project: _ProjectFiles) -> BuildConfig:
     # A release that is half a year old has wheels. 3.8 is the oldest that uv installs for.
     wanted = project.least_minor(r"(?:requires-python|python_requires)\s*=\s*[\"']?>=\s*3\.(\d+)")
     minor = max(8 + project.releases_since("2020-04-15", 365.25), wanted, 8)
+    project = dataclasses.replace(project, date=max(project.date, _PACKAGES_FOR_OLDEST_PYTHON))
     uv = f"uv pip install --system --exclude-newer {project.moment}"
     if project.date < _EDITABLE_SETUPTOOLS:
         for name in ("setuptools", "wheel"):

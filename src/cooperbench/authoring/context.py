@@ -74,7 +74,11 @@ class AuthoringContext:
         for number, draft in enumerate(validated.drafts, 1):
             feature = validated.task.features[number]
             needed = await find_unstated(collector, feature, description="", confirm=False)
-            text, by_model = await describe(base, draft, feature, needed, self.github, self.model)
+            on_base = await collector.run((await collector.apply(b"")).tree, feature)
+            failing = [test for test, outcome in on_base.tests.items() if outcome == "failed"]
+            text, by_model = await describe(
+                base, draft, feature, needed, failing, self.github, self.model
+            )
             layout.write_files(feature.path, {"feature.md": text.encode()})
             asked = by_model or draft.split == "model"
             FeatureSource(

@@ -1,10 +1,12 @@
 """`feature.md`: the behaviour and the interface that the tests need, without the solution."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from cooperbench.authoring import cases, paths
 from cooperbench.authoring.drafts import BaseCommit, Draft, distinctive_lines
 from cooperbench.authoring.github import GitHub
+from cooperbench.authoring.history import Commit, Contribution
 from cooperbench.authoring.model import AuthoringModel
 from cooperbench.authoring.moving import Unfit
 from cooperbench.authoring.templating import render
@@ -14,6 +16,8 @@ from cooperbench.git import ABSENT
 from cooperbench.grading.fairness import Unstated
 
 _SHORTEST_DESCRIPTION = 40
+_WORDS_WITHOUT_EXAMPLE = 100  # where the authors wrote fewer, a draft shows one of the tests
+_LONGEST_DOCUMENTATION = 80  # lines
 _DECLARED = re.compile(
     r"^\s*(?:(?:export|default|async|pub\S*) )*"
     r"(?:def|class|func(?: \([^)]*\))?|function|fn|type|struct|enum|interface) +(\w+)",
@@ -21,6 +25,9 @@ _DECLARED = re.compile(
 )
 # A parameter, a field, a constant or a method.
 _BOUND = r"\b([A-Za-z_]\w{2,}) *(?::|=(?!=))|^\s*([A-Za-z_]\w{2,})(?:\(| +[\w*\[\].]+$)"
+_CHORE = re.compile(
+    r"\* .*\b(lint\w*|flake8?|mypy|typos?|changelog|readme)\b|.*\bpre-commit\.ci\b", re.IGNORECASE
+)
 _NO_PROSE = re.compile(
     r"<!--.*?-->|^```(?:diff|patch|suggestion)\b.*?^```"
     r"|^[ \t]*(?:[\w-]+-by:|Change-Id:|[-*] \[[ x]\]|-{5,}$)[^\n]*",
@@ -50,10 +57,14 @@ async def describe(
     draft: Draft,
     feature: Feature,
     needed: Sequence[Unstated],
+    failing: Collection[str],
     github: GitHub | None,
     model: AuthoringModel | None,
 ) -> tuple[str, bool]:
-    """The text of `feature.md`, and whether a model wrote it. It ends with all that is `needed`."""
+    """The text of `feature.md`, and whether a model wrote it. It ends with all that is `needed`.
+
+    `failing` names the feature's tests that fail on the base.
+    """
     interface = render("interface.md", needed=needed)
     title, story = await _authors_text(base, draft, github)
     gold, tests = feature.gold_patch, feature.tests_patch
@@ -70,7 +81,20 @@ async def describe(
         if text := await model.ask("description", prompt, accept):
             return text + interface, True
     files = [path for path in patchfile.paths(gold) if path in draft.sources]
-    text = render("draft.md", title=title, story=story, new=new, known=known, files=files)
+    documentation = await _documentation(base, draft)
+    edits = await cases.new_tests(base, draft)
+    says_enough = len(f"{title} {story} {documentation}".split()) >= _WORDS_WITHOUT_EXAMPLE
+    text = render(
+        "draft.md",
+        title=title,
+        story=story,
+        documentation=documentation,
+        cases=cases.titles(edits),
+        example="" if says_enough else cases.example(edits, failing),
+        new=new,
+        known=known,
+        files=files,
+    )
     while leaked := leaks(text, gold):
         text = re.sub(r"\s+".join(map(re.escape, max(leaked, key=len).split())), "[…]", text)
     return (text + interface).encode(errors="replace").decode(), False
@@ -79,8 +103,9 @@ async def describe(
 async def _authors_text(base: BaseCommit, draft: Draft, github: GitHub | None) -> tuple[str, str]:
     """A title, and what the authors said: in the pull request, the commits and the changelog."""
     origin = draft.origin
-    own = [commit for commit in origin.commits if not commit.parents[1:]]
-    said = [text for commit in own for text in (commit.subject, commit.body)]
+    own = [commit for commit in origin.commits if len(commit.parents) == 1]
+    telling = [commit for commit in own if await _changes_source(base, commit)] or own
+    said = [text for commit in telling for text in (commit.subject, _without_chores(commit))]
     if (last := origin.commits[-1]) not in own:  # a merge has the title in its body or its subject
         subject = "" if last.subject.startswith("Merge ") else last.subject
         said = [subject, last.body, *said]
@@ -94,6 +119,33 @@ async def _authors_text(base: BaseCommit, draft: Draft, github: GitHub | None) -
     if draft.title:
         title, story = draft.title, f"This is one part of a larger change: {title}\n{story}"
     return title, re.sub(r"\n{3,}", "\n\n", story).strip()
+
+
+def _without_chores(commit: Commit) -> str:
+    """The body of a squashed branch lists its commits, the repeated and the trivial ones too."""
+    title = re.sub(r" *\(#\d+\)$", "", commit.subject)
+    seen, lines = {f"* {title}"}, []
+    for line in commit.body.splitlines():
+        if not (line in seen or _CHORE.match(line)):
+            lines.append(line)
+        if line.startswith("* "):
+            seen.add(line)
+    return "\n".join(lines)
+
+
+async def _changes_source(base: BaseCommit, commit: Commit) -> bool:
+    """The messages of a branch's other commits are about its tests, its docs or its review."""
+    edits = await base.history.edits(Contribution(commit.parents[0], (commit,)))
+    return any(paths.kind(edit.path) == "source" for edit in edits)
+
+
+async def _documentation(base: BaseCommit, draft: Draft) -> str:
+    if draft.title:  # a part of a change, whose documentation is about every part
+        return ""
+    lines = await base.history.documentation(draft.origin)
+    if lines[_LONGEST_DOCUMENTATION:]:
+        lines[_LONGEST_DOCUMENTATION:] = ["[…]"]
+    return "\n".join(lines).strip("\n")
 
 
 async def _names(

@@ -1,5 +1,6 @@
 """A feature in the making: a contribution, or a part of one, on a task's base."""
 
+import functools
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ class Draft:
     split: Split = "none"
     title: str = ""  # of a part, which its origin's text does not name
 
-    @property
+    @functools.cached_property
     def sources(self) -> set[str]:
         return {path for path in self.gold if paths.kind(path) == "source"}
 

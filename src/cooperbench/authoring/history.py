@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -155,8 +155,24 @@ class GitHistory:
 
     async def changelog(self, contribution: Contribution) -> list[str]:
         """The lines that a contribution adds to the changelog."""
-        edits = await self.edits(contribution)
-        if not (files := [edit.path for edit in edits if paths.CHANGELOG.search(edit.path)]):
+        return await self._added_lines(contribution, paths.CHANGELOG.search)
+
+    async def documentation(self, contribution: Contribution) -> list[str]:
+        """The lines that a contribution adds to the manual."""
+        return await self._added_lines(contribution, paths.is_manual)
+
+    async def lines_of_tests(self, contribution: Contribution) -> tuple[int, int]:
+        """How many lines a contribution adds to test files, and how many it removes."""
+        ends = contribution.before, contribution.after
+        listing = os.fsdecode(await self.git.run("diff-tree", "-r", "-z", "--numstat", *ends))
+        files = re.findall(r"(\d+)\t(\d+)\t([^\0]*)\0", listing)  # a binary file has no counts
+        tests = [(int(new), int(old)) for new, old, path in files if paths.kind(path) == "test"]
+        return sum(new for new, _ in tests), sum(old for _, old in tests)
+
+    async def _added_lines(
+        self, contribution: Contribution, wanted: Callable[[str], object]
+    ) -> list[str]:
+        if not (files := [e.path for e in await self.edits(contribution) if wanted(e.path)]):
             return []
         ends = contribution.before, contribution.after
         diff = await self.git.run("--literal-pathspecs", "diff-tree", "-p", *ends, "--", *files)

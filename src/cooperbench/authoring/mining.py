@@ -1,18 +1,18 @@
 """`task mine`: from a history to tasks. What git alone can tell comes first, and builds last."""
 
+import math
 from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 
-from cooperbench.authoring import paths
 from cooperbench.authoring.build_config import build_config_for
 from cooperbench.authoring.context import AuthoringContext, WrittenTask
-from cooperbench.authoring.drafts import Draft, missing_part
+from cooperbench.authoring.drafts import Draft
 from cooperbench.authoring.history import Contribution, contributions
 from cooperbench.authoring.moving import Unfit
 from cooperbench.authoring.origins import source_of
-from cooperbench.authoring.pools import CandidatePool, find_pool
-from cooperbench.authoring.screening import why_not_one_feature
+from cooperbench.authoring.pools import CandidatePool, PoolFinder
+from cooperbench.authoring.screening import why_no_candidate
 from cooperbench.authoring.validator import DraftValidator, ValidatedDrafts
 from cooperbench.dataset.tasks import Feature, numbered
 from cooperbench.errors import FatalFault, Fault, InputError
@@ -21,7 +21,6 @@ from cooperbench.spec.authoring import MineSpec
 
 REPORT = "mining.json"
 _UNTRIED = "The search ended before its pool was tried."
-_MOST_SOURCE_FILES = 10  # more is a sweep over the code, not a feature
 _MOST_FAILED_BUILDS = 3  # in a row
 
 
@@ -45,8 +44,10 @@ class Miner:
         self._reasons: dict[Contribution, str] = {}
         self._failed: set[Contribution] = set()
         self._used: dict[str, int] = {}  # the task that holds each commit
+        self._bases: set[str] = set()  # that were built
         self._waiting: list[CandidatePool] = []  # best first
         self.written: list[WrittenTask] = []
+        self.given_up: str | None = None  # why the search ended early
         if context.folder.is_dir():
             for folder in numbered(context.folder, "task").values():
                 self._mark_used(folder)
@@ -79,16 +80,14 @@ class Miner:
             await self._context.base(candidates[-1].after), self._context.toolchain
         )
         window = timedelta(days=min(self._spec.window, 36500))
+        finder = PoolFinder(self._context.history.git, window)
         pools = []
-        fitted: set[Contribution] = set()
-        for place, first in enumerate(candidates):
+        for place, first in enumerate(reversed(candidates)):
             if place % 25 == 0:
                 self._say(f"Moving candidates onto base {place + 1} of {len(candidates)}.")
-            base = await self._context.base(first.before)
-            pool, unfit = await find_pool(base, candidates[place:], window)
-            pools.append(pool)
-            fitted.update(draft.origin for draft in pool.drafts)
-            self._reasons |= unfit  # the nearest base comes last
+            pools.append(await finder.pool(first, await self._context.base(first.before)))
+        self._reasons |= finder.unfit
+        fitted = {draft.origin for pool in pools for draft in pool.drafts}
         earlier = (
             MiningReport.read(self.report_file).candidates if self.report_file.exists() else []
         )
@@ -101,18 +100,22 @@ class Miner:
         try:
             self._waiting = list(pools)
             while self._waiting and self.tasks < self._spec.max_tasks:
-                problem = await self._attempt(self._waiting.pop(0))
+                pool = self._waiting.pop(0)
+                if len(self._bases | {pool.first.before}) > (self._spec.max_bases or math.inf):
+                    continue  # a base that is built already may still be waiting
+                problem = await self._attempt(pool)
                 self._waiting = self._ranked(self._waiting)
                 if problem:
                     failures.append(problem)
                     if len(failures) == _MOST_FAILED_BUILDS:
-                        raise InputError(
+                        self.given_up = (
                             f"{len(failures)} bases in a row could not be built. Give --install "
                             f"or --image, or a later --since. The last: {problem}"
                         )
+                        return
                 else:
                     failures.clear()
-            if not self._waiting:
+            if not self._waiting and len(self._bases) != self._spec.max_bases:
                 left = [each for each, reason in self._reasons.items() if reason == _UNTRIED]
                 self._reasons |= dict.fromkeys(left, "The rest of its pool was taken or dropped.")
         finally:
@@ -130,11 +133,7 @@ class Miner:
         self._say(f"Reading {len(merged)} changes.")
         candidates = []
         for each in merged:
-            edits = await history.edits(each)
-            reason = missing_part(edits)
-            if sum(paths.kind(edit.path) == "source" for edit in edits) > _MOST_SOURCE_FILES:
-                reason = reason or f"It changes more than {_MOST_SOURCE_FILES} source files."
-            reason = reason or why_not_one_feature(each, await history.changelog(each))
+            reason = await why_no_candidate(history, each)
             self._reasons[each] = reason or "No nearby candidate touches the same source."
             if not reason:
                 candidates.append(each)
@@ -177,6 +176,7 @@ class Miner:
         except InputError as error:  # the history may be older than its manifest
             self._abandon(pool, str(error))
             return None
+        self._bases.add(pool.first.before)
         try:
             result = await self._validate_pool(validator, pool)
         except FatalFault:
@@ -202,31 +202,24 @@ class Miner:
         def drop(draft: Draft, reason: str) -> None:
             nonlocal pool
             pool = pool.restricted_to([each for each in pool.drafts if each is not draft])
-            self._failed.add(draft.origin)
-            self._waiting = self._ranked(self._waiting)
             self._reasons[draft.origin] = reason
             self._context.drop(draft, reason)
 
         while pool.drafts and not any(
             pool.rank(size).is_far_below(best.rank(size)) for best in self._waiting[:1]
         ):
-            chosen = pool.restricted_to(sound).drafts
-            untried = [draft for draft in pool.drafts if draft not in sound]
-            if untried and len(chosen) < size:
-                # One that conflicts with a proven draft is worth more than one that only might.
-                draft = max(
-                    untried,
-                    key=lambda new: sum(pool.restricted_to([*sound, new]).conflicts.values()),
-                )
+            if draft := pool.next_to_try(sound, size):
                 try:
-                    sound.append(await validator.check_alone(draft))
+                    sound.append(await validator.screen(draft))
                     self._reasons[draft.origin] = "It is sound, but no pool had a place for it."
                 except Unfit as reason:
                     drop(draft, str(reason))
+                    self._failed.add(draft.origin)
+                    self._waiting = self._ranked(self._waiting)
                 continue
-            chosen = pool.restricted_to(chosen[:size]).drafts
-            if not chosen:
+            if not (chosen := pool.restricted_to(sound).best(size).drafts):
                 return pool.restricted_to([])
+            # One that clashes with these stays free for another pool.
             validated = await validator.check_together(chosen, drop)
             if validated and len(validated.drafts) == len(chosen):
                 return validated

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 from pathlib import Path
 
+from cooperbench import syntax
 from cooperbench.authoring import paths
 from cooperbench.authoring.history import Files
 from cooperbench.errors import CooperBenchError
@@ -35,7 +36,7 @@ class Unfit(CooperBenchError):
 class Conflict(enum.IntEnum):
     NONE = 0
     INSERTS = 1  # both add lines at one point, where keeping both often works
-    REWRITES = 2  # lines of the base are changed, where it seldom does
+    REWRITES = 2  # lines of the base are changed, or keeping both does not parse
 
 
 class Mover:
@@ -68,13 +69,18 @@ class Mover:
                 return Conflict.REWRITES
             key = one[path][1], base[path][1], other[path][1]
             if key not in self._conflicts:
-                status, text = await self._merge(key, "--diff3")
-                if any(old for _, old, _ in _CONFLICT.findall(text)):
-                    self._conflicts[key] = Conflict.REWRITES
-                else:
-                    self._conflicts[key] = Conflict.INSERTS if status else Conflict.NONE
+                self._conflicts[key] = await self._conflict_in(path, key)
             worst = max(worst, self._conflicts[key])
         return worst
+
+    async def _conflict_in(self, path: str, blobs: Sequence[str]) -> Conflict:
+        status, text = await self._merge(blobs, "--diff3")
+        if not status:
+            return Conflict.NONE
+        if any(old for _, old, _ in _CONFLICT.findall(text)):
+            return Conflict.REWRITES
+        _, union = await self._merge(blobs, "--union")
+        return Conflict.INSERTS if syntax.is_valid(path, union) else Conflict.REWRITES
 
     async def _entry(self, edit: Change, ours: tuple[str, str]) -> tuple[str, str] | None:
         old, new = (edit.old_mode, edit.old), (edit.new_mode, edit.new)
@@ -86,6 +92,9 @@ class Mover:
         if key not in self._moved:
             status, text = await self._merge(key, "--diff3")
             merged = _resolve_conflicts(text) if 0 <= status < 128 else None  # above: a binary file
+            if status and merged and not syntax.is_valid(edit.path, merged):
+                was_valid = syntax.is_valid(edit.path, await self._repository.read(edit.new))
+                merged = None if was_valid else merged
             self._moved[key] = None if merged is None else await self._repository.write(merged)
         blob = self._moved[key]
         return (edit.new_mode, blob) if blob else None

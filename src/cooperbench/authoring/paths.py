@@ -27,6 +27,14 @@ _DOCS = re.compile(
     r"|(^|/)(readme|authors|contributors|licen[cs]e)(\.txt)?$",
     re.IGNORECASE,
 )
+_MANUAL = re.compile(
+    r"(?!\.|(.*/)?(authors|contribut|licen[cs]e)).*\.(md|mdx|rst|adoc)$", re.IGNORECASE
+)
+
+
+def is_manual(path: str) -> bool:
+    """Whether a file tells users how the code behaves."""
+    return bool(_MANUAL.match(path)) and not (CHANGELOG.search(path) or is_test(path))
 
 
 def language(path: str) -> str | None:

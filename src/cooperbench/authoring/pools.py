@@ -9,8 +9,12 @@ from typing import NamedTuple
 from cooperbench.authoring.drafts import BaseCommit, Draft
 from cooperbench.authoring.history import Contribution
 from cooperbench.authoring.moving import Conflict, Unfit
+from cooperbench.authoring.prerequisites import Prerequisites
+from cooperbench.git import Repository
 
-_NEIGHBOURS = 25  # the candidates that are tried on one base
+_NEIGHBOURS = 40  # the later candidates that are tried on one base
+_MOST_MISSES = 2  # bases in a row. The next base may be on another branch
+_ENOUGH_FEATURES = 3  # past this, a task takes only a feature that conflicts with another
 
 
 class Rank(NamedTuple):
@@ -39,37 +43,86 @@ class CandidatePool:
             for draft in self.drafts
             if draft in drafts and any(draft.sources & o.sources for o in drafts if o is not draft)
         ]
-        conflicts = {pair: kind for pair, kind in self.conflicts.items() if set(pair) <= set(kept)}
+        among = set(kept).issuperset
+        conflicts = {pair: kind for pair, kind in self.conflicts.items() if among(pair)}
         kept.sort(key=lambda draft: -sum(kind for pair, kind in conflicts.items() if draft in pair))
         return CandidatePool(self.first, kept, conflicts)
 
+    def best(self, size: int) -> "CandidatePool":
+        """With the drafts that would be its task, if all were sound."""
+        pool = self.restricted_to(self.drafts[: max(len(self.colliding), size)])
+        while len(pool.drafts) > size:
+            pool = pool.restricted_to(pool.drafts[:-1])
+        return pool.restricted_to(pool.drafts[: max(len(pool.colliding), _ENOUGH_FEATURES)])
+
+    @property
+    def colliding(self) -> set[Draft]:
+        return {draft for pair in self.conflicts for draft in pair}
+
+    def next_to_try(self, sound: Sequence[Draft], size: int) -> Draft | None:
+        """None once the sound drafts make as good a task as the pool is likely to give."""
+        proven = self.restricted_to(sound)
+        untried = [draft for draft in self.drafts if draft not in sound]
+        if len(proven.colliding) >= size:
+            return None
+        if len(proven.drafts) >= min(size, _ENOUGH_FEATURES):
+            untried = [draft for draft in untried if draft in self.colliding]
+        # One that conflicts with a proven draft is worth more than one that only might.
+        return max(
+            untried,
+            key=lambda new: sum(self.restricted_to([*sound, new]).conflicts.values()),
+            default=None,
+        )
+
     def rank(self, size: int) -> Rank:
         """Conflicts among the best `size` drafts, then their number, then how new they are."""
-        best = self.restricted_to(self.drafts[:size])
+        best = self.best(size)
         rewrites = list(best.conflicts.values()).count(Conflict.REWRITES)
         return Rank(rewrites, len(best.conflicts), len(best.drafts), self.first.written.timestamp())
 
 
-async def find_pool(
-    base: BaseCommit, candidates: Sequence[Contribution], window: timedelta
-) -> tuple[CandidatePool, dict[Contribution, str]]:
-    """The pool that starts with the first candidate, and why each near one is not in it."""
-    first = candidates[0]
-    drafts: list[Draft] = []
-    unfit = {}
-    for candidate in candidates[:_NEIGHBOURS]:
-        if candidate.commits[-1].committed - first.commits[-1].committed > window:
-            break
-        try:
-            draft = await base.draft(candidate)
-            if twins := [d for d in drafts if d.gold == draft.gold or d.tests == draft.tests]:
-                raise Unfit(f"It repeats {twins[0].origin.after[:8]}.")
-            drafts.append(draft)
-        except Unfit as reason:
-            unfit[candidate] = str(reason)
-    conflicts = {
-        (one, other): kind
-        for one, other in itertools.combinations(drafts, 2)
-        if (kind := await base.mover.conflict(base.files, one.gold, other.gold))
-    }
-    return CandidatePool(first, drafts, conflicts).restricted_to(drafts), unfit
+class PoolFinder:
+    """Finds the pool that starts with each candidate. Give it the candidates newest first.
+
+    A change that does not fit one base seldom fits an older one, so its place goes to another.
+    """
+
+    def __init__(self, repository: Repository, window: timedelta) -> None:
+        self._window = window
+        self._prerequisites = Prerequisites(repository)
+        self._misses: dict[Contribution, int] = {}  # of the changes still in play, oldest first
+        self.unfit: dict[Contribution, str] = {}  # why, on the nearest base that it did not fit
+
+    async def pool(self, first: Contribution, base: BaseCommit) -> CandidatePool:
+        last_day = first.commits[-1].committed + self._window
+        near = [
+            each
+            for each, misses in self._misses.items()
+            if misses < _MOST_MISSES and each.commits[-1].committed <= last_day
+        ]
+        self._misses = {each: self._misses.get(each, 0) for each in [first, *near[:_NEIGHBOURS]]}
+        drafts: list[Draft] = []
+        for candidate in self._misses:
+            try:
+                drafts.append(await self._draft(candidate, base, drafts))
+                self._misses[candidate] = 0
+            except Unfit as reason:
+                self._misses[candidate] += 1
+                self.unfit.setdefault(candidate, str(reason))
+        conflicts = {
+            (one, other): kind
+            for one, other in itertools.combinations(drafts, 2)
+            if (kind := await base.mover.conflict(base.files, one.gold, other.gold))
+        }
+        return CandidatePool(first, drafts, conflicts).restricted_to(drafts)
+
+    async def _draft(
+        self, candidate: Contribution, base: BaseCommit, others: Sequence[Draft]
+    ) -> Draft:
+        edits = await base.history.edits(candidate)
+        if name := await self._prerequisites.missing(edits, base.files):
+            raise Unfit(f"It uses a name that the base lacks: {name}.")
+        draft = await base.draft(candidate)
+        if twins := [d for d in others if d.gold == draft.gold or d.tests == draft.tests]:
+            raise Unfit(f"It repeats {twins[0].origin.after[:8]}.")
+        return draft

@@ -1,10 +1,13 @@
-"""Tell a change that a reviewer would call one feature from a merge, a release or a bundle."""
+"""Tell a change that a reviewer would call one feature from a merge, a bundle or a sweep."""
 
 import re
 from collections.abc import Sequence
 
-from cooperbench.authoring.history import Commit, Contribution
+from cooperbench.authoring import paths
+from cooperbench.authoring.drafts import missing_part
+from cooperbench.authoring.history import Commit, Contribution, GitHistory
 
+_MOST_SOURCE_FILES = 10  # more is a sweep over the code, not a feature
 _MOST_CHANGELOG_ENTRIES = 2
 _BRANCH_MERGE = re.compile(
     r'(revert ")*'
@@ -18,6 +21,21 @@ _RELEASE = re.compile(
     r"[\w.-]*( release)?|(prepare |new )?release|bump version)( \(#\d+\))?$",
     re.IGNORECASE,
 )
+
+
+async def why_no_candidate(history: GitHistory, change: Contribution) -> str | None:
+    """Why a change can be a feature of no mined task, as far as git can tell."""
+    edits = await history.edits(change)
+    if reason := missing_part(edits):
+        return reason
+    if sum(paths.kind(edit.path) == "source" for edit in edits) > _MOST_SOURCE_FILES:
+        return f"It changes more than {_MOST_SOURCE_FILES} source files."
+    if reason := why_not_one_feature(change, await history.changelog(change)):
+        return reason
+    # A reformatting collides with everything and adds no behaviour. A change to what old tests
+    # expect fails the other features, whose suites still hold those tests.
+    added, removed = await history.lines_of_tests(change)
+    return "It mostly rewrites or removes tests." if added < 2 * removed else None
 
 
 def why_not_one_feature(change: Contribution, changelog: Sequence[str]) -> str | None:

@@ -45,11 +45,13 @@ class DraftValidator:
 
     async def passes(self, gold: Files, tests: Files) -> bool:
         """Whether `tests` pass with `gold`, which may be empty."""
-        staged = gold or tests  # a task cannot hold an empty patch
-        collector = await self._stage([(staged, tests)], staged)
-        feature = collector.environment.task.features[1]
-        tree = (await collector.apply(feature.gold_patch if gold else b"")).tree
-        return judging.passes(await collector.run(tree, feature), None)
+        return not await self._failure(gold, tests)
+
+    async def screen(self, draft: Draft) -> Draft:
+        """As `check_alone`, but a failure is not tried again with every core to itself."""
+        if reason := await self._failure(draft.gold, draft.tests):
+            raise Unfit(f"The gold patch does not pass: {reason}")
+        return await self.check_alone(draft)
 
     async def check_alone(self, draft: Draft) -> Draft:
         """The draft, if its tests pass with it and fail without."""
@@ -76,6 +78,13 @@ class DraftValidator:
             except Unfit as reason:
                 drop(draft, str(reason))
         return validated
+
+    async def _failure(self, gold: Files, tests: Files) -> str | None:
+        staged = gold or tests  # a task cannot hold an empty patch
+        collector = await self._stage([(staged, tests)], staged)
+        feature = collector.environment.task.features[1]
+        tree = (await collector.apply(feature.gold_patch if gold else b"")).tree
+        return judging.judge(feature.id, await collector.run(tree, feature), None).reason
 
     async def _validate_all(self, drafts: Sequence[Draft]) -> ValidatedDrafts:
         drafts = await self.base.in_order(drafts)

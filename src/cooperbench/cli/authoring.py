@@ -49,12 +49,18 @@ def mine(args: Namespace) -> int:
             _show_dropped(result)
     if not spec.dry_run:
         _show_written([task for result in mined.values() for task in result.written])
-    for source in results.keys() - mined.keys():
-        complain(f"{source} failed: {results[source]}")
-    if mined and not spec.dry_run and not any(result.tasks for result in mined.values()):
+    problems = {source: each for source, each in results.items() if source not in mined}
+    for source, problem in problems.items():
+        complain(f"{source} failed: {problem}")
+    given_up = {source: each.given_up for source, each in mined.items() if each.given_up}
+    for source, reason in given_up.items():
+        complain(f"{source} was given up: {reason}")
+    if problems or given_up:
+        return 1
+    if not spec.dry_run and not any(result.tasks for result in mined.values()):
         complain("No two nearby changes made a task. Try a wider --window.")
         return 1
-    return 0 if len(mined) == len(results) else 1
+    return 0
 
 
 def _show_dropped(result: MiningResult) -> None:

@@ -45,6 +45,7 @@ class MiningResult:
     tasks: int  # earlier searches' included
     report: MiningReport
     report_file: Path
+    given_up: str | None  # why the search ended early. What it had written stays
 
 
 async def new_task(spec: NewTaskSpec, say: Say, show_cost: Say) -> WrittenTask:
@@ -76,7 +77,9 @@ async def mine_tasks(
         pools = await miner.find_pools()
         if not spec.dry_run:
             await miner.mine(pools)
-        return MiningResult(pools, miner.written, miner.tasks, miner.report(), miner.report_file)
+        return MiningResult(
+            pools, miner.written, miner.tasks, miner.report(), miner.report_file, miner.given_up
+        )
 
     async def attempt(source: str) -> None:
         try:
@@ -103,8 +106,8 @@ async def grow_task(spec: GrowSpec, say: Say, show_cost: Say) -> WrittenTask | N
     runtime = runtime_of(spec, "dockerfile" if (task.path / origins.FILE).exists() else None)
     with _metered(spec, spec.model, show_cost) as meter:
         async with (
-            runtime.grader(grading_of(spec), say) as grader,
             scratch_folder(runtime.cache, "local") as scratch,
+            runtime.grader(grading_of(spec), say) as grader,
         ):
             grower = await Grower.of(task, grader, meter, spec.step_limit, scratch, say)
             for attempt in range(1, spec.attempts + 1):
@@ -140,8 +143,8 @@ async def _contexts(
     runtime = runtime_of(spec, "dockerfile")
     with _metered(spec, spec.model, show_cost) if spec.model else contextlib.nullcontext() as meter:
         async with (
+            scratch_folder(runtime.cache, "local") as scratch,  # outlives the suites that read it
             runtime.grader(grading_of(spec), say) as grader,
-            scratch_folder(runtime.cache, "local") as scratch,
         ):
 
             async def open_context(source: str, say: Say) -> AuthoringContext:
