@@ -16,7 +16,7 @@ from tests.conftest import ON_SAMPLE
 from tests.release.surface import commands, describe
 
 RELEASE = Path(__file__).with_name("0.1.0")
-SURFACE = json.loads((RELEASE / "surface.json").read_text())
+SURFACES = sorted(Path(__file__).parent.glob("*/surface.json"))
 OUTCOMES = {
     "both": [("coop", 1, "pass"), ("solo", 1, "fail")],
     "team": [("team", 1, "fail"), ("team", 2, "fail")],
@@ -24,17 +24,22 @@ OUTCOMES = {
 }
 
 
-def test_every_flag_is_still_taken():
+@pytest.fixture(params=SURFACES, ids=lambda file: file.parent.name)
+def surface(request):
+    return json.loads(request.param.read_text())
+
+
+def test_every_flag_is_still_taken(surface):
     today = commands()
-    for command, flags in SURFACE["commands"].items():
+    for command, flags in surface["commands"].items():
         for flag, was in flags.items():
             now = today[command][flag]
             assert now["takes_value"] == was["takes_value"], (command, flag)
             assert not now["choices"] or {*was["choices"]} <= {*now["choices"]}, (command, flag)
 
 
-def test_every_python_name_is_still_there():
-    for name, was in SURFACE["python"].items():
+def test_every_python_name_is_still_there(surface):
+    for name, was in surface["python"].items():
         _check(name, was, describe(pkgutil.resolve_name(name)))
 
 
