@@ -1,6 +1,7 @@
 """What the templates choose for a repository, by its files and its date."""
 
 import json
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -55,6 +56,18 @@ async def test_dependencies_are_those_of_the_base_commits_date(tmp_path, files, 
     setup = await config_of(tmp_path, files)
     assert setup.image == image
     assert install in "\n".join(setup.install)
+
+
+async def test_an_old_commit_gets_packages_that_run_on_the_oldest_python(tmp_path):
+    repo = Repo(tmp_path / "repo", {"setup.py": ""})
+    repo.day = datetime(2015, 1, 1, tzinfo=UTC)
+    old = repo.commit("Old", {"old.py": ""})
+    history = await GitHistory.open(str(repo.path), tmp_path / "cache")
+    base = await BaseCommit.at(history, old, Mover(history.git))
+    setup = await build_config_for(base, ToolchainOptions())
+    assert setup.image == "python:3.8"
+    assert "--exclude-newer 2020-01-01T" in setup.install[-1]
+    assert "--exclude-newer-package poetry-core=2022-11-01" in setup.install[-1]
 
 
 async def test_the_users_commands_serve_any_toolchain(tmp_path):

@@ -118,6 +118,48 @@ def test_several_repositories_are_mined_past_one_that_fails(cli, repo):
     assert cli("subset", "new", "hard", "--pairs", 1, "--needs-coordination").status == 0
 
 
+def add_features(repo, *features):
+    for name, source, check in features:
+        tests = {f"tests/test_{name}.py": suite(**{name: check})}
+        repo.commit(f"Add {name}", {"text.py": source, **tests})
+
+
+def replacing(letter):
+    check = f"text.clean('{letter}') == '{letter.upper()}'"
+    return letter * 3, step(f"text.replace('{letter}', '{letter.upper()}')"), check
+
+
+def test_past_three_features_a_task_takes_only_those_that_collide(make, repo):
+    apart = "shout", function("shout", "text.upper()"), "text.shout('a') == 'A'"
+    add_features(repo, apart, *map(replacing, "abcd"))
+    assert "Pairs: 6, of which 6 conflict." in make("mine", "--max-tasks", 1).out
+
+
+def test_a_feature_that_clashes_with_one_task_can_join_another(make, repo):
+    undoing = "undo", step("text.replace('A', 'z')"), "text.clean('A') == 'z'"
+    add_features(repo, *map(replacing, "cba"), undoing)
+    ran = make("mine", "--max-features", 2)
+    assert "combined.patch fails" in ran.err
+    assert "New tasks: 2." in ran.out
+
+
+def test_a_search_ends_at_the_limit_on_bases(make, repo):
+    add_features(repo, *map(replacing, "abcd"))
+    assert "New tasks: 1." in make("mine", "--max-features", 2, "--max-bases", 1).out
+    assert "The search ended before" in (FOLDER / "mining.json").read_text()
+    assert "New tasks: 1." in make("mine", "--max-features", 2, "--max-bases", 1).out
+
+
+def test_a_search_that_is_given_up_shows_the_tasks_that_it_wrote(make, repo):
+    add_features(repo, *map(replacing, "abcdefgh"))
+    repo.commit("Make it build", {"builds": ""})
+    add_features(repo, *map(replacing, "ij"))
+    flags = "--install", "test -e builds", "--window", 1, "--max-features", 2
+    ran = make("mine", *flags, status=1)
+    assert "3 bases in a row could not be built" in ran.err
+    assert "New tasks: 1." in ran.out
+
+
 def test_a_second_try_at_one_fix_is_no_second_feature(make, repo):
     for name, code in (("one", "text.lower()"), ("two", "text.casefold()")):
         tests = suite(**{name: "text.clean('A') == 'a'"})

@@ -5,7 +5,7 @@ import pytest
 from cooperbench.authoring import paths
 from cooperbench.authoring.drafts import BaseCommit
 from cooperbench.authoring.history import GitHistory, contributions
-from cooperbench.authoring.moving import Mover, Unfit, transplant
+from cooperbench.authoring.moving import Conflict, Mover, Unfit, transplant
 from cooperbench.authoring.pieces import Pieces
 from tests.support.histories import Repo
 
@@ -51,6 +51,27 @@ async def test_two_edits_of_one_line_are_told_apart_by_word(tmp_path, end):
 async def test_an_edit_of_what_the_base_lacks_is_refused(tmp_path, versions):
     with pytest.raises(Unfit, match=r"builds on changes to x\.py"):
         await last_onto_first(tmp_path, *({"x.py": each} for each in versions))
+
+
+async def test_a_move_that_breaks_the_syntax_is_refused(tmp_path):
+    versions = ("x = 1\n", "x = [1]\n", "x = [1 for _ in y]\n")
+    with pytest.raises(Unfit, match=r"builds on changes to x\.py"):
+        await last_onto_first(tmp_path, *({"x.py": each} for each in versions))
+
+
+@pytest.mark.parametrize(
+    ("old", "one", "other", "kind"),
+    [
+        ("a = 1\n\nb = 1\n", "a = 2\n\nb = 1\n", "a = 1\n\nb = 2\n", Conflict.NONE),
+        ("f(\n)\n", "f(\n  a,\n)\n", "f(\n  b,\n)\n", Conflict.INSERTS),
+        ("f(\n)\n", "f(\n  a\n)\n", "f(\n  b\n)\n", Conflict.REWRITES),
+        ("f()\n", "f(a)\n", "f(b)\n", Conflict.REWRITES),
+    ],
+)
+async def test_a_conflict_is_ranked_by_whether_both_sides_can_stay(tmp_path, old, one, other, kind):
+    base, draft = await last_onto_first(tmp_path, {"x.py": old}, {"x.py": one})
+    theirs = {"x.py": ("100644", await base.repository.write(other.encode()))}
+    assert await base.mover.conflict(base.files, draft.gold, theirs) is kind
 
 
 async def test_pieces_are_taken_one_by_one(tmp_path):

@@ -26,7 +26,8 @@ _TEST_REQUIREMENTS = (
     *("requirements/tests.txt", "requirements/test.txt", "requirements-test.txt"),
     *("test-requirements.txt", "tests/requirements.txt", "requirements-dev.txt"),
 )
-_EDITABLE_SETUPTOOLS = datetime(2022, 11, 1, tzinfo=UTC)  # older ones cannot serve `uv … -e`
+_BUILD_BACKENDS = ("setuptools", "wheel", "poetry-core", "flit-core")
+_EDITABLE_BACKENDS = datetime(2022, 11, 1, tzinfo=UTC)  # older ones cannot serve `uv … -e`
 _PACKAGES_FOR_OLDEST_PYTHON = datetime(2020, 1, 1, tzinfo=UTC)  # old pytests fail on 3.8
 _GO_TEST = """\
 names=$(sed -nE 's/^func ((Test|Example|Fuzz)[^(]*)\\(.*/\\1/p' "$@" | paste -sd '|' -)
@@ -113,9 +114,9 @@ def _python(project: _ProjectFiles) -> BuildConfig:
     minor = max(8 + project.releases_since("2020-04-15", 365.25), wanted, 8)
     project = dataclasses.replace(project, date=max(project.date, _PACKAGES_FOR_OLDEST_PYTHON))
     uv = f"uv pip install --system --exclude-newer {project.moment}"
-    if project.date < _EDITABLE_SETUPTOOLS:
-        for name in ("setuptools", "wheel"):
-            uv += f" --exclude-newer-package {name}={_EDITABLE_SETUPTOOLS:%Y-%m-%d}"
+    if project.date < _EDITABLE_BACKENDS:
+        for name in _BUILD_BACKENDS:
+            uv += f" --exclude-newer-package {name}={_EDITABLE_BACKENDS:%Y-%m-%d}"
     packaged = "setup.py" in project.files or bool({"project", "build-system"} & set(pyproject))
     wants = ['-e ".[test,tests,testing]"'] if packaged else []
     groups = pyproject.get("dependency-groups", {})
