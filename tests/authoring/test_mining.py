@@ -8,7 +8,7 @@ from cooperbench.authoring.origins import TaskSource, source_of
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.catalog import Dataset, Selection
 from cooperbench.dataset.patchfile import added_lines
-from tests.support.histories import OFFLINE, Repo, function, step, suite
+from tests.support.histories import OFFLINE, TEXT, Repo, function, step, suite
 
 FOLDER = Path("dataset/text_mined_task")
 
@@ -199,6 +199,16 @@ def test_an_unknown_toolchain_is_explained(cli, tmp_path, command):
     assert "The toolchain is unknown" in ran.err
     assert "--image, --install and --test" in ran.err
     assert not Path("dataset").exists()
+
+
+def test_a_base_older_than_the_manifest_is_never_tried(cli, tmp_path):
+    repo = Repo(tmp_path / "text", {"text.py": TEXT})
+    add_features(repo, *map(replacing, "ab"))
+    repo.commit("Package it", {"setup.py": ""})
+    add_features(repo, *map(replacing, "cd"))
+    ran = cli("task", "mine", repo.path, *OFFLINE)
+    assert ran.err.count("Trying") == 1 and "New tasks: 1." in ran.out
+    assert (FOLDER / "mining.json").read_text().count("The toolchain is unknown") == 2
 
 
 def test_an_existing_folder_is_left_alone(make, planted):

@@ -85,7 +85,13 @@ class Miner:
         for place, first in enumerate(reversed(candidates)):
             if place % 25 == 0:
                 self._say(f"Moving candidates onto base {place + 1} of {len(candidates)}.")
-            pools.append(await finder.pool(first, await self._context.base(first.before)))
+            base = await self._context.base(first.before)
+            try:
+                await build_config_for(base, self._context.toolchain)
+            except InputError as error:  # the history may be older than its manifest
+                self._reasons[first] = f"Its base cannot be built: {error}"
+            else:
+                pools.append(await finder.pool(first, base))
         self._reasons |= finder.unfit
         fitted = {draft.origin for pool in pools for draft in pool.drafts}
         earlier = (
@@ -171,19 +177,17 @@ class Miner:
             f"[{self.tasks}/{self._spec.max_tasks} tasks] Trying {len(pool.drafts)} candidates "
             f"on {pool.first.before[:8]}, with {len(pool.conflicts)} conflicting pairs."
         )
-        try:
-            validator = await context.validator(pool.first.before, folder)
-        except InputError as error:  # the history may be older than its manifest
-            self._abandon(pool, str(error))
-            return None
+        validator = await context.validator(pool.first.before, folder)
         self._bases.add(pool.first.before)
         try:
             result = await self._validate_pool(validator, pool)
         except FatalFault:
             raise
         except Fault as fault:
-            self._abandon(pool, str(fault))
-            self._failed.update(draft.origin for draft in pool.drafts)  # near bases fare no better
+            self._say(f"Dropped the base {pool.first.before[:8]}: {fault}")
+            for draft in pool.drafts:
+                self._reasons[draft.origin] = f"Its base cannot be built: {fault}"
+                self._failed.add(draft.origin)  # near bases fare no better
             return str(fault)
         if isinstance(result, CandidatePool):
             self._waiting.append(result)
@@ -224,11 +228,6 @@ class Miner:
             if validated and len(validated.drafts) == len(chosen):
                 return validated
         return pool
-
-    def _abandon(self, pool: CandidatePool, problem: str) -> None:
-        self._say(f"Dropped the base {pool.first.before[:8]}: {problem}")
-        for draft in pool.drafts:
-            self._reasons[draft.origin] = f"Its base cannot be built: {problem}"
 
     def _mark_used(self, folder: Path) -> None:
         for feature in numbered(folder, "feature").items():
