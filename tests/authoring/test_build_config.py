@@ -44,6 +44,15 @@ async def config_of(tmp_path, files, **overrides):
             "python:3.12",
             "--group tests",
         ),
+        (
+            {
+                "setup.py": "",
+                "tox.ini": "[pytest]\naddopts = -v --cov=a\n",
+                "tests/test_a.py": "import mock\ndef test_a(mocker): pass\n",
+            },
+            "python:3.11",
+            "pytest mock pytest-mock pytest-cov",
+        ),
         ({"go.mod": "module a\n\ngo 1.14\n"}, "golang:1.21", "go mod download"),
         ({"package.json": JEST}, "node:20", f"--before {DATE}"),
         ({"package.json": JEST, "package-lock.json": ""}, "node:20", "npm ci"),

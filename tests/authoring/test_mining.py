@@ -160,6 +160,17 @@ def test_a_search_that_is_given_up_shows_the_tasks_that_it_wrote(make, repo):
     assert "New tasks: 1." in ran.out
 
 
+def test_a_search_can_ask_for_hard_conflicts(make, repo):
+    add_features(repo, *map(replacing, "ab"))
+    assert "Trying" not in make("mine", "--min-hard-conflicts", 1, status=1).err
+    add_features(
+        repo,
+        ("twice", ("len(text)", "2 * len(text)"), "text.width('a') > 1"),
+        ("ends", ("len(text)", "len(text.strip())"), "text.width(' a') == text.width('a')"),
+    )
+    assert "In 1 the gold patches fail" in make("mine", "--min-hard-conflicts", 1).out
+
+
 def test_a_second_try_at_one_fix_is_no_second_feature(make, repo):
     for name, code in (("one", "text.lower()"), ("two", "text.casefold()")):
         tests = suite(**{name: "text.clean('A') == 'a'"})

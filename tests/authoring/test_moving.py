@@ -63,9 +63,10 @@ async def test_a_move_that_breaks_the_syntax_is_refused(tmp_path):
     ("old", "one", "other", "kind"),
     [
         ("a = 1\n\nb = 1\n", "a = 2\n\nb = 1\n", "a = 1\n\nb = 2\n", Conflict.NONE),
-        ("f(\n)\n", "f(\n  a,\n)\n", "f(\n  b,\n)\n", Conflict.INSERTS),
-        ("f(\n)\n", "f(\n  a\n)\n", "f(\n  b\n)\n", Conflict.REWRITES),
-        ("f()\n", "f(a)\n", "f(b)\n", Conflict.REWRITES),
+        ("f(\n)\n", "f(\n  a,\n)\n", "f(\n  b,\n)\n", Conflict.SOFT),
+        ("f(\n)\n", "f(\n  a\n)\n", "f(\n  b\n)\n", Conflict.HARD),
+        ("import a\n", "import a, b\n", "import a, c\n", Conflict.SOFT),
+        ("f()\n", "f(a)\n", "f(b)\n", Conflict.HARD),
     ],
 )
 async def test_a_conflict_is_ranked_by_whether_both_sides_can_stay(tmp_path, old, one, other, kind):

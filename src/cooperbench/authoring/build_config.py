@@ -25,7 +25,14 @@ _MANIFESTS = {
 _TEST_REQUIREMENTS = (
     *("requirements/tests.txt", "requirements/test.txt", "requirements-test.txt"),
     *("test-requirements.txt", "tests/requirements.txt", "requirements-dev.txt"),
+    "dev-requirements.txt",
 )
+# Projects often name these only in their CI's settings. Each has a pattern, and where to seek it.
+_TEST_TOOLS = {
+    "mock": (r"^(import|from) mock\b", "*test*.py"),
+    "pytest-mock": (r"def test.*\bmocker\b", "*test*.py"),
+    "pytest-cov": (r"^(addopts.*|\s+\"?)--cov", "*.ini", "setup.cfg", "pyproject.toml"),
+}
 _BUILD_BACKENDS = ("setuptools", "wheel", "poetry-core", "flit-core")
 _EDITABLE_BACKENDS = datetime(2022, 11, 1, tzinfo=UTC)  # older ones cannot serve `uv … -e`
 _PACKAGES_FOR_OLDEST_PYTHON = datetime(2020, 1, 1, tzinfo=UTC)  # old pytests fail on 3.8
@@ -52,6 +59,7 @@ class _ProjectFiles:
     files: Sequence[str]
     manifests: Mapping[str, str]
     date: datetime
+    test_tools: Sequence[str]
 
     @property
     def moment(self) -> str:
@@ -84,7 +92,9 @@ async def build_config_for(base: BaseCommit, overrides: ToolchainOptions) -> Bui
             for name in _MANIFESTS[language]
             if name in base.files
         }
-        config = _TEMPLATES[language](_ProjectFiles(list(base.files), manifests, commit.committed))
+        tools = await _test_tools(base) if language == "python" else []
+        project = _ProjectFiles(list(base.files), manifests, commit.committed, tools)
+        config = _TEMPLATES[language](project)
     elif overrides.image and overrides.test:
         config = BuildConfig(None, overrides.image, [], overrides.test)
     else:
@@ -98,6 +108,15 @@ async def build_config_for(base: BaseCommit, overrides: ToolchainOptions) -> Bui
     if not (test := overrides.test or config.test):
         raise InputError("The test runner is unknown: package.json names no Jest. Give --test.")
     return dataclasses.replace(config, image=overrides.image or config.image, test=test)
+
+
+async def _test_tools(base: BaseCommit) -> list[str]:
+    found = []
+    for tool, (pattern, *files) in _TEST_TOOLS.items():
+        search = "grep", "-q", "-E", pattern, base.repository.base, "--", *files
+        if not (await base.repository.attempt(*search)).returncode:
+            found.append(tool)
+    return found
 
 
 def _language(files: Sequence[str]) -> str | None:
@@ -124,6 +143,7 @@ def _python(project: _ProjectFiles) -> BuildConfig:
     lists = [name for name in _TEST_REQUIREMENTS if name in project.files][:1]
     if "requirements.txt" in project.files and not packaged:
         lists.append("requirements.txt")
+    wants += [*(f"-r {name}" for name in lists), "pytest", *project.test_tools]
     native = any(
         path.endswith((".c", ".cpp", ".pyx", ".rs")) and paths.kind(path) == "source"
         for path in project.files
@@ -132,7 +152,7 @@ def _python(project: _ProjectFiles) -> BuildConfig:
     return BuildConfig(
         "python",
         f"python:3.{minor}",
-        ["pip install uv", " ".join([uv, *wants, *(f"-r {name}" for name in lists), "pytest"])],
+        ["pip install uv", " ".join([uv, *wants])],
         'python -m pytest -v "$@"',
         runnable=r"(^|/)(test_[^/]*|[^/]*_test|tests?)\.py$",
         rebuild=f"{uv} --no-deps --reinstall -e ." if packaged and native else "",

@@ -123,7 +123,10 @@ class Miner:
                     failures.clear()
             if not self._waiting and len(self._bases) != self._spec.max_bases:
                 left = [each for each, reason in self._reasons.items() if reason == _UNTRIED]
-                self._reasons |= dict.fromkeys(left, "The rest of its pool was taken or dropped.")
+                reason = "The rest of its pool was taken or dropped."
+                if self._spec.min_hard_conflicts:
+                    reason = "No pool with enough hard conflicts had a place for it."
+                self._reasons |= dict.fromkeys(left, reason)
         finally:
             self.report().write(self.report_file)
 
@@ -160,8 +163,17 @@ class Miner:
             )
 
         left = [p.restricted_to([d for d in p.drafts if free(d.origin, p.first)]) for p in pools]
+        ranks = [(pool.rank(self._spec.max_features), pool) for pool in left if pool.drafts]
+        ranks.sort(key=lambda each: each[0], reverse=True)
+        return [p for rank, p in ranks if rank.hard_conflicts >= self._spec.min_hard_conflicts]
+
+    def _is_still_best(self, pool: CandidatePool) -> bool:
+        """Whether to go on with a pool, after what its tests have dropped."""
         size = self._spec.max_features
-        return sorted((p for p in left if p.drafts), key=lambda p: p.rank(size), reverse=True)
+        rank = pool.rank(size)
+        if not pool.drafts or rank.hard_conflicts < self._spec.min_hard_conflicts:
+            return False
+        return not any(rank.is_far_below(other.rank(size)) for other in self._waiting[:1])
 
     async def _attempt(self, pool: CandidatePool) -> str | None:
         """Write the pool's task if it has one. Returns why its base cannot be built, if so."""
@@ -209,9 +221,7 @@ class Miner:
             self._reasons[draft.origin] = reason
             self._context.drop(draft, reason)
 
-        while pool.drafts and not any(
-            pool.rank(size).is_far_below(best.rank(size)) for best in self._waiting[:1]
-        ):
+        while self._is_still_best(pool):
             if draft := pool.next_to_try(sound, size):
                 try:
                     sound.append(await validator.screen(draft))
@@ -221,8 +231,10 @@ class Miner:
                     self._failed.add(draft.origin)
                     self._waiting = self._ranked(self._waiting)
                 continue
-            if not (chosen := pool.restricted_to(sound).best(size).drafts):
+            proven = pool.restricted_to(sound)
+            if not self._ranked([proven]):
                 return pool.restricted_to([])
+            chosen = proven.best(size).drafts
             # One that clashes with these stays free for another pool.
             validated = await validator.check_together(chosen, drop)
             if validated and len(validated.drafts) == len(chosen):

@@ -26,6 +26,7 @@ _CONFLICT = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 _WORD = re.compile(rb"[\w\x80-\xff]+|\s+|.", re.DOTALL)
+_NO_STATEMENT = re.compile(rb"\s*(from \S+ import [^(]*$|import \w|#|//|/?\*+( |/|$)|$)")
 _LONGEST_BY_WORD = 4000  # bytes. Past this, matches between words are mostly chance
 
 
@@ -35,8 +36,8 @@ class Unfit(CooperBenchError):
 
 class Conflict(enum.IntEnum):
     NONE = 0
-    INSERTS = 1  # both add lines at one point, where keeping both often works
-    REWRITES = 2  # lines of the base are changed, or keeping both does not parse
+    SOFT = 1  # keeping both sides often works: they only add lines, or change imports or comments
+    HARD = 2  # it seldom does: they rewrite code, or do not parse together
 
 
 class Mover:
@@ -66,7 +67,7 @@ class Mover:
             if paths.kind(path) != "source" or one[path] == other[path]:
                 continue
             if path not in base or NOTHING in (one[path], other[path]):
-                return Conflict.REWRITES
+                return Conflict.HARD
             key = one[path][1], base[path][1], other[path][1]
             if key not in self._conflicts:
                 self._conflicts[key] = await self._conflict_in(path, key)
@@ -77,10 +78,11 @@ class Mover:
         status, text = await self._merge(blobs, "--diff3")
         if not status:
             return Conflict.NONE
-        if any(old for _, old, _ in _CONFLICT.findall(text)):
-            return Conflict.REWRITES
+        rewritten = (line for _, old, _ in _CONFLICT.findall(text) for line in old.splitlines())
+        if not all(map(_NO_STATEMENT.match, rewritten)):
+            return Conflict.HARD
         _, union = await self._merge(blobs, "--union")
-        return Conflict.INSERTS if syntax.is_valid(path, union) else Conflict.REWRITES
+        return Conflict.SOFT if syntax.is_valid(path, union) else Conflict.HARD
 
     async def _entry(self, edit: Change, ours: tuple[str, str]) -> tuple[str, str] | None:
         old, new = (edit.old_mode, edit.old), (edit.new_mode, edit.new)

@@ -18,14 +18,14 @@ _ENOUGH_FEATURES = 3  # past this, a task takes only a feature that conflicts wi
 
 
 class Rank(NamedTuple):
-    rewrites: int  # the conflicts that are likeliest to need coordination
+    hard_conflicts: int
     conflicts: int
     drafts: int
     written: float
 
     def is_far_below(self, other: "Rank") -> bool:
         """Whether `other` is worth a build. Its tests too will cost it some of its conflicts."""
-        return 2 * (self.rewrites + self.conflicts) < other.rewrites + other.conflicts
+        return 2 * (self.hard_conflicts + self.conflicts) < other.hard_conflicts + other.conflicts
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,10 @@ class CandidatePool:
     def rank(self, size: int) -> Rank:
         """Conflicts among the best `size` drafts, then their number, then how new they are."""
         best = self.best(size)
-        rewrites = list(best.conflicts.values()).count(Conflict.REWRITES)
-        return Rank(rewrites, len(best.conflicts), len(best.drafts), self.first.written.timestamp())
+        hard_conflicts = list(best.conflicts.values()).count(Conflict.HARD)
+        return Rank(
+            hard_conflicts, len(best.conflicts), len(best.drafts), self.first.written.timestamp()
+        )
 
 
 class PoolFinder:

@@ -116,6 +116,9 @@ class MineSpec(HistoryOptions):
         Positive, Option("for each repository, earlier searches' included", metavar="N")
     ] = 10
     max_features: Annotated[Positive, Option("in one task", metavar="N")] = 6
+    min_hard_conflicts: Annotated[
+        Count, Option("in one task: pairs that git suggests will need coordination", metavar="N")
+    ] = 0
     max_bases: Annotated[
         Positive | None, Option("to build and test, for each repository", metavar="N")
     ] = None
