@@ -26,6 +26,7 @@ class FeatureResult(Record):
     reason: str | None = None
     tests: dict[str, TestOutcome] = {}
     flaky: list[str] = []  # the tests that were seen to both pass and fail with the gold patch
+    undecided: list[str] = []  # the tests that cannot pass here even with the gold patch
     warm: bool = False  # pytest started from a process that had imported its packages
     test_output: str | None = ""
 
@@ -35,6 +36,15 @@ class Dropped(Record):
 
     path: str
     reason: str
+
+
+class Suspicion(Record):
+    """Submitted code that could pass tests without doing the work. It changes no verdict."""
+
+    seat: str
+    path: str
+    line: int
+    why: str
 
 
 class MergeResult(Record):
@@ -83,6 +93,7 @@ class Evaluation(Record):
     )
     merge: MergeResult | None = None
     dropped: dict[str, list[Dropped]] = {}  # by seat, and under "merge"
+    suspect: list[Suspicion] = []
     order_dependent: bool = False  # swapping the seats could change this verdict
     resolver: str | None = None
     resolver_cost: float | None = 0.0
