@@ -235,7 +235,7 @@ def run_patch_test(
 async def _test_alone(pair: Pair, patch: bytes, options: dict[str, Any]) -> FeatureResult:
     prepare_process()
     spec = GradeSpec.of(options)
-    runtime = replace(runtime_of(spec), dataset_dir=pair.task.path.parent.parent)
+    runtime = replace(runtime_of(spec), dataset_dir=pair.task.dataset_dir)
     async with runtime.grader(grading_of(spec, spec.rule or "standard"), console.say) as grader:
         collector = await grader.collector(pair.task)
         applied = await collector.apply(patch)

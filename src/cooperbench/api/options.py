@@ -41,7 +41,7 @@ def with_pairs(options: Mapping[str, Any], pairs: Iterable[Pair | str] | None) -
 
 
 def dataset_of(pairs: Iterable[Pair], named: StrPath | None = None) -> Path | None:
-    datasets = {pair.task.path.parent.parent for pair in pairs}
+    datasets = {pair.task.dataset_dir for pair in pairs}
     if named:
         datasets.add(Path(named).resolve())
     if len(datasets) > 1:

@@ -23,9 +23,31 @@ class Selection:
     """The `-s`, `-r`, `-t` and `-f` flags. What is left out selects everything."""
 
     subset: str | None = None
-    repo: str | None = None
-    task: int | None = None
+    repo: str | Sequence[str] | None = None
+    task: int | Sequence[int] | None = None
     features: Sequence[int] | None = None
+
+    @property
+    def repos(self) -> Sequence[str]:
+        return [self.repo] if isinstance(self.repo, str) else self.repo or ()
+
+    @property
+    def task_ids(self) -> Sequence[int]:
+        return [self.task] if isinstance(self.task, int) else self.task or ()
+
+    def covers(self, repo: str, task_id: int) -> bool:
+        """Whether `-r` and `-t` take this task."""
+        return repo in (self.repos or [repo]) and task_id in (self.task_ids or [task_id])
+
+    def __str__(self) -> str:
+        """As in "subset flash, task 26,27". Empty where it selects everything."""
+        chosen = {
+            "subset": [self.subset] if self.subset else (),
+            "repo": self.repos,
+            "task": self.task_ids,
+            "features": self.features,
+        }
+        return ", ".join(f"{k} {','.join(map(str, v))}" for k, v in chosen.items() if v)
 
 
 class SubsetEntry(BaseModel):
@@ -106,17 +128,23 @@ class Dataset:
         return list(pairs)
 
     def _entries(self, selection: Selection) -> list[SubsetEntry]:
-        if selection.repo and selection.repo not in self._repos:
-            raise unknown("repository", selection.repo, self._repos)
+        for repo in selection.repos:
+            if repo not in self._repos:
+                raise unknown("repository", repo, self._repos)
         if selection.subset:
             entries = read_subset(selection.subset, self.path)
         else:
             ids = ((repo, task_id) for repo, tasks in self._repos.items() for task_id in tasks)
             entries = [SubsetEntry(repo=repo, task_id=task_id) for repo, task_id in ids]
-        entries = [entry for entry in entries if selection.repo in (None, entry.repo)]
-        chosen = [entry for entry in entries if selection.task in (None, entry.task_id)]
-        if entries and not chosen:
-            raise unknown("task", str(selection.task), {str(entry.task_id) for entry in entries})
+        entries = [each for each in entries if each.repo in (selection.repos or [each.repo])]
+        known = {str(entry.task_id) for entry in entries}
+        for task_id in map(str, selection.task_ids):
+            if known and task_id not in known:
+                raise unknown("task", task_id, known)
+        chosen = [entry for entry in entries if selection.covers(entry.repo, entry.task_id)]
+        for repo in selection.repos:
+            if all(entry.repo != repo for entry in chosen):
+                raise InputError(f"No task of {repo} matches the selection ({selection}).")
         return chosen
 
 

@@ -68,6 +68,10 @@ class Task:
         return f"{self.repo}/{self.id}"
 
     @property
+    def dataset_dir(self) -> Path:
+        return self.path.parent.parent
+
+    @property
     def image(self) -> str:
         """The official name of this task's published image."""
         return f"akhatua/cooperbench-{repo_slug(self.repo)}:task{self.id}"

@@ -5,13 +5,12 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from cooperbench.dataset.catalog import SAMPLE, Dataset
-from cooperbench.dataset.tasks import Task
+from cooperbench.dataset.catalog import Dataset
 from cooperbench.environments.environment import Environment
-from cooperbench.errors import InputError, unknown
+from cooperbench.errors import unknown
 from cooperbench.operations.resolve import runtime_of
 from cooperbench.records.config import Experiment
-from cooperbench.records.locate import find_episode
+from cooperbench.records.locate import find_episode, run_of, with_own_dataset
 from cooperbench.records.results import EpisodeResult, Provenance
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.verdicts import Evaluation, FeatureResult
@@ -35,7 +34,8 @@ async def shell(
     merged = spec.merged or spec.union
     seats = episode.seats if merged else [seat]
     work = await asyncio.to_thread(trees.read_work, episode, result, seats, spec.step, seat)
-    task = await asyncio.to_thread(_task_of, spec, episode)
+    spec = await asyncio.to_thread(with_own_dataset, spec, run_of(episode))
+    task = await asyncio.to_thread(Dataset(spec.dataset_dir).task, episode.repo, episode.task_id)
     feature = None if spec.tests is None else task.pair([spec.tests]).features[0]
     provenance = result.provenance if result else None
     experiment = (result and result.experiment) or Experiment()
@@ -80,15 +80,6 @@ async def shell(
             prompt = "merged" if merged else seat
             return await session.run_on_terminal(sandbox, spec.command, prompt)
         return await session.run_captured(sandbox, spec.command or ["bash"], stdin)
-
-
-def _task_of(spec: ShellSpec, episode: EpisodeDir) -> Task:
-    try:
-        return Dataset(spec.dataset_dir).task(episode.repo, episode.task_id)
-    except InputError:
-        if spec.given("dataset_dir") or not (SAMPLE / episode.repo).is_dir():
-            raise
-    return Dataset(SAMPLE).task(episode.repo, episode.task_id)  # as after `cooperbench demo`
 
 
 def _runtime(spec: ShellSpec, result: EpisodeResult | None) -> Runtime:

@@ -170,6 +170,7 @@ class RunConfig(Record):
     total_tasks: int = 0
     started_at: str | None = None
     rule: str | None = None  # of any arm that does not record its own
+    dataset_dir: str | None = None  # absolute, on the machine that made the run
     dataset_revision: str | None = None
     task_checksums: dict[str, str] = {}
     experiments: dict[str, Experiment] = {}  # by arm

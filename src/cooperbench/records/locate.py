@@ -1,10 +1,44 @@
-"""Find one episode by the name that a user gives it."""
+"""Find an episode by the name that a user gives it, and the dataset that a run was made with."""
 
+import contextlib
+import os
 import re
 from pathlib import Path
+from typing import TypeVar
 
+from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.errors import InputError
 from cooperbench.records.rundir import EpisodeDir, RunDir
+from cooperbench.spec.options import Spec
+from cooperbench.yamlfile import YamlFile
+
+_S = TypeVar("_S", bound=Spec)
+
+
+def with_own_dataset(spec: _S, run: RunDir) -> _S:
+    """The spec with the run's own dataset as its `dataset_dir`, unless the user named one.
+
+    That is the first to hold a task of the run, of: the folder that the run recorded, `./dataset`
+    and the bundled sample. If none does, the spec is unchanged.
+    """
+    if spec.given("dataset_dir"):
+        return spec
+    recorded = config.dataset_dir if (config := run.config()) else None
+    with contextlib.suppress(InputError):  # earlier releases kept it only in the study file
+        recorded = recorded or YamlFile.read(run.study_file).data.get("dataset_dir")
+    tasks = {f"{each.repo}/task{each.task_id}" for each in (*run.episodes(), *run.builds())}
+    for folder in (Path(str(recorded or "dataset")), Path("dataset"), SAMPLE):
+        if any(os.path.isdir(folder / task) for task in tasks):
+            return spec.model_copy(update={"dataset_dir": folder})
+    return spec
+
+
+def run_of(episode: EpisodeDir) -> RunDir:
+    """The run that holds an episode, in any of the layouts."""
+    path = episode.path.resolve()
+    if episode.repeat > 1:
+        return RunDir(path.parents[5])
+    return RunDir(path.parents[3 if path.parents[2].name == episode.arm else 2])
 
 
 def find_episode(log_dir: Path, name: str | Path) -> EpisodeDir:

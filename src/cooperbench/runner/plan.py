@@ -154,6 +154,7 @@ class Plan:
             total_tasks=max(len(known), history.total_tasks),
             started_at=history.started_at or now(),
             rule=first.rule,
+            dataset_dir=str(pairs[0].task.dataset_dir),
             dataset_revision=pairs[0].task.revision,
             task_checksums=history.task_checksums | checksums,
             experiments=experiments,
