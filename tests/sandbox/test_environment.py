@@ -99,6 +99,54 @@ async def test_a_mirror_that_lacks_an_old_file_still_serves(tmp_path):
             assert (await sandbox.run("git log --format=%s")).text == "1\n"
 
 
+def task_that_edits(tmp_path, resets):
+    files = {"conf": "broken\n", "gone": "1\n", "f": "1\n"}
+    features = [({"f": "2\n"}, {f"tests/{name}": "x"}) for name in "ab"]
+    edit = "RUN sed -i s/broken/mended/ conf && rm gone"
+    command = f"grep -q {'broken' if resets else 'mended'} conf; grep -q 2 f; echo 1 passed"
+    task = make_task(
+        tmp_path / "dataset", "own_task", files, features, command, base="scratch", extra=edit
+    )
+    if not resets:
+        (task.path / "runner.sh").write_text(task.runner.replace("\ncleanup\n", "\n"))
+    return task
+
+
+@pytest.mark.parametrize("resets", [False, True])
+def test_a_dockerfiles_edit_stays_unless_the_runner_undoes_it(cli, tmp_path, resets):
+    task_that_edits(tmp_path, resets)
+    flags = ("--dataset-dir", tmp_path / "dataset", "--env", "host", "--setting", "solo")
+    assert cli("run", "-n", "x", "-a", "oracle", *flags).status == 0
+    (patch,) = Path("logs/x").rglob("solo.patch")
+    assert json.loads(patch.with_name("eval.json").read_text())["both_passed"]
+    assert [line for line in patch.read_text().splitlines() if line.startswith("diff")] == [
+        "diff --git a/f b/f"
+    ]
+
+
+async def test_an_edited_base_is_clean_and_the_same_in_every_build(tmp_path):
+    write_files(upstream := tmp_path / "upstream", {"f": "1\n", "dos": "a\r\n"})
+    for command in ("init -q", "add .", "commit -qm first"):
+        git(upstream, *command.split())
+    write_files(upstream, {".gitattributes": "dos text\n"})
+    for command in ("add .gitattributes", "commit -qm base"):
+        git(upstream, *command.split())
+    bases = []
+    for number, edit in enumerate(["true", "echo 2 >f", "echo 2 >f # again"]):
+        clone = f"RUN git clone {upstream.as_uri()} /workspace/repo"
+        task = task_with(
+            tmp_path / str(number), f"FROM scratch\n{clone}\nRUN cd /workspace/repo; {edit}\n"
+        )
+        (task.path / "runner.sh").write_text("git apply /patches/$1")
+        async with on_host(tmp_path).environments(print) as environments:
+            environment = await environments.get(type(task).load(task.path))
+            async with environment.sandbox(Resources()) as sandbox:
+                seen = await sandbox.run("cat f; git status -s f")
+        assert seen.text == ("2\n" if number else "1\n")
+        bases.append(environment.built.base_commit)
+    assert git(upstream, "rev-parse", "HEAD").decode().strip() == bases[0] != bases[1] == bases[2]
+
+
 async def test_it_is_built_once_and_again_when_its_recipe_changes(tmp_path):
     task, said = task_with(tmp_path, None), []
 

@@ -12,7 +12,7 @@ from cooperbench.environments.build import Builder, BuildFailed
 from cooperbench.git import Repository
 from cooperbench.sandbox.protocol import REPO, script
 
-VERSION = 1  # part of an environment's name: raise it when older ones can no longer be used
+VERSION = 2  # part of an environment's name: raise it when older ones can no longer be used
 HOME = "/opt/cooperbench"
 RUNNER = "/usr/local/bin/runner.sh"
 _OFFLINE = {
@@ -24,6 +24,7 @@ _OFFLINE = {
     "CARGO_NET_OFFLINE": "true",
 }
 _REHEARSAL_SECONDS = 3600
+_TRACE = f"exec 19>{HOME}/trace; BASH_XTRACEFD=19; set -x\n"  # seal.sh reads what the runner did
 _REHEARSAL_PATCH = b"""\
 diff --git a/cooperbench-rehearsal b/cooperbench-rehearsal
 new file mode 100644
@@ -59,7 +60,7 @@ async def seal(builder: Builder, runner: str, repository: Path) -> Sealed:
     await builder.write("/patches/rehearsal.patch", _REHEARSAL_PATCH)
     await builder.write(f"{HOME}/installs", b"")
     prefix = "env", f"PIP_LOG={HOME}/pip.log", "timeout", str(_REHEARSAL_SECONDS)
-    hooks = "bash", "-c", script("runner_hooks.sh"), RUNNER
+    hooks = "bash", "-c", _TRACE + script("runner_hooks.sh"), RUNNER
     rehearsal = await builder.attempt([*prefix, *hooks, "record", "rehearsal.patch"])
     # Tests may well fail on the base. An install that ended the runner is another matter.
     installs = await builder.run(["cat", f"{HOME}/installs"], "Reading the installs")

@@ -21,7 +21,20 @@ git config gc.auto 0
 # Every sandbox sees new inode numbers, which must not make git read every file again.
 git config core.checkStat minimal
 git config core.trustctime false
+
+# What the Dockerfile changed in tracked files becomes one more commit, and so is in nobody's patch.
+git read-tree --reset HEAD
+git add --update
+edited=$(git write-tree)
 git reset --quiet --hard
+git add --update # under some .gitattributes, even a new checkout differs from its commit
+if [[ $edited != $(git write-tree) ]]; then
+    day=$(git log -1 --format=%cI) # so that every build gives the commit the same id
+    git reset --quiet --hard "$(GIT_AUTHOR_DATE=$day GIT_COMMITTER_DATE=$day \
+        git commit-tree -p HEAD -m "Set up the environment" "$edited")"
+    mkdir -p /opt/cooperbench && touch /opt/cooperbench/edited
+fi
+git reset --quiet
 rm -rf .git/logs
 mkdir -p .git/info .git/hooks
 # Agents must not find it: it names the hidden tests, and its exit trap would wipe their work.

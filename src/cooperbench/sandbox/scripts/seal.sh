@@ -12,7 +12,13 @@ if [[ -f $home/pip.log ]]; then
     done
 fi
 
-rm -rf $home/pip.log /patches/* /usr/local/bin/runner.sh cooperbench-rehearsal
+# A runner that resets the tree before it applies a patch has its tests run without the Dockerfile's edits.
+first=$(grep -Em1 '^\++ git (reset --hard|checkout (HEAD )?(-- )?\.$|restore \.$|stash|apply)' $home/trace || true)
+if [[ -f $home/edited && $first && $first != *" git apply"* ]]; then
+    git reset --quiet --hard HEAD~
+fi
+
+rm -rf $home/{pip.log,trace,edited} .git/{logs,ORIG_HEAD} /patches/* /usr/local/bin/runner.sh cooperbench-rehearsal
 git reset --quiet --hard
 # What the build left in the tree is no part of an agent's patch.
 {
