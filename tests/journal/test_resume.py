@@ -165,8 +165,17 @@ def test_a_plug_in_resumes_unless_it_acts_otherwise(play, server, prompt, calls)
         assert (result.resumed, result.restarted) == (1, None)
 
 
-def test_an_episode_starts_again_under_other_conditions_or_after_a_fault_that_recurs(play):
+def test_an_episode_starts_again_after_a_fault_that_recurs(play):
     episode = play("--no-auto-eval", "--retries", 3, solo=[EDIT, Refuse(418)], status=1)
     assert episode.result().restarted == "3 attempts in a row met a fault at the same step"
-    play("--no-auto-eval", "--step-limit", 9, solo=[])
-    assert episode.result().restarted == "its conditions have changed" and not episode.patch("solo")
+
+
+def test_a_changed_condition_is_refused_from_the_first_paid_step_on(play):
+    play("--no-auto-eval", "--step-limit", 9, agent1=[SPENT_KEY], agent2=[SPENT_KEY], status=1)
+    play("--no-auto-eval", "--git", agent1=[EDIT, SPENT_KEY], status=1)
+    before = {file: file.read_bytes() for file in Path("logs").rglob("*.*")}
+    play("--no-auto-eval", status=1)
+    assert "git was True and is now False" in " ".join(play.last.err.split())
+    assert before == {file: file.read_bytes() for file in Path("logs").rglob("*.*")}
+    result = play("--no-auto-eval", "--git", agent1=[EDIT]).result()
+    assert result.resumed and not result.restarted

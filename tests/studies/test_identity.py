@@ -147,11 +147,17 @@ def test_the_rule_belongs_to_the_arm_whatever_the_order_of_commands(order, cli):
     assert api.load("r").tallies.keys() == expected
 
 
-def test_flags_may_still_regrade_a_run_as_they_resume_it(cli):
-    flags = ("run", *ON_SAMPLE, "-n", "r", "-a", "oracle", "-f", "1,3")
-    for more, rule in [((), "standard"), (("--rule", "strict"), "strict"), ((), "strict")]:
-        assert cli(*flags, *more).status == 0
-        assert [each.rule for each in api.load("r").episodes] == [rule]
+@pytest.mark.parametrize("setting", ["coop", "solo"])
+def test_a_run_does_not_go_on_under_another_rule(cli, setting):
+    flags = ("run", *ON_SAMPLE, "-n", "r", "-a", "oracle", "-f", "1,3", "--setting", setting)
+    assert cli(*flags).status == 0
+    before = {file: file.read_bytes() for file in Path("logs").rglob("*.*")}
+    for more in [("--rule", "strict"), ("--exact",), ("--test-timeout", 99)]:
+        ran = cli(*flags, *more)
+        assert ran.status == 1 and "cooperbench eval" in " ".join(ran.err.split())
+    assert before == {file: file.read_bytes() for file in Path("logs").rglob("*.*")}
+    assert cli("eval", "-n", "r", "--rule", "strict", *ON_SAMPLE).status == 0
+    assert [each.rule for each in api.load("r").episodes] == ["strict"]
 
 
 def test_chosen_sets_are_all_run(shop):

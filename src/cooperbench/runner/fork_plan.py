@@ -40,6 +40,7 @@ class ForkPlan(Plan):
             total_tasks=max(len(self.jobs()), len(self.run.episodes())),
             started_at=old.started_at if old else now(),
             rule=experiment.rule,
+            dataset_dir=str(pair.task.dataset_dir),
             dataset_revision=pair.task.revision,
             task_checksums={pair.task.label: pair.task.checksum},
             experiments={experiment.arm: experiment},

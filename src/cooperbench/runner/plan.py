@@ -10,14 +10,15 @@ from cooperbench.errors import InputError
 from cooperbench.files import write_atomically
 from cooperbench.records.base import FORMAT, now
 from cooperbench.records.config import Experiment, RunConfig
+from cooperbench.records.events import ModelCall
 from cooperbench.records.identity import GRADING, TEAMS_ONLY, differences, identity_of, without
 from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.spec.run import RunSpec
 from cooperbench.spec.studyfile import saved_arms, study_text
 
-# Flags may change these in a run that exists. Verdicts are made again, larger sets of features get
-# folders of their own, and a report keeps both apart. A study's arm may not: it would be two arms.
-_FLAGS_MAY_CHANGE = GRADING | {"workload"}
+# Flags may change this in a run that exists: larger sets of features get folders of their own, and
+# a report keeps them apart. A study's arm may not: it would be two arms.
+_FLAGS_MAY_CHANGE = {"workload"}
 SELECTION = ("subset", "repo", "task", "features", "sample", "seed")
 
 
@@ -117,11 +118,11 @@ class Plan:
     def config(self) -> RunConfig:
         """The run's configuration from now on. It is refused if the folder was made otherwise."""
         old, episodes = self.run.config(), self.run.episodes()
-        # An arm without a finished episode has nothing that could be mixed with new ones.
+        # An arm's conditions are settled by its first paid call, or its first finished episode.
         settled: set[str] = set()
         begun = [*episodes, *self.run.builds()]
         for episode in begun:
-            if episode.arm not in settled and _is_finished(episode):
+            if episode.arm not in settled and (_is_finished(episode) or _is_paid_for(episode)):
                 settled.add(episode.arm)
         pairs = self.pairs
         checksums = {pair.task.label: pair.task.checksum for pair in pairs}
@@ -130,9 +131,11 @@ class Plan:
             and (settled or not old.format)
             and (found := self._changes(old, settled, checksums))
         ):
+            regrades = any(f"{name} was " in line for name in GRADING for line in found)
             raise InputError(
                 f"The run {self.run.name!r} cannot go on under other conditions: "
                 f"{'; '.join(found[:6])}. Restore them, or choose another name with -n."
+                + (" To grade it in another way, use `cooperbench eval`." if regrades else "")
             )
         begun_arms = {episode.arm for episode in begun}
         earlier = {
@@ -168,7 +171,11 @@ class Plan:
             return [f"it is a {old.source.kind} of other episodes"]
         if old.study and not self.is_study:
             return [f"it is a study, which resumes with --study {self.run.study_file}"]
-        earlier = {name: each for name, each in old.experiments.items() if name in settled}
+        earlier = {
+            name: each.model_copy(update={"rule": old.rule_of(name, each.setting)})
+            for name, each in old.experiments.items()
+            if name in settled
+        }
         found = [line for each in self.experiments for line in self._arm_changes(each, earlier)]
         revision = self.pairs[0].task.revision
         if revision != old.dataset_revision:
@@ -185,7 +192,9 @@ class Plan:
         if not self.is_study:
             identity = without(identity, _FLAGS_MAY_CHANGE)
         if name in earlier:
-            changed = differences(identity_of(earlier[name]), identity)
+            # A solo arm's identity has no rule, but its verdicts do.
+            was = identity_of(earlier[name]) | {"rule": earlier[name].rule}
+            changed = differences(was, identity | {"rule": experiment.rule})
         elif self.is_study:
             planned = {each.arm for each in self.experiments}
             return [
@@ -225,6 +234,10 @@ class Plan:
                 options["repeats"] = repeats
             arms[name] = options
         return arms
+
+
+def _is_paid_for(episode: EpisodeDir) -> bool:
+    return any(isinstance(event, ModelCall) for event in episode.events())
 
 
 def _is_finished(episode: EpisodeDir) -> bool:

@@ -17,11 +17,11 @@ async def attempt(
     """Play the job's episode, and give the fault that spoilt it, if any."""
     folder = job.folder
     past = Past() if afresh else await asyncio.to_thread(Past.read, folder)
-    if not past.entries:
-        run.set_aside(folder)
-        return await slot.play(past)
-
     reason = past.obstacle(conditions_digest(job.experiment, job.pair))
+    if not past.entries or (reason and not past.steps and not past.source):  # no step is lost
+        run.set_aside(folder)
+        return await slot.play(Past())
+
     if not reason:
         if not past.is_new_fork:
             say(f"{folder.label} resumes, with {past.steps} of its steps kept.")
