@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from cooperbench.analysis.arms import arms_of
 from cooperbench.analysis.facts import Facts, PairKey, names_of
@@ -17,6 +18,7 @@ from cooperbench.operations import grading
 from cooperbench.operations.reading import runs_and_scope
 from cooperbench.records.base import FORMAT, now
 from cooperbench.records.config import Experiment, RunConfig, Source, SourceEpisode
+from cooperbench.records.locate import with_own_dataset
 from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.records.summary import Summary
 from cooperbench.runner.assembly import Part, assemble
@@ -42,8 +44,9 @@ class _Played:
 async def swap(spec: SwapSpec, progress: Progress) -> Summary:
     """The new run has each team's own patches too, so that one rule grades both kinds."""
     run = RunDir.named(spec.log_dir, spec.name)
+    spec = with_own_dataset(spec, runs_and_scope(spec)[0][0])
     arms = await asyncio.to_thread(_usable, spec, progress.say)
-    await asyncio.to_thread(_write, run, arms, spec.rule)
+    await asyncio.to_thread(_write, run, arms, spec.rule, spec.dataset_dir)
     options = {key: getattr(spec, key) for key in spec.model_fields_set & {*EvalSpec.model_fields}}
     return await grading.evaluate(run, EvalSpec.of(options), progress)
 
@@ -68,8 +71,9 @@ def _usable(spec: SwapSpec, say: Callable[[str], None]) -> dict[str, list[list[_
         _check(name, selected, say)
         played = [each for each in selected if each.standing != "error"]
         whole = [each for each in played if _has_patches(folders[each.path])]
-        # With both orders, only episodes that seat the same players can trade patches.
-        repeats = [r for r in grouped(whole, lambda e: (e.pair, e.players)).values() if r[1:]]
+        # Only episodes that seat the same players, on the same task files, can trade patches.
+        alike = grouped(whole, lambda e: (e.pair, e.players, _task_checksum(folders[e.path])))
+        repeats = [each for each in alike.values() if each[1:]]
         left_out = {
             "were errors": len(selected) - len(played),
             "have lost a patch": len(played) - len(whole),
@@ -105,6 +109,11 @@ def _names_git(run: str) -> bool:
     return "git" in re.split(r"[\W_]+", run.rpartition("/")[2].lower())
 
 
+def _task_checksum(episode: EpisodeDir) -> str | None:
+    result = episode.result()
+    return result.provenance.task_checksum if result and result.provenance else None
+
+
 def _has_patches(episode: EpisodeDir) -> bool:
     try:
         read_submissions(episode, episode.result())
@@ -125,7 +134,9 @@ def _combinations(repeats: Sequence[_Played]) -> list[tuple[_Played, ...]]:
     return list(dict.fromkeys(own + swapped))
 
 
-def _write(run: RunDir, arms: Mapping[str, list[list[_Played]]], rule: str | None) -> None:
+def _write(
+    run: RunDir, arms: Mapping[str, list[list[_Played]]], rule: str | None, dataset: Path | None
+) -> None:
     experiments: dict[str, Experiment] = {}
     bare_arms: dict[str, str] = {}
     teams: dict[EpisodeDir, tuple[_Played, ...]] = {}
@@ -158,6 +169,7 @@ def _write(run: RunDir, arms: Mapping[str, list[list[_Played]]], rule: str | Non
             total_tasks=len(teams),
             started_at=now(),
             rule=rule,
+            dataset_dir=str(dataset.resolve()) if dataset else None,
             experiments=experiments,
             bare_arms=bare_arms,
             source=source,
