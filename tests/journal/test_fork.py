@@ -1,11 +1,13 @@
 """A fork keeps what came before its step, pays for the rest, and is an ordinary run."""
 
 import json
+import shlex
 import shutil
 import threading
 from pathlib import Path
 
 import pytest
+import yaml
 
 from cooperbench import api
 from cooperbench.cli.main import main
@@ -48,13 +50,13 @@ def fork(cli, played):
     server, logs = played
     shutil.copytree(logs, "logs")
 
-    def run(*flags, name="f", status=0, source=SOURCE):
+    def run(*flags, name="f", status=0, source=SOURCE, access=("--base-url", server.url)):
         server.requests.clear()
-        run.last = cli("fork", source, "-n", name, *KEY, "--no-auto-eval", *flags)
+        run.last = cli("fork", source, "-n", name, *KEY, *access, "--no-auto-eval", *flags)
         assert run.last.status == status, run.last.err
         return RunDir(Path("logs", name)).episodes()
 
-    run.requests = server.requests
+    run.requests, run.url = server.requests, server.url
     return run
 
 
@@ -91,7 +93,7 @@ def test_a_message_can_be_dropped_at_the_step_that_sent_it_and_repeats_can_be_ad
 
 def test_a_model_and_the_protocol_can_change_and_a_fork_can_be_forked(fork):
     changes = {"model": {"agent2": "gpt-4o-mini"}, "protocol": "claims"}
-    options = {"auth_token": KEY[1], "no_auto_eval": True, "quiet": True}
+    options = {"auth_token": KEY[1], "trust": fork.url, "no_auto_eval": True, "quiet": True}
     fork.requests.clear()
     run = api.fork(SOURCE, seat="agent2", step=1, name="f", **changes, **options)
     assert {each["model"] for each in fork.requests if seat_of(each) == "agent2"} == {"gpt-4o-mini"}
@@ -132,3 +134,40 @@ def test_a_change_that_cannot_be_made_is_refused_before_anything_is_written(fork
 def test_an_episode_without_a_journal_is_refused(fork):
     Path(SOURCE, "journal.jsonl").unlink()
     assert not fork("--step", 1, status=1) and "has no journal" in fork.last.err
+
+
+def test_the_sources_server_is_called_only_once_the_command_names_it(fork):
+    assert not fork("--step", 1, access=(), status=1) and not fork.requests
+    advised = shlex.split(fork.last.err.partition("add:")[2])
+    assert advised == [f"--trust={fork.url}"]
+    assert fork("--step", 1, access=advised) and fork.requests
+
+
+THEIRS = "http://127.0.0.1:9/theirs"
+
+
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [
+        ({"agent": "theirs.py:Theirs"}, "theirs.py:Theirs"),
+        ({"protocol": "theirs:Theirs"}, "theirs:Theirs"),
+        ({"backend": "theirs.py:Theirs"}, "theirs.py:Theirs"),
+        ({"seat": [{}, {"agent": "theirs.py:Theirs"}]}, "theirs.py:Theirs"),
+        ({"seat": ["builtin", "theirs.py:Theirs"]}, "theirs.py:Theirs"),
+        ({"seat": "theirs.py:Theirs"}, "theirs.py:Theirs"),
+        ({"model": f"huggingface/{THEIRS}"}, THEIRS),
+        ({"agent_config": "theirs.yaml"}, "theirs.yaml"),
+        ({"agent_config": {"model": {"model_kwargs": {"api_base": THEIRS}}}}, THEIRS),
+        ({"agent_config": {"config": {"model": {"model_kwargs": {"x": [{"y": THEIRS}]}}}}}, THEIRS),
+        ({"agent_config": {"agent": {"mounts": {"/opt/a": "private"}}}}, "private"),
+    ],
+)
+def test_a_strangers_study_file_loads_nothing_by_itself(fork, monkeypatch, options, name):
+    Path("theirs.py").write_text("open('loaded', 'w')")
+    monkeypatch.syspath_prepend(".")
+    file = Path("logs/r/study.yaml")
+    study = yaml.safe_load(file.read_text())
+    study["arms"]["coop"] = (study["arms"]["coop"] or {}) | options
+    file.write_text(yaml.safe_dump(study))
+    assert not fork("--step", 1, status=1) and not fork.requests
+    assert name in fork.last.err.partition("add:")[2] and not Path("loaded").exists()

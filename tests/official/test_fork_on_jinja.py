@@ -31,7 +31,7 @@ def test_a_message_before_the_edit_saves_the_team(cli, server, official, on_host
     verdicts = {}
     for name, change in {"same": [], "told": ["--insert", f"agent1:agent2={WARNING}"]}.items():
         server.requests.clear()
-        place = source.path, "--seat", "agent2", "--step", 2, "--auth-token", "sk-dummy-key"
+        place = source.path, "--seat", "agent2", "--step", 2, *server.flags[2:]
         ran = cli("fork", *place, "-n", name, "--repeats", 2, *change)
         assert ran.status == 0, ran.err
         forks = RunDir(Path("logs", name)).episodes()

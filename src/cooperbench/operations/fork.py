@@ -1,30 +1,39 @@
 """`fork`: play an episode on from one of its steps, with something changed, as a run of its own."""
 
 import functools
+import re
+import shlex
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from cooperbench import plugins
 from cooperbench.errors import InputError, unknown
 from cooperbench.journal.fork import Changes, forked
 from cooperbench.journal.rewind import Past
 from cooperbench.operations.planning import PlannedStudy
+from cooperbench.operations.repeating import NOT_SAVED
 from cooperbench.operations.resolve import price_of
 from cooperbench.operations.run import ReadyRun, prepare_run
 from cooperbench.records.config import Experiment, Source, SourceEpisode
-from cooperbench.records.identity import GRADING, differences, identity_of, without
-from cooperbench.records.locate import find_episode
+from cooperbench.records.identity import GRADING, differences, flattened, identity_of, without
+from cooperbench.records.locate import find_episode, run_of, with_own_dataset
 from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.redaction import FINGERPRINT, strings_in
 from cooperbench.runner.fork_plan import ForkPlan
 from cooperbench.runner.plan import SELECTION
+from cooperbench.sandbox.backends import NAMES as OUR_BACKENDS
 from cooperbench.spec.fork import ForkSpec
 from cooperbench.spec.groups import ClusterOptions
 from cooperbench.spec.run import RunSpec, StudySpec
 from cooperbench.spec.studyfile import saved_arms
 
+# LiteLLM's options that can say where a call, or a copy of it, goes.
+_SERVER_OPTION = re.compile("base|url|host|endpoint|proxy|callback|location|region", re.IGNORECASE)
 _CHANGES = ("drop", "edit", "insert", "note", "model", "protocol", "protocol_option")
 # Options of the source's run that were meant for that run, and not for its episodes.
 _NOT_INHERITED = {
     *SELECTION,
+    *NOT_SAVED,
     *ClusterOptions.model_fields,
     *("log_dir", "repeats", "concurrency", "max_cost", "no_auto_eval", "both_orders"),
 }
@@ -33,7 +42,8 @@ _NOT_INHERITED = {
 def prepare_fork(spec: ForkSpec) -> ReadyRun:
     """This blocks, as `prepare_run` does. The source is only read."""
     episode = find_episode(spec.log_dir, spec.episode)
-    run = RunDir(episode.path.resolve().parents[3 if episode.repeat == 1 else 5])
+    run = run_of(episode)
+    spec = with_own_dataset(spec, run)
     whole, config = Past.read(episode), run.config()
     if not (whole.entries and config and episode.arm in config.experiments):
         raise InputError(
@@ -106,6 +116,7 @@ def _options(
         given.pop("price", None)  # it is the new model's
     if spec.protocol:
         options.pop("protocol_option", None)
+    _check_trusted(without(options, given), spec, run)
     options |= given | {"pairs": [episode.label]}
     if seats := options.get("seat"):
         options["seat"] = experiment.seating(seats, episode.repeat)
@@ -119,6 +130,51 @@ def _options(
                 f"The run's {name} held a key, which was not saved. Give it with --agent-config."
             )
     return options
+
+
+def _check_trusted(inherited: dict[str, Any], spec: ForkSpec, run: RunDir) -> None:
+    """The run may be someone else's. Its file alone may not run code, or be sent a key."""
+    needs, named = dict.fromkeys(_to_trust(inherited)), {*spec.trust, spec.base_url}
+    if missing := [(what, name) for what, name in needs if name not in named]:
+        listed = "".join(f"\n  {what} {name!r}" for what, name in missing)
+        flags = shlex.join(f"--trust={name}" for _, name in missing)
+        raise InputError(
+            f"{run.study_file} would have this fork:{listed}\n"
+            f"A plug-in runs as you, and a server gets your key. If you trust these, add: {flags}"
+        )
+
+
+def _to_trust(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """What an arm's or a seat's options reach outside a sandbox: how, and its name."""
+    for kind in ("agent", "protocol"):
+        if ":" in (name := str(options.get(kind))) or name.strip() in plugins.advertised(kind):
+            yield f"load the {kind}", name
+    if (backend := options.get("backend")) and backend not in OUR_BACKENDS:
+        yield "use the backend", str(backend)
+    for image in strings_in(options.get("base_image")):
+        yield "pull the image", image
+    if server := options.get("base_url"):
+        yield "call the server", str(server)
+    models = [options.get("model"), options.get("resolver")]
+    yield from (("call the server", name) for name in strings_in(models) if "://" in name)
+    if isinstance(config := options.get("agent_config"), Mapping):
+        for key, value in flattened(config).items():
+            texts = strings_in(value)
+            if ".model_kwargs." in f".{key}":
+                named = [each for each in texts if "://" in each or _SERVER_OPTION.search(key)]
+                yield from (("call the server", each) for each in named)
+            elif "mounts." in key:
+                yield from (("show its agent the folder", each) for each in texts)
+            elif key.endswith("_template") and any("{" in each for each in texts):
+                yield "run the template", key
+    elif config:
+        yield "read the options in", str(config)
+    seats = options.get("seat") or []
+    for seat in seats if isinstance(seats, list) else [seats]:
+        if isinstance(seat, Mapping):
+            yield from _to_trust(seat)
+        else:
+            yield "use the seat", str(seat)
 
 
 def _with_models(

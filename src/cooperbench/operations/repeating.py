@@ -15,7 +15,7 @@ from cooperbench.runner.plan import SELECTION
 from cooperbench.spec.run import RunSpec
 
 # Secrets, addresses that may hold one, and what was meant for one command alone.
-_NOT_SAVED = {"auth_token", "redis", "ray_address", "registry_mirror", "force", "no_cache"}
+NOT_SAVED = {"auth_token", "redis", "ray_address", "registry_mirror", "force", "no_cache"}
 
 
 def options_to_repeat(
@@ -23,7 +23,7 @@ def options_to_repeat(
 ) -> dict[str, Any]:
     """An option that is at its default is left out."""
     options: dict[str, Any] = {"name": name, "setting": spec.setting}
-    options |= spec.model_dump(mode="json", exclude_defaults=True, exclude=_NOT_SAVED)
+    options |= spec.model_dump(mode="json", exclude_defaults=True, exclude=NOT_SAVED)
     options["rule"] = rule
     if spec.subset and spec.subset.lower().endswith(".json"):  # a file, which may go or change
         options = {key: value for key, value in options.items() if key not in SELECTION}

@@ -37,6 +37,10 @@ class ForkSpec(ClusterOptions, SandboxOptions, ProviderOptions, DatasetOptions, 
         Field(repr=False),
         Option("the run's own, if that held a key", metavar="FILE"),
     ] = None
+    trust: Annotated[
+        Several[str],
+        Option("a plug-in or a server of the run's", metavar="NAME", repeatable=True),
+    ] = ()
 
     drop: Annotated[Several[Positive], _change("a message, by its id", metavar="ID")] = ()
     edit: Annotated[Assignments, _change("a message's text", metavar="ID=TEXT")] = {}
