@@ -194,7 +194,7 @@ def test_the_dataset_adds_languages_and_gold_conflicts(report, cli, tmp_path):
     run = new_run(tmp_path / "r")
     for features in [(1, 2), (1, 3), (2, 3), (1, 2, 3)]:
         add_episode(run, features=features)
-    assert not slices(report(run), "language")
+    assert not slices(report(run), "gold patches")
     shutil.copytree(SAMPLE / "shop_task", tmp_path / "dataset/shop_task")
     merges = [
         {"repo": "shop_task", "task_id": 1, "f1": 1, "f2": n, "has_conflict": n == 2}

@@ -16,7 +16,7 @@ from cooperbench.errors import InputError
 from cooperbench.records import bundle
 from cooperbench.records.events import EventLog, ModelCall, TokenIds
 from cooperbench.records.results import Usage
-from tests.support.runs import DISCOUNT, add_episode, new_run, small_study
+from tests.support.runs import DISCOUNT, SHIPPING, add_episode, new_run, small_study
 from tests.support.studies import MODELS, model_study
 
 KEY = "a-key-of-this-account"
@@ -212,3 +212,27 @@ def test_plugins_are_named_by_their_digests(tmp_path):
     api.export("r", format="bundle")
     (run,) = json.loads(contents()["bundle.json"])["runs"]
     assert run["plugin_digests"] == {"mine.py:Agent": ["aaa"], "mine.py:Talk": ["bbb"]}
+
+
+@pytest.mark.parametrize("transcripts", [True, False])
+def test_a_bundle_is_diagnosed_as_its_run_is(cli, tmp_path, transcripts):
+    run = small_study(tmp_path / "logs/r")
+    said = [("agent1", "agent2", "I won't touch shop/cart.py.")]
+    add_episode(run, "coop", "merge", patches=(DISCOUNT, SHIPPING), said=said)
+    expected = [(each.cause, each.gap) for each in api.diagnose("r").episodes]
+    assert expected[-1][1] == "commitment"
+    api.export("r", output="r.zip", transcripts=transcripts)
+    found = api.diagnose("r.zip").episodes
+    assert [(each.cause, each.gap) for each in found] == expected
+    assert ("lacks the messages" in " ".join(found[-1].unknown)) != transcripts
+    ran = cli("diagnose", "r.zip")
+    assert ran.status == 0 and "a bundle is never changed" in ran.err
+
+
+def test_one_run_of_a_bundle_can_be_named(cli, tmp_path):
+    for name in "ab":
+        small_study(tmp_path / "logs" / name)
+    api.export("a", "b", output="both.zip")
+    assert "Name one of: both.zip/a, both.zip/b" in cli("diagnose", "both.zip").err
+    assert api.diagnose("both.zip/b").run == "b" and api.report("both.zip/a").runs == ["a"]
+    assert "Choose from: a, b" in cli("diagnose", "both.zip/c").err

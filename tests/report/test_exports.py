@@ -1,11 +1,12 @@
 import csv
 import io
 import json
+import zipfile
 
 import pytest
 
 from cooperbench.records.results import Trajectory
-from tests.support.runs import add_episode, calls, new_run, small_study
+from tests.support.runs import add_episode, amend, calls, edit, new_run, small_study
 
 
 def rows(text):
@@ -92,3 +93,20 @@ def test_atif_restores_the_calls_that_the_reference_flattened(cli, tmp_path):
     (step,) = exported(cli, tmp_path)[1]["steps"]
     assert step["tool_calls"][0]["arguments"] == {"command": "ls"}
     assert step["observation"]["results"][0]["content"] == "shop"
+
+
+def test_a_run_is_read_with_its_own_dataset_which_a_bundle_does_not_name(cli, tmp_path):
+    gold = tmp_path / "my tasks/go_task/task1/feature1/feature.patch"
+    gold.parent.mkdir(parents=True)
+    gold.write_text(edit("total", "sum", "cart.go"))
+    (tmp_path / "my tasks/subsets").mkdir()
+    subset = {"tasks": [{"repo": "go_task", "task_id": 1}]}
+    (tmp_path / "my tasks/subsets/few.json").write_text(json.dumps(subset))
+    add_episode(run := new_run(tmp_path / "logs/r"), repo="go_task")
+    amend(run.config_file, dataset_dir=str(tmp_path / "my tasks"))
+    add_episode(new_run(tmp_path / "logs/sample"))
+    table = rows(cli("export", "r", "sample").out)
+    assert [row["language"] for row in table] == ["Go", "Python"]
+    assert "By language" in cli("report", "r", "-s", "few").out
+    cli("export", "r", "-o", "r.zip")
+    assert b"my tasks" not in zipfile.ZipFile("r.zip").read("r/config.json")

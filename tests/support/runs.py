@@ -159,3 +159,13 @@ def small_study(path):
         said = [("agent1", "agent2", "I am changing total()."), ("agent2", "agent1", "Fine.")]
         add_episode(run, "coop", next(teams), patches=(DISCOUNT, SHIPPING), said=said, **place)
     return run
+
+
+def amend(file, **fields):
+    """Change fields of an episode's `result.json` or `eval.json`."""
+    file.write_text(json.dumps(json.loads(file.read_text()) | fields))
+
+
+def make_suspect(episode, why="`Anything.__eq__` is always true"):
+    suspicion = {"seat": episode.seats[0], "path": "shop/cart.py", "line": 3, "why": why}
+    amend(episode.eval_file, suspect=[suspicion])

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from statistics import median, stdev
+from statistics import fmean, median, stdev
 from typing import Any, get_args
 
+from cooperbench.analysis.endpoints import ENDPOINTS
 from cooperbench.analysis.estimates import Rate, tally
 from cooperbench.analysis.facts import ErrorKind, Facts, PairKey
 from cooperbench.analysis.gaps import Gaps
@@ -110,7 +111,7 @@ def _largest_block(
 
 
 class Count(Record):
-    """How many episodes met a criterion, among the graded ones in which it was measured."""
+    """How many episodes met a criterion, among those in which it was measured."""
 
     met: int
     measured: int
@@ -119,6 +120,13 @@ class Count(Record):
     def of(cls, outcomes: Sequence[bool | None]) -> "Count | None":
         measured = [each for each in outcomes if each is not None]
         return cls(met=sum(measured), measured=len(measured)) if measured else None
+
+
+class Mean(Record):
+    """A metric's mean, over the episodes in which it was measured."""
+
+    value: float
+    episodes: int
 
 
 class ErrorCount(Record):
@@ -151,6 +159,10 @@ class Arm(Record):
     delegated: bool = False  # so own tests do not apply
     clean_merges: Count | None = None
     errors: list[ErrorCount] = []
+    suspect_passes: int = 0  # their code could pass tests without doing the work
+    resumed: Count | None = None  # carried on from a journal. None: its logs do not say
+    restarted: Count | None = None  # begun again, after an attempt that could not be carried on
+    metrics: dict[str, Mean] = {}  # of those that were measured
 
     @classmethod
     def of(cls, episodes: Sequence[Facts], left_out: Sequence[Facts] = ()) -> "Arm":
@@ -181,6 +193,14 @@ class Arm(Record):
             delegated=any(each.delegated for each in episodes),
             clean_merges=Count.of([each.clean_merge for each in graded]),
             errors=error_counts(episodes),
+            suspect_passes=sum(e.standing == "pass" and bool(e.suspect) for e in episodes),
+            resumed=Count.of([None if e.resumed is None else e.resumed > 0 for e in episodes]),
+            restarted=Count.of([each.restarted for each in episodes]),
+            metrics={
+                name: Mean(value=fmean(values), episodes=len(values))
+                for name, metric in ENDPOINTS.items()
+                if (values := [v for v in map(metric.measure, episodes) if v is not None])
+            },
         )
 
 

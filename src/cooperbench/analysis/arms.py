@@ -1,10 +1,10 @@
 """Which episodes form an arm. The identity of `records/identity.py` decides."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 
 from cooperbench.analysis.arm_names import names_of_arms
-from cooperbench.analysis.facts import Facts
+from cooperbench.analysis.facts import Facts, changed_tasks
 from cooperbench.analysis.matching import Arms, grouped
 from cooperbench.errors import InputError
 from cooperbench.records.identity import GRADING, Identity, completed, fingerprint, without
@@ -21,12 +21,32 @@ def arms_of(episodes: Sequence[Facts]) -> dict[str, list[Facts]]:
     for head, block in zip(heads, blocks, strict=True):
         filled = [each.with_conditions(head.conditions) for each in block]
         pooled.setdefault(_arm_key(filled[0]), []).extend(filled)
-    arms = [sorted(arm, key=lambda e: order[e.path]) for arm in pooled.values()]
+    parts = (part for arm in pooled.values() for part in _on_the_same_files(arm))
+    arms = [sorted(part, key=lambda e: order[e.path]) for part in parts]
     arms.sort(key=lambda arm: _rank(arm[0], order[arm[0].path]))
     return {
         name: [replace(each, arm=name) for each in arm]
         for name, arm in zip(names_of_arms(arms), arms, strict=True)
     }
+
+
+def _on_the_same_files(arm: list[Facts]) -> list[list[Facts]]:
+    """Split an arm so that no part has two versions of a task. A run stays whole if it can."""
+
+    def joined(groups: Iterable[list[Facts]]) -> list[list[Facts]]:
+        parts: list[list[Facts]] = []
+        for group in groups:
+            if part := next((each for each in parts if not changed_tasks(each + group)), None):
+                part += group
+            else:
+                parts.append(group)
+        return parts
+
+    if not changed_tasks(arm):
+        return [arm]
+    runs = grouped(arm, lambda e: e.run).values()
+    by_version = (grouped(run, lambda e: (e.played_checksum, e.graded_checksum)) for run in runs)
+    return joined(part for versions in by_version for part in joined(versions.values()))
 
 
 def _folder(episode: Facts) -> tuple[tuple[str, str], str | None]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cooperbench.analysis.arm_names import differences_in_words
 from cooperbench.analysis.contrasts import name_of
-from cooperbench.analysis.facts import Facts, player
+from cooperbench.analysis.facts import Facts, changed_tasks, player
 from cooperbench.analysis.matching import Arms, Match
 from cooperbench.records.identity import Identity, differences, members
 
@@ -43,15 +43,18 @@ class Baselines:
         if match.is_measured:
             self.matches[name] = match
         else:
+            same = " on the same task files" if changed_tasks([*baseline, *team]) else ""
             self.warnings.append(
-                f"{name} has no deficit: no pair is graded both in it and in {name_of(baseline)}."
+                f"{name} has no deficit: no pair is graded{same} both in it and in "
+                f"{name_of(baseline)}."
             )
 
 
 def _closeness(solo: Sequence[Facts], team: Sequence[Facts]) -> tuple[bool, bool, int]:
     """Prefer an arm with results on the team's pairs, then one of its run, then the larger."""
     pairs, runs = {each.pair for each in team}, {each.run for each in team}
-    shared = sum(each.graded and each.pair in pairs for each in solo)
+    changed = changed_tasks([*solo, *team])
+    shared = sum(e.graded and e.pair in pairs and e.pair[:2] not in changed for e in solo)
     return shared > 0, any(each.run in runs for each in solo), shared
 
 

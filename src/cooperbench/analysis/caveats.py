@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from cooperbench.analysis.arm_figures import error_counts
 from cooperbench.analysis.arm_names import varying
 from cooperbench.analysis.estimates import tally
-from cooperbench.analysis.facts import Facts, names_of
+from cooperbench.analysis.facts import Facts, changed_tasks, names_of
 from cooperbench.analysis.forks import starting_point
 from cooperbench.records.config import RunConfig
 from cooperbench.records.rundir import RunDir
@@ -15,7 +15,7 @@ _MOST_NAMED = 6
 
 def warnings_for(runs: Sequence[RunDir], arms: Sequence[Sequence[Facts]]) -> list[str]:
     episodes = [each for arm in arms for each in arm]
-    found = [*_about_datasets(runs), *_about_conditions(arms), *_about_errors(arms)]
+    found = [*_about_datasets(runs, episodes), *_about_conditions(arms), *_about_errors(arms)]
     if derived := [arm[0].arm for arm in arms if arm[0].source]:
         found.append(
             f"These arms are made from other runs, and are no benchmark scores: {listed(derived)}."
@@ -23,6 +23,12 @@ def warnings_for(runs: Sequence[RunDir], arms: Sequence[Sequence[Facts]]) -> lis
     starts = sorted({start for each in episodes if (start := starting_point(each))})
     if len(starts) > 1:
         found.append(f"The forks begin at different points: {listed(starts)}.")
+    for arm in arms:
+        if suspect := sum(each.standing == "pass" and bool(each.suspect) for each in arm):
+            found.append(
+                f"{arm[0].arm} has {suspect} suspect among its {tally(arm).passed} passes: the "
+                "code could pass tests without doing the work. They count, and `export` says which."
+            )
     if loose := sum(not each.isolated for each in episodes):
         found.append(
             f"In {loose} of the episodes an agent made its own sandbox, so the harness's limits "
@@ -50,7 +56,7 @@ def listed(names: Sequence[str]) -> str:
     return separator.join(names[:_MOST_NAMED]) + more
 
 
-def _about_datasets(runs: Sequence[RunDir]) -> Iterator[str]:
+def _about_datasets(runs: Sequence[RunDir], episodes: Sequence[Facts]) -> Iterator[str]:
     configs = [run.config() or RunConfig() for run in runs]
     by_revision: dict[str, list[str]] = {}
     for name, config in zip(names_of(runs), configs, strict=True):
@@ -59,10 +65,11 @@ def _about_datasets(runs: Sequence[RunDir]) -> Iterator[str]:
     if len(by_revision) > 1:
         sides = "; ".join(f"{each} in {listed(names)}" for each, names in by_revision.items())
         yield f"The runs differ in dataset revision: {sides}."
-    checksums = {pair for config in configs for pair in config.task_checksums.items()}
-    tasks = [task for task, _ in checksums]
-    if changed := sorted({task for task in tasks if tasks.count(task) > 1}):
-        yield f"The files of these tasks differ between the runs: {', '.join(changed)}."
+    if changed := [f"{repo}/{task_id}" for repo, task_id in sorted(changed_tasks(episodes))]:
+        yield (
+            f"The descriptions or tests of these tasks differ between episodes: {listed(changed)}. "
+            "Episodes on different files are never pooled, paired or compared."
+        )
 
 
 def _about_conditions(arms: Sequence[Sequence[Facts]]) -> Iterator[str]:
@@ -72,8 +79,8 @@ def _about_conditions(arms: Sequence[Sequence[Facts]]) -> Iterator[str]:
     vague = [arm[0].arm for arm in arms if any(each.series and not each.source for each in arm)]
     if vague and len({each.run for arm in arms for each in arm}) > 1:
         yield (
-            f"The logs of {listed(vague)} record few conditions. Their limits, prompts and "
-            "channels are unknown, and may differ from run to run."
+            f"The logs of {listed(vague)} record few conditions. Their limits, prompts, channels "
+            "and task files are unknown, and may differ from run to run."
         )
 
 

@@ -9,7 +9,7 @@ from cooperbench.analysis.arms import arms_of
 from cooperbench.analysis.caveats import about_rules, warnings_for
 from cooperbench.analysis.contrasts import ArmContrast, contrasts_of
 from cooperbench.analysis.estimates import Difference, tally
-from cooperbench.analysis.facts import Facts, names_of, pair_label
+from cooperbench.analysis.facts import Facts, changed_tasks, names_of, pair_label
 from cooperbench.analysis.matching import Arms, Match, complete_pairs, grouped
 from cooperbench.analysis.scope import Scope
 from cooperbench.analysis.traits import Traits
@@ -89,9 +89,10 @@ def compare(
             sides.append((kept_b, kept_a))
     label_a, label_b = ", ".join(names_a), ", ".join(names_b)
     if not contrasts:
+        same = ", on the same task files," if changed_tasks(everything) else ""
         raise InputError(
             f"{label_a} ({', '.join(arms_a)}) and {label_b} ({', '.join(arms_b)}) have no graded "
-            "pair in common in arms that match. `report --against` compares any arms."
+            f"pair in common{same} in arms that match. `report --against` compares any arms."
         )
 
     warnings = warnings_for(runs, [arm for both in sides for arm in both])

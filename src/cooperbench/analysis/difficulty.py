@@ -12,7 +12,7 @@ from statistics import fmean
 
 from cooperbench.analysis import stats
 from cooperbench.analysis.estimates import Rate
-from cooperbench.analysis.facts import Facts, PairKey
+from cooperbench.analysis.facts import Facts, PairKey, changed_tasks
 from cooperbench.analysis.matching import Match, grouped
 from cooperbench.analysis.stats import Interval
 from cooperbench.records.base import Record
@@ -24,16 +24,18 @@ def midpoints(solo_episodes: Sequence[Facts]) -> dict[str, float]:
     """The middle of each solo episode's bucket, by the episode's path.
 
     Difficulty is 1 less the mean over arms of the pair's success in its other graded episodes,
-    rescaled to [0, 1]. A pair needs two graded episodes to have any.
+    rescaled to [0, 1]. A pair needs two graded episodes, on the same files, to have any.
     """
     raw = {}
     judged = (each for each in solo_episodes if each.standing != "ungraded")
     for attempts in grouped(judged, lambda e: e.pair).values():
         graded = [each for each in attempts if each.graded]
-        if len(graded) < 2:
-            continue
+        is_changed = changed_tasks(attempts)
         for episode in attempts:
-            others = grouped((each for each in graded if each is not episode), lambda e: e.arm)
+            alike = [each for each in graded if not (is_changed and changed_tasks([each, episode]))]
+            if len(alike) < 2:
+                continue
+            others = grouped((each for each in alike if each is not episode), lambda e: e.arm)
             success = [fmean([e.standing == "pass" for e in arm]) for arm in others.values()]
             raw[episode.path] = 1 - fmean(success)
     low, high = min(raw.values(), default=0), max(raw.values(), default=0)

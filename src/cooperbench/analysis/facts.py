@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -17,7 +17,7 @@ from cooperbench.records.identity import Identity, conditions_of
 from cooperbench.records.results import SOLO, EpisodeResult
 from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.records.summary import Row, Standing, row_of
-from cooperbench.records.verdicts import Criterion, Evaluation
+from cooperbench.records.verdicts import Criterion, Evaluation, Suspicion
 
 PairKey = tuple[str, int, tuple[int, ...]]
 ErrorKind = Literal["never_started", "cut_short", "unfinished", "fault", "grading"]
@@ -62,6 +62,13 @@ class Facts:
     clean_merge: bool | None  # a plain merge needed no remedy
     one_patch: bool  # a pass for which the rule tested one seat's patch alone
     error_kind: ErrorKind | None  # also where --as-logged lets the verdict stand
+    suspect: bool | None  # its code could pass tests without doing the work. None: not looked for
+    why_suspect: str | None
+    resumed: int | None  # how many times it was carried on from its journal. None: not recorded
+    restarted: bool | None  # an earlier attempt could not be, and was set aside
+    # Checksums of the task's files as the seats were given them, and as they graded the patches.
+    played_checksum: str | None
+    graded_checksum: str | None
     conditions: Identity
     source: Source | None  # set if it was made from other episodes, and so is no benchmark score
     given_name: str | None  # of its arm: by a study file, by --arm, or as a fork or a swap
@@ -92,6 +99,18 @@ class Facts:
 
 def pair_label(pair: PairKey) -> str:
     return f"{pair[0]}/{pair[1]}/{','.join(map(str, pair[2]))}"
+
+
+def changed_tasks(episodes: Iterable[Facts]) -> set[tuple[str, int]]:
+    """The tasks whose descriptions or tests are known to differ between any of these episodes."""
+    versions = {
+        (each.repo, each.task_id, stage, checksum)
+        for each in episodes
+        for stage, checksum in (("played", each.played_checksum), ("graded", each.graded_checksum))
+        if checksum
+    }
+    counts = Counter(version[:3] for version in versions)
+    return {(repo, task_id) for (repo, task_id, _), count in counts.items() if count > 1}
 
 
 class _ReadOnce(EpisodeDir):
@@ -138,6 +157,11 @@ def facts_of(
         players = tuple(player(each.agent, each.model) for each in planned)
     source = (result and result.source) or config.source
     is_study_arm = config.study and episode.arm in config.experiments
+    recorded = result.model_fields_set if result else set()
+    played_checksum = config.task_checksums.get(f"{episode.repo}/{episode.task_id}")
+    if result and result.provenance:
+        played_checksum = result.provenance.task_checksum
+    is_scanned = verdict and "suspect" in verdict.model_fields_set
     return Facts(
         run=run,
         setting=episode.setting,
@@ -176,6 +200,14 @@ def facts_of(
         clean_merge=merge.status in ("clean", "identical") if graded and merge else None,
         one_patch=row.standing == "pass" and merge is not None and merge.strategy == "solo-agent1",
         error_kind=broken[0] if broken else _error_kind(row, result),
+        suspect=bool(verdict.suspect) if verdict and is_scanned else None,
+        why_suspect=why_suspect(verdict.suspect) if verdict else None,
+        resumed=result.resumed if result and "resumed" in recorded else None,
+        restarted=bool(result.restarted) if result and "restarted" in recorded else None,
+        played_checksum=played_checksum,
+        graded_checksum=verdict.provenance.task_checksum
+        if verdict and verdict.provenance
+        else None,
         folder=(run, episode.arm),
         conditions=conditions,
         source=source,
@@ -224,6 +256,11 @@ def player(agent: str | None, model: str | None) -> str:
     return "/".join(filter(None, (agent, model))) or "unknown"
 
 
+def why_suspect(suspicions: Iterable[Suspicion]) -> str | None:
+    places = (f"{each.seat}'s {each.path}:{each.line}: {each.why}" for each in suspicions)
+    return "; ".join(places) or None
+
+
 def lost_at(verdict: Evaluation) -> Criterion:
     """The first criterion that a failed episode missed. The reference's files do not name it."""
     if verdict.failure:
@@ -251,12 +288,25 @@ def why_failed(verdict: Evaluation) -> str:
     return f"The tests{which} fail{when}."
 
 
-def read_runs(runs: Sequence[RunDir], traits: Traits, *, as_logged: bool = False) -> list[Facts]:
+def read_runs(
+    runs: Sequence[RunDir],
+    traits: Traits | None,
+    *,
+    as_logged: bool = False,
+    datasets: Mapping[Path, Path] = {},
+) -> list[Facts]:
+    traits_of = functools.cache(Traits)
     found: list[Facts] = []
     for run, name in zip(runs, names_of(runs), strict=True):
         config = run.config() or RunConfig()
         episodes = [
-            facts_of(episode, name, config, traits, as_logged=as_logged)
+            facts_of(
+                episode,
+                name,
+                config,
+                traits or traits_of(datasets.get(run.path)),
+                as_logged=as_logged,
+            )
             for episode in run.episodes()
         ]
         if not episodes:

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import TypeVar
 
 from cooperbench.analysis.endpoints import Measure, passed
-from cooperbench.analysis.facts import Facts, PairKey
+from cooperbench.analysis.facts import Facts, PairKey, changed_tasks
 from cooperbench.errors import InputError
 
 Arms = Mapping[str, Sequence[Facts]]  # episodes by their arm's name
@@ -34,11 +34,12 @@ def complete_pairs(episodes: Sequence[Facts]) -> set[PairKey]:
     )
 
 
-def pair_means(episodes: Iterable[Facts], measure: Measure = passed) -> dict[PairKey, float]:
+def pair_means(episodes: Sequence[Facts], measure: Measure = passed) -> dict[PairKey, float]:
     """Each pair's mean over its episodes.
 
     Episodes of several arms, as in a mixed team's baseline, give the mean of the arms' own means,
-    on the pairs that all of them have. So no arm weighs more for having more repeats.
+    on the pairs that all of them have. So no arm weighs more for having more repeats. A task whose
+    files differ between the arms is left out.
     """
     values: dict[str, dict[PairKey, list[float]]] = {}
     for episode in episodes:
@@ -47,12 +48,14 @@ def pair_means(episodes: Iterable[Facts], measure: Measure = passed) -> dict[Pai
             of_arm.setdefault(episode.pair, []).append(value)
     arms = list(values.values())
     shared = set.intersection(*map(set, arms)) if arms else set()
-    return {pair: fmean([fmean(arm[pair]) for arm in arms]) for pair in sorted(shared)}
+    changed = changed_tasks(episodes)
+    pairs = sorted(pair for pair in shared if pair[:2] not in changed)
+    return {pair: fmean([fmean(arm[pair]) for arm in arms]) for pair in pairs}
 
 
 @dataclass(frozen=True)
 class Match:
-    """Two sets of episodes, cut down to the pairs that both have a value for."""
+    """Two sets of episodes, cut down to the pairs that both have a value for, on the same files."""
 
     first: list[Facts]
     second: list[Facts]
@@ -66,7 +69,9 @@ class Match:
         cls, first: Sequence[Facts], second: Sequence[Facts], measure: Measure = passed
     ) -> "Match":
         ours, theirs = pair_means(first, measure), pair_means(second, measure)
-        scores = {pair: (ours[pair], theirs[pair]) for pair in ours if pair in theirs}
+        changed = changed_tasks([*first, *second])
+        shared = [pair for pair in ours if pair in theirs and pair[:2] not in changed]
+        scores = {pair: (ours[pair], theirs[pair]) for pair in shared}
         return cls(
             [each for each in first if each.pair in scores],
             [each for each in second if each.pair in scores],

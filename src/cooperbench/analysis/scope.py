@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from cooperbench.analysis.facts import Facts, PairKey, read_runs
 from cooperbench.analysis.traits import Traits
@@ -16,10 +17,11 @@ class Scope:
     selects: Callable[[PairKey], bool] | None = None  # None: every pair
     selection: str | None = None  # `selects` in words
     arm_names: Mapping[str, str] = field(default_factory=dict)  # from --arm, by the run's name
+    datasets: Mapping[Path, Path] = field(default_factory=dict)  # each run's, by its path
 
-    def read(self, runs: Sequence[RunDir], traits: Traits) -> list[Facts]:
+    def read(self, runs: Sequence[RunDir], traits: Traits | None = None) -> list[Facts]:
         """The selected episodes, before `complete` is applied."""
-        episodes = read_runs(runs, traits, as_logged=self.as_logged)
+        episodes = read_runs(runs, traits, as_logged=self.as_logged, datasets=self.datasets)
         selected = [each for each in episodes if not self.selects or self.selects(each.pair)]
         if not selected:
             raise InputError(f"No episode of these runs is in the selection: {self.selection}.")

@@ -65,7 +65,7 @@ class Study(Record):
 
 def study(
     runs: Sequence[RunDir],
-    traits: Traits,
+    traits: Traits | None,
     scope: Scope | None = None,
     *,
     against: str | None = None,

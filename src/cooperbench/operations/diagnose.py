@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from cooperbench.analysis.diagnosis import explain
 from cooperbench.analysis.diagnosis.explain import Retested
@@ -18,6 +19,8 @@ from cooperbench.grading.evidence import Ungradable
 from cooperbench.models.meter import Account
 from cooperbench.models.protocol import Model
 from cooperbench.operations.resolve import model_of, price_of
+from cooperbench.records.bundle import BundledRun, find_runs
+from cooperbench.records.locate import with_own_dataset
 from cooperbench.records.results import SOLO
 from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.records.summary import Standing, Tally, row_of
@@ -28,7 +31,7 @@ from cooperbench.spec.diagnose import DiagnoseSpec
 async def diagnose(spec: DiagnoseSpec, say: Callable[[str], None]) -> RunDiagnosis:
     run, teams, solo = await asyncio.to_thread(_find_episodes, spec)
     async with contextlib.AsyncExitStack() as stack:
-        diagnoser = _Diagnoser(spec, solo, stack, say)
+        diagnoser = _Diagnoser(with_own_dataset(spec, run), solo, stack, say)
         # Without a model or a sandbox to wait for, threads would only contend for the interpreter.
         at_once = spec.concurrency if spec.judge or spec.retest else 1
         await for_each(teams, diagnoser.diagnose, at_once)
@@ -59,21 +62,28 @@ async def diagnose(spec: DiagnoseSpec, say: Callable[[str], None]) -> RunDiagnos
             if each in diagnoser.found
         ],
         problems=sorted(diagnoser.problems),
-        unsaved=diagnoser.unsaved,
+        unsaved="a bundle is never changed" if isinstance(run, BundledRun) else diagnoser.unsaved,
     )
 
 
 def _find_episodes(spec: DiagnoseSpec) -> tuple[RunDir, list[EpisodeDir], SoloResults]:
-    run = RunDir.existing(spec.log_dir, spec.run)
-    episodes = run.episodes()
-    if not (teams := [each for each in episodes if each.setting != SOLO]):
-        raise InputError(f"The run {run.name!r} has no team episodes, and only teams have gaps.")
-    runs = {run.path.resolve(): episodes}
-    for other in (RunDir.existing(spec.log_dir, name) for name in spec.solo):
-        runs[other.path.resolve()] = found = other.episodes()
-        if not any(each.setting == SOLO for each in found):
-            raise InputError(f"--solo: the run {other.name!r} has no solo episodes.")
-    return run, teams, SoloResults(each for found in runs.values() for each in found)
+    """The run, its teams, and the solo attempts in it, in its bundle and in those of `--solo`."""
+    runs = find_runs(spec.log_dir, spec.run)
+    teams = {run: [each for each in run.episodes() if each.setting != SOLO] for run in runs}
+    with_teams = [run for run in runs if teams[run]]
+    if not with_teams:
+        raise InputError(f"The run {spec.run!r} has no team episodes, and only teams have gaps.")
+    run, *others = with_teams
+    if others:
+        names = ", ".join(str(Path(spec.run, each.name)) for each in with_teams)
+        raise InputError(f"{spec.run} holds several runs of teams. Name one of: {names}.")
+    for name in spec.solo:
+        found = find_runs(spec.log_dir, name)
+        if not any(each.setting == SOLO for other in found for each in other.episodes()):
+            raise InputError(f"--solo: the run {name!r} has no solo episodes.")
+        runs += found
+    distinct = {each.path.resolve(): each for each in runs}.values()
+    return run, teams[run], SoloResults(each for other in distinct for each in other.episodes())
 
 
 class _Diagnoser:
@@ -106,7 +116,7 @@ class _Diagnoser:
         try:
             retested = await self._retest(record)
             found = await asyncio.to_thread(self._explain, record, retested)
-            if self._judge and not record.seats_in_error:
+            if self._judge and not (record.seats_in_error or record.lacks_messages):
                 found = await self._ask_judge(self._judge, record, found)
         except InputError as error:  # one damaged episode does not hide the others
             self.problems.add(str(error))

@@ -58,7 +58,7 @@ def export(spec: ExportSpec) -> Export:
 
 
 def _table(spec: ExportSpec, form: str, runs: Sequence[RunDir], scope: Scope) -> Export:
-    episodes = scope.read(runs, reading.traits_of(spec.dataset_dir))
+    episodes = scope.read(runs)
     with_arm_names = {each.path: each for arm in arms_of(episodes).values() for each in arm}
     rows = spreadsheets.episode_rows([with_arm_names[each.path] for each in episodes])
     found = Export(form, len(rows), [spec.output] if spec.output else [], rows)
@@ -78,6 +78,9 @@ def _selected(runs: Sequence[RunDir], scope: Scope) -> list[tuple[RunDir, Episod
 
 def _conversations(spec: ExportSpec, runs: Sequence[RunDir], scope: Scope) -> Export:
     keep, chosen = spec.keep or "passed", _selected(runs, scope)
+    suspect = {e for _, e in chosen if (verdict := e.evaluation()) and verdict.suspect}
+    chosen = [(run, episode) for run, episode in chosen if episode not in suspect]
+    warnings = [f"Left out as suspect: {counted(len(suspect), 'episode')}."] if suspect else []
     seats: list[sft.SeatRows] = []
     episodes, builds = 0, set()
     for run, episode in chosen:
@@ -96,9 +99,8 @@ def _conversations(spec: ExportSpec, runs: Sequence[RunDir], scope: Scope) -> Ex
         )
         raise InputError(
             f"No seat of the {counted(len(chosen), 'episode')} has a model's replies and "
-            f"meets --keep {keep}.{advice}"
+            f"meets --keep {keep}.{advice} {' '.join(warnings)}".strip()
         )
-    warnings = []
     if count := sum(each.lacks_tools for each in seats):
         warnings.append(f"The logs of {counted(count, 'seat')} hold no tool schemas.")
     if count := sum(each.hides_compaction for each in seats):

@@ -11,14 +11,14 @@ from cooperbench.analysis.facts import PairKey, names_of, read_runs
 from cooperbench.analysis.pilot import Pilot
 from cooperbench.analysis.scope import Scope
 from cooperbench.analysis.traits import Traits
-from cooperbench.dataset.catalog import Dataset, read_subset
+from cooperbench.dataset.catalog import Dataset, Selection, read_subset
 from cooperbench.errors import InputError
 from cooperbench.files import write_atomically
 from cooperbench.records.bundle import SUFFIX, find_runs
+from cooperbench.records.locate import with_own_dataset
 from cooperbench.records.rundir import RunDir
+from cooperbench.spec.groups import DatasetOptions
 from cooperbench.spec.reports import ArmOptions, ReadingOptions
-
-_USUAL_DATASET = Path("dataset")
 
 
 def runs_named(names: Iterable[str], log_dir: Path) -> list[RunDir]:
@@ -77,7 +77,7 @@ def runs_and_scope(spec: ArmOptions) -> tuple[list[RunDir], Scope]:
         raise InputError("Name a run, or give --arm NAME=RUN.")
     names = zip(names_of(runs), (run.path.resolve() for run in runs), strict=True)
     arm_names = {name: arm_of[path] for name, path in names if path in arm_of}
-    return runs, replace(scope_of(spec), arm_names=arm_names)
+    return runs, replace(scope_of(spec, runs), arm_names=arm_names)
 
 
 def _pooled(texts: Sequence[str], named: Sequence[RunDir], log_dir: Path) -> list[RunDir]:
@@ -88,23 +88,26 @@ def _pooled(texts: Sequence[str], named: Sequence[RunDir], log_dir: Path) -> lis
     return found
 
 
-def scope_of(spec: ReadingOptions) -> Scope:
-    features = ",".join(map(str, spec.features or ()))
-    chosen = {"subset": spec.subset, "repo": spec.repo, "task": spec.task, "features": features}
-    words = [f"{name} {value}" for name, value in chosen.items() if value not in (None, "")]
-    if not words:
-        return Scope(as_logged=spec.as_logged)
-    return Scope(as_logged=spec.as_logged, selects=_selector(spec), selection=", ".join(words))
+def scope_of(spec: ReadingOptions, runs: Sequence[RunDir] = ()) -> Scope:
+    """A dataset that was named must be there. Otherwise each run has its own, which may be gone."""
+    named = Dataset(spec.dataset_dir).path if spec.dataset_dir else None
+    unnamed = DatasetOptions.of({})
+    datasets = {run.path: named or with_own_dataset(unnamed, run).dataset_dir for run in runs}
+    scope = Scope(as_logged=spec.as_logged, datasets=datasets)
+    selection = Selection(spec.subset, spec.repo, spec.task, spec.features)
+    if not str(selection):
+        return scope
+    dataset = next(iter(datasets.values()), named or unnamed.dataset_dir)
+    return replace(scope, selects=_selector(selection, dataset), selection=str(selection))
 
 
-def _selector(spec: ReadingOptions) -> Callable[[PairKey], bool]:
+def _selector(selection: Selection, dataset: Path) -> Callable[[PairKey], bool]:
     """As in `run`, `-f` overrides a subset's own pairs. No task's files are needed."""
-    dataset = spec.dataset_dir or _USUAL_DATASET
-    entries = read_subset(spec.subset, dataset) if spec.subset else []
+    entries = read_subset(selection.subset, dataset) if selection.subset else []
 
     def in_subset(repo: str, task: int, features: Sequence[int]) -> bool:
         return any(
-            spec.features or entry.pairs is None or set(features) in map(set, entry.pairs)
+            selection.features or entry.pairs is None or set(features) in map(set, entry.pairs)
             for entry in entries
             if (entry.repo, entry.task_id) == (repo, task)
         )
@@ -112,10 +115,9 @@ def _selector(spec: ReadingOptions) -> Callable[[PairKey], bool]:
     def selects(pair: PairKey) -> bool:
         repo, task, features = pair
         return (
-            spec.repo in (None, repo)
-            and spec.task in (None, task)
-            and (not spec.features or set(spec.features) == set(features))
-            and (not spec.subset or in_subset(*pair))
+            selection.covers(repo, task)
+            and (not selection.features or set(selection.features) == set(features))
+            and (not selection.subset or in_subset(*pair))
         )
 
     return selects
@@ -123,11 +125,6 @@ def _selector(spec: ReadingOptions) -> Callable[[PairKey], bool]:
 
 def pilot_of(names: Sequence[str], log_dir: Path) -> Pilot | None:
     return Pilot(read_runs(runs_named(names, log_dir), Traits(None))) if names else None
-
-
-def traits_of(dataset_dir: Path | None) -> Traits:
-    """A dataset that was named must be there. The usual one may be absent."""
-    return Traits(Dataset(dataset_dir).path if dataset_dir else _USUAL_DATASET)
 
 
 def format_of(

@@ -15,7 +15,7 @@ def report(spec: ReportSpec) -> Study:
     runs, scope = reading.runs_and_scope(spec)
     found = study(
         runs,
-        reading.traits_of(spec.dataset_dir),
+        None,
         replace(scope, complete=spec.complete),
         against=spec.against,
         endpoints=list(dict.fromkeys(spec.endpoint)),
@@ -26,10 +26,11 @@ def report(spec: ReportSpec) -> Study:
 
 def compare(spec: CompareSpec) -> Comparison:
     form = format_of(spec)
+    a, b = (reading.runs_named(side, spec.log_dir) for side in (spec.a, spec.b))
     found = comparison.compare(
-        reading.runs_named(spec.a, spec.log_dir),
-        reading.runs_named(spec.b, spec.log_dir),
-        replace(reading.scope_of(spec), complete=spec.complete),
+        a,
+        b,
+        replace(reading.scope_of(spec, [*a, *b]), complete=spec.complete),
         endpoints=list(dict.fromkeys(spec.endpoint)),
     )
     _write_files(spec, form, found)

@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from cooperbench.errors import InputError
+from cooperbench.errors import InputError, unknown
 from cooperbench.records.base import FORMAT, Record
 from cooperbench.records.rundir import RunDir
 
@@ -58,10 +58,15 @@ class BundledRun(RunDir):
 
 
 def find_runs(logs: Path, name: str) -> list[RunDir]:
-    """The run with this name or path, or else the runs of the bundle with it."""
+    """The run with this name or path, the runs of a bundle, or one of them as `BUNDLE.zip/RUN`."""
     for path in (logs / name, Path(name)):
         if path.is_file():
             return list(read_bundle(path))
+        if path.parent.is_file():
+            runs = {run.name: run for run in read_bundle(path.parent)}
+            if path.name not in runs:
+                raise unknown(f"run in {path.parent}", path.name, runs)
+            return [runs[path.name]]
     if name.lower().endswith(SUFFIX) and not (logs / name).exists() and not Path(name).exists():
         raise InputError(f"There is no bundle at {name}.")
     return [RunDir.existing(logs, name)]

@@ -48,6 +48,15 @@ def success_table(arms: Sequence[Arm]) -> ReportTable:
         headings.append("Without errors")
         for row, arm in zip(rows, arms, strict=True):
             row.append(share(arm.success.counts.passed, _graded(arm)))
+    for heading, counts in (
+        ("Suspect passes", [arm.suspect_passes for arm in arms]),
+        ("Resumed", [arm.resumed and arm.resumed.met for arm in arms]),
+        ("Restarted", [arm.restarted and arm.restarted.met for arm in arms]),
+    ):
+        if any(counts):
+            headings.append(heading)
+            for row, count in zip(rows, counts, strict=True):
+                row.append("unknown" if count is None else count)
     note = sentences(
         _ALL_EPISODES,
         "Pairs of one task share features, so quote the interval by task.",

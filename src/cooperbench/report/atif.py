@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
+from cooperbench.analysis.facts import why_suspect
 from cooperbench.analysis.reference_logs import seat_error
 from cooperbench.analysis.transcript import Step, steps_of
 from cooperbench.records.results import EpisodeResult
@@ -15,7 +16,7 @@ Json = dict[str, Any]
 
 def trajectories(episode: EpisodeDir, run: str) -> Iterator[tuple[str, Json]]:
     """One for each seat that has any step, since the format allows no empty trajectory."""
-    events, row = episode.events(), row_of(episode)
+    events, row, verdict = episode.events(), row_of(episode), episode.evaluation()
     result = episode.result() or EpisodeResult(
         repo=episode.repo, task_id=episode.task_id, features=list(episode.features)
     )
@@ -58,6 +59,7 @@ def trajectories(episode: EpisodeDir, run: str) -> Iterator[tuple[str, Json]]:
                 "ending": (own.ending or own.status) if own else None,
                 "standing": "error" if seat_error(result) else row.standing,
                 "rule": row.rule,
+                "suspect": why_suspect(verdict.suspect) if verdict else None,
             },
         }
         if (trajectory := episode.trajectory(seat)) and trajectory.tools:

@@ -85,7 +85,8 @@ def _success(arms: Sequence[Arm], styles: Styles, population: str) -> Chart:
             rows.append(Row(arm.name, note=f"only errors ({counts.errors})"))
             continue
         point = Point(styles[arm.name], success.rate or 0, success.clustered)
-        note = f"{percent(success.rate)} ({counts.passed}/{counts.judged})"
+        suspect = f", {arm.suspect_passes} suspect" if arm.suspect_passes else ""
+        note = f"{percent(success.rate)} ({counts.passed}/{counts.judged}{suspect})"
         rows.append(Row(arm.name, [point], note))
     return Chart(
         "Episodes passed",

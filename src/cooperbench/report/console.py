@@ -58,6 +58,9 @@ def show_summary(summary: Summary) -> None:
         out.print(episode_line(row), soft_wrap=True)
     if errors[5:]:
         show(f"… and {len(errors) - 5} more errors.")
+    verdicts = (row.episode.evaluation() for row in summary.rows if row.standing == "pass")
+    if suspect := sum(bool(each and each.suspect) for each in verdicts):
+        show(f"Suspect passes: {suspect} (suspect in eval.json).", "yellow")
     if incomplete := sum(1 for row in summary.rows if row.left_out):
         show(f"Episodes whose patches lack changed files: {incomplete} (left_out in result.json).")
     show(f"Cost: {dollars(summary.cost)}. Logs: {summary.run.path}")

@@ -14,6 +14,7 @@ import yaml
 from cooperbench import redaction
 from cooperbench.errors import InputError
 from cooperbench.records.base import read_json
+from cooperbench.records.identity import without
 from cooperbench.records.journal import JOURNAL_FILE
 from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.yamlfile import YamlFile
@@ -55,7 +56,8 @@ class PublicFiles:
 
     def _files(self) -> Iterator[tuple[Path, bytes]]:
         if self._config is not None:
-            yield self._run.config_file, self._json(redaction.fingerprinted(self._config))
+            config = without(self._config, ["dataset_dir"])  # a folder of the author's machine
+            yield self._run.config_file, self._json(redaction.fingerprinted(config))
         if self._study is not None:
             study = self._redacted(redaction.fingerprinted(_portable(self._study)))
             yield self._run.study_file, yaml.safe_dump(study, sort_keys=False).encode()

@@ -82,7 +82,13 @@ def study_rows(study: Study) -> Iterator[Row]:
             yield row("lost", arm.name, "criterion", criterion, value=count if measured else None)
         for error in arm.errors:
             yield row("error", arm.name, "kind", error.kind, value=error.episodes)
-        for name, counts in (("own_tests", arm.own_tests), ("clean_merge", arm.clean_merges)):
+        yield row("suspect_passes", arm.name, value=arm.suspect_passes)
+        for name, counts in (
+            ("own_tests", arm.own_tests),
+            ("clean_merge", arm.clean_merges),
+            ("resumed", arm.resumed),
+            ("restarted", arm.restarted),
+        ):
             if counts:
                 yield row(name, arm.name, value=counts.met / counts.measured, **dict(counts))
         if arm.setting != SOLO:

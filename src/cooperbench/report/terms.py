@@ -16,6 +16,10 @@ _TERMS = {
     "in whether each patch must pass alone. Scores under different rules are not comparable.",
     "Error": "An episode that the harness, an engine or a provider kept from being a fair attempt. "
     "It counts against a rate of passes, and is never called the agent's failure.",
+    "Suspect": "Submitted code that could pass tests without doing the work, such as an object "
+    "that is equal to everything. It may be honest, so the verdict stands.",
+    "Resumed": "Stopped, and carried on from its last recorded step.",
+    "Restarted": "Played again from its start, since an earlier attempt could not be carried on.",
     "Matched": "On only the pairs that both sides have. Each pair weighs the same.",
     "Deficit": "Solo's rate of passes minus the team's, on matched pairs.",
     "Points": "Percentage points. From 40% to 30% is 10 points.",

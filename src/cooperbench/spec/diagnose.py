@@ -15,7 +15,10 @@ _models = functools.partial(Option, group="models")
 
 class _DiagnoseOptions(Spec):
     run: Annotated[
-        Name, Option("a run's name under --log-dir, or its path", metavar="RUN", positional=True)
+        Name,
+        Option(
+            "a run's name under --log-dir, its path or a bundle", metavar="RUN", positional=True
+        ),
     ]
     solo: Annotated[
         Several[Name],

@@ -36,7 +36,7 @@ class ReadingOptions(LogOptions, SelectionOptions):
     dataset_dir: Annotated[
         Path | None,
         Option(
-            "for subsets, languages and gold conflicts (default: ./dataset, if it is there)",
+            "for subsets, languages and gold conflicts (default: each run's own)",
             group="selection",
         ),
     ] = None

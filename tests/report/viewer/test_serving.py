@@ -21,7 +21,7 @@ from cooperbench.report.viewer.search import EpisodeText
 from cooperbench.report.viewer.suites import suites_of
 from tests.support import eventually
 from tests.support.runs import add_episode, new_run, small_study
-from tests.support.viewer import served
+from tests.support.viewer import served, take_step
 
 get = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
 
@@ -193,3 +193,25 @@ def test_markdown_loses_no_word_and_makes_only_plain_tags():
         assert re.findall(r"w\d+x", text_of(tree)) == re.findall(r"w\d+x", text), text
         tags = set(re.findall(r'\["(\w+)", \{', json.dumps(tree)))
         assert tags <= set(plain.split())
+
+
+@pytest.mark.parametrize(
+    ("logged", "output", "status"),
+    [
+        ('{"returncode": 1, "output": "a\\nb"}', "a\nb", 1),
+        ("<returncode>1</returncode>\n<output>\na\n</output>b</output>", "a\n</output>b", 1),
+        ("<returncode>-1</returncode>\n<output>\na</output>\n<warning>W</warning>", "a\nW", -1),
+        (
+            '{"returncode": 0, "output_head": "a", "output_tail": "b", "elided_chars": 9}',
+            "a\n[9 characters are left out]\nb",
+            0,
+        ),
+        ('["output"]', '["output"]', None),
+        ("anything else", "anything else", None),
+    ],
+)
+def test_a_commands_output_is_read_in_either_form(tmp_path, logged, output, status):
+    episode = add_episode(new_run(tmp_path / "r"))
+    take_step(episode, "agent1", "ls", logged)
+    (step,) = detail_of(episode, episode.path)["timeline"]
+    assert [(call["output"], call["status"]) for call in step["calls"]] == [(output, status)]

@@ -9,7 +9,15 @@ import pytest
 
 from cooperbench.records.events import EventLog, ProtocolNote, SeatEnded
 from cooperbench.records.rundir import RunDir
-from tests.support.runs import DISCOUNT, SHIPPING, add_episode, new_run, small_study
+from tests.support.runs import (
+    DISCOUNT,
+    SHIPPING,
+    add_episode,
+    amend,
+    make_suspect,
+    new_run,
+    small_study,
+)
 from tests.support.viewer import read, reference_episode, send, take_step
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -307,3 +315,19 @@ def test_an_edit_call_of_a_reference_log_is_a_diff_that_a_conflict_leads_to(page
     )
     expect(step.locator("summary")).to_contain_text("cart.py: return amount - discount")
     expect(step.locator(".command")).to_have_count(0)  # there is no journal to step into
+
+
+def test_a_suspect_pass_and_undecided_tests_are_shown(page, view, tmp_path, hostile):
+    episode = add_episode(run := new_run(tmp_path / "r"))
+    make_suspect(episode, hostile)
+    amend(episode.eval_file, feature1={"passed": True, "undecided": ["test_download"]})
+    amend(episode.result_file, resumed=2)
+    view(run)
+    expect(page.locator("td.standing")).to_have_text("pass, suspect")
+    expect(page.locator(".figure small")).to_contain_text("1 suspect")
+    open_first(page)
+    expect(page.locator("p.suspect")).to_contain_text("agent1's shop/cart.py:3: =1+1 </script>")
+    expect(page.locator(".facts")).to_contain_text("resumed 2 times")
+    page.get_by_role("link", name="Tests").click()
+    page.get_by_text("1 undecided").click()
+    expect(page.get_by_text("even with the gold patch")).to_contain_text("test_download")

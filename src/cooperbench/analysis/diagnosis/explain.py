@@ -46,7 +46,7 @@ def diagnose(record: EpisodeRecord, retested: Retested | None = None) -> Diagnos
         retest = retested.retest if retested else None
         conflicts = conflicts_of(record, retested.base_files if retested else {})
     cause = causes.cause_of(record, verdict, conflicts, retest)
-    findings = detect(record, conflicts)
+    findings = saved.findings if saved and record.lacks_messages else detect(record, conflicts)
     found = Diagnosis(
         basis=basis_of(verdict),
         gap=_gap(cause, findings),
@@ -113,6 +113,8 @@ def _unknown(
 ) -> Iterator[str]:
     if retest and retest.problem:
         yield retest.problem
+    if record.lacks_messages:
+        yield "The log lacks the messages, so no gap was looked for. Any shown was saved with it."
     if cause.kind not in ("fails_alone", "conflict", "fails_together", "unknown"):
         return
     if not all(record.episode.patch_file(seat).exists() for seat in record.episode.seats):

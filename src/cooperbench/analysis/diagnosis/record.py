@@ -73,6 +73,11 @@ class EpisodeRecord:
         return sorted(name for name, seat in seats.items() if seat.status == "Error")
 
     @property
+    def lacks_messages(self) -> bool:
+        """Whether the seats talked and the log lacks their words, as a bundle may."""
+        return bool(self.result and self.result.messages_sent and not self.messages)
+
+    @property
     def failed_team(self) -> bool:
         return len(self.episode.seats) > 1 and bool(self.verdict and self.verdict.outcome == "fail")
 

@@ -18,7 +18,7 @@ class SoloResults:
                 self._records[episode.repo, episode.task_id, feature].append(record)
 
     def attempts(self, team: EpisodeRecord, cause: Cause) -> SoloAttempts | None:
-        """At a feature that fails alone, by the failing seat's model, in any pair. Errors aside."""
+        """At a feature that fails alone: by the failing seat's model, on the same task files."""
         if not (cause.kind == "fails_alone" and cause.feature_id and team.result):
             return None
         model, passes = _model(team.result, cause.seat), []
@@ -27,6 +27,12 @@ class SoloResults:
         ):
             verdict = solo.verdict
             if not (solo.result and verdict) or verdict.error or solo.seats_in_error:
+                continue
+            records = team.verdict, verdict
+            if (
+                len({each.provenance.task_checksum for each in records if each and each.provenance})
+                > 1
+            ):
                 continue
             results = dict(zip(verdict.features, verdict.merged, strict=False))
             if _model(solo.result, SOLO) == model and cause.feature_id in results:

@@ -24,6 +24,8 @@ def _suite(key: str, title: str, result: FeatureResult) -> Json:
     counts = "no test was counted"
     if result.tests_passed or result.tests_failed:
         counts = f"{result.tests_passed} passed, {result.tests_failed} failed"
+    if result.undecided:
+        counts += f", {len(result.undecided)} undecided"
     return {
         "key": key,
         "title": title,
@@ -32,6 +34,7 @@ def _suite(key: str, title: str, result: FeatureResult) -> Json:
         "reason": result.reason,
         "tests": result.tests,
         "flaky": result.flaky,
+        "undecided": result.undecided,
         "output": cut(result.test_output or ""),
     }
 

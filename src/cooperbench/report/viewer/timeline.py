@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,6 +15,11 @@ from cooperbench.report.viewer.text import Json, cut, shown_diff
 # The steps and the messages show these already.
 _SHOWN = {"turn", "command", "model_call", "message_sent", "message_refused", "message_read"}
 _ROUTINE = {"episode_started", "episode_ended", "seat_started", "patch_saved"}
+_OBSERVATION = re.compile(
+    r"<returncode>(?P<status>-?\d+)</returncode>\n<output>\n(?P<output>.*)</output>"
+    r"(?:\n<warning>(?P<warning>[^\n]*)</warning>)?",
+    re.DOTALL,
+)
 _MOMENT = 1e-3  # seconds: keeps an effect behind its cause
 
 
@@ -100,12 +106,7 @@ def _call(call: Call) -> Json:
     named = (call.arguments.get(key) for key in ("command", "cmd", "file_path", "path", "pattern"))
     brief = next((each for each in named if isinstance(each, str)), None)
     whole = command if isinstance(command, str) and len(call.arguments) == 1 else None
-    output, status = call.output, None
-    try:  # the built-in agent's observation
-        shown = json.loads(output or "")
-        output, status = str(shown["output"]), shown["returncode"]
-    except (ValueError, KeyError, TypeError):
-        pass
+    output, status = _output_and_status(call.output)
     return {
         "name": call.name,
         "brief": (brief or _fields(call.arguments))[:200],
@@ -115,6 +116,21 @@ def _call(call: Call) -> Json:
         "diff": _diff(call),
         "has_id": bool(call.id),
     }
+
+
+def _output_and_status(shown: str | None) -> tuple[str | None, int | None]:
+    """Unwrap what the built-in agent is shown of a command: tagged text, or in older logs JSON."""
+    if tagged := _OBSERVATION.fullmatch(shown or ""):
+        return "\n".join(filter(None, [tagged["output"], tagged["warning"]])), int(tagged["status"])
+    try:
+        fields = json.loads(shown or "")
+        if "output" not in fields:
+            left_out = f"[{fields['elided_chars']} characters are left out]"
+            fields["output"] = "\n".join([fields["output_head"], left_out, fields["output_tail"]])
+        parts = fields["output"], fields.get("warning")
+        return "\n".join(filter(None, parts)), fields["returncode"]
+    except (ValueError, KeyError, TypeError):
+        return shown, None
 
 
 def _diff(call: Call) -> Json | None:

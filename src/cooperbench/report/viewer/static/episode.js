@@ -5,10 +5,12 @@ const episodeFacts = (row) => dotted(
   row.arm, row.arm !== row.setting && row.setting, attemptName(row), [...new Set(row.players.split(" + "))].join(" + "),
   row.protocol && `protocol ${row.protocol}`, row.rule && `rule ${row.rule}`,
   counted(row.steps, "step"), row.setting !== "solo" && counted(row.messages, "message"),
-  row.cost === null ? "cost unknown" : dollars(row.cost), clock(row.seconds));
+  row.cost === null ? "cost unknown" : dollars(row.cost), clock(row.seconds),
+  row.resumed && `resumed ${counted(row.resumed, "time")}`, row.restarted && "restarted");
 
 const notesOn = (episode) => [
   episode.origin && h("p.muted.origin", episode.origin),
+  episode.row.suspect && h("p.problem.suspect", `Suspect: ${episode.row.why_suspect}`),
   episode.problems.map((text) => h("p.problem", { role: "alert" }, text)),
 ];
 
@@ -90,7 +92,7 @@ class EpisodePage {
   // a click.
   drawVerdict(asked) {
     const { episode } = this;
-    const verdict = JSON.stringify([episode.row.why, episode.diagnosis, episode.problems]);
+    const verdict = JSON.stringify([episode.row.why, episode.row.why_suspect, episode.diagnosis, episode.problems]);
     if (asked) {
       this.shownVerdict = verdict;
       update(this.verdict, notesOn(episode), verdictSection(episode));

@@ -19,7 +19,8 @@ const COLUMNS = {
 };
 
 function outcomeBadge(row) {
-  return badge(row.standing, row.one_patch ? "pass, one\u00a0patch" : row.standing);
+  const words = [row.standing, row.one_patch && "one\u00a0patch", row.suspect && "suspect"];
+  return badge(row.standing + (row.suspect ? ".suspect" : ""), words.filter(Boolean).join(", "));
 }
 
 // What tells an episode from the others of its pair and arm.
@@ -184,9 +185,11 @@ function totals(rows, address) {
     const count = (standing) => own.filter((row) => row.standing === standing).length;
     const judged = count("pass") + count("fail") + count("error");
     const onePatch = own.filter((row) => row.one_patch).length;
+    const suspect = own.filter((row) => row.suspect && row.standing === "pass").length;
     const notes = [
       `${thousands(count("pass"))} of ${thousands(judged)} ${filtered ? "shown " : ""}passed`,
       onePatch && `${onePatch} by one patch alone`,
+      suspect && `${suspect} suspect`,
       count("error") && counted(count("error"), "error"),
       ["ungraded", "unfinished"].filter(count).map((standing) => `${count(standing)} ${standing}`),
     ];

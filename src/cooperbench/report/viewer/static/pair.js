@@ -66,7 +66,7 @@ class PairPage {
       Object.assign(side, { id: row.id, panels: new Panels() });
       side.body.replaceChildren(side.panels.element);
     }
-    update(side.select, rows.map((each) => h("option", { key: each.id, value: each.id }, dotted(each.arm, attemptName(each), each.standing))));
+    update(side.select, rows.map((each) => h("option", { key: each.id, value: each.id }, dotted(each.arm, attemptName(each), each.standing, each.suspect && "suspect"))));
     side.select.value = row.id;
     update(side.about,
       h("p", outcomeBadge(row), " ", diagnosisBadges(row), " ", h("a", { href: address.to(row.id).href }, "Open the episode")),

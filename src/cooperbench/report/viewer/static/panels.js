@@ -92,6 +92,7 @@ function testsPanel({ suites, row, delegated }) {
     const element = fold(suite.key, summary, () => [
       suite.reason && h("p.words", suite.reason),
       suite.flaky.length > 0 && h("p.muted", `Flaky, so they decide nothing: ${suite.flaky.join(", ")}`),
+      suite.undecided.length > 0 && h("p.muted", `They cannot pass here even with the gold patch, so they decide nothing: ${suite.undecided.join(", ")}`),
       tests.length > 0 && h("div.tests", tests.map(([name, outcome]) => h("div", badge(outcomes[outcome]), " ", h("code", name)))),
       suite.output ? h("pre.output", suite.output) : h("p.muted", "No output is recorded."),
     ]);
