@@ -2,13 +2,14 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
 
 from cooperbench.records.events import ModelCall
 from tests.conftest import ON_SAMPLE
-from tests.support.modelserver import CALL_COST, SUBMIT, Refuse, Say, bash, step_of
+from tests.support.modelserver import CALL_COST, SUBMIT, Refuse, Say, bash, observed, step_of
 
 
 def outputs(episode, seat="solo"):
@@ -27,9 +28,10 @@ def test_awkward_commands_come_back(play):
         8,
         solo=[*commands, "echo begun; sleep 600", f"{SUBMIT}; false", "echo more"],
     )
-    cat, yes, binary, background, own, nul, slow, _, more, _ = map(json.loads, outputs(episode))
+    cat, yes, binary, background, own, nul, slow, _, more, _ = map(observed, outputs(episode))
     assert cat == {"returncode": 0, "output": ""}
-    assert len(yes["output_head"]) == len(yes["output_tail"]) == 5000 and yes["elided_chars"] > 0
+    head, tail = re.split(r"\n\[\d+ characters are left out\]\n", yes["output"])
+    assert len(head) == len(tail) == 5000 and "too long" in yes["warning"]
     assert binary["output"] == "\ufffd\ufffd" and background["returncode"] == 0
     assert own == {"returncode": 124, "output": ""} and "NUL" in nul["output"]
     assert slow["output"] == "begun\n" and "ran out of time" in slow["warning"]
@@ -193,7 +195,7 @@ environment: {env: {LEVEL: 3}}
     episode = play("--agent-config", "agent.yaml", solo=["echo $LEVEL"])
     assert server.requests[0]["temperature"] == 0.25
     assert server.seen_by("solo")[1]["content"].startswith("Do: ## Feature 1")
-    assert json.loads(outputs(episode)[0])["output"] == "3\n"
+    assert observed(outputs(episode)[0])["output"] == "3\n"
     assert episode.result().agent.ending == "step_limit"
     for file in filter(Path.is_file, Path("logs").rglob("*")):
         assert b"hunter2" not in file.read_bytes() and b"sk-dummy" not in file.read_bytes()

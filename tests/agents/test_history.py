@@ -69,7 +69,7 @@ def test_an_empty_summary_leaves_the_history_as_it_was(play, server):
 def test_an_overflow_is_compacted_even_if_the_summary_overflows_too(play, server):
     def respond(request):
         text = json.dumps(request["messages"])
-        if text.count("y\\\\n") > 1000:
+        if text.count("y\\n") > 1000:
             return OVERFLOW
         if not request.get("tools"):
             return Say({"role": "assistant", "content": "It printed a lot."})

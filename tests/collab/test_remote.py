@@ -93,9 +93,11 @@ async def test_pull_requests(seats):
 @pytest.mark.parametrize("shared_git", [False])
 async def test_without_shared_git_each_origin_is_private(seats):
     one, two = seats
-    commit = (
-        await one(f"{EDIT.format(1)} && gh pr create -t One >&- ; git rev-parse HEAD")
-    ).split()[-1]
+    assert "Nobody can see this branch" in await one(f"{EDIT.format(1)} && git push")
+    said = await one("gh pr create -t One")
+    assert "Nobody can see this pull request" in said and "Opened" not in said
+    assert "no open pull requests" in await one("gh pr list")
+    commit = (await one("git rev-parse HEAD")).strip()
     assert commit in await one("git ls-remote origin")
     assert "agent1" not in await two("git fetch; git ls-remote origin; git branch -a; gh pr list")
     await two(f"door git fetch {commit}", status=1)

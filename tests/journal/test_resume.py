@@ -15,7 +15,7 @@ from cooperbench.records.steps import EpisodeSteps, is_step
 from cooperbench.sandbox import processes
 from tests.support import eventually
 from tests.support.drill import LOG, CarefulTeam
-from tests.support.modelserver import CALL_COST, Refuse
+from tests.support.modelserver import CALL_COST, Refuse, observed
 
 EDIT = "echo '# mine' >>shop/cart.py"
 SPENT_KEY = Refuse(401)
@@ -92,7 +92,7 @@ def test_the_board_the_shared_folder_and_the_protocol_come_back(play, server):
     look = "cat /workspace/shared/p; coop-claims; coop-task-list; coop-pending"
     episode = play(*flags, agent1=[before], agent2=[wait, SPENT_KEY], status=1)
     play(*flags, agent1=[before], agent2=[wait, look])
-    seen = json.loads(outputs(episode, "agent2")[1])["output"]
+    seen = observed(outputs(episode, "agent2")[1])["output"]
     assert (
         seen.startswith("plan\nagent1\tshop\n")
         and "in_progress" in seen

@@ -17,7 +17,17 @@ from cooperbench.records.summary import summarize
 from tests.conftest import ON_SAMPLE
 from tests.support import eventually, free_port
 from tests.support.limits import TokenBucket, correct_teams, figures_of, limited
-from tests.support.modelserver import CALL_COST, SUBMIT, Drop, Raw, Refuse, Say, bash, step_of
+from tests.support.modelserver import (
+    CALL_COST,
+    SUBMIT,
+    Drop,
+    Raw,
+    Refuse,
+    Say,
+    bash,
+    observed,
+    step_of,
+)
 from tests.support.tasks import make_task
 
 RUN = RunDir(Path("logs/r"))
@@ -91,7 +101,7 @@ def test_a_suspension_is_not_the_agents_time(spawn, server, solo):
     process.send_signal(signal.SIGCONT)
     assert process.wait() == 0, process.stdout.read()
     assert RUN.episodes()[0].result().agent.ending == "submitted"
-    assert json.loads(server.seen_by("solo")[-1]["content"]) == {
+    assert observed(server.seen_by("solo")[-1]["content"]) == {
         "returncode": 0,
         "output": "woke\n",
     }

@@ -1,6 +1,5 @@
 """Providers' limits, and a run of teams that meets them."""
 
-import json
 import math
 import threading
 import time
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 from cooperbench.dataset.catalog import SAMPLE, Dataset
 from cooperbench.records.events import ModelCall, ModelRetry
 from cooperbench.records.summary import summarize
-from tests.support.modelserver import SUBMIT, Refuse, Say, bash, seat_of, step_of
+from tests.support.modelserver import SUBMIT, Refuse, Say, bash, observed, seat_of, step_of
 from tests.support.programs import apply
 
 
@@ -54,7 +53,7 @@ def correct_teams(steps):
         if not request.get("tools"):
             return Say({"role": "assistant", "content": "These are the notes."})
         outputs = [each["content"] for each in request["messages"] if each["role"] == "tool"]
-        done = [json.loads(each)["output"] for each in outputs if '"output": "step ' in each]
+        done = [observed(each)["output"] for each in outputs if "<output>\nstep " in each]
         if not done:
             command = f"git checkout -q . && {apply(golds[seat_of(request)])} && echo step 0"
         elif (last := int(done[-1].split()[1])) < steps:

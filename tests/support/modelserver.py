@@ -47,6 +47,17 @@ def bash(command, number=0, arguments=None):
     return Say({"role": "assistant", "content": None, "tool_calls": [call]})
 
 
+def observed(text):
+    """What the built-in agent told its model of a command."""
+    form = (
+        r"<returncode>(?P<returncode>-?\d+)</returncode>\n<output>\n(?P<output>.*)</output>"
+        r"(\n<warning>(?P<warning>.*)</warning>)?"
+    )
+    parts = re.fullmatch(form, text, re.DOTALL).groupdict()
+    parts["returncode"] = int(parts["returncode"])
+    return {name: part for name, part in parts.items() if part is not None}
+
+
 def seat_of(request):
     found = re.search(r"You are (agent\d+)", json.dumps(request["messages"][:2]))
     return found[1] if found else "solo"

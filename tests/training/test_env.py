@@ -1,4 +1,3 @@
-import json
 import shutil
 import sys
 import warnings
@@ -11,6 +10,7 @@ from cooperbench.files import cache_dir
 from cooperbench.sandbox.owners import own_folder
 from cooperbench.training import SUBMIT
 from tests.support.gold import applying, gold_actions
+from tests.support.modelserver import observed
 
 BOTH = ("agent1", "agent2")
 SUBMITTING = dict.fromkeys(BOTH, SUBMIT)
@@ -50,7 +50,7 @@ def test_gold_patches_that_merge_earn_one(make, pairs):
     assert infos["agent2"]["features"] == (3,)
 
     seen, rewards, ended, cut, _ = env.step(gold_actions(pairs[1, 3]))
-    assert json.loads(seen["agent1"]) == {"returncode": 0, "output": ""}
+    assert observed(seen["agent1"]) == {"returncode": 0, "output": ""}
     assert not any([*rewards.values(), *ended.values(), *cut.values()])
 
     _, rewards, ended, cut, infos = env.step(SUBMITTING)

@@ -58,6 +58,7 @@ class Builtin:
             compaction_due = options.compaction_enabled and size >= trigger
             if compaction_due:
                 await history.compact(options.compaction_keep_recent_turns)
+            seat.check_limits()
             for text in await seat.inbox():
                 history.add({"role": "user", "content": text})
             completion = await self._ask(seat, history)
@@ -79,7 +80,7 @@ class Builtin:
                 format_errors = 0
                 result = await seat.run(command)
                 history.add({**answer, "content": _observation(result)})
-                if _submits(result):
+                if _submits(command, result) and not seat.is_replaying:  # else it had gone on
                     return
         cut = " The last was cut at its limit on tokens." if completion.finish == "cut" else ""
         raise CooperBenchError(
@@ -139,21 +140,19 @@ def _reminder(completion: Completion, problem: Literal["no_call", "bad_call"]) -
     )
 
 
-def _submits(result: Result) -> bool:
-    return result.exit_code == 0 and result.text.lstrip().partition("\n")[0].strip() == SUBMIT
+def _submits(command: str, result: Result) -> bool:
+    """Whether the agent printed the word. Its shell may have printed a warning before it."""
+    lines = [line.strip() for line in result.text.strip().splitlines()]
+    return result.exit_code == 0 and SUBMIT in (lines if SUBMIT in command else lines[:1])
 
 
 def _observation(result: Result) -> str:
     text, warnings = result.text, []
-    shown: dict[str, object] = {"returncode": -1 if result.timed_out else result.exit_code}
-    if len(text) < _SHOWN:
-        shown["output"] = text
-    else:
-        shown["output_head"], shown["output_tail"] = text[: _SHOWN // 2], text[-_SHOWN // 2 :]
-        shown["elided_chars"] = len(text) - _SHOWN
+    if (extra := len(text) - _SHOWN) > 0:
+        text = f"{text[: _SHOWN // 2]}\n[{extra} characters are left out]\n{text[-_SHOWN // 2 :]}"
         warnings.append("The output is too long to show whole. Ask for less of it.")
     if result.timed_out:
         warnings.append("The command ran out of time, and was killed with all that it started.")
-    if warnings:
-        shown["warning"] = " ".join(warnings)
-    return json.dumps(shown, ensure_ascii=False)
+    status = -1 if result.timed_out else result.exit_code
+    shown = f"<returncode>{status}</returncode>\n<output>\n{text}</output>"
+    return f"{shown}\n<warning>{' '.join(warnings)}</warning>" if warnings else shown

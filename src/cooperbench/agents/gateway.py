@@ -124,8 +124,7 @@ class Gateway:
             request = await journal.program_request(key, request, main=is_main)
             if journal.has_past:
                 self._originals.learn(api, repeated, request)
-        if not (journal and journal.is_replaying):
-            self._meter.budget.claim(step=False)  # a message shown to no model must stay unread
+        self._seat.check_limits()
         if is_main:
             request[api.history] = await self._with_news(api, request[api.history])
         self._record(api, request)

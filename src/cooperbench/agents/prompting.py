@@ -5,11 +5,13 @@ from pathlib import Path
 
 import jinja2
 import jinja2.meta
+import jinja2.sandbox
 
 from cooperbench.agents.protocol import Seat
 from cooperbench.spec.conditions import Role
 
-_TEMPLATES = jinja2.Environment(
+# A fork renders the templates of someone else's run, which must not run Python here.
+_TEMPLATES = jinja2.sandbox.SandboxedEnvironment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("prompts")),
     undefined=jinja2.StrictUndefined,
     auto_reload=False,

@@ -3,7 +3,7 @@
 import functools
 import json
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar, runtime_checkable
@@ -21,7 +21,7 @@ from cooperbench.journal.seat import SeatJournal
 from cooperbench.models.meter import Meter
 from cooperbench.models.protocol import ChatMessage, Completion, Tool
 from cooperbench.records.config import Experiment, Player
-from cooperbench.records.events import CommandRun, EventLog, Turn
+from cooperbench.records.events import CommandRun, EventLog, Turn, read_events
 from cooperbench.records.results import LEAD, Compaction, Usage
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.sandbox.protocol import Result, Sandbox
@@ -83,6 +83,11 @@ class Seat:
         return bool(self.role and self.messages and self.experiment.team_features.mcp)
 
     @property
+    def is_replaying(self) -> bool:
+        """Whether it is resumed, and its journal holds more of what it did."""
+        return bool(self.journal and self.journal.is_replaying)
+
+    @property
     def variables(self) -> dict[str, str]:
         """The environment of its commands."""
         if not (self.role and self.episode):
@@ -134,6 +139,11 @@ class Seat:
         key = digest(purpose, json.dumps([messages, tools], default=str))
         return await self.journal.completion(key, purpose, self.meter, call)
 
+    def check_limits(self) -> None:
+        """Raise at a limit. Before `inbox`, it leaves unread a message that no model would see."""
+        if self.meter and not self.is_replaying:
+            self.meter.budget.claim(step=False)
+
     async def inbox(self) -> list[str]:
         """What is new from teammates, the protocol and the board. Call it before each step."""
         if self.before_step:
@@ -150,10 +160,24 @@ class Seat:
         return self.journal.heard(heard) if self.journal else heard
 
     def record(self, message: ChatMessage) -> ChatMessage:
-        """Add a message to the trajectory, and give it back."""
+        """Add a message to the trajectory, and give it back.
+
+        After a resume, a prompt or an output gets back the words that the model first saw, which
+        another release may have chosen.
+        """
+        first = next(self._recorded_before, {})
+        if first.get("role") == message.get("role") != "assistant":
+            message.update(first)
         self.transcript.append(message)
         self.log.add(Turn(seat=self.id, message=message))
         return message
+
+    @functools.cached_property
+    def _recorded_before(self) -> Iterator[ChatMessage]:
+        # The gateway does this for a program in the sandbox, whose calls may come in another order.
+        resumed = self.journal and self.journal.has_past and not self.journal.runs_own_tools
+        events = read_events(self.log.path) if resumed else []
+        return (each.message for each in events if isinstance(each, Turn) and each.seat == self.id)
 
     def record_tools(self, tools: Sequence[Tool]) -> None:
         """Add schemas to the trajectory. One replaces an earlier one of its name."""

@@ -87,6 +87,7 @@ class Board:
             return failed(f"The status must be one of {', '.join(_STATUSES)}.", 4)
         if task.owner != seat:
             return failed(f"{task.id} is not yours.", 3)
+        note = note and text_of([note], stdin).strip()
         task.status, task.last_note = words[1], note or task.last_note
         details = {"task_id": task.id, "status": task.status, "note": note}
         self._log.add(BoardChanged(seat=seat, action="update", details=details))
@@ -139,8 +140,12 @@ class Requests:
 
     def leave(self, seat: str) -> None:
         for request in self._requests.values():
-            if request.to == seat:
-                request.settled.set()
+            if request.to != seat:
+                continue
+            request.settled.set()
+            if request.answer is None and not request.awaited:
+                said = f"[{seat} has left without answering {request.shown['id']}]"
+                self._team.tell(request.shown["from"], said)
 
     async def request(self, seat: str, args: Sequence[str], stdin: bytes) -> Reply:
         wait, words = _option(args, "--wait")
@@ -177,6 +182,8 @@ class Requests:
             return failed("There is no such request. Usage: coop-respond ID [BODY]", 6)
         if request.to != seat:
             return failed(f"{args[0]} is addressed to {request.to}.", 7)
+        if request.shown["from"] not in self._team.present:
+            return failed(f"Not sent: {request.shown['from']} is no longer at work.")
         request.answer = text_of(args[1:], stdin)
         details = {"request_id": args[0], "body": request.answer}
         self._log.add(BoardChanged(seat=seat, action="response", details=details))

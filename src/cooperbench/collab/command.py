@@ -1,4 +1,4 @@
-"""A command that agents type. Its program in the sandbox only knocks at the door."""
+"""A command that agents type. Its program in the sandbox forwards the call to the host."""
 
 import shlex
 from collections.abc import Awaitable, Callable, Sequence
@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from cooperbench.sandbox.protocol import Reply
 
 Command = Callable[[str, Sequence[str], bytes], Awaitable[Reply]]  # seat, arguments, input
+TEXT = "<<'END'\nYour text.\nEND"  # for usage lines: the one quoting that is safe for any text
 
 
 def program(name: str, text_after: int = -1) -> bytes:

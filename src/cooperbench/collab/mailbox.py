@@ -38,6 +38,10 @@ class Mailbox:
     woken: asyncio.Event = field(default_factory=asyncio.Event)
     collecting: asyncio.Lock = field(default_factory=asyncio.Lock)
 
+    @property
+    def pending(self) -> list[Message]:
+        return [*self.unread, *self.delayed, *self.on_the_bus.values()]
+
     def begin_post(self, text: str) -> Post:
         post = next((each for each in self.interrupted if each.text == text), Post(text))
         if post in self.interrupted:
@@ -56,14 +60,13 @@ class Mailbox:
 
     def state(self) -> dict[str, Any]:
         posts = [*self.interrupted, *self.posts]
-        pending = [*self.unread, *self.delayed, *self.on_the_bus.values()]
         return {
             "departure": self.departure,
             "sent": self.sent - sum(post.counted and not post.reached for post in posts),
             "posts": [dataclasses.asdict(post) for post in posts if post.reached],
             "pending": [
                 {**dataclasses.asdict(message), "arrives_at": self.arrivals.get(message.id, 0)}
-                for message in pending
+                for message in self.pending
             ],
             "notices": list(self.notices),
             "heard": list(self.heard),

@@ -10,7 +10,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, Literal
 
-from cooperbench.collab.command import failed, printed, text_of
+from cooperbench.collab.command import TEXT, failed, printed, text_of
 from cooperbench.collab.inboxes import Inboxes, Message
 from cooperbench.collab.mailbox import Mailbox, Post
 from cooperbench.errors import Fault
@@ -29,7 +29,7 @@ WAIT_SECONDS = 60.0
 MESSAGE_LIMIT = 1 << 20
 _LONGEST_INLINE = 8000  # a longer reply could be cut with the command's output, so it comes apart
 _POLL_SECONDS = 0.5  # other programs may write to a Redis inbox too
-_USAGE = 'Usage: send_message [--wait] AGENT "TEXT"   (or the text on standard input)\n'
+_USAGE = f"Usage: send_message [--wait] AGENT {TEXT}\n"
 
 
 class Refused(Exception):
@@ -101,13 +101,13 @@ class Messages:
     async def send(self, seat: str, args: Sequence[str], stdin: bytes) -> Reply:
         """The `coop-send` command."""
         if not args or not (text := text_of(args[1:], stdin)).strip():
-            return failed('Usage: coop-send AGENT "TEXT"   (or the text on standard input)')
+            return failed(f"Usage: coop-send AGENT {TEXT}")
         return await self._post(seat, args[:1], text)
 
     async def broadcast(self, seat: str, args: Sequence[str], stdin: bytes) -> Reply:
         """The `coop-broadcast` command."""
         if not (text := text_of(args, stdin)).strip():
-            return failed('Usage: coop-broadcast "TEXT"   (or the text on standard input)')
+            return failed(f"Usage: coop-broadcast {TEXT}")
         others = [name for name in self._members if name != seat]
         present = [name for name in others if not self._members[name].departure]
         return await self._post(seat, present or others, text, broadcast=True)
@@ -136,6 +136,8 @@ class Messages:
                 MessageSent(seat=sender, id=number, to=to, text=text, broadcast=broadcast)
             )
         recipient.woken.set()
+        if to in self._announced and sender in self._members:  # a protocol had held it
+            self._members[sender].notices.append(f"[{to} left before your message reached them]")
 
     async def wait(self, seat: str, seconds: float) -> list[str]:
         """As `read`, once there is something to read or the time is up."""
@@ -188,13 +190,18 @@ class Messages:
         self._members[seat].departure = departure
 
     def announce(self, seat: str, note: str = "") -> None:
-        """Tell the others, once, that `seat` has left."""
+        """Tell the others, once, that `seat` has left, and whether it missed their messages."""
         if seat in self._announced:
             return
         self._announced.add(seat)
+        gone = self._members[seat]
         for name, member in self._members.items():
             if name != seat:
-                member.notices.append(f"[{seat} {self._members[seat].departure}] {note}".strip())
+                missed = sum(message.sender == name for message in gone.pending)
+                last = "message" if missed == 1 else f"{missed} messages"
+                unread = f"They never read your last {last}." if missed else ""
+                parts = f"[{seat} {gone.departure}]", unread, note
+                member.notices.append(" ".join(filter(None, parts)))
                 member.woken.set()
 
     async def close(self) -> None:

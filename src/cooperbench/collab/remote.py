@@ -12,11 +12,14 @@ from cooperbench.git import GitError, Repository
 from cooperbench.records.events import EventLog, Fetched, PullRequestOpened, Pushed
 from cooperbench.sandbox.protocol import Reply
 
+_PRIVATE = "Nobody can see this {}: `origin` is yours alone. You submit your working tree.\n"
+
 
 class Remote:
     def __init__(self, repository: Repository, seats: Sequence[str], log: EventLog) -> None:
         self._repository = repository
         self._log = log
+        self._is_private = len(seats) == 1
         self._refs = {f"refs/heads/{name}": repository.base for name in ("main", *seats)}
         self._offered = {repository.base}  # a ref may move between a client's list and its fetch
         self._pull_requests: dict[str, PullRequestOpened] = {}
@@ -46,12 +49,16 @@ class Remote:
                 self._log.add(Fetched(seat=seat, refs=refs))
                 return Reply(0, pack)
             case ["push", ref, commit]:
-                refusal = await self._push(seat, ref, commit, stdin)
-                return _print(f"error {ref} {refusal}\n" if refusal else f"ok {ref}\n")
+                if refusal := await self._push(seat, ref, commit, stdin):
+                    return _print(f"error {ref} {refusal}\n")
+                warns = self._is_private and ref == f"refs/heads/{seat}"
+                return Reply(0, f"ok {ref}\n".encode(), _PRIVATE.format("branch") if warns else "")
         return Reply(1, stderr="origin has no such thing.\n")
 
     async def pull_request(self, seat: str, args: Sequence[str], stdin: bytes) -> Reply:
         match args:
+            case ["create", _] if self._is_private:
+                return _print(_PRIVATE.format("pull request"))
             case ["create", title]:
                 warnings = await self._warnings(seat)
                 opened = PullRequestOpened(

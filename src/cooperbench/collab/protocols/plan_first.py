@@ -63,7 +63,7 @@ class PlanFirst(TeamProtocol):
                 case ["show"]:
                     pass
                 case _:
-                    return failed("Usage: coop-plan propose TEXT | agree | wait | show")
+                    return failed("Usage: coop-plan propose - <<'END' | agree | wait | show")
             return printed(self._state())
 
     def _has_news(self, seat: str) -> bool:
