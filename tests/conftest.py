@@ -10,6 +10,7 @@ from cooperbench.cli.main import main
 from cooperbench.dataset.catalog import SAMPLE, Dataset
 from cooperbench.records.rundir import RunDir
 from cooperbench.runner.runtime import Runtime
+from cooperbench.spec.run import RunSpec
 from tests.support.modelserver import ModelServer
 from tests.support.services import Engine, Redis
 
@@ -58,6 +59,25 @@ class Ran:
     err: str
 
 
+_ONE_VALUE = {
+    flag: name
+    for name, option in RunSpec.options().items()
+    if not option.repeatable and RunSpec.model_fields[name].annotation is not bool
+    for flag in (option.short, f"--{name.replace('_', '-')}")
+}
+
+
+def overridden(args):
+    """Lets a test override a flag of a shared list. The command itself refuses a second value."""
+    args, places = [str(arg) for arg in args], {}
+    for place, arg in enumerate(args[: args.index("--") if "--" in args else None]):
+        if arg in _ONE_VALUE and (args[0], arg) != ("fork", "--model"):
+            if (earlier := places.get(_ONE_VALUE[arg])) is not None:
+                args[earlier] = args[earlier + 1] = None
+            places[_ONE_VALUE[arg]] = place
+    return [arg for arg in args if arg is not None]
+
+
 @pytest.fixture
 def cli(capsys):
     """Run the command in this process."""
@@ -65,7 +85,7 @@ def cli(capsys):
     def run(*args):
         capsys.readouterr()
         try:
-            status = main([str(arg) for arg in args])
+            status = main(overridden(args))
         except SystemExit as ended:
             status = ended.code
         return Ran(status, *capsys.readouterr())
@@ -79,7 +99,7 @@ def spawn():
     started = []
 
     def start(*args, prefix=()):
-        command = [*prefix, sys.executable, "-m", "cooperbench", *map(str, args)]
+        command = [*prefix, sys.executable, "-m", "cooperbench", *overridden(args)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         started.append(subprocess.Popen(command, text=True, **pipes))
         return started[-1]

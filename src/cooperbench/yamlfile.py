@@ -1,5 +1,10 @@
-"""Read a user's YAML file strictly, within limits, and know the line of each key."""
+"""Read a user's YAML file strictly, within limits, and know the line of each key.
 
+YAML would read `050` as 40, `1.10` as 1.1 and `on` as true, whatever they are for. Here each value
+stays text until its field's type reads it, as a flag's does.
+"""
+
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,11 +20,60 @@ VALUE_LIMIT = 100_000  # with every alias written out
 
 KeyPath = tuple[str, ...]
 
+_BOOLEANS = {
+    spelt: meaning
+    for word, meaning in yaml.SafeLoader.bool_values.items()
+    for spelt in (word, word.title(), word.upper())
+}
+_INTEGER = re.compile(r"[-+]?(0|[1-9](_?[0-9]){0,99})")
+_FRACTION = re.compile(
+    r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]{1,2})\Z"
+)
+
+
+class _Unquoted(str):
+    """A value as it was written. It may mean text, a number or a boolean."""
+
+
+class _Loader(yaml.SafeLoader):
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        tag = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+        unquoted = kind is yaml.ScalarNode and implicit[0]
+        return "!unquoted" if unquoted and not tag.endswith((":null", ":merge")) else tag
+
+
+class _Dumper(yaml.SafeDumper):
+    """It also quotes text such as `1e5`, which only `inferred` would take for a number."""
+
+
+_Loader.add_constructor("!unquoted", lambda _, node: _Unquoted(node.value))
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", _FRACTION, None)
+
+
+def inferred(value: Any) -> Any:
+    """For a field without a type: unquoted decimal numbers and booleans become those."""
+    if isinstance(value, dict):
+        return {inferred(key): inferred(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [inferred(each) for each in value]
+    if not isinstance(value, _Unquoted):
+        return value
+    if _INTEGER.fullmatch(value):
+        return int(value)
+    if _FRACTION.match(value):
+        return float(value)
+    return _BOOLEANS.get(value, str(value))
+
+
+def yaml_text(data: object) -> str:
+    """YAML that reads back as `data`."""
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+
 
 @dataclass(frozen=True)
 class YamlFile:
     path: Path
-    data: dict[str, Any]
+    written: dict[str, Any]  # each value is text, or None
     lines: dict[KeyPath, int]
 
     @classmethod
@@ -27,18 +81,25 @@ class YamlFile:
         text = read_text(path, SIZE_LIMIT)
         try:
             _check_size(text, path)
-            lines = _lines_of(yaml.compose(text, yaml.SafeLoader), (), path)
-            data = yaml.safe_load(text)
+            lines = _lines_of(yaml.compose(text, _Loader), (), path)
+            data = yaml.load(text, _Loader)
         except yaml.MarkedYAMLError as error:
             # Without the line's text, which may hold a key.
             mark = error.problem_mark or error.context_mark
             line = f", line {mark.line + 1}" if mark else ""
             raise InputError(f"{path}{line} is not valid YAML: {error.problem}") from None
-        except (yaml.YAMLError, ValueError) as error:
+        except (yaml.YAMLError, ValueError, KeyError) as error:
             raise InputError(f"{path} is not valid YAML: {error}") from None
-        if not isinstance(data, dict | None):
+        if not data:
+            raise InputError(f"{path} is empty: it holds no settings.")
+        if not isinstance(data, dict):
             raise InputError(f"{path} must hold a dictionary of settings.")
-        return cls(path, data or {}, lines)
+        return cls(path, data, lines)
+
+    @property
+    def data(self) -> dict[str, Any]:
+        """With numbers and booleans inferred. That is exact for a file that `yaml_text` wrote."""
+        return {str(key): inferred(value) for key, value in self.written.items()}
 
     def place(self, *keys: object) -> str:
         """The file, the line and the name of a key, for an error."""
@@ -84,6 +145,11 @@ def _lines_of(node: yaml.Node | None, keys: KeyPath, path: Path) -> dict[KeyPath
         if here in lines and name != "<<":
             raise InputError(
                 f"{path}, line {line}: the key {'.'.join(here)} is already on line {lines[here]}."
+            )
+        if isinstance(node, yaml.MappingNode) and child.end_mark.index == start.end_mark.index:
+            raise InputError(
+                f"{path}, line {line}: a key in {{…}} has no value. Put a space after each colon, "
+                "and quotes around text that has a comma."
             )
         lines[here] = line
         lines |= _lines_of(child, here, path)

@@ -32,6 +32,12 @@ def test_shell_finds_it_from_any_folder_and_a_flag_overrides_it(cli, run, monkey
     assert cli("shell", run / EPISODE, "--", "true").status == 0
 
 
+def test_eval_finds_it(cli, run):
+    for flags in (["--force"], ["--check", "--env", "host"]):
+        ran = cli("eval", "-n", "r", "--backend", "local", *flags)
+        assert ran.status == 0 and "1 of 1" in ran.out, ran.err
+
+
 def test_a_run_of_an_earlier_release_has_it_in_its_study_file(cli, run):
     config = json.loads((run / "config.json").read_text())
     del config["dataset_dir"]

@@ -4,24 +4,24 @@ import re
 import typing
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from cooperbench.dataset.catalog import first_problem
 from cooperbench.errors import InputError
 from cooperbench.records.config import Limits, Price
 from cooperbench.redaction import separate
+from cooperbench.spec.values import Amount, Count, agent_settings
 from cooperbench.yamlfile import YamlFile
-
-_LIMITS = {"step_limit": "steps", "cost_limit": "cost", "time_limit": "seconds"}
-_LIMITS["max_turns"] = "steps"  # the reference tool's name for it, for Claude Code
 
 
 def settings_in(config: Path | Mapping[str, Any]) -> dict[str, Any]:
     """What a file holds, or the same as a dictionary. All of it may stand under `config:`."""
     file = YamlFile.read(config) if isinstance(config, Path) else None
-    data = file.data if file else dict(typing.cast(Mapping[str, Any], config))
+    data: dict[str, Any] = agent_settings(
+        file.written if file else dict(typing.cast(Mapping[str, Any], config))
+    )
     if "config" not in data:
         return data
     for key in data.keys() - {"config"}:
@@ -36,6 +36,21 @@ class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", protected_namespaces=())
 
 
+class _Limits(BaseModel):
+    """The keys under `agent` that the harness holds for every agent."""
+
+    step_limit: Count | None = None
+    max_turns: Count | None = None  # the reference tool's name for it, for Claude Code
+    cost_limit: Amount | None = None
+    time_limit: Amount | None = None
+
+    @model_validator(mode="after")
+    def _one_step_limit(self) -> Self:
+        if len({self.step_limit, self.max_turns} - {None}) > 1:
+            raise ValueError("step_limit and max_turns are one limit. Give one of them.")
+        return self
+
+
 class _Model(_Section):
     model_kwargs: dict[str, Any] = {}
     price: Price | None = None
@@ -44,7 +59,7 @@ class _Model(_Section):
 
 class _Environment(_Section):
     env: dict[str, str | bool | int | float] = {}
-    timeout: float | None = None
+    timeout: Amount | None = None
 
 
 class AgentConfig(_Section):
@@ -70,14 +85,21 @@ class AgentConfig(_Section):
         return config
 
     def limits(self, overrides: Mapping[str, float | None]) -> Limits:
-        given = {ours: self.agent[name] for name, ours in _LIMITS.items() if name in self.agent}
-        given["command_seconds"] = self.environment.timeout
+        own = _Limits.model_validate(self.agent)
+        given = {
+            "steps": own.max_turns if own.step_limit is None else own.step_limit,
+            "cost": own.cost_limit,
+            "seconds": own.time_limit,
+            "command_seconds": self.environment.timeout,
+        }
         pairs = [*given.items(), *overrides.items()]
         return Limits.model_validate({name: value for name, value in pairs if value is not None})
 
     @property
     def agent_options(self) -> dict[str, Any]:
-        return {name: value for name, value in self.agent.items() if name not in _LIMITS}
+        return {
+            name: value for name, value in self.agent.items() if name not in _Limits.model_fields
+        }
 
     @property
     def model_options(self) -> dict[str, Any]:

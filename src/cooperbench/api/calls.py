@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,20 +9,21 @@ from typing import Any
 from cooperbench.api.blocking import blocking
 from cooperbench.api.options import StrPath, dataset_of, with_pairs
 from cooperbench.api.runs import Run, RunStopped, find
-from cooperbench.dataset.catalog import Dataset, Selection
+from cooperbench.dataset.catalog import Dataset
 from cooperbench.dataset.tasks import Pair
 from cooperbench.errors import InputError
 from cooperbench.operations import grading
 from cooperbench.operations import swap as swapping
 from cooperbench.operations import validate as validating
 from cooperbench.operations.process import prepare_process
+from cooperbench.operations.resolve import selection_of
 from cooperbench.operations.run import ReadyRun, prepare_run
 from cooperbench.operations.validate import Validation
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.report import console
 from cooperbench.runner import batch
 from cooperbench.runner.progress import Progress
-from cooperbench.spec.grading import EvalSpec, GradeSpec, ValidateSpec
+from cooperbench.spec.grading import EvalSpec, GradeSpec, TasksSpec, ValidateSpec
 from cooperbench.spec.studyfile import study_of
 from cooperbench.spec.swap import SwapSpec
 
@@ -33,15 +33,15 @@ Patch = str | bytes | Path  # only a Path names a file
 def select(
     *,
     subset: StrPath | None = None,
-    repo: str | None = None,
-    task: int | None = None,
+    repo: str | Sequence[str] | None = None,
+    task: int | Sequence[int] | None = None,
     features: Sequence[int] | None = None,
     team_size: int = 2,
     dataset_dir: StrPath = "dataset",
 ) -> list[Pair]:
     """The pairs that match. What is left out selects everything."""
-    selection = Selection(os.fspath(subset) if subset else None, repo, task, features)
-    return Dataset(Path(dataset_dir)).pairs(selection, team_size)
+    spec = TasksSpec.of({"subset": subset, "repo": repo, "task": task, "features": features})
+    return Dataset(Path(dataset_dir)).pairs(selection_of(spec), team_size)
 
 
 async def arun(

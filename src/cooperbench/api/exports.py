@@ -20,8 +20,8 @@ class ExportOptions(TypedDict, total=False):
     log_dir: StrPath
     dataset_dir: StrPath | None
     subset: StrPath | None
-    repo: str | None
-    task: int | None
+    repo: str | Sequence[str] | None
+    task: int | Sequence[int] | None
     features: Sequence[int] | None
     arm: Mapping[str, Runs]
     as_logged: bool

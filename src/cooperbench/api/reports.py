@@ -17,8 +17,8 @@ class CompareOptions(TypedDict, total=False):
     """The command's long flags, with `_` for `-`."""
 
     subset: StrPath | None
-    repo: str | None
-    task: int | None
+    repo: str | Sequence[str] | None
+    task: int | Sequence[int] | None
     features: Sequence[int] | None
     as_logged: bool
     endpoint: EndpointName | Sequence[EndpointName]

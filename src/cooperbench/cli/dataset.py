@@ -14,7 +14,7 @@ from cooperbench.spec.groups import DatasetOptions
 
 
 def prepare(args: Namespace) -> int:
-    from cooperbench.dataset.download import download
+    from cooperbench.dataset.download import CHECKED_REVISION, download
 
     folder = spec_of(args, DatasetOptions).dataset_dir
     dataset = download(folder, revision=args.revision, force=args.force)
@@ -22,6 +22,12 @@ def prepare(args: Namespace) -> int:
     console.show(
         f"{dataset.path} holds {count} tasks, at revision {dataset.revision or 'unknown'}."
     )
+    if dataset.revision != CHECKED_REVISION:
+        console.show(
+            f"This release was checked with revision {CHECKED_REVISION}. "
+            "With --force and no --revision, `prepare` replaces the folder with that one.",
+            "yellow",
+        )
     return 0
 
 

@@ -3,6 +3,20 @@
 import argparse
 from argparse import ArgumentParser
 from pathlib import Path
+from typing import Any
+
+
+class Once(argparse.Action):
+    """A flag that has one value. argparse's own action would keep the last of two."""
+
+    def __call__(
+        self, parser: ArgumentParser, args: argparse.Namespace, value: Any, flag: str | None = None
+    ) -> None:
+        value = self.const if self.nargs == 0 else value
+        if vars(args).setdefault(f"_first_{self.dest}", value) != value:
+            # Without the values, which may be keys.
+            raise argparse.ArgumentError(self, "it takes one value, and is given twice")
+        setattr(args, self.dest, value)
 
 
 def json_lines(parser: ArgumentParser) -> None:
@@ -11,12 +25,15 @@ def json_lines(parser: ArgumentParser) -> None:
 
 def json_format(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--json", dest="format", action="store_const", const="json", help="short for --format json"
+        "--json", dest="format", action=Once, nargs=0, const="json", help="short for --format json"
     )
 
 
 def prepare(parser: ArgumentParser) -> None:
-    parser.add_argument("--revision", help="a commit, tag or branch (default: the newest)")
+    parser.add_argument(
+        "--revision",
+        help="a full commit hash, a tag, or main for the newest (default: the checked one)",
+    )
     parser.add_argument("--force", action="store_true", help="replace the dataset that is there")
 
 

@@ -37,13 +37,14 @@ def evaluate(args: Namespace) -> int:
 def grade(args: Namespace) -> int:
     spec, chosen = spec_of(args, GradeSpec), spec_of(args, PatchSelection)
     dataset = Dataset(chosen.dataset_dir)
-    if chosen.batch and not (chosen.patches or chosen.repo or chosen.features):
+    repos, task_ids = chosen.repo or (), chosen.task or ()
+    if chosen.batch and not (chosen.patches or repos or task_ids or chosen.features):
         entries = batch.read_batch(chosen.batch, dataset)
-    elif not chosen.batch and chosen.repo and chosen.task is not None and chosen.features:
-        task = dataset.task(chosen.repo, chosen.task)
+    elif not chosen.batch and len(repos) == len(task_ids) == 1 and chosen.features:
+        task = dataset.task(repos[0], task_ids[0])
         entries = [batch.Entry.of(task, chosen.features, chosen.patches)]
     else:
-        raise InputError("Give either -r, -t, -f and patch files, or --batch FILE.")
+        raise InputError("Give either one -r, one -t, -f and patch files, or --batch FILE.")
     standings: list[Standing] = []
 
     def report(entry: batch.Entry, verdict: Evaluation) -> None:

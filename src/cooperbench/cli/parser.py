@@ -165,6 +165,7 @@ def build_parser(argv: Sequence[str] | None = None) -> argparse.ArgumentParser:
         summary = command.summary
         description = f"{summary[0].upper()}{summary[1:]}."
         own = groups[group].add_parser(name, help=summary, description=description)
+        own.register("action", None, extra.Once)
         own.set_defaults(handler=command.handler)
         if argv is None or (group or name) in argv[:2]:
             _add_flags(own, command)

@@ -50,8 +50,10 @@ def _settings(option: Option, field: FieldInfo) -> dict[str, Any]:
             settings["nargs"] = "?"
     else:
         settings["required"] = field.is_required()
-        settings["action"] = "append" if option.repeatable else "store"
-        settings["nargs"] = "+" if option.many_values else None
+        if option.many_values:
+            settings |= {"action": "extend", "nargs": "+"}
+        elif option.repeatable:
+            settings["action"] = "append"
     for kind in _types_in(field.annotation):
         if typing.get_origin(kind) is typing.Literal:
             settings["choices"] = typing.get_args(kind)

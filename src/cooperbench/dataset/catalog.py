@@ -1,7 +1,9 @@
 """A dataset folder, and the selection of pairs from it."""
 
-import difflib
 import itertools
+import json
+import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +18,8 @@ from cooperbench.files import read_text, write_atomically
 SAMPLE = Path(__file__).with_name("sample")
 REVISION_FILE = "REVISION"
 CONFLICT_REPORT = "gold_conflict_report.json"  # only the official dataset has one
+# `groups` is the reference's word for larger sets. `features` is one, as `tasks --json` prints it.
+_PAIR_KEYS = ("pairs", "groups", "features")
 
 
 @dataclass(frozen=True)
@@ -57,15 +61,19 @@ class SubsetEntry(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _one_pair(cls, entry: Any) -> Any:
-        """`features` is one pair, as `tasks --json` prints it. A misspelt key would select all."""
-        if not isinstance(entry, dict) or entry.get("pairs") is not None:
+    def _known_keys(cls, entry: Any) -> Any:
+        """An unknown key may be meant for `pairs`, without which every pair is selected."""
+        if not isinstance(entry, dict):
             return entry
-        if entry.get("features") is not None:
-            return {**entry, "pairs": [entry["features"]]}
-        for key in entry.keys() - {"pairs", "features"}:
-            if meant := difflib.get_close_matches(key.lower(), ("pairs", "features"), cutoff=0.8):
-                raise ValueError(f"{key!r} is not known. Did you mean {meant[0]!r}?")
+        known = ("repo", "task_id", *_PAIR_KEYS)
+        for key in entry:
+            if key not in known:
+                raise unknown("key", key, known)
+        match [key for key in _PAIR_KEYS if entry.get(key) is not None]:
+            case [key]:
+                return {**entry, "pairs": [entry[key]] if key == "features" else entry[key]}
+            case [first, second, *_]:
+                raise ValueError(f"Give either {first} or {second}.")
         return entry
 
 
@@ -155,14 +163,34 @@ def read_subset(name: str, dataset: Path) -> list[SubsetEntry]:
     if file.suffix.lower() not in (".json", ".jsonl"):
         raise unknown("subset", name, known)
     text = read_text(file)
-    if '"tasks"' not in text and '"task_id"' in text:  # `tasks --json`, or a list of its lines
-        if not text.lstrip().startswith("["):
-            text = f"[{','.join(line for line in text.splitlines() if line.strip())}]"
-        text = f'{{"tasks": {text}}}'
     try:
-        return _Subset.model_validate_json(text).tasks
-    except ValidationError as error:
-        raise InputError(f"{file} is not a subset: {first_problem(error)}") from None
+        match values := _json_values(text):
+            case []:
+                raise ValueError("it is empty")
+            case [list() as entries]:
+                values = entries
+            case [dict() as whole] if "task_id" not in whole:
+                return _Subset.model_validate(whole).tasks
+        return _Subset.model_validate({"tasks": values}).tasks  # as `tasks --json` prints them
+    except (ValueError, RecursionError) as error:
+        problem = first_problem(error) if isinstance(error, ValidationError) else error
+        raise InputError(f"{file} is not a subset: {problem}") from None
+
+
+def _json_values(text: str) -> list[Any]:
+    """The one value of a JSON file, or each of a JSONL file."""
+    decoder, values, end = json.JSONDecoder(object_pairs_hook=_without_repeats), [], 0
+    while start := re.compile(r"\S").search(text, end):
+        value, end = decoder.raw_decode(text, start.start())
+        values.append(value)
+    return values
+
+
+def _without_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, count in Counter(key for key, _ in items).items():
+        if count > 1:
+            raise ValueError(f"the key {key!r} is there twice")
+    return dict(items)
 
 
 def write_subset(path: Path, pairs: Iterable[Pair]) -> None:
@@ -178,4 +206,7 @@ def first_problem(error: ValidationError) -> str:
     """Where a file departs from its schema, in one line."""
     problem = error.errors()[0]
     place = ".".join(map(str, problem["loc"]))
-    return f"{place}: {problem['msg']}" if place else problem["msg"]
+    message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "string_type" and isinstance(problem["input"], int | float):
+        message += ". Put it in quotes"
+    return f"{place}: {message}" if place else message

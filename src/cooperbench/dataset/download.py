@@ -8,11 +8,16 @@ from cooperbench.dataset.catalog import REVISION_FILE, Dataset
 from cooperbench.errors import InputError
 from cooperbench.files import remove_tree
 
-REPOSITORY = "CodeConflict/cooperbench-dataset"
+REPOSITORY = "CooperBench/cooperbench-dataset"
+# The one that docs/measurements.md is about. The Hub takes no shortened hash.
+CHECKED_REVISION = "b612b1a35af722751454813d9e5a7888f065fc9e"
 
 
 def download(path: Path, *, revision: str | None = None, force: bool = False) -> Dataset:
-    """Put the dataset at `path`. What is there stays until the new copy is whole."""
+    """Put the dataset at `path`. What is there stays until the new copy is whole.
+
+    Without `revision`, a download is of the checked one, and a dataset that is there is kept.
+    """
     path = path.resolve()
     if path.exists() and any(path.iterdir()):
         present = Dataset(path)  # refuses a folder that holds something else, even with `force`
@@ -21,7 +26,7 @@ def download(path: Path, *, revision: str | None = None, force: bool = False) ->
                 raise InputError(f"{path} holds another revision. Add --force to replace it.")
             return present
     try:
-        commit = huggingface_hub.dataset_info(REPOSITORY, revision=revision).sha
+        commit = huggingface_hub.dataset_info(REPOSITORY, revision=revision or CHECKED_REVISION).sha
         # Named for the commit, so that an interrupted download resumes and revisions never mix.
         draft = path.with_name(f".{path.name}-{commit}")
         huggingface_hub.snapshot_download(

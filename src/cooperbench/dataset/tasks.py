@@ -123,10 +123,17 @@ def repo_slug(repo: str) -> str:
 
 
 def numbered(folder: Path, prefix: str) -> dict[int, Path]:
-    """The subfolders named `<prefix><number>`, in the order of their numbers."""
-    found = {
-        int(match[1]): child
-        for child in folder.iterdir()
-        if (match := re.fullmatch(rf"{prefix}(\d+)", child.name)) and child.is_dir()
-    }
+    """The subfolders named `<prefix><number>`, in the order of their numbers.
+
+    One that is nearly so named is an error, since it would be left out unseen.
+    """
+    found: dict[int, Path] = {}
+    for child in sorted(each for each in folder.iterdir() if each.is_dir()):
+        if match := re.fullmatch(rf"{prefix}([0-9]+)", child.name):
+            if (twin := found.setdefault(int(match[1]), child)) != child:
+                raise InputError(f"{twin} and {child} have the same number. Rename one.")
+        elif match := re.match(rf"\s*{prefix}s?[\W_]*(\d+)", child.name, re.IGNORECASE):
+            raise InputError(
+                f"{child} would be left out. Name it {prefix}{int(match[1])}, or move it away."
+            )
     return dict(sorted(found.items()))

@@ -13,6 +13,7 @@ from cooperbench.operations import reading
 from cooperbench.operations.resolve import grading_of, model_of, price_of, runtime_of
 from cooperbench.records.bundle import BundledRun
 from cooperbench.records.config import RunConfig
+from cooperbench.records.locate import with_own_dataset
 from cooperbench.records.rundir import RunDir
 from cooperbench.report.tables import counted
 from cooperbench.runner import checking
@@ -44,7 +45,7 @@ async def check(name: str, spec: EvalSpec, progress: Progress) -> Check:
     claims, unfinished = await asyncio.to_thread(_claims, runs, spec)
     if not any(claim.verdict for claim in claims):
         raise InputError(f"{name} has no verdict to check among the selected episodes.")
-    runtime = runtime_of(spec)
+    runtime = runtime_of(with_own_dataset(spec, runs[0]))
     counts = Counter(each for claim in claims for each in _departures(claim, spec, runtime))
     warnings = [f"{counted(count, 'verdict')} given {text}" for text, count in counts.items()]
     for warning in warnings:  # now as well as at the end, since a check can take hours
@@ -56,11 +57,11 @@ async def check(name: str, spec: EvalSpec, progress: Progress) -> Check:
 
 def _claims(runs: Sequence[RunDir], spec: EvalSpec) -> tuple[list[Claim], int]:
     """The selected episodes that can be graded, and how many others there are."""
-    dataset = Dataset(spec.dataset_dir)
     shared = {name: value for name, value in spec if name in ReadingOptions.model_fields}
     selects = reading.scope_of(ReadingOptions.of(shared)).selects
     claims, unfinished = [], 0
     for run, name in zip(runs, names_of(runs), strict=True):
+        dataset = Dataset(with_own_dataset(spec, run).dataset_dir)
         config = run.config() or RunConfig()
         for episode in run.episodes():
             if selects and not selects((episode.repo, episode.task_id, episode.features)):

@@ -11,6 +11,7 @@ from cooperbench.grading.rules import rule_named
 from cooperbench.models.provider import ProviderModel
 from cooperbench.operations.resolve import grading_of, model_of, price_of, runtime_of, selection_of
 from cooperbench.records.config import RunConfig
+from cooperbench.records.locate import with_own_dataset
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.summary import Summary
 from cooperbench.records.verdicts import Evaluation
@@ -24,6 +25,7 @@ async def evaluate(run: RunDir, spec: EvalSpec, progress: Progress) -> Summary:
     """Grade the episodes that have no current verdict, each under its own arm's rule."""
     if spec.check:
         raise InputError("`evaluate` writes verdicts. To check them instead, call `api.check`.")
+    spec = await asyncio.to_thread(with_own_dataset, spec, run)
     config = run.config() or RunConfig()
     dataset = Dataset(spec.dataset_dir)
     chosen = await asyncio.to_thread(evaluation.select, run, dataset, selection_of(spec))

@@ -216,10 +216,8 @@ def _generated_name(study: StudySpec, experiments: Mapping[str, Experiment]) -> 
         parts.append(f"pairs-{digest(*sorted(set(spec.pairs)))[:8]}")
     if spec.subset:
         parts.append(spec.subset.rpartition("/")[2].removesuffix(".json"))
-    if spec.repo:
-        parts.append(repo_slug(spec.repo))
-    if spec.task is not None:
-        parts.append(str(spec.task))
+    parts += map(repo_slug, sorted(set(spec.repo or ())))
+    parts += map(str, sorted(set(spec.task or ())))
     return "-".join(parts)
 
 

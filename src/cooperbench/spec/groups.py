@@ -8,7 +8,16 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, field_validator
 
 from cooperbench.spec.options import Option, Spec
-from cooperbench.spec.values import Assignments, Count, FeatureIds, Name, Positive, Prices, Several
+from cooperbench.spec.values import (
+    Assignments,
+    Count,
+    FeatureIds,
+    Name,
+    Positive,
+    Prices,
+    Selector,
+    Several,
+)
 
 _selection = functools.partial(Option, group="selection", logistics=True)
 _provider = functools.partial(Option, group="provider")
@@ -39,16 +48,21 @@ class DatasetOptions(Spec):
 
 
 class TaskOptions(Spec):
-    repo: Annotated[str | None, _selection("one repository, such as pallets_jinja_task", "-r")] = (
-        None
-    )
-    task: Annotated[int | None, _selection("one task, by its id", "-t")] = None
+    repo: Annotated[
+        Selector[Several[str]] | None,
+        _selection("a repository, such as pallets_jinja_task; repeatable", "-r", repeatable=True),
+    ] = None
+    task: Annotated[
+        Selector[Several[Count]] | None,
+        _selection("a task, by its id; repeatable", "-t", repeatable=True),
+    ] = None
     features: Annotated[FeatureIds | None, _selection("feature ids, such as 1,2", "-f")] = None
 
 
 class SelectionOptions(TaskOptions):
     subset: Annotated[
-        Name | None, _selection("a subset's name, such as lite or flash, or a subset file", "-s")
+        Selector[Name] | None,
+        _selection("a subset's name, such as lite or flash, or a subset file", "-s"),
     ] = None
 
 

@@ -4,8 +4,7 @@ import contextlib
 import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 from pydantic_core import PydanticSerializationError, to_jsonable_python
@@ -21,7 +20,16 @@ from cooperbench.spec.groups import (
     SelectionOptions,
 )
 from cooperbench.spec.options import Option, OptionError
-from cooperbench.spec.values import Amount, Assignments, Count, Name, Positive, Several
+from cooperbench.spec.values import (
+    AgentSettings,
+    Amount,
+    Assignments,
+    Count,
+    Name,
+    Positive,
+    Selector,
+    Several,
+)
 
 DEFAULT_MODEL = "vertex_ai/gemini-3-flash-preview"  # the reference tool's
 
@@ -38,7 +46,7 @@ class SeatSpec(BaseModel):
 
     agent: Name | None = None
     model: str | None = None
-    agent_config: dict[str, Any] | Path | None = Field(default=None, repr=False)
+    agent_config: AgentSettings = Field(default=None, repr=False)
 
     @model_validator(mode="before")
     @classmethod
@@ -63,7 +71,8 @@ class EpisodeSpec(
     force: Annotated[bool, _run("run finished episodes again; the old ones are kept")] = False
 
     pairs: Annotated[
-        Several[str], _selection("just these, such as pallets_jinja_task/1621/1,2", flag=False)
+        Selector[Several[str]],
+        _selection("just these, such as pallets_jinja_task/1621/1,2", flag=False),
     ] = ()
     sample: Annotated[
         Count | None,
@@ -96,7 +105,7 @@ class EpisodeSpec(
     team_no_protocol: Annotated[bool, team_option("… without requests and responses")] = False
 
     agent_config: Annotated[
-        dict[str, Any] | Path | None,
+        AgentSettings,
         Field(repr=False),
         _agents("a YAML file of options", metavar="FILE"),
     ] = None

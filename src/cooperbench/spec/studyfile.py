@@ -8,13 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from cooperbench.errors import InputError, unknown
 from cooperbench.redaction import FINGERPRINT, strings_in
 from cooperbench.spec.options import BadValue, OptionError
 from cooperbench.spec.run import RunSpec, StudySpec
-from cooperbench.yamlfile import YamlFile
+from cooperbench.yamlfile import YamlFile, inferred, yaml_text
 
 ARM_LIMIT = 256
 _NAME = re.compile(r"\w[\w.+-]{0,99}")
@@ -49,7 +47,7 @@ def study_of(path: Path | None, options: Mapping[str, Any]) -> StudySpec:
 def read_study(path: Path, overrides: Mapping[str, Any]) -> StudySpec:
     """`overrides`, which are flags or keywords, replace the file's shared keys."""
     file = YamlFile.read(path)
-    top = {key: value for key, value in file.data.items() if key not in ("arms", "grid")}
+    top = {key: value for key, value in file.written.items() if key not in ("arms", "grid")}
     given = {key: value for key, value in overrides.items() if value is not None}
     RunSpec.of(given)
     from_file = _layer(file, "", {key: top[key] for key in top if key not in given}, ())
@@ -89,7 +87,7 @@ def study_text(arms: Mapping[str, Mapping[str, Any]]) -> str:
         for name, options in arms.items()
     }
     plain = json.loads(json.dumps({**shared, "arms": own}))  # no object twice, and so no aliases
-    return _HEADING + yaml.safe_dump(plain, sort_keys=False, allow_unicode=True, width=100)
+    return _HEADING + yaml_text(plain)
 
 
 def saved_arms(path: Path) -> dict[str, dict[str, Any]]:
@@ -119,9 +117,9 @@ def _check_key(key: object, place: str, *, shared: bool) -> None:
 
 
 def _arms(file: YamlFile, shared: _Layer) -> list[_Layer]:
-    if "arms" not in file.data:
+    if "arms" not in file.written:
         return [_Layer()]
-    if not (isinstance(arms := file.data["arms"], dict) and arms):
+    if not (isinstance(arms := file.written["arms"], dict) and arms):
         raise InputError(f"{file.place('arms')}: give each arm a name, and its options under it.")
     return [
         _layer(file, _label(file, "arms", name), options or {}, ("arms", name))
@@ -131,9 +129,7 @@ def _arms(file: YamlFile, shared: _Layer) -> list[_Layer]:
 
 def _label(file: YamlFile, *keys: object) -> str:
     name = keys[-1]
-    if isinstance(name, bool):
-        raise InputError(f"{file.place(*keys[:-1])}: YAML reads a name here as {name}. Quote it.")
-    if not _NAME.fullmatch(str(name)) or name in _RESERVED:
+    if not (isinstance(name, str) and _NAME.fullmatch(name)) or name in _RESERVED:
         raise InputError(
             f"{file.place(*keys)}: this cannot name an arm's folder. Use letters, digits, "
             f"- and _, and none of {', '.join(_RESERVED[:2])}."
@@ -143,7 +139,7 @@ def _label(file: YamlFile, *keys: object) -> str:
 
 def _axes(file: YamlFile) -> list[list[_Layer]]:
     """An axis is an option with a list of values, or any word with named sets of options."""
-    if not isinstance(grid := file.data.get("grid") or {}, dict):
+    if not isinstance(grid := file.written.get("grid") or {}, dict):
         raise InputError(f"{file.place('grid')}: give it options, as in {{model: [a, b]}}.")
     axes = []
     for key, values in grid.items():
@@ -156,7 +152,7 @@ def _axes(file: YamlFile) -> list[list[_Layer]]:
         elif isinstance(values, list) and values:
             _check_key(key, place, shared=False)
             axis = [
-                _Layer(_value_label(key, value, place), {key: value}, {key: place})
+                _Layer(_value_label(key, inferred(value), place), {key: value}, {key: place})
                 for value in values
             ]
         else:

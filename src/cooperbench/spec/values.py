@@ -1,20 +1,24 @@
-"""The types of options. Each takes a flag's text, or the value that Python or YAML gives."""
+"""The types of options. Each takes the text of a flag or a YAML file, or a Python value."""
 
 import math
 import os
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BeforeValidator
+from pydantic import AfterValidator, BeforeValidator
+
+from cooperbench.yamlfile import inferred
 
 _T = TypeVar("_T")
 
 
 def _whole_number(value: object, least: int, meaning: str) -> int:
-    if not re.fullmatch("[0-9]+", str(value)) or int(str(value)) < least:
+    digits = re.fullmatch(r"\+?([0-9](_?[0-9])*)(\.0)?", str(value))
+    if not digits or int(digits[1]) < least:
         raise ValueError(f"{value!r} is not a whole number {meaning}")
-    return int(str(value))
+    return int(digits[1])
 
 
 def _positive(value: object) -> int:
@@ -65,19 +69,38 @@ def _name(value: object) -> object:
 
 
 def _listed(value: object) -> object:
-    return [value] if isinstance(value, str | os.PathLike | Mapping) else value
+    return [value] if isinstance(value, str | int | os.PathLike | Mapping) else value
 
 
 def _assignments(value: object) -> object:
     if not isinstance(value, str | list | tuple):
-        return value
-    found = {}
+        return inferred(value)
+    found: dict[str, str] = {}
     for text in [value] if isinstance(value, str) else map(str, value):
         name, equals, assigned = text.partition("=")
         if not (name and equals):
             raise ValueError(f"{text!r} is not of the form NAME=VALUE")
-        found[name] = assigned
+        if found.setdefault(name, assigned) != assigned:
+            raise ValueError(f"{name} is given twice, with different values")
     return found
+
+
+def _not_empty(value: object) -> object:
+    if value in ("", ()):
+        raise ValueError("it is empty. To select everything, leave it out")
+    return value
+
+
+def agent_settings(value: Any) -> Any:
+    """What an agent config holds. Variables stay text, and the rest goes to code of any kind."""
+    if not isinstance(value, dict):
+        return value
+    settings = {str(key): inferred(each) for key, each in value.items()}
+    if "config" in value:
+        settings["config"] = agent_settings(value["config"])
+    if isinstance(environment := value.get("environment"), dict) and "env" in environment:
+        settings["environment"]["env"] = environment["env"]
+    return settings
 
 
 Positive = Annotated[int, BeforeValidator(_positive)]
@@ -88,3 +111,5 @@ Prices = Annotated[tuple[float, ...], BeforeValidator(_prices)]
 Name = Annotated[str, BeforeValidator(_name)]  # a path gives its text, and a class `module:Class`
 Several = Annotated[tuple[_T, ...], BeforeValidator(_listed)]  # one alone will do
 Assignments = Annotated[dict[str, Any], BeforeValidator(_assignments)]
+Selector = Annotated[_T, AfterValidator(_not_empty)]  # an empty one would select everything
+AgentSettings = Annotated[dict[str, Any] | Path | None, BeforeValidator(agent_settings)]
