@@ -6,7 +6,7 @@ from argparse import Namespace
 
 from cooperbench.cli.signals import drive
 from cooperbench.cli.specs import spec_of
-from cooperbench.dataset.catalog import Dataset
+from cooperbench.dataset.catalog import Dataset, Selection
 from cooperbench.dataset.tasks import Task
 from cooperbench.environments import housekeeping
 from cooperbench.environments.environment import read_built, stored
@@ -77,9 +77,7 @@ def list_all(args: Namespace) -> int:
 
 
 def prune(args: Namespace) -> int:
-    def wanted(repo: str, task_id: int) -> bool:
-        return args.repo in (None, repo) and args.task in (None, task_id)
-
+    wanted = Selection(repo=args.repo, task=args.task).covers
     freed = drive(housekeeping.prune(cache_dir(), wanted, console.show))
     console.show(f"Freed {freed >> 20} MB in {cache_dir()}.")
     return 0

@@ -76,8 +76,8 @@ def validate(parser: ArgumentParser) -> None:
 
 
 def prune(parser: ArgumentParser) -> None:
-    parser.add_argument("-r", "--repo", help="only this repository's")
-    parser.add_argument("-t", "--task", type=int, help="only this task's")
+    parser.add_argument("-r", "--repo", action="append", help="only this repository's")
+    parser.add_argument("-t", "--task", type=int, action="append", help="only this task's")
 
 
 def install(parser: ArgumentParser) -> None:

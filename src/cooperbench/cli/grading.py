@@ -55,7 +55,9 @@ def grade(args: Namespace) -> int:
             return
         why = verdict.error or (verdict.failure.why if verdict.failure else None)
         label = entry.pair.label if entry.id is None else f"{entry.id} {entry.pair.label}"
-        console.out.print(outcome_line(verdict.outcome, label, why), soft_wrap=True)
+        console.out.print(
+            outcome_line(verdict.outcome, label, why, verdict.suspect), soft_wrap=True
+        )
         for seat, files in verdict.dropped.items():
             for file in files:
                 console.show(f"      dropped from {seat}: {file.path} ({file.reason})", "dim")
