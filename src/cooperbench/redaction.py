@@ -16,6 +16,25 @@ _CREDENTIAL = re.compile(
 )
 _NOT_A_CREDENTIAL = re.compile(r"(cache_key|(bos|eos|pad|stop|think|start|end)_token)$", re.I)
 _ADDRESS = re.compile(r"(headers|api_base|base_url)$", re.IGNORECASE)
+# Keys that are known by their providers' prefixes.
+KEY_SHAPE = re.compile(
+    r"(?<![A-Za-z0-9])(sk-(?:ant|proj|or|svcacct)-[\w-]{20,}|sk-[A-Za-z0-9]{32,}|AIza[\w-]{35}"
+    r"|gh[pousr]_[A-Za-z0-9]{36,}|github_pat_\w{40,}|hf_[A-Za-z]{34}|(?:AKIA|ASIA)[A-Z0-9]{16})"
+)
+_SECRET_NAME = r"(?:pass(?:word|wd|phrase)|pwd|secret|token|(?:api|access|account|[?&])[-_]?key)"
+# Secrets inside a value. The group of each is the secret.
+_INSIDE = [
+    KEY_SHAPE,
+    re.compile(r"://[^\s/:@]*:(?!\d+/)(\S+)@"),  # a URL's password, and not its port
+    re.compile(r"://([\w.~%-]{16,})@"),  # a token in the place of a URL's user
+    re.compile(r"^[\w.-]+:(\S+)@(?:tcp|unix)\("),  # Go's address of a database
+    re.compile(rf"""(?:{_SECRET_NAME}|[?&]sig|signature)(?:=|["']: *)["']?([^\s;&"']+)""", re.I),
+    re.compile(rf"--[\w-]*{_SECRET_NAME} +([^\s-]\S*)"),
+    re.compile(r"\b(?:Bearer|Basic) ([\w.~+/=-]{12,})"),
+    re.compile(r"PRIVATE KEY-----(.+?)-----END", re.DOTALL),
+]
+_SECRET_VARIABLE = re.compile(r"_(PASS|PASSWD|PASSPHRASE|PWD|PAT|AUTH)$|SECRET_KEY_")
+_LEAST_KEY = 12  # a shorter one is a placeholder, and may be a word that a command needs
 _SHORTEST = 6  # a shorter value, such as the key "none", is no secret and may be part of any text
 
 
@@ -60,29 +79,32 @@ def merged(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any
     return result
 
 
-def masked(value: _T) -> _T:
-    """A copy of options in which each credential, known by its name, is hidden."""
-    if isinstance(value, Mapping):
-        hidden = {name for name in value if is_credential(name, value[name])}
-        return cast(_T, {k: HIDDEN if k in hidden else masked(v) for k, v in value.items()})
-    if isinstance(value, list):
-        return cast(_T, [masked(each) for each in value])
-    return value
+def secrets_inside(name: object, value: object) -> set[str]:
+    """The secrets in a value whose name is not a credential's, such as a password in a URL.
+
+    Text with spaces is searched only in a variable: a prompt may show examples.
+    """
+    if not isinstance(value, str) or (len(value.split()) > 1 and not str(name).isupper()):
+        return set()
+    if _SECRET_VARIABLE.search(str(name)) and len(value) >= _SHORTEST and value[0] != "/":
+        return {value}
+    return {found[1] for pattern in _INSIDE for found in pattern.finditer(value)}
 
 
-def fingerprinted(value: _T) -> _T:
-    """As `masked`, with a short digest of what is hidden, so that two values still differ."""
-    if isinstance(value, list):
-        return cast(_T, [fingerprinted(each) for each in value])
-    if not isinstance(value, Mapping):
+def fingerprinted(value: _T, *, by_value: bool = True, name: object = "") -> _T:
+    """A copy of options with a short digest in the place of each secret, so that two still differ.
+
+    Without `by_value`, only a credential that is known by its name is replaced.
+    """
+    if FINGERPRINT.fullmatch(str(value)):
         return value
-    result = {}
-    for name, each in value.items():
-        if is_credential(name, each) and not FINGERPRINT.fullmatch(str(each)):
-            result[name] = f"[key {hashlib.sha256(repr(each).encode()).hexdigest()[:6]}]"
-        else:
-            result[name] = fingerprinted(each)
-    return cast(_T, result)
+    if is_credential(name, value) or (by_value and secrets_inside(name, value)):
+        return cast(_T, f"[key {hashlib.sha256(repr(value).encode()).hexdigest()[:6]}]")
+    if isinstance(value, list):
+        return cast(_T, [fingerprinted(each, by_value=by_value) for each in value])
+    if isinstance(value, Mapping):
+        return cast(_T, {k: fingerprinted(v, by_value=by_value, name=k) for k, v in value.items()})
+    return value
 
 
 def credentials_in(options: object, *, any_header: bool = False) -> set[str]:
@@ -92,6 +114,8 @@ def credentials_in(options: object, *, any_header: bool = False) -> set[str]:
         for each in options:
             found |= credentials_in(each, any_header=any_header)
     for name, value in options.items() if isinstance(options, Mapping) else ():
+        if inside := secrets_inside(name, value):
+            found |= {each for each in (value, *inside) if len(each) >= _LEAST_KEY}
         if is_credential(name, value) or (any_header and str(name).endswith("headers")):
             for text in strings_in(value):
                 found |= {text, re.sub(r"^(Bearer|Basic) ", "", text)}
@@ -102,6 +126,19 @@ def credentials_in(options: object, *, any_header: bool = False) -> set[str]:
         else:
             found |= credentials_in(value, any_header=any_header)
     return {each for each in found if len(each) >= _SHORTEST}
+
+
+def keys_in(options: object) -> set[str]:
+    """The credentials that can be hidden in any text, since they are no ordinary word or path."""
+    found = credentials_in(options)
+    return {each for each in found if len(each) >= _LEAST_KEY and not each.startswith("/")}
+
+
+def without_keys(output: bytes, variables: Mapping[str, str] | None) -> bytes:
+    """A command's output without the secrets of its variables."""
+    for key in sorted(keys_in(variables), key=len, reverse=True):
+        output = output.replace(key.encode(), HIDDEN.encode())
+    return output
 
 
 def credentials_in_environment() -> set[str]:

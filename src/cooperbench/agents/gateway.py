@@ -17,6 +17,7 @@ from cooperbench.models.meter import Ask
 from cooperbench.models.protocol import Completion, ContextTooLong, Rejected
 from cooperbench.models.provider import ProviderModel
 from cooperbench.records.events import ModelRefused
+from cooperbench.redaction import keys_in, redact
 
 _T = TypeVar("_T")
 _FORWARDED = ("anthropic-beta", "x-openai-internal-codex-responses-lite")
@@ -109,7 +110,8 @@ class Gateway:
     async def _call(self, api: Api, headers: Mapping[str, str], body: bytes) -> Response:
         try:
             given = json.loads(body)
-            request = api.admit(given)
+            # A program's own tools may have printed a variable.
+            request = redact(api.admit(given), keys_in(self._seat.variables))
             list(api.prompts(request))
             api.tools(request)
         except _MALFORMED as error:
