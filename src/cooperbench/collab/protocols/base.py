@@ -98,6 +98,10 @@ class TeamProtocol:
         self.team = team
         self.options: Any = plugins.checked("protocol", self.Options, options)
 
+    @classmethod
+    def check_options(cls, options: Any, seats: Sequence[str]) -> None:
+        """Before a run, raise ValueError if the `Options` do not suit a team of these seats."""
+
     def prompt(self, seat: str) -> str:
         """Text for the end of a seat's task."""
         return self.instructions

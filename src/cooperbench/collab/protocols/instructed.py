@@ -1,6 +1,6 @@
 """`instructed`: a protocol that is written in its options, with no Python."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -19,8 +19,12 @@ class Instructed(TeamProtocol):
     def __init__(self, team: Team, options: Mapping[str, Any]) -> None:
         super().__init__(team, options)
         self._waiting = list(self.options.wait)
-        for seat in set(self._waiting) - set(team.seats):
-            raise ValueError(f"{seat} cannot wait: the seats are {', '.join(team.seats)}.")
+
+    @classmethod
+    def check_options(cls, options: Any, seats: Sequence[str]) -> None:
+        for seat in options.wait:
+            if seat not in seats:
+                raise ValueError(f"{seat} cannot wait: the seats are {', '.join(seats)}.")
 
     def messaging_instructions(self, seat: str) -> str | None:
         text: str | None = self.options.messaging
