@@ -1,10 +1,13 @@
 """Builds that do not rot: dated packages, retries with a cause, and images that cannot be used."""
 
+import contextlib
+import functools
 import itertools
 import os
 import shutil
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+import zipfile
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -83,6 +86,46 @@ async def test_the_day_reaches_the_build_and_the_versions_are_recorded(tmp_path)
             assert (await sandbox.run("cat /seen")).text.split() == ["2025-03-01T23:59:59Z"] * 3
     assert environment.provenance.packages_as_of == "2025-03-01"
     assert environment.provenance.packages == {"pypi:a": "1.2"}
+
+
+@contextlib.contextmanager
+def serving(folder):
+    """A folder's address on loopback, and the paths that were asked for."""
+    asked = []
+
+    class Files(SimpleHTTPRequestHandler):
+        def log_request(self, *_):
+            asked.append(self.path)
+
+    handler = functools.partial(Files, directory=folder)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", asked
+        finally:
+            server.shutdown()
+
+
+async def test_only_the_wheels_that_pip_installed_are_kept(tmp_path):
+    (folder := tmp_path / "index/my-pkg").mkdir(parents=True)
+    for version, needs in (("1.0", ""), ("2.0", "Requires-Dist: my-pkg<2\n")):
+        with zipfile.ZipFile(folder / f"my_pkg-{version}-py3-none-any.whl", "w") as wheel:
+            info = f"my_pkg-{version}.dist-info"
+            about = f"Metadata-Version: 2.1\nName: My.Pkg\nVersion: {version}\n{needs}"
+            wheel.writestr(f"{info}/METADATA", about)
+            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+            wheel.writestr(f"{info}/RECORD", "")
+    task = make_task(
+        tmp_path, "own_task", {"f": "1"}, FEATURES, "pip install my-pkg", extra="# pip"
+    )
+    with serving(folder.parent) as (url, asked):
+        os.environ["PIP_INDEX_URL"] = url
+        async with Runtime(backend="local", recipe=Recipe("host")).environments(print) as built:
+            environment = await built.get(task)
+            async with environment.sandbox(Resources()) as sandbox:
+                kept = await sandbox.run("ls /opt/cooperbench/wheels")
+    assert any("2.0" in path for path in asked)
+    assert kept.text.split() == ["my_pkg-1.0-py3-none-any.whl"]
 
 
 @pytest.mark.parametrize(("cause", "tries"), [("no such package", 1), ("Connection reset", 3)])

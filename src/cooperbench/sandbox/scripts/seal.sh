@@ -3,13 +3,20 @@ set -e
 cd /workspace/repo
 home=/opt/cooperbench
 
-# pip builds in throwaway environments. Keep what it downloaded, so that it can do so offline.
+# pip builds in throwaway environments. Keep what it downloaded, so that it can do so offline,
+# but not the versions that it only tried.
 mkdir -p $home/wheels
+keep() { python -m pip download --quiet --no-deps --dest $home/wheels "$@" </dev/null; }
 if [[ -f $home/pip.log ]]; then
-    sed -nE 's/.*(Downloading|Using cached) ([^ ]*\/)?([A-Za-z0-9_.]+)-([0-9][^- ]*)(-[^ ]+\.whl|\.tar\.gz)( .*)?$/\3==\4/p' \
-        $home/pip.log | sort -u | while read -r wanted; do
-        python -m pip download --quiet --no-deps --dest $home/wheels "$wanted" </dev/null || true
-    done
+    installed=" $(grep -a 'Successfully installed' $home/pip.log | tr 'A-Z_.\n' 'a-z\-\- ') "
+    wanted=()
+    while read -r name version; do
+        spelled=$(echo "$name-$version" | tr 'A-Z_.' 'a-z\-\-')
+        [[ $installed != *" $spelled "* ]] || wanted+=("$name==$version")
+    done < <(sed -nE 's/.*(Downloading|Using cached) ([^ ]*\/)?([A-Za-z0-9_.]+)-([0-9][^- ]*)(-[^ ]+\.whl|\.tar\.gz)( .*)?$/\3 \4/p' \
+        $home/pip.log | sort -u)
+    # Two versions of one package cannot come in one call.
+    [[ ! $wanted ]] || keep "${wanted[@]}" || for one in "${wanted[@]}"; do keep "$one" || true; done
 fi
 
 # A runner that resets the tree before it applies a patch has its tests run without the Dockerfile's edits.
