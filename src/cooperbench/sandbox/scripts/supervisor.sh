@@ -9,6 +9,10 @@ ulimit -c 0
 exec 9>&2 # for the door: descriptor 2 is /dev/null while some of the functions below run
 _cb=/run/cooperbench
 _cb_jobs=()
+# A job marks its processes with a limit on resident size of its own. Linux does not enforce that
+# limit, and it is inherited across a new session, an empty environment and the death of a parent.
+_cb_mark=$(ulimit -Hm)
+[[ $_cb_mark == unlimited ]] && _cb_mark=$((1 << 40))
 
 # JOB, output cap in KiB, file size cap in KiB, end marker, command, NAME=VALUE...
 _cb_start() {
@@ -26,6 +30,7 @@ _cb_start() {
         (
             cd /workspace/repo 2>/dev/null
             ulimit -f "$3" 2>/dev/null
+            ulimit -m $((_cb_mark - $1)) 2>/dev/null
             export COOPERBENCH_JOB=$_cb_job "${@:6}"
             exec "$BASH" -c 'eval "$(<"$COOPERBENCH_JOB.sh")"' bash
         ) >&3 2>&3 3>&- &
@@ -41,21 +46,28 @@ _cb_start() {
 
 _cb_alive() { kill -0 "${_cb_jobs[$1]}"; } 2>/dev/null
 
-# Kill a job's process group, and whatever left the group but still carries the job's name.
+# Kill a job's process group, and whatever left the group but still has the job's mark or name.
 _cb_end() {
-    local _cb_pid _cb_file _cb_entry _cb_found _cb_round
+    local _cb_pid _cb_process _cb_found _cb_round
     read -r _cb_pid <"$_cb/$1.pid" && kill -9 -- "-$_cb_pid"
-    for _cb_round in 1 2 3 4 5; do
+    for _cb_round in {1..20}; do
         _cb_found=
-        for _cb_file in /proc/[0-9]*/environ; do
-            while IFS= read -r -d '' _cb_entry; do
-                [[ $_cb_entry == "COOPERBENCH_JOB=$_cb/$1" ]] && _cb_found+=" ${_cb_file//[^0-9]/}"
-            done <"$_cb_file"
+        for _cb_process in /proc/[0-9]*; do
+            _cb_is_of "$1" "$_cb_process" && kill -9 "${_cb_process#/proc/}" && _cb_found=yes
         done
         [[ $_cb_found ]] || break
-        kill -9 $_cb_found
     done
 } 2>/dev/null
+
+_cb_is_of() {
+    local _cb_entry
+    read -r -d '' _cb_entry <"$2/limits"
+    [[ $_cb_entry == *" $(((_cb_mark - $1) * 1024)) "* ]] && return
+    while IFS= read -r -d '' _cb_entry; do
+        [[ $_cb_entry == "COOPERBENCH_JOB=$_cb/$1" ]] && return
+    done <"$2/environ"
+    return 1
+}
 
 _cb_read() { [[ -f $1 ]] && head -c "$2" "$1"; } 2>/dev/null </dev/null
 
