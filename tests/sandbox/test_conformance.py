@@ -33,10 +33,12 @@ async def test_output_and_exit_codes(sandbox):
 
 
 async def test_a_time_out_kills_the_children_and_keeps_the_output(sandbox):
-    assert await sandbox.run("sleep 600 & echo left") == Result(0, b"left\n")
-    result = await sandbox.run("echo begun; setsid sleep 600 & (sleep 600 &); sleep 600", timeout=3)
+    daemon = "(env -i setsid sleep 600 >&- 2>&- &)"  # nothing ties it to the command any more
+    assert await sandbox.run(f"sleep 600 & {daemon}; echo left") == Result(0, b"left\n")
+    children = f"setsid sleep 600 & (sleep 600 &); {daemon}; (ulimit -m 99999; setsid sleep 600 &)"
+    result = await sandbox.run(f"{children}; echo begun; sleep 600", timeout=3)
     assert result == Result(None, b"begun\n") and result.timed_out
-    assert (await sandbox.run(SLEEPERS)).text.strip() == "1"  # the earlier command's
+    assert (await sandbox.run(SLEEPERS)).text.strip() == "2"  # the earlier command's
     await sandbox.settle()
     assert (await sandbox.run(SLEEPERS)).text.strip() == "0"
 
@@ -109,6 +111,23 @@ async def test_sandboxes_share_nothing_and_leave_nothing(environment, site):
             assert b"sleep\x00987654" not in file.read_bytes()
         except OSError:
             continue
+
+
+@pytest.mark.parametrize(
+    "site", ["local on the host", "local on an image", "docker"], indirect=True
+)
+async def test_what_docker_provides_is_there(sandbox):
+    names = await sandbox.run(
+        "cat /etc/hostname; uname -n; env | grep ^HOSTNAME=; ls /sys/class/net"
+    )
+    assert names.text.split()[:3] == ["sandbox", "sandbox", "HOSTNAME=sandbox"]
+    assert "lo" in names.text.split()
+    assert {"localhost", "ip6-localhost"} <= set((await sandbox.run("cat /etc/hosts")).text.split())
+    devices = "fd full mqueue null ptmx pts random shm stderr stdin stdout tty urandom zero"
+    assert set(devices.split()) <= set((await sandbox.run("ls /dev")).text.split())
+    assert (await sandbox.run("cat /.dockerenv /etc/resolv.conf /etc/mtab")).exit_code == 0
+    assert (await sandbox.run("ls -A /sys/firmware 2>&-")).text == ""
+    assert (await sandbox.run("grep -c '^sysfs /sys sysfs ro,' /proc/mounts")).text == "1\n"
 
 
 async def test_there_is_no_network(sandbox):

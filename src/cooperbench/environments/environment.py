@@ -21,7 +21,7 @@ from cooperbench.git import Repository
 from cooperbench.records.base import Record, now
 from cooperbench.records.config import Resources
 from cooperbench.records.results import Provenance
-from cooperbench.sandbox import hostimage
+from cooperbench.sandbox import copies, hostimage
 from cooperbench.sandbox.imagename import DOCKER_HUB, ImageName, WrongProcessor
 from cooperbench.sandbox.protocol import Backend, Image, NoSuchImage, Sandbox
 
@@ -154,6 +154,10 @@ class Environments:
             if not (built and await _repair(folder, built) and await self.backend.has(built.image)):
                 async with self._building:
                     built = await self._build_with_retries(task, source, folder)
+        if source == "host":  # not stored, because the machine changes after a build
+            base = Repository(folder / "base.git", built.base_commit)
+            image = await copies.hide(built.image, base, self.cache)
+            built = built.model_copy(update={"image": image})
         return Environment(task, self.backend, folder, built)
 
     async def _build_with_retries(self, task: Task, source: str, folder: Path) -> BuildRecord:

@@ -120,7 +120,7 @@ class DockerBackend:
         flags += [f"--pids-limit={resources.processes * 2 or -1}"]
         flags += [f"--volume={source}:{target}:ro" for target, source in image.mounts.items()]
         # `env -i` drops the proxy settings, passwords and all, that engines copy from the user.
-        variables = processes.assignments(image.env)
+        variables = processes.assignments({"HOSTNAME": "sandbox", **image.env})
         args = "-i", *variables, "bash", "-s"
         async with self._container(image, flags, args) as (name, process):
 

@@ -148,7 +148,7 @@ class LocalBackend:
             return ["overlay", target, [*lowers, *host], f"{layer}/{part}", f"{folder}/work/{part}"]
 
         mounts = {"": overlay("", "root")}
-        for path in hostimage.hidden_within(image.host_paths, self._hidden):
+        for path in (*hostimage.hidden_within(image.host_paths, self._hidden), *image.hidden):
             mounts[path] = ["hide", path]
         for path in image.host_paths:
             part = hostimage.writable_parts().get(path)
@@ -164,7 +164,7 @@ class LocalBackend:
             # The kernel's hard stop lies well past the limit that the sandbox's watch holds.
             "processes": resources.processes * 2 if resources else 0,
             "argv": list(argv),
-            "env": {"HOME": "/root", **env},
+            "env": {"HOME": "/root", "HOSTNAME": "sandbox", **env},
         }
         (folder / "plan").write_bytes(marshal.dumps(plan))
         (folder / "launcher.pyc").write_bytes(_compiled_launcher())

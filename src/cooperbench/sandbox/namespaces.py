@@ -21,6 +21,12 @@ RLIMIT_NPROC, SIG_SETMASK, NSIG = 6, 2, 65
 # Docker's default capabilities, less those for devices, raw sockets, chroot and setting others:
 # CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID, SETUID, NET_BIND_SERVICE.
 _KEPT_CAPABILITIES = {0, 1, 3, 4, 5, 6, 7, 10}
+# What Docker puts into every container, and programs have come to expect.
+_FILES = {"/.dockerenv": b"", "/etc/hostname": b"sandbox\n"}
+_FILES_WITHOUT_NETWORK = {
+    "/etc/hosts": b"127.0.0.1\tlocalhost sandbox\n::1\tlocalhost ip6-localhost ip6-loopback\n",
+    "/etc/resolv.conf": b"nameserver 127.0.0.1\n",
+}
 
 
 def _check(status: int, doing: str) -> None:
@@ -81,6 +87,10 @@ def _mount_devices(root: str) -> None:
         "devpts", f"{root}/dev/pts", MS_NOSUID | MS_NOEXEC, "newinstance,ptmxmode=666,mode=620"
     )
     _mount_new("tmpfs", f"{root}/dev/shm", MS_NOSUID | MS_NODEV, "mode=1777,size=256m")
+    try:
+        _mount_new("mqueue", f"{root}/dev/mqueue", MS_NOSUID | MS_NODEV | MS_NOEXEC)
+    except OSError:  # a kernel without message queues
+        os.rmdir(f"{root}/dev/mqueue")
     os.symlink("pts/ptmx", f"{root}/dev/ptmx")
     os.symlink("/proc/self/fd", f"{root}/dev/fd")
     for number, name in enumerate(("stdin", "stdout", "stderr")):
@@ -95,8 +105,23 @@ def _mount_proc_and_sys(root: str) -> None:
             _bind_read_only(path, path)
     if os.path.exists(path := f"{root}/proc/keys"):
         _bind_read_only("/dev/null", path)
-    if os.path.isdir(path := "/sys/devices/system/cpu"):
-        _bind_read_only(path, root + path)
+    try:
+        _mount_new("sysfs", f"{root}/sys", MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC)
+    except OSError:  # it takes a network of our own, and a host that has covered none of its /sys
+        if os.path.isdir(path := "/sys/devices/system/cpu"):
+            _bind_read_only(path, root + path)
+    for name in ("firmware", "devices/virtual/powercap"):  # as Docker covers them
+        if os.path.isdir(path := f"{root}/sys/{name}"):
+            _mount_new("tmpfs", path, MS_RDONLY)
+
+
+def _write_files(root: str, files: dict[str, bytes]) -> None:
+    for name, content in files.items():
+        _prepare_target(root + name)
+        with open(root + name, "wb") as file:
+            file.write(content)
+    if not os.path.lexists(f"{root}/etc/mtab"):
+        os.symlink("/proc/mounts", f"{root}/etc/mtab")
 
 
 def _loopback_up() -> None:
@@ -135,14 +160,14 @@ def main(plan_file: str) -> None:
             _bind_read_only(details[0], root + target)
         elif os.path.isdir(root + target):
             _mount_new("tmpfs", root + target, MS_NOSUID | MS_NODEV, "mode=755,size=1m")
+        elif os.path.isfile(root + target):
+            _bind_read_only("/dev/null", root + target)
     _mount_devices(root)
     _mount_proc_and_sys(root)
     _libc.sethostname(b"sandbox", 7)
     if not plan["network"]:
         _loopback_up()
-        _prepare_target(f"{root}/etc/hosts")
-        with open(f"{root}/etc/hosts", "wb") as hosts:
-            hosts.write(b"127.0.0.1 localhost sandbox\n::1 localhost\n")
+    _write_files(root, _FILES if plan["network"] else _FILES | _FILES_WITHOUT_NETWORK)
     if plan["read_only"]:
         _make_read_only(root)
         for folder in ("tmp", "dev/shm"):

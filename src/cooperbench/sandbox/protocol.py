@@ -102,6 +102,7 @@ class Image(Record):
     layers: list[str]  # newest first; what they name is the backend's business
     env: dict[str, str] = {}
     host_paths: list[str] = []  # `--env host`: the parts of this machine that it shows
+    hidden: list[str] = []  # `--env host`: what is covered up within them
     setup: list[str] = []  # `--env host`: commands that stand in for the FROM image's own
     # Host folders that a sandbox shows read-only, by their place in it. A backend that can do
     # this says so with `shows_mounts = True`.
