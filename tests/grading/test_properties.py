@@ -1,5 +1,6 @@
 """Seeded properties, with git's own working-tree commands as the judge."""
 
+import itertools
 import os
 import random
 import shlex
@@ -160,3 +161,23 @@ async def test_our_merges_agree_with_git_merge(tmp_path, strategy):
         assert bool(swapped.conflicts) == bool(conflicts), seed
         conflicted.append(bool(conflicts))
     assert 2 < sum(conflicted) < 38
+
+
+@pytest.mark.parametrize("strategy", ["naive", "union"])
+async def test_a_conflict_that_a_seat_resolved_stays_resolved_in_any_order(tmp_path, strategy):
+    git(tmp_path, "init", "-q")
+    base, _ = commit(tmp_path, {"a": "0\n", "b": "0\n"})
+    ours = Repository.create(tmp_path / ".git/ours", base, tmp_path / ".git")
+
+    async def work(parents, **files):
+        """A seat's commit, and its submission."""
+        made = await ours.commit(commit(tmp_path, {"a": "0\n", "b": "0\n"} | files)[1], parents)
+        return made, await ours.commit(f"{made}^{{tree}}", [made])
+
+    one, two = await work([], a="1\n", c="1\n"), await work([], a="2\n", b="2\n")
+    resolver = await work([one[0], two[0]], a="12\n", b="2\n", c="1\n")
+    # Under a union, a fourth seat has a conflict that nobody resolved.
+    fourth = await work([], **{"b" if strategy == "union" else "d": "4\n"})
+    for seats in itertools.permutations([one[1], two[1], resolver[1], fourth[1]]):
+        merged = await merging.merge(ours, seats, strategy, None)
+        assert not merged.conflicts and await ours.read(f"{merged.tree}:a") == b"12\n"

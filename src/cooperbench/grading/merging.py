@@ -1,7 +1,9 @@
 """Merge the seats' commits: plainly, by union, or with a resolver for each conflict."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from cooperbench.git import EXECUTABLE, FILE, Merged, Repository
@@ -19,20 +21,53 @@ class Resolver(Protocol):
         """The text to stand in place of `block`, which has git's markers. None gives up."""
 
 
+@dataclass(frozen=True)
+class TeamMerge(Merged):
+    stopped_at: str | None = None  # the commit whose conflicts remain
+    unmerged: tuple[str, ...] = ()  # those that were still to come
+
+
 async def merge(
     repository: Repository, commits: Sequence[str], strategy: Strategy, resolver: Resolver | None
-) -> Merged:
-    """Merge each commit with all before it. The first conflict that remains ends the merge."""
-    so_far, *rest = commits
-    for position, commit in enumerate(rest, 1):
+) -> TeamMerge:
+    """Merge each commit with all before it. The first conflict that remains ends the merge.
+
+    Seats that have merged each other's work go first, and one that conflicts waits for those that
+    do not. So a conflict that any seat has resolved stays resolved.
+    """
+    shared = await _shared_commits(repository, commits)
+    so_far, *rest = sorted(commits, key=lambda commit: -shared[commit])
+    while True:
+        commit = rest[0]
+        for candidate in rest if any(shared.values()) else ():
+            if not (await repository.merge(candidate, so_far)).conflicts:
+                commit = candidate
+                break
+        rest.remove(commit)
         # The later seat is "ours", so its lines come first in a union, as in the reference tool.
         merged = await repository.merge(commit, so_far, union=strategy == "union")
         if merged.conflicts and strategy == "resolver" and resolver:
             merged = await _resolve(repository, merged, commit, so_far, resolver)
-        if merged.conflicts or position == len(rest):
-            break
+        if merged.conflicts:
+            return TeamMerge(merged.tree, merged.conflicts, commit, tuple(rest))
+        if not rest:
+            return TeamMerge(merged.tree, ())
         so_far = await repository.commit(merged.tree, [commit, so_far])
-    return merged
+
+
+async def _shared_commits(repository: Repository, commits: Sequence[str]) -> dict[str, int]:
+    """How many commits of each one's history another has too. Two merge alike in either order."""
+    if len(commits) == 2:
+        return dict.fromkeys(commits, 0)
+    histories = [
+        (await repository.line("rev-list", f"{commit}^@", f"^{repository.base}")).split()
+        for commit in commits
+    ]
+    holders = Counter(each for history in histories for each in history)
+    return {
+        commit: sum(holders[each] > 1 for each in history)
+        for commit, history in zip(commits, histories, strict=True)
+    }
 
 
 async def _resolve(

@@ -1,6 +1,7 @@
 """Rebuild one of an episode's trees from its folder, in a repository on the host."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from cooperbench.environments.environment import Environment
@@ -85,20 +86,17 @@ async def merged_tree(
     if len(branches) == 1:
         return Checkout(applied.tree, notes, (), branches)
 
-    # A merge ends at its first conflict, so each longer row of seats is tried in turn.
-    seats = list(work)
-    for count in range(2, len(seats) + 1):
-        merged = await merging.merge(repository, seats[:count], "union" if union else "naive", None)
-        if merged.conflicts:
-            break
-    if seats[count:]:
-        notes.append(f"The merge stopped at {seats[count - 1]}, before {listing(seats[count:])}.")
+    merged = await merging.merge(repository, list(work), "union" if union else "naive", None)
+    if merged.unmerged:
+        notes.append(
+            f"The merge stopped at {merged.stopped_at}, before {listing(merged.unmerged)}."
+        )
     tree = merged.tree
     if not merged.conflicts:
         tree, _ = await guards.filter(repository, tree)
     return Checkout(tree, notes, merged.conflicts, branches)
 
 
-def listing(names: list[str], most: int = 8) -> str:
+def listing(names: Sequence[str], most: int = 8) -> str:
     more = f" and {len(names) - most:,} more" if names[most:] else ""
     return ", ".join(names[:most]) + more
