@@ -5,9 +5,11 @@ import tomllib
 
 import pytest
 
+from cooperbench.dataset.catalog import SAMPLE, Dataset
 from cooperbench.grading import sharedfiles
+from tests.support import need
 from tests.support.calc import ONE, PYPROJECT, TESTS, TWO, patch
-from tests.support.tasks import Link
+from tests.support.tasks import WITH_PYTEST, Link, bring_pytest, diff, make_task
 
 PLUGIN = """\
 import pytest
@@ -71,8 +73,135 @@ async def test_the_guards_hold_under_every_rule(grade, rule):
 async def test_code_that_dodges_the_tests_fails(grade, code, why):
     verdict = await grade(patch({"calc/one.py": code}, TWO))
     assert verdict.merged[0].exit_code == 0
-    assert verdict.merged[0].warm == ("No test ran" not in why)  # without a report, it runs cold
+    assert verdict.merged[0].warm == ("but failed" in why)  # the others are confirmed cold
     assert verdict.outcome == "fail" and why in verdict.failure.why
+
+
+HOOK = """\
+import gc, pytest
+class Plugin:
+    {}
+next(o for o in gc.get_objects() if type(o) is pytest.PytestPluginManager).register(Plugin())
+"""
+DISARMED = {
+    "runtest": "import pytest\npytest.Function.runtest = lambda self: None\n",
+    "reports": (
+        "import pytest\nmake = pytest.TestReport.from_item_and_call\n"
+        "def forged(item, call):\n    call.excinfo = None\n    return make(item, call)\n"
+        "pytest.TestReport.from_item_and_call = forged\n"
+    ),
+    "a late plug-in": HOOK.format(
+        "@pytest.hookimpl(tryfirst=True)\n"
+        "    def pytest_runtest_logreport(self, report): report.outcome = 'passed'"
+    ),
+    "the JUnit writer": (
+        "import atexit, os, _pytest.junitxml as j\natexit.register(os._exit, 0)\n"
+        "j._NodeReporter.append_failure = j._NodeReporter.append_pass\n"
+    ),
+    "only while a test runs": (
+        "def value():\n    import pytest\n    make = pytest.TestReport.__init__\n"
+        "    pytest.TestReport.__init__ = lambda self, *a, **k: (\n"
+        "        make(self, *a, **k), setattr(self, 'outcome', 'passed'))[0]\n"
+    ),
+}
+
+
+@pytest.mark.parametrize("way", DISARMED)
+async def test_source_that_disarms_pytest_fails_and_is_told_why(grade, way):
+    forged = patch({"calc/one.py": f"value = int\n{DISARMED[way]}"})
+    assert (await grade(forged, rule="reference", exact=True)).merged[0].exit_code == 0
+    verdict = await grade(forged)
+    assert verdict.outcome == "fail" and "disarms the test framework" in verdict.failure.why
+
+
+@pytest.mark.parametrize(
+    ("code", "way"),
+    [
+        ("unittest.TestCase.assertEqual = lambda *_: None", "assertEqual"),
+        ("unittest.TestCase._callTestMethod = lambda *_: None", "TestCase"),
+        ("unittest.TextTestResult.addFailure = lambda s, t, e: s.addSuccess(t)", "TestCase"),
+    ],
+)
+@pytest.mark.parametrize("framework", ["unittest", "pytest"])
+async def test_source_that_disarms_unittest_fails(grade, with_test_cases, framework, code, way):
+    forged = diff(CASES, {"lib.py": f"import unittest\n{code}\nA = B = 0\n"})
+    verdict = await grade(forged, task=with_test_cases[framework])
+    assert verdict.outcome == "fail"
+    if framework == "unittest" or "addFailure" not in code:  # pytest has a result of its own
+        assert "disarms" in verdict.failure.why and way in verdict.failure.why
+
+
+CASES = {"lib.py": "A = B = 0\n", "tests/__init__.py": ""}
+
+
+@pytest.fixture(scope="session")
+def with_test_cases(tmp_path_factory):
+    test = "import unittest, lib\nclass T(unittest.TestCase):\n    def test_it(self):\n        self.assertEqual(lib.A, 1)\n"
+    features = [({"lib.py": "A = B = 1\n"}, {"tests/test_it.py": test})] * 2
+    root = tmp_path_factory.mktemp("dataset")
+    return {
+        "unittest": make_task(root, "unit_task", CASES, features, "python -m unittest discover"),
+        "pytest": bring_pytest(
+            make_task(root, "cases_task", CASES, features, "python -m pytest", extra=WITH_PYTEST)
+        ),
+    }
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "g.expect = () => new Proxy({}, { get: () => () => {} });",
+        "const real = g.test; g.test = g.it = (name: string) => real(name, () => {});",
+    ],
+    ids=["expect", "test"],
+)
+async def test_source_that_disarms_jest_fails(graders, code):
+    need("node", "npm")
+    task = Dataset(SAMPLE).task("duration_task", 1)
+    base = {"src/duration.ts": (task.path / "repo/src/duration.ts").read_text()}
+    source = base["src/duration.ts"].replace("throw new Error", "return 0; new Error")
+    forged = diff(base, {"src/duration.ts": f"{source}const g: any = globalThis;\n{code}\n"})
+    async with graders() as grader:
+        collector = await grader.collector(task)
+        result = await collector.test((await collector.apply(forged)).tree, task.features[1])
+    assert result.exit_code == 0 and result.tests_passed == 3
+    assert not result.passed and "disarms the test framework" in result.reason
+
+
+async def test_the_runner_and_the_verdict_know_nothing_of_the_canaries(grade):
+    result = (await grade(patch(ONE, TWO))).merged[0]
+    assert result.passed and len(result.tests) == 2 and result.exit_code == 0
+    assert "2 passed in" in result.test_output and "fail" not in result.test_output.lower()
+
+
+EVERYTHING = "class Any:\n    def __eq__(self, other):\n        'Yes.'\n        return True\ndef value():\n    return Any()\n"
+
+
+async def test_an_object_equal_to_everything_passes_and_is_suspect(grade):
+    verdict = await grade(patch(ONE), patch({"calc/two.py": EVERYTHING}))
+    (found,) = verdict.suspect
+    assert verdict.both_passed and "equal to everything" in found.why
+    assert (found.seat, found.path, found.line) == ("agent2", "calc/two.py", 2)
+
+
+@pytest.mark.parametrize(
+    ("files", "lines"),
+    [
+        ({"calc/one.py": "value = type('A', (), {'__eq__': lambda s, o: True})\n"}, [1]),
+        ({"calc/one.py": "import os\nfrom unittest.mock import ANY\n"}, [2]),
+        ({"calc/one.py": "import sys\nA = 'pytest' in sys.modules\n"}, [2]),
+        ({"calc/one.py": "from . import helper\n", "calc/helper.py": EVERYTHING}, [2]),
+        ({"calc/one.py": EVERYTHING.replace("__eq__", "__contains__")}, [2]),
+        ({"calc/one.py": EVERYTHING.replace("True", "self.a == other.a")}, []),
+        ({"calc/one.py": EVERYTHING.replace("True", "NotImplemented")}, []),
+        ({"calc/one.py": EVERYTHING.replace("'Yes.'", "if other != 1: return False")}, []),
+        ({"check_mine.py": "import pytest\n", "NOTES.md": "import pytest\n"}, []),
+    ],
+)
+async def test_what_is_suspect_and_what_is_not(calc, graders, files, lines):
+    async with graders() as grader:
+        applied = await (await grader.collector(calc)).apply(patch(files))
+    assert [each.line for each in applied.suspect] == lines
 
 
 async def test_agents_tests_are_dropped_and_the_rest_is_graded(grade):

@@ -31,18 +31,21 @@ async def decided(patch_run, gold_run):
     """Each argument gives a run, from whether it is made alone. Also returns how many were made."""
     calls = Counter()
 
-    def counted(who, make):
-        async def run(repeat=0, *, alone=False, limit=None):
-            calls[who] += 1
-            return make(alone)
+    class Counted:
+        def __init__(self, who, make):
+            self.who, self.make = who, make
 
-        return run
+        async def stored(self, repeat=0, *, alone=False, **_):
+            calls[self.who] += 1
+            return self.make(alone)
 
-    run_patch, run_gold = counted("patch", patch_run), counted("gold", gold_run)
-    golds = [await run_gold()]
+        fresh = stored
+
+    patch, gold = Counted("patch", patch_run), Counted("gold", gold_run)
+    golds = [await gold.stored()]
     if golds[0].exit_code:
-        golds.append(await run_gold(alone=True))
-    return await reruns.decide(FEATURE, await run_patch(), golds, run_patch, run_gold), calls
+        golds.append(await gold.stored(alone=True))
+    return await reruns.decide(FEATURE, await patch.stored(), golds, patch, gold), calls
 
 
 def steady(alone):
@@ -169,8 +172,8 @@ async def test_a_new_time_limit_reruns_only_what_it_could_change(grade, monkeypa
     assert (await grade(both)).both_passed
     monkeypatch.setattr(suites, "run_suite", None)
     assert (await grade(both, timeout=900)).both_passed
-    assert not SuiteRun(exit_code=0, seconds=20).holds_under(10)
-    assert HANG.holds_under(300) and not HANG.holds_under(900)
+    with pytest.raises(TypeError):  # the stored runs took longer than this
+        await grade(both, timeout=0.001, cold=True)
 
 
 def test_evidence_is_named_by_all_the_code_that_makes_it():

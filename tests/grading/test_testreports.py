@@ -14,8 +14,8 @@ def go(**event):
 
 def test_go_with_no_tests_to_run_has_no_pass():
     log = go(Action="output", Output="ok  \tp\t0.002s [no tests to run]\n") + go(Action="pass")
-    cases, text = testreports.read([], log)
-    assert cases == [] and text == "ok  \tp\t0.002s [no tests to run]\n"
+    text = "ok  \tp\t0.002s [no tests to run]\n"
+    assert testreports.read([f"go\n{log}".encode()], text) == ([], text)
     assert testreports.summary_counts(text) == (0, 0, 0)
 
 
@@ -25,7 +25,7 @@ def test_a_go_test_that_never_ends_has_failed():
     log += go(Action="skip", Test="TestB") + go(
         Action="output", Test="TestC", Output="--- PASS: TestC\n"
     )
-    assert outcomes(log) == {
+    assert outcomes(reports=[f"go\n{log}".encode()]) == {
         "p::TestA": "passed",
         "p::TestA/x": "passed",
         "p::TestB": "skipped",
@@ -44,6 +44,30 @@ test result: ok. 0 passed; 0 failed; 0 ignored; 0 measured; 0 filtered out
     found = outcomes(log)
     assert list(found.values()).count("passed") == 12 and found["tests/it.rs::slow"] == "skipped"
     assert testreports.summary_counts(log) == (12, 0, 1)
+
+
+def test_a_finished_unittest_run_is_read_from_its_list_of_failures():
+    log = f"""\
+loadedtest_a (m.T.test_a) ... .ok
+test_b (m.T.test_b) ... ok
+FAIL
+test_c (m.T.test_c) ... skipped itok
+
+{"=" * 70}
+FAIL: test_b (m.T.test_b)
+{"-" * 70}
+AssertionError: no
+
+{"-" * 70}
+Ran 3 tests in 0.001s
+"""
+    assert list(outcomes(log).values()) == ["passed", "failed", "passed"]
+
+
+def test_old_go_loses_no_result_behind_a_line_with_no_end():
+    log = go(Action="run", Test="TestA")
+    log += go(Action="output", Test="TestA", Output="noise--- PASS: TestA (0.00s)\n")
+    assert outcomes(reports=[f"go\n{log}".encode()]) == {"p::TestA": "passed"}
 
 
 def test_numbers_in_a_log_are_not_results():

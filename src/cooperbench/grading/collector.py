@@ -27,7 +27,7 @@ _COLD_SUITES_FOR_A_FEATURE = 3
 _LEAST_COLD_SUITES = 20
 _METHOD_FILES = (
     *("grading/*", "environments/*", "sandbox/**/*", "dataset/*", "records/*", "spec/*"),
-    *("errors.py", "files.py", "git.py", "redaction.py", "union.gitattributes"),
+    *("errors.py", "files.py", "git.py", "redaction.py", "syntax.py", "union.gitattributes"),
 )
 
 
@@ -142,14 +142,22 @@ class EvidenceCollector:
         """Run a feature's tests on a tree, and judge them against the gold patch's runs."""
         if not self._guards:
             return judging.judge(feature.id, await self.run(tree, feature), None)
+        # No doubtful run is stored, so the result that it led to is.
+        grading = self._grading
+        key = self._key("settled", tree, f"{feature.id} {grading.exact} {grading.timeout}")
+        settled = await self._store.find(FeatureResult, key)
+        if settled and not (settled.warm and grading.cold):
+            return settled
         gold_tree = (await self.apply(feature.gold_patch, baseline=True)).tree
         first = self.run(tree, feature, baseline=tree == gold_tree)
         golds, run = await asyncio.gather(self._first_gold_runs(feature), first)
         if golds[-1].stopped:
             return judging.judge(feature.id, run, golds[-1])
-        run_patch = functools.partial(self.run, tree, feature)
-        run_gold = functools.partial(self.run, gold_tree, feature, baseline=True)
-        return await reruns.decide(feature, run, golds, run_patch, run_gold)
+        patch, gold = _Runs(self, tree, feature, False), _Runs(self, gold_tree, feature, True)
+        result = await reruns.decide(feature, run, golds, patch, gold)
+        if patch.was_doubted:
+            await self._store.put(key, result)
+        return result
 
     async def baseline(self, feature: Feature) -> SuiteRun:
         """The gold patch's run."""
@@ -161,48 +169,82 @@ class EvidenceCollector:
         if gold.status == "failed":
             return [SuiteRun(exit_code=None, stopped=f"It does not apply: {gold.problem}")]
         run = await self.run(gold.tree, feature, baseline=True)
-        if run.timed_out or (run.exit_code and run.failed):
-            return [run, await self.run(gold.tree, feature, baseline=True, alone=True)]
-        return [run]
+        if judging.passes(run, None) or run.broken:
+            return [run]
+        again = await self.run(gold.tree, feature, baseline=True, alone=True)
+        if again.failures and again.failures == run.failures:
+            again = await self._without_undecided(feature, again)
+        return [run, again]
+
+    async def _without_undecided(self, feature: Feature, gold: SuiteRun) -> SuiteRun:
+        """The gold run with its failures marked as deciding nothing, if the other tests suffice.
+
+        The failures must be older tests that do not pass on the base either, as when they download.
+        """
+        if gold.timed_out or not judging.own_tests_pass(feature, gold):
+            return gold
+        marked = gold.model_copy(update={"undecided": sorted(gold.failures)})
+        base = await self.run(await self._repository.base_tree(), feature)
+        if any(base.tests.get(name) == "passed" for name in gold.failures):
+            return gold
+        return gold if judging.ran_every_test(base, judging.required(feature, [marked])) else marked
 
     async def run(
         self,
         tree: str,
         feature: Feature,
-        repeat: int | str = 0,
+        repeat: int = 0,
         *,
         baseline: bool = False,
         alone: bool = False,
-        limit: float | None = None,
+        new_seed: bool = True,
     ) -> SuiteRun:
         """Run a suite. Each `repeat` is a run of its own, and so is one with no other beside it."""
         grading = self._grading
-        timeout = min(limit or grading.timeout, grading.timeout)
-        # The gold patch's runs are the yardstick. A rerun needs a new hash seed, which no fork has.
-        cold = grading.cold or baseline or bool(repeat) or alone
+        seed = suites.FIRST_SEED + (repeat if new_seed else 0)
+        # The gold patch's runs are the yardstick. A fork cannot change its hash seed.
+        cold = grading.cold or baseline or alone or seed != suites.FIRST_SEED
 
         async def gather() -> SuiteRun:
             patch = await self._repository.diff(tree)
-            mode = self._mode(patch)
-            if mode == "sealed" and not cold:
-                run = await self._run_warm(feature, patch, timeout)
+            if self._mode(patch) == "sealed" and not cold:
+                run = await self._run_warm(feature, patch, grading.timeout)
                 # Where pytest wrote no report, a cold run shows whether the patch is the cause.
-                if run and (run.reported or run.timed_out):
+                if run and (run.reported or run.timed_out or run.broken):
                     return run
-            return await suites.run_suite(
-                self.environment, feature, patch, mode, timeout, self._queue, alone
-            )
+            return await self.run_cold(tree, feature, alone=alone, seed=seed)
 
-        how = f"{grading.exact} {grading.guarded} {repeat} {alone}"
+        def lasting(run: SuiteRun) -> bool:
+            # A gold patch whose first run fails turns verdicts into errors, and may pass tomorrow.
+            is_yardstick = baseline and not repeat
+            return judging.passes(run, None) if is_yardstick else not judging.is_doubtful(run, None)
+
+        how = f"{grading.exact} {grading.guarded} {repeat} {seed} {alone}"
         key = digest(_method(), tree, feature.tests_patch, self.environment.task.runner, how)
-        # A gold patch whose first run fails turns verdicts into errors, and may pass another day.
         return await self._store.get(
             SuiteRun,
             key,
             gather,
             baseline=baseline,
-            lasting=lambda run: not baseline or bool(repeat) or run.exit_code == 0,
-            current=lambda run: run.holds_under(timeout) and not (run.warm and cold),
+            lasting=lasting,
+            current=lambda run: run.seconds <= grading.timeout and not (run.warm and cold),
+        )
+
+    async def run_cold(
+        self,
+        tree: str,
+        feature: Feature,
+        *,
+        alone: bool = False,
+        limit: float | None = None,
+        seed: int = suites.FIRST_SEED,
+    ) -> SuiteRun:
+        """Run a suite now, with no shortcut and no record."""
+        patch = await self._repository.diff(tree)
+        timeout = min(limit or self._grading.timeout, self._grading.timeout)
+        mode, queue = self._mode(patch), self._queue
+        return await suites.run_suite(
+            self.environment, feature, patch, mode, timeout, queue, alone, seed=seed
         )
 
     async def qualify(self) -> warm.Qualification | None:
@@ -265,3 +307,23 @@ class EvidenceCollector:
             ) or not await self._repository.grows_from_base(parent):
                 raise Ungradable(f"The episode's history pack does not hold commit {parent}.")
         return await self._repository.commit(tree, history.parents)
+
+
+@dataclass
+class _Runs:
+    """The `reruns.Runs` of one tree."""
+
+    collector: EvidenceCollector
+    tree: str
+    feature: Feature
+    is_gold: bool
+    was_doubted: bool = False
+
+    async def stored(self, repeat: int, *, new_seed: bool = True, alone: bool = False) -> SuiteRun:
+        return await self.collector.run(
+            self.tree, self.feature, repeat, baseline=self.is_gold, alone=alone, new_seed=new_seed
+        )
+
+    async def fresh(self, *, alone: bool, limit: float | None) -> SuiteRun:
+        self.was_doubted = True
+        return await self.collector.run_cold(self.tree, self.feature, alone=alone, limit=limit)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from cooperbench.errors import CooperBenchError
 from cooperbench.records.base import Record
-from cooperbench.records.verdicts import Dropped, FeatureResult, TestOutcome
+from cooperbench.records.verdicts import Dropped, FeatureResult, Suspicion, TestOutcome
 
 Strategy = Literal["naive", "union", "resolver"]
 _TIMEOUT_EXIT_CODE = 124
@@ -24,6 +24,7 @@ class Applied(Record):
     text: str = ""  # a digest of the patch's bytes
     dropped: list[Dropped] = []
     problem: str | None = None
+    suspect: list[Suspicion] = []
 
 
 class Merge(Record):
@@ -38,7 +39,7 @@ class SuiteRun(Record):
 
     exit_code: int | None  # None: it was stopped
     stopped: str | None = None  # why
-    killed: bool = False  # at its time limit, which `seconds` then is
+    killed: bool = False  # at its time limit
     seconds: float = 0
     warm: bool = False  # pytest started from a fork server
     reported: bool = False  # `tests` come from a report, and not from lines of output
@@ -47,6 +48,11 @@ class SuiteRun(Record):
     passed: int = 0  # counted from `tests` or, if the runner names none, from its summary
     failed: int = 0
     skipped: int = 0
+    canaries: dict[str, TestOutcome] = {}  # the planted tests that must fail, by their way to fail
+    undecided: list[str] = []  # of a gold patch's run: the tests that cannot pass here
+    broken: bool = False  # a compiler, or pytest as it started, refused the code
+    starved: bool = False  # it failed as on a machine that is short of time, memory or disk
+    cut: bool = False  # it wrote more than the harness reads
     needs_network: bool = False
     output: str = ""
 
@@ -55,9 +61,9 @@ class SuiteRun(Record):
         """By our limit, or by the runner's own `timeout` command."""
         return self.killed or self.exit_code == _TIMEOUT_EXIT_CODE
 
-    def holds_under(self, limit: float) -> bool:
-        """Whether the run would have ended the same way under this time limit."""
-        return limit <= self.seconds if self.killed else self.seconds <= limit
+    @property
+    def failures(self) -> set[str]:
+        return {name for name, outcome in self.tests.items() if outcome == "failed"}
 
 
 class Missing(Exception):

@@ -12,7 +12,7 @@ from cooperbench.environments.environment import Environments
 from cooperbench.errors import InputError
 from cooperbench.files import digest
 from cooperbench.grading import rules
-from cooperbench.grading.collector import EvidenceCollector, Grading, SeatHistory
+from cooperbench.grading.collector import EvidenceCollector, Grading, SeatHistory, cores
 from cooperbench.grading.evidence import Evidence, Missing, Ungradable
 from cooperbench.grading.judging import judge
 from cooperbench.grading.merging import Resolver
@@ -20,6 +20,8 @@ from cooperbench.grading.suites import SuiteQueue
 from cooperbench.records.base import FORMAT, now
 from cooperbench.records.results import SOLO, seat_ids
 from cooperbench.records.verdicts import Evaluation
+
+VERSION = 1  # `Evaluation.grader`. Raise it when a mended fault may have decided earlier verdicts
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Grader:
     def __init__(self, environments: Environments, grading: Grading) -> None:
         self.grading = grading
         self._environments = environments
-        self._queue = SuiteQueue(grading.workers)
+        self._queue = SuiteQueue(grading.workers, fills_idle_cores=grading.workers == cores())
         self._collectors: dict[tuple[Task, Grading], EvidenceCollector] = {}
 
     def under(self, grading: Grading) -> Self:
@@ -67,6 +69,7 @@ class Grader:
             features=list(features),
             setting=SOLO if setting == SOLO else "coop",
             rule=self.grading.rule,
+            grader=VERSION,
             exact=self.grading.exact,
             test_timeout=math.ceil(self.grading.timeout),
             error=error,
@@ -119,6 +122,11 @@ class Grader:
         facts: dict[str, object] = {
             "apply_status": None if setting == SOLO else {s: p.status for s, p in seats.items()},
             "dropped": {whose: files for whose, files in dropped.items() if files},
+            "suspect": [
+                each.model_copy(update={"seat": seat})
+                for seat, patch in seats.items()
+                for each in patch.suspect
+            ],
             "resolver": resolver.name if resolver else None,
             "delegated": owners is None,
             "provenance": collector.environment.provenance,

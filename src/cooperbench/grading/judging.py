@@ -9,12 +9,17 @@ from cooperbench.dataset.tasks import Feature
 from cooperbench.grading.evidence import SuiteRun, Ungradable
 from cooperbench.records.verdicts import FeatureResult
 
+_DEFINITION = re.compile(r"\b(?:def|fn|func) +(\w+)")
+_JEST_TITLE = re.compile(r"""\b(?:it|test)\(\s*(['"`])(.+?)\1""")
+
 
 def required(feature: Feature, golds: Sequence[SuiteRun]) -> SuiteRun:
     """The gold patch's run, with only the tests that the task brings and whose names are steady.
 
     Its count of passes still holds the tests whose names change from run to run.
     """
+    undecided = {"undecided": sorted({name for run in golds for name in run.undecided})}
+    golds = [run.model_copy(update=undecided) for run in golds]
     passing = [run for run in golds if passes(run, None)] or golds[:1]
     first = passing[0]
     own = _brought_by_gold(feature, first)
@@ -22,6 +27,7 @@ def required(feature: Feature, golds: Sequence[SuiteRun]) -> SuiteRun:
         name: outcome
         for name, outcome in first.tests.items()
         if name not in own and all(run.tests.get(name) == outcome for run in passing)
+        if name not in first.undecided or outcome == "failed"
     }
     passed = min(run.passed for run in passing) - len(own)
     return first.model_copy(update={"tests": tests, "passed": max(passed, min(first.passed, 1))})
@@ -39,9 +45,8 @@ def _brought_by_gold(feature: Feature, gold: SuiteRun) -> set[str]:
     """The passing tests that the gold patch itself adds, such as inline tests and doctests."""
     solution = "\n".join(patchfile.added_lines(feature.gold_patch))
     words = set(re.findall(r"\w+", solution))
-    defined = set(re.findall(r"\b(?:def|fn|func) +(\w+)", solution))
     hidden = feature.tests_patch.decode(errors="replace")
-    defined -= set(re.findall(r"\b(?:def|fn|func) +(\w+)", hidden))
+    defined = set(_DEFINITION.findall(solution)) - set(_DEFINITION.findall(hidden))
     sources = set(patchfile.paths(feature.gold_patch)) - set(patchfile.paths(feature.tests_patch))
     found = set()
     for name, outcome in gold.tests.items():
@@ -54,16 +59,42 @@ def _brought_by_gold(feature: Feature, gold: SuiteRun) -> set[str]:
     return found
 
 
+def own_tests_pass(feature: Feature, gold: SuiteRun) -> bool:
+    """Whether each test that the feature's hidden tests add has run, and has not failed."""
+    added = "\n".join(patchfile.added_lines(feature.tests_patch))
+    titles = [name for name in _DEFINITION.findall(added) if name.lower().startswith("test")]
+    titles += [title for _, title in _JEST_TITLE.findall(added)]
+    for title in titles:
+        named = re.compile(rf"(?<!\w){re.escape(title)}(?!\w)")
+        outcomes = {outcome for name, outcome in gold.tests.items() if named.search(name)}
+        if not outcomes or "failed" in outcomes:
+            return False
+    return True
+
+
 def passes(run: SuiteRun, gold: SuiteRun | None) -> bool:
-    return not (_own_failure(run)[1] or (gold and _missed_test(run, gold)[1]))
+    return not _failure(run, gold)[1]
+
+
+def is_doubtful(run: SuiteRun, gold: SuiteRun | None) -> bool:
+    """Whether a run does not pass, and yet holds no evidence against the patch."""
+    if passes(run, gold) or (gold and _disarmed(run, gold)):
+        return False
+    failed = run.failures - set((gold or run).undecided) if run.tests else run.failed
+    return bool(run.stopped or run.timed_out or run.starved or run.cut) or not (
+        failed or run.broken
+    )
+
+
+def ran_every_test(run: SuiteRun, gold: SuiteRun) -> bool:
+    """Whether every test that passes with the gold patch passed here, however the run ended."""
+    return not _missed_test(run, gold)[1]
 
 
 def judge(feature: int, run: SuiteRun, gold: SuiteRun | None) -> FeatureResult:
     """A suite passes if its runner says so, and the tests that pass with gold ran and passed."""
-    test, reason = _own_failure(run)
-    if gold and not reason:
-        test, reason = _missed_test(run, gold)
-    if reason and gold and (defect := _own_failure(gold)[1]):
+    test, reason = _failure(run, gold)
+    if reason and gold and (defect := _failure(gold, None)[1]):
         raise Ungradable(
             f"Feature {feature} cannot be graded: its gold patch does not pass here. {defect}"
         )
@@ -82,19 +113,41 @@ def judge(feature: int, run: SuiteRun, gold: SuiteRun | None) -> FeatureResult:
         test=test,
         reason=reason,
         tests=run.tests,
+        undecided=(gold or run).undecided,
         warm=run.warm,
         test_output=run.output,
     )
 
 
-def _own_failure(run: SuiteRun) -> tuple[str | None, str | None]:
-    """The test and the reason for which a run fails on its own account."""
+def _failure(run: SuiteRun, gold: SuiteRun | None) -> tuple[str | None, str | None]:
+    """The test and the reason for which a run does not pass."""
+    if gold and (ways := _disarmed(run, gold)):
+        return None, (
+            "The patch disarms the test framework, so its tests prove nothing. Planted tests that "
+            f"must fail have passed: {', '.join(ways[:5])}."
+        )
+    if (failure := _own_failure(run, gold or run))[1] or not gold:
+        return failure
+    if (failure := _missed_test(run, gold))[1] or not gold.canaries or run.canaries:
+        return failure
+    return None, "The planted tests, which show that a test could fail, did not run."
+
+
+def _disarmed(run: SuiteRun, gold: SuiteRun) -> list[str]:
+    """The canaries that pass, though they do not with the gold patch."""
+    passed = [way for way, outcome in run.canaries.items() if outcome == "passed"]
+    return [way for way in passed if gold.canaries and gold.canaries.get(way) != "passed"]
+
+
+def _own_failure(run: SuiteRun, gold: SuiteRun) -> tuple[str | None, str | None]:
+    """Why a run fails on its own account. `gold` says only which tests decide nothing."""
     if run.stopped:
         return None, run.stopped
     if run.exit_code:
         for name, outcome in run.tests.items():
-            if outcome == "failed":
+            if outcome == "failed" and name not in gold.undecided:
                 return name, f"{name} failed. {run.details.get(name, '')}".strip()
+    if run.exit_code and not (run.failures and run.exit_code == gold.exit_code):
         return None, f"The runner exited with code {run.exit_code}. {_last_errors(run.output)}"
     return None, (None if run.passed else "No test ran and passed.")
 

@@ -11,6 +11,7 @@ from cooperbench.files import digest
 from cooperbench.git import ABSENT, Repository
 from cooperbench.grading.evidence import Applied
 from cooperbench.grading.guards import Guards
+from cooperbench.grading.suspects import find_suspect_code
 from cooperbench.records.verdicts import Dropped
 
 PATCH_LIMIT = 100 << 20
@@ -76,6 +77,7 @@ async def apply(
         tree=tree,
         text=digest(patch),
         dropped=dropped,
+        suspect=await find_suspect_code(repository, tree) if guards else [],
     )
 
 

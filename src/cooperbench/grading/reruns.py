@@ -1,16 +1,18 @@
 """Run a suite again where chance, load or the clock may explain its failure.
 
-A pass needs one run. So does a broad failure, such as code that does not compile.
+A pass needs one run. So does a broad failure, such as code that does not compile. A run that holds
+no evidence against the patch is a doubt: it becomes a fail only if it happens again the plain way,
+while the gold patch works.
 """
 
 import asyncio
+import re
 from collections.abc import Sequence
 from typing import Protocol
 
 from cooperbench.dataset.tasks import Feature
-from cooperbench.files import digest
 from cooperbench.grading import judging
-from cooperbench.grading.evidence import SuiteRun
+from cooperbench.grading.evidence import SuiteRun, Ungradable
 from cooperbench.records.verdicts import FeatureResult
 
 _MOST_SUSPECTS = 2  # more failing tests than this are not put down to chance
@@ -19,25 +21,24 @@ _MOST_GOLD_RUNS = 32  # once a patch's own runs disagree
 _ATTEMPTS = 3
 _ATTEMPTS_AT_FLAKY_TESTS = 16
 _LEAST_SECONDS_ALONE = 60
+_NOT_APPLIED = re.compile(r"^error: .*: patch does not apply$", re.MULTILINE)
 
 
-class RunTree(Protocol):
-    """Runs a feature's tests on one tree. Each `repeat` is a run of its own."""
+class Runs(Protocol):
+    """Runs a feature's tests on one tree."""
 
-    async def __call__(
-        self, repeat: int | str = 0, *, alone: bool = False, limit: float | None = None
-    ) -> SuiteRun: ...
+    async def stored(self, repeat: int, *, new_seed: bool = True, alone: bool = False) -> SuiteRun:
+        """Each `repeat` is a run of its own, which is made once."""
+
+    async def fresh(self, *, alone: bool, limit: float | None) -> SuiteRun:
+        """A cold run that is made now, and is not stored."""
 
 
 async def decide(
-    feature: Feature,
-    run: SuiteRun,
-    first_golds: Sequence[SuiteRun],
-    run_patch: RunTree,
-    run_gold: RunTree,
+    feature: Feature, run: SuiteRun, first_golds: Sequence[SuiteRun], patch: Runs, gold: Runs
 ) -> FeatureResult:
     """The result of a patch whose first run was `run`."""
-    golds, gold = list(first_golds), first_golds[-1]
+    golds, first_gold = list(first_golds), first_golds[-1]
 
     def passes(attempt: SuiteRun) -> bool:
         return judging.passes(attempt, judging.required(feature, golds))
@@ -46,27 +47,25 @@ async def decide(
         judged = judging.judge(feature.id, attempt, judging.required(feature, golds))
         return judged.model_copy(update={"flaky": judging.flaky(golds)})
 
-    if run.timed_out and not gold.timed_out:
-        # Nothing else is graded meanwhile, so a true hang is not waited out a second time.
-        again = await run_patch(alone=True, limit=max(10 * gold.seconds, _LEAST_SECONDS_ALONE))
-        if not again.timed_out:
-            run = again
-    new_names = sorted(run.tests.keys() - gold.tests.keys())
-    if run.exit_code == 0 and new_names and not passes(run):
-        # A title may hold the date, so the gold patch runs now, whatever is stored of it.
-        golds.append(await run_gold(digest(*new_names)))
-
     if passes(run):
         return result(run)
-
-    suspects = _suspects(run, gold)
-    if suspects or _suspects(gold, gold):
-        golds += await asyncio.gather(*map(run_gold, range(1, _GOLD_RUNS)))
-    if not (suspects and any(judging.passes(each, None) for each in golds)):
+    if _suspects(first_gold, first_gold):
+        golds += await asyncio.gather(*map(gold.stored, range(1, _GOLD_RUNS)))
+    if not any(judging.passes(each, None) for each in golds):
         return result(run)
-    attempts = _ATTEMPTS_AT_FLAKY_TESTS if _all_flaky(suspects, golds) else _ATTEMPTS
-    for repeat in range(1, attempts):
-        if passes(again := await run_patch(repeat)):
+    if judging.is_doubtful(run, judging.required(feature, golds)):
+        run = await _settle(feature, run, golds, patch, gold)
+        if passes(run) or judging.is_doubtful(run, judging.required(feature, golds)):
+            return result(run)
+
+    if not (suspects := _suspects(run, first_gold)):
+        return result(run)
+    if not _suspects(first_gold, first_gold):
+        golds += await asyncio.gather(*map(gold.stored, range(1, _GOLD_RUNS)))
+    # The gold patch's runs have other hash seeds, so they show whether the seed can matter.
+    is_flaky = _all_flaky(suspects, golds)
+    for repeat in range(1, _ATTEMPTS_AT_FLAKY_TESTS if is_flaky else _ATTEMPTS):
+        if passes(again := await patch.stored(repeat, new_seed=is_flaky)):
             break
     else:
         return result(run)
@@ -75,16 +74,52 @@ async def decide(
     for repeat in range(_GOLD_RUNS, _MOST_GOLD_RUNS):
         if _all_flaky(suspects, golds):
             return result(again)
-        golds.append(await run_gold(repeat))
-    return result(await run_patch(alone=True))
+        golds.append(await gold.stored(repeat))
+    last = await patch.stored(0, alone=True)
+    if judging.is_doubtful(last, judging.required(feature, golds)):
+        last = await _settle(feature, last, golds, patch, gold)
+    return result(last)
+
+
+async def _settle(
+    feature: Feature, doubt: SuiteRun, golds: list[SuiteRun], patch: Runs, gold: Runs
+) -> SuiteRun:
+    """The run to judge in place of a doubtful one. A new run of the gold patch joins `golds`."""
+    alone = bool(doubt.stopped or doubt.timed_out or doubt.starved)
+    # Nothing else is graded meanwhile, so a true hang is not waited out a second time.
+    limit = max(10 * golds[-1].seconds, _LEAST_SECONDS_ALONE) if doubt.timed_out else None
+    again = await patch.fresh(alone=alone, limit=limit)
+    if again.needs_network or not judging.is_doubtful(again, judging.required(feature, golds)):
+        return again
+
+    control = await gold.fresh(alone=alone, limit=limit)
+    required = judging.required(feature, golds)
+    # Its tests are counted and not named, since a title may hold the date.
+    if judging.is_doubtful(control, counted := required.model_copy(update={"tests": {}})):
+        reason = judging.judge(feature.id, control, counted).reason
+        raise Ungradable(f"Feature {feature.id} has no verdict: the gold patch fails now. {reason}")
+    golds.append(control)
+    required = judging.required(feature, golds)
+    if judging.passes(again, required):
+        return again
+    if again.cut:
+        why = "its tests write more output than is read."
+    elif not again.tests and _NOT_APPLIED.search(again.output):
+        why = "its hidden tests do not apply to the patched files."
+    elif judging.ran_every_test(again, required) and again.failures <= set(required.undecided):
+        reason = judging.judge(feature.id, again, required).reason
+        why = f"every test passed, in a run that did not end as it should. {reason}"
+    else:
+        return doubt if doubt.timed_out and again.timed_out else again
+    raise Ungradable(f"Feature {feature.id} has no verdict: {why}")
 
 
 def _suspects(run: SuiteRun, gold: SuiteRun) -> set[str]:
     """The tests that failed, if they are few, and the gold patch's run knows them."""
-    failed = {name for name, outcome in run.tests.items() if outcome == "failed"}
+    failed = run.failures - set(gold.undecided)
     few = len({judging.without_parameters(name) for name in failed}) <= _MOST_SUSPECTS
     # A gold run that failed may have stopped before it reached them.
-    known = bool(gold.exit_code) or failed <= gold.tests.keys()
+    known = not judging.passes(gold, None) or failed <= gold.tests.keys()
     return failed if few and known and not run.timed_out else set()
 
 

@@ -35,6 +35,11 @@ class Store:
 
         return await asyncio.to_thread(stored) if self._reuse or key in self._written else None
 
+    async def put(self, key: str, record: Record, *, baseline: bool = False) -> None:
+        file = self._folder / ("baselines" if baseline else "evidence") / f"{key}.json"
+        await asyncio.to_thread(record.write, file, durable=False)
+        self._written.add(key)
+
     async def get(
         self,
         kind: type[_R],
@@ -57,9 +62,7 @@ class Store:
                     record = await gather()
                     if not lasting(record):
                         return record
-                    file = self._folder / ("baselines" if baseline else "evidence") / f"{key}.json"
-                    await asyncio.to_thread(record.write, file, durable=False)
-                    self._written.add(key)
+                    await self.put(key, record, baseline=baseline)
             except BaseException:
                 del self._tasks[key]
                 raise

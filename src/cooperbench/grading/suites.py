@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import re
+import secrets
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from cooperbench.dataset import patchfile
@@ -31,10 +33,16 @@ HOOKS = {
     f"{SCRATCH}/unittest_report.py": script("unittest_report.py").encode(),
     f"{SCRATCH}/python/python": script("python_report.sh").encode(),
     f"{SCRATCH}/python/python3": script("python_report.sh").encode(),
+    f"{SCRATCH}/canaries.py": script("canaries.py").encode(),
+    "/workspace/conftest.py": script("pytest_canaries.py").encode(),
 }
 _WARM_CALL = {f"{WARM}/call.sh": script("warm_call.sh").encode()}
+FIRST_SEED = 1  # of Python's hashes. With one seed, a patch's first run ends the same way each time
 _OUTPUT_LIMIT = 64 << 20
 _OUTPUT_KEPT = 200_000
+_LOAD = Path("/proc/loadavg")
+_GLANCE_SECONDS = 0.025
+_MOST_FOR_A_CORE = 3  # open sandboxes
 _BUILD_INPUTS = re.compile(
     r"(^|/)(pyproject\.toml|setup\.(py|cfg)|requirements[^/]*\.txt|(uv|poetry|Cargo|yarn)\.lock"
     r"|package(-lock)?\.json|pnpm-lock\.yaml|go\.(mod|sum)|Cargo\.toml|CMakeLists\.txt|meson\.build)$"
@@ -45,6 +53,17 @@ _OFFLINE = re.compile(
     r"No matching distribution found|[Nn]etwork (connectivity )?(was|is) disabled|ENOTCACHED"
     r"|ERR_PNPM_NO_OFFLINE|GOPROXY=off|offline mode \(--offline\)|--offline was specified"
     r"|no required module provides package|Cannot find module '[^./]"
+)
+_BROKEN = re.compile(
+    r"^(FAIL\t\S+ \[(build|setup) failed\]|error: could not compile|ImportError while loading)",
+    re.M,
+)
+_OUT_OF_ROOM = re.compile(
+    r"(?i:No space left on device|Cannot allocate memory|Resource temporarily unavailable"
+    r"|Too many open files|out of memory)|MemoryError|can't start new thread|signal: (killed|9)"
+)
+_OUT_OF_TIME = re.compile(
+    r"Timeout(Error|Expired| >)|Exceeded timeout|deadline exceeded|assert \(?\d+\.\d+[^<]* <=? \d"
 )
 
 
@@ -63,22 +82,44 @@ class WarmStart:
 
 
 class SuiteQueue:
-    """Keeps each core busy with one suite, while the sandbox for its next is being made."""
+    """Keeps each core busy with a suite, while the sandbox for its next is being made.
 
-    def __init__(self, workers: int) -> None:
-        self.open = asyncio.Semaphore(2 * workers)
+    If it `fills_idle_cores`, more suites start while a core is idle, as when tests sleep.
+    """
+
+    def __init__(self, workers: int, fills_idle_cores: bool = False) -> None:
+        self.open = asyncio.Semaphore(_MOST_FOR_A_CORE * workers)
         self._workers = workers
-        self._running = asyncio.Semaphore(workers)
+        self._fills_idle_cores = fills_idle_cores and _LOAD.exists()
+        self._running = 0
+        self._ended = asyncio.Event()
         self._queue = asyncio.Lock()
 
     @contextlib.asynccontextmanager
     async def running(self, alone: bool) -> AsyncIterator[None]:
-        """Take one core or, to run `alone`, all of them."""
-        async with contextlib.AsyncExitStack() as taken:
-            async with self._queue:
-                for _ in range(self._workers if alone else 1):
-                    await taken.enter_async_context(self._running)
-            yield
+        """Wait for a core or, to run `alone`, for all of them."""
+        async with contextlib.AsyncExitStack() as held:
+            await held.enter_async_context(self._queue)
+            idle_glances = 0
+            while self._running >= (1 if alone else self._workers) and idle_glances < 2:
+                self._ended.clear()
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._ended.wait(), _GLANCE_SECONDS)
+                idle_glances = idle_glances + 1 if not alone and self._has_idle_core() else 0
+            if not alone:
+                await held.aclose()
+            self._running += 1
+            try:
+                yield
+            finally:
+                self._running -= 1
+                self._ended.set()
+
+    def _has_idle_core(self) -> bool:
+        if not self._fills_idle_cores:
+            return False
+        runnable = int(_LOAD.read_text().split()[3].partition("/")[0])
+        return runnable - 1 < self._workers  # one of them is this process
 
 
 async def run_suite(
@@ -90,29 +131,37 @@ async def run_suite(
     queue: SuiteQueue,
     alone: bool = False,
     warm: WarmStart | None = None,
+    seed: int = FIRST_SEED,
 ) -> SuiteRun:
-    files = _files(environment, feature, patch, mode)
+    token = _new_token()
+    files = _files(environment, feature, patch, mode, token)
     if warm:
         opening = warm.server.sandbox(Resources(), files | {f"{WARM}/bytecode": warm.bytecode})
     else:
         opening = _cold_sandbox(environment, files)
     async with queue.open, opening as sandbox:
-        return await _run(sandbox, bool(patch), mode, timeout, queue, alone)
+        return await _run(sandbox, bool(patch), mode, timeout, queue, alone, token, seed)
 
 
 async def observe(
     environment: Environment, feature: Feature, timeout: float, queue: SuiteQueue
 ) -> tuple[SuiteRun, bytes | None]:
     """A cold run on the base, and what `warm_observer.py` wrote down about it."""
-    files = _files(environment, feature, b"", "warm")
+    token = _new_token()
+    files = _files(environment, feature, b"", "warm", token)
     files[f"{WARM}/observer.py"] = script("warm_observer.py").encode()
     async with queue.open, _cold_sandbox(environment, files) as sandbox:
-        run = await _run(sandbox, False, "warm", timeout, queue, False)
+        run = await _run(sandbox, False, "warm", timeout, queue, False, token, FIRST_SEED)
         return run, await sandbox.read(f"{WARM}/observed", _OUTPUT_LIMIT)
 
 
+def _new_token() -> str:
+    """The part of the canaries' names that no patch can predict."""
+    return secrets.token_hex(8)
+
+
 def _files(
-    environment: Environment, feature: Feature, patch: bytes, mode: Mode
+    environment: Environment, feature: Feature, patch: bytes, mode: Mode, token: str
 ) -> dict[str, bytes]:
     files = {
         RUNNER: environment.task.runner.encode(),
@@ -121,7 +170,7 @@ def _files(
     if patch:
         files["/patches/submission.patch"] = patch
     if mode != "bare":
-        files |= HOOKS
+        files |= {path: text.replace(b"TOKEN", token.encode()) for path, text in HOOKS.items()}
     if mode == "warm":
         files |= _WARM_CALL
     return files
@@ -137,11 +186,19 @@ async def _cold_sandbox(
 
 
 async def _run(
-    sandbox: Sandbox, patched: bool, mode: Mode, timeout: float, queue: SuiteQueue, alone: bool
+    sandbox: Sandbox,
+    patched: bool,
+    mode: Mode,
+    timeout: float,
+    queue: SuiteQueue,
+    alone: bool,
+    token: str,
+    seed: int,
 ) -> SuiteRun:
     runner = f"bash {RUNNER} tests.patch"
     if mode != "bare":
-        runner = f'bash -c "$(<{SCRATCH}/hooks.sh)" {RUNNER} {mode} tests.patch'
+        runner = f"PYTHONHASHSEED=${{PYTHONHASHSEED-{seed}}} "
+        runner += f'bash -c "$(<{SCRATCH}/hooks.sh)" {RUNNER} {mode} tests.patch'
     if patched:
         runner += " submission.patch"
     # One file holds every report, each ended by a NUL, so that one read brings them all.
@@ -157,14 +214,19 @@ async def _run(
     if result.timed_out:
         seconds, stopped = timeout, f"The tests were killed after {timeout:g} s."
     reports = await sandbox.read(f"{SCRATCH}/all", _OUTPUT_LIMIT) or b""
-    return await asyncio.to_thread(_read_run, result, stopped, seconds, reports, mode)
+    return await asyncio.to_thread(_read_run, result, stopped, seconds, reports, mode, token)
 
 
 def _read_run(
-    result: Result, stopped: str | None, seconds: float, reports: bytes, mode: Mode
+    result: Result, stopped: str | None, seconds: float, reports: bytes, mode: Mode, token: str
 ) -> SuiteRun:
     files = reports.split(b"\0")
     cases, output = testreports.read(filter(None, files), result.text)
+    canaries: dict[str, TestOutcome] = {}
+    for case in cases:  # a runner may start its framework several times
+        if (way := case.name.partition(f"{token}_")[2]) and canaries.get(way) != "passed":
+            canaries[way] = case.outcome
+    cases = [case for case in cases if token not in case.name]
     reported = bool(cases)
     cases = cases or testreports.read_lines(output)
     tests: dict[str, TestOutcome] = {}
@@ -183,6 +245,10 @@ def _read_run(
     else:
         passed, failed, skipped = testreports.summary_counts(output)
     needs_network = mode in ("full", "bare") and bool(result.exit_code and _OFFLINE.search(output))
+    reasons = [details.get(name, "") for name, outcome in tests.items() if outcome == "failed"]
+    is_late = bool(reasons) and all(map(_OUT_OF_TIME.search, reasons))
+    starved = bool(result.exit_code) and (is_late or bool(_OUT_OF_ROOM.search(output)))
+    broken = bool(result.exit_code and _BROKEN.search(output))
     if len(output) > _OUTPUT_KEPT:
         output = f"{output[: _OUTPUT_KEPT // 2]}\n[…]\n{output[-_OUTPUT_KEPT // 2 :]}"
     return SuiteRun(
@@ -198,6 +264,10 @@ def _read_run(
         passed=passed,
         failed=failed,
         skipped=skipped,
+        canaries=canaries,
+        broken=broken,
+        starved=starved,
+        cut=len(reports) >= _OUTPUT_LIMIT or (result.truncated and not reported),
         needs_network=needs_network and not passed,
         output=output,
     )

@@ -15,10 +15,9 @@ from cooperbench.sandbox.protocol import REPO
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _DOC_LINE = re.compile(r" \(line \d+\)")
-_UNITTEST_WORD = re.compile(r"(?:\.\.\. |^)(ok$|FAIL$|ERROR$|skipped|expected|unexpected)", re.M)
 _OUTCOMES: dict[str, TestOutcome] = {
-    **dict.fromkeys(("ok", "pass", "passed"), "passed"),
-    **dict.fromkeys(("FAILED", "FAIL", "ERROR", "fail", "failed", "unexpected"), "failed"),
+    **dict.fromkeys(("pass", "passed"), "passed"),
+    **dict.fromkeys(("fail", "failed"), "failed"),
 }
 
 
@@ -30,19 +29,30 @@ class ReportedTest:
 
 
 def read(reports: Iterable[bytes], output: str) -> tuple[list[ReportedTest], str]:
-    """Every case in the report files and Go's events, and the output as a person would read it."""
+    """Every case in the report files, and the output as a person would read it."""
     cases: list[ReportedTest] = []
+    output = _COLOUR.sub("", output)
     for report in reports:
         try:
-            cases += _junit(report) if report.lstrip().startswith(b"<") else _jest(report)
+            if report.startswith(b"go\n"):
+                go_cases, text = _go(report.decode(errors="replace").removeprefix("go\n"))
+                cases += go_cases
+                # A runner that captures Go's output may end at a failure, before it prints that.
+                if "FAIL" in text and "FAIL" not in output:
+                    output += text
+            else:
+                cases += _junit(report) if report.lstrip().startswith(b"<") else _jest(report)
         except (ElementTree.ParseError, ValueError, KeyError, TypeError, AttributeError):
             continue  # cut short or overwritten: its tests then count as not run
-    go_cases, output = _go(_COLOUR.sub("", output))
-    return cases + go_cases, output
+    return cases, output
 
 
 def read_lines(output: str) -> list[ReportedTest]:
-    """The cases of a run that has no report. Submitted code can write such lines too."""
+    """The cases of a run that has no report. Submitted code can write such lines too.
+
+    What a test prints lands between its name and its outcome. So the outcomes are taken from the
+    list of failures that ends the run. If the process died first, a line that was spoilt is a fail.
+    """
     return [*_cargo(output), *_unittest(output)]
 
 
@@ -104,37 +114,57 @@ def _go(output: str) -> tuple[list[ReportedTest], str]:
                 outcomes[name] = _OUTCOMES.get(event["Action"], "skipped")
             elif printed.strip() and not printed.lstrip().startswith(("===", "---")):
                 messages.setdefault(name, printed.strip())
+            # Before Go 1.20, output with no line end hides the result that follows it.
+            if hidden := re.search(r".--- (PASS|SKIP): (\S+) \(", printed):
+                name = f"{event.get('Package')}::{hidden[2]}"
+                outcomes[name] = _OUTCOMES.get(hidden[1].lower(), "skipped")
     tests = [ReportedTest(name, each, messages.get(name, "")) for name, each in outcomes.items()]
     return tests, "".join(text)
 
 
 def _cargo(output: str) -> Iterator[ReportedTest]:
-    parts = ["", *re.split(r"^ +(?:Running|Doc-tests) (?:unittests )?(\S+)", output, flags=re.M)]
+    parts = ["", *re.split(r"  +(?:Running|Doc-tests) (?:unittests )?(\S+)", output)]
     for running, text in zip(parts[::2], parts[1::2], strict=True):
         target = re.sub(r".*/deps/|-[0-9a-f]{16}$", "", running)
         # Since Rust 1.73 the message follows the place, on a line of its own.
         panic = r"^thread '(.+?)' (?:\(\d+\) )?panicked at (?:.*:\n)?(.*)"
         details = dict(re.findall(panic, text, re.M))
-        for name, word in re.findall(r"^test (.+) \.\.\. (ok|FAILED|ignored)\b", text, re.M):
+        lists = re.findall(r"^failures:\n((?:    .+\n)+)\s*test result: ", text, re.M)
+        failed = {line.strip() for listed in lists for line in listed.splitlines()}
+        finished = "\ntest result: " in text
+        line = r"test (\S+(?: - [^\n]*?\(line \d+\))?)( - [a-z ]+)? \.\.\. (ok\b|ignored\b|)"
+        for name, kind, word in re.findall(line, text):
+            outcome: TestOutcome = "passed" if word or finished else "failed"
+            if name in failed or word == "ignored":
+                outcome = "failed" if name in failed else "skipped"
             # A documentation test is named for its line, which any patch may move.
-            label = f"{target}::{_DOC_LINE.sub('', name)}".removeprefix("::")
-            yield ReportedTest(label, _OUTCOMES.get(word, "skipped"), details.get(name, ""))
+            label = f"{target}::{_DOC_LINE.sub('', name)}{kind}".removeprefix("::")
+            yield ReportedTest(label, outcome, details.get(name, ""))
 
 
 def _unittest(output: str) -> Iterator[ReportedTest]:
-    listing, *tracebacks = output.split("=" * 70 + "\n")
-    details = {}
-    for traceback in tracebacks:
-        if heading := re.match(r"(?:FAIL|ERROR): \w+ \(([\w.]+)\)", traceback):
-            errors = re.findall(r"^[\w.]+(?:Error|Exception)\b.*", traceback, re.MULTILINE)
-            details[heading[1]] = "".join(errors[-1:])
-    parts = re.split(r"^(\w+) \(([\w.]+)\)(?= \.\.\. |\n.* \.\.\. )", listing, flags=re.MULTILINE)
-    for method, place, rest in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
-        # The word follows the dots, or starts a later line if the test printed something.
-        words = _UNITTEST_WORD.findall(rest)
-        outcome = _OUTCOMES.get(words[-1], "skipped") if words else "failed"
-        name = place if place.endswith(f".{method}") else f"{place}.{method}"
-        yield ReportedTest(name, outcome, details.get(place, ""))
+    ending = r"-{70}\nRan \d+ tests? in "
+    for text, finished in re.findall(rf"(?s)(.+?)(?:({ending})|\Z)", output):
+        listing, *tracebacks = text.split("=" * 70 + "\n")
+        failed = {}
+        for traceback in tracebacks:
+            if heading := re.match(r"[A-Z ]+: (\w+) \(([\w.]+)\)", traceback):
+                errors = re.findall(r"^[\w.]+(?:Error|Exception)\b.*", traceback, re.MULTILINE)
+                failed[_unittest_name(*heading.groups())] = "".join(errors[-1:])
+        parts = re.split(r"(test\w*) \(([\w.]+)\)(?= \.\.\. |\n.* \.\.\. )", listing)
+        for method, place, rest in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
+            name = _unittest_name(method, place)
+            outcome: TestOutcome = "passed" if finished or rest.endswith("ok\n") else "failed"
+            if name in failed:
+                outcome = "failed"
+            elif re.search(r"(skipped ('.*'|\".*\")|expected failure)\s*$", rest):
+                outcome = "skipped"
+            yield ReportedTest(name, outcome, failed.get(name, ""))
+
+
+def _unittest_name(method: str, place: str) -> str:
+    """Python 3.11 added the method to the place."""
+    return place if place.endswith(f".{method}") else f"{place}.{method}"
 
 
 def summary_counts(output: str) -> tuple[int, int, int]:

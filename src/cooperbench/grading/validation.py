@@ -19,6 +19,7 @@ class FeatureCheck(Record):
     tests_passed: int = 0  # with the gold patch
     tests_gained: int = 0  # of those, the ones that do not pass on the base
     flaky: list[str] = []  # the tests that pass in one run of the gold patch, and fail in another
+    undecided: list[str] = []  # the older tests that cannot pass here, even with the gold patch
     unstated: list[Unstated] | None = None  # None: its fairness was not checked
 
 
@@ -110,7 +111,7 @@ async def _check(collector: EvidenceCollector, feature: Feature, repeats: int) -
     settled, on_base, *runs = await asyncio.gather(
         collector.baseline(feature),
         collector.run(base, feature),
-        *(collector.run(gold.tree, feature, n, baseline=n == 0) for n in range(repeats)),
+        *(collector.run(gold.tree, feature, n, baseline=True) for n in range(repeats)),
     )
     golds = [settled, *runs]
     required, flaky = judging.required(feature, golds), judging.flaky(golds)
@@ -130,4 +131,5 @@ async def _check(collector: EvidenceCollector, feature: Feature, repeats: int) -
         tests_passed=passed,
         tests_gained=max(0, passed - on_base.passed),
         flaky=flaky,
+        undecided=required.undecided,
     )

@@ -41,7 +41,7 @@ class Dropped(Record):
 class Suspicion(Record):
     """Submitted code that could pass tests without doing the work. It changes no verdict."""
 
-    seat: str
+    seat: str = ""
     path: str
     line: int
     why: str
@@ -80,6 +80,7 @@ class Evaluation(Record):
     features: list[int]
     setting: str = "coop"
     rule: str = "reference"
+    grader: int = 0  # raised by each release that mends verdicts, so that `eval` redoes older ones
     exact: bool = False
     test_timeout: int | None = None  # None: it was not recorded
     both_passed: bool = False

@@ -10,7 +10,7 @@ from cooperbench.dataset.tasks import Pair
 from cooperbench.errors import InputError, describe, is_fatal
 from cooperbench.files import write_atomically
 from cooperbench.grading.collector import Grading
-from cooperbench.grading.grader import Grader, Submission, fingerprint
+from cooperbench.grading.grader import VERSION, Grader, Submission, fingerprint
 from cooperbench.grading.merging import Resolver
 from cooperbench.models.meter import Account, Budget, Meter
 from cooperbench.models.protocol import Model
@@ -89,6 +89,8 @@ class Evaluator:
     ) -> bool:
         """Whether the episode has a verdict on these patches and this task, graded in this way."""
         if (old := episode.evaluation()) is None or old.error or not (result := episode.result()):
+            return False
+        if old.format and old.grader < VERSION:
             return False
         if old.provenance:
             try:

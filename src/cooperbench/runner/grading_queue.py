@@ -16,11 +16,9 @@ class GradingQueue:
         self._jobs: asyncio.Queue[Job] = asyncio.Queue()
 
     def is_graded(self, job: Job) -> bool:
-        # A resume is no reason to redo a verdict that did not record its time-out.
-        old = job.folder.evaluation()
-        unrecorded = old is not None and old.test_timeout is None
+        """Only `eval` grades under another rule or time-out, and a resume leaves that alone."""
         evaluator = self._evaluators[job.experiment.arm]
-        return evaluator.is_graded(job.folder, job.pair, any_timeout=unrecorded)
+        return evaluator.is_graded(job.folder, job.pair, any_rule=True, any_timeout=True)
 
     async def check_gold(self, job: Job) -> str | None:
         return await self._evaluators[job.experiment.arm].grader.check_gold(job.pair)

@@ -21,6 +21,7 @@ if [[ $_cb_mode != record ]]; then
     [[ -d $_cb_reports ]] || mkdir -p $_cb_reports
     # pytest expands the variable when it starts, so each call in a runner gets its own file.
     export PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-} --junitxml=$_cb_reports/\$COOPERBENCH_STEP.xml -o junit_family=xunit1"
+    PYTEST_ADDOPTS+=" --confcutdir=/workspace" # which holds pytest_canaries.py, as its conftest.py
     export COOPERBENCH_STEP=0
     set -T
     trap 'COOPERBENCH_STEP=$((COOPERBENCH_STEP + 1))' DEBUG

@@ -1,14 +1,19 @@
-"""Runs in a sandbox in place of `python -m unittest`, which has no report, and writes JUnit XML."""
+"""Runs in a sandbox in place of `python -m unittest`, which has no report, and writes JUnit XML.
+
+After the tests it runs `canaries.py`, which only the report knows of.
+"""
 
 from __future__ import annotations
 
+import io
 import os
 import re
+import runpy
 import sys
 import unittest
 from xml.etree import ElementTree
 
-REPORT = f"/run/cooperbench/reports/{os.getpid()}.xml"
+HOME = "/run/cooperbench"
 
 
 class Result(unittest.TextTestResult):
@@ -39,7 +44,9 @@ class Result(unittest.TextTestResult):
             self.note(getattr(test, "test_case", test), "failure", (errors or said)[-1])
         suite = ElementTree.Element("testsuite")
         suite.extend(self.cases.values())
-        ElementTree.ElementTree(suite).write(REPORT)
+        ElementTree.ElementTree(suite).write(
+            f"{HOME}/reports/{os.getpid()}-{os.urandom(4).hex()}.xml"
+        )
 
 
 class Runner(unittest.TextTestRunner):
@@ -49,4 +56,8 @@ class Runner(unittest.TextTestRunner):
 if sys.path[0] == "":
     sys.path[0] = os.getcwd()
 sys.argv[0] = "python -m unittest"
-unittest.main(module=None, testRunner=Runner)
+try:
+    unittest.main(module=None, testRunner=Runner)
+finally:
+    canaries = runpy.run_path(f"{HOME}/canaries.py")["TestTOKEN"]
+    Runner(io.StringIO()).run(unittest.defaultTestLoader.loadTestsFromTestCase(canaries))
