@@ -2,7 +2,7 @@
 
 import pytest
 
-from cooperbench import training
+from cooperbench import api, training
 from cooperbench.grading.collector import EvidenceCollector
 from tests.support.gold import gold_actions
 
@@ -55,6 +55,19 @@ async def test_stopping_early_gives_the_same_reward(
     assert len(tested) == suites and infos["agent1"]["evaluation"] is None
     whole, _ = await earned(pairs[features], solving, rule=rule)
     assert early == whole == dict.fromkeys(BOTH, reward)
+
+
+@pytest.mark.parametrize("stop_early", [False, True])
+def test_a_suspect_pass_earns_no_reward(pairs, server, stop_early):
+    actions = gold_actions(pairs[1, 3])
+    suspect = "echo 'from unittest.mock import ANY' >>shop/__init__.py"
+    server.play(agent1=[actions["agent1"], suspect], agent2=[actions["agent2"]])
+    model = {"model": "openai/policy", "base_url": server.url, "cost_limit": 0}
+    (rollout,) = training.rollouts([pairs[1, 3]], stop_early=stop_early, backend="local", **model)
+    assert rollout.reward is None
+    assert (
+        api.evaluate(rollout.episode.path.parents[3], backend="local").episodes[0].outcome == "pass"
+    )
 
 
 def test_rollouts_stop_early_too(pairs, server, tested):

@@ -54,6 +54,9 @@ def _show(check: TaskCheck) -> None:
     headings = ("Feature", "Gold passes", "New", "Gold conflicts with", "Finding")
     console.out.print(table(headings, rows, label))
     for feature in check.features:
+        if feature.undecided:
+            names = ", ".join(feature.undecided)
+            console.show(f"Feature {feature.feature_id} is graded without {names}.", "yellow")
         if feature.unstated:
             console.show(f"Feature {feature.feature_id} is unfair. It never gives:", "yellow")
         for each in feature.unstated or ():

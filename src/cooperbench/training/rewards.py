@@ -76,14 +76,14 @@ class Rewarding:
             if (verdict := Evaluation.read(folder.eval_file)).error:
                 raise Fault(f"{pair.label} has no verdict. {verdict.error}")
             known = self.from_verdict(folder, verdict)
-            if not self.lacking(known, folder, seats):
+            if not (self.lacking(known, folder, seats) or verdict.suspect):
                 return known
         retries = evaluator.retries
         while True:
             try:
                 return await self._completed(known, evaluator, folder, pair, seats)
             except (Ungradable, InputError) as error:
-                raise Fault(f"{pair.label} has no verdict. {error}") from error
+                raise Fault(f"{pair.label} has no reward. {error}") from error
             except Fault as fault:
                 if is_fatal(fault) or not retries:
                     raise
@@ -116,6 +116,10 @@ class Rewarding:
         for seat, played in result.seats.items():
             if played.ending == "refused" and not all(map(rewards.of, seats)):
                 raise Ungradable(f"The provider refused {seat}. {played.error}")
+        suspect = [each for patch in applied for each in patch.suspect]
+        if suspect and any(map(rewards.of, seats)):
+            first = suspect[0]
+            raise Ungradable(f"Its pass is suspect: {first.path}:{first.line} has {first.why}.")
         return rewards
 
 

@@ -119,7 +119,7 @@ async def _rewards(
             continue
         if verdict := found[each.folder].evaluation:
             known = rewarding.from_verdict(each.folder, verdict)
-            if not rewarding.lacking(known, each.folder, each.seats):
+            if not (rewarding.lacking(known, each.folder, each.seats) or verdict.suspect):
                 found[each.folder] = known
                 continue
         if verdict or rewarding.stop_early:
