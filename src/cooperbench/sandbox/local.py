@@ -156,10 +156,14 @@ class LocalBackend:
         for target, source in {**image.mounts, **(build_mounts or {})}.items():
             mounts[target] = ["show", target, str(source)]
         building = build_mounts is not None
+        # A user namespace has one user. Root can do without it while it builds on a real image,
+        # whose package manager gives files to other users.
+        single_user = not (building and os.geteuid() == 0 and not image.host_paths)
         plan = {
             "root": f"{folder}/root",
             "mounts": [mounts[target] for target in sorted(mounts)],
             "network": building,
+            "ignore_owners": building and single_user,
             "read_only": read_only,
             # The kernel's hard stop lies well past the limit that the sandbox's watch holds.
             "processes": resources.processes * 2 if resources else 0,
@@ -171,9 +175,7 @@ class LocalBackend:
         flags = ["--mount", "--pid", "--ipc", "--uts", "--kill-child"]
         if not building:
             flags.append("--net")
-        # A user namespace has one user. Root can do without it while it builds on a real image,
-        # whose package manager gives files to other users.
-        if not (building and os.geteuid() == 0 and not image.host_paths):
+        if single_user:
             flags += ["--user", "--map-root-user"]
         launcher = [sys.executable, "-I", "-S", f"{folder}/launcher.pyc", f"{folder}/plan"]
         needed = {k: v for k, v in os.environ.items() if k in ("PATH", "LD_LIBRARY_PATH")}

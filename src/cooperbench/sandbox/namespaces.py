@@ -16,7 +16,15 @@ MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_BIND, MS_REC = 1, 2, 4, 8, 4096, 1
 SYS_MOUNT_SETATTR, AT_FDCWD, AT_RECURSIVE, MNT_DETACH = 442, -100, 0x8000, 2
 SYS_KEYCTL, KEYCTL_JOIN_SESSION_KEYRING = {"x86_64": 250, "aarch64": 219}, 1
 AF_INET, SOCK_DGRAM, SIOCSIFFLAGS, IFF_UP, IFF_RUNNING = 2, 2, 0x8914, 0x1, 0x40
-PR_CAPBSET_READ, PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS = 23, 24, 38
+PR_SET_SECCOMP, PR_CAPBSET_READ, PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS = 22, 23, 24, 38
+BPF_LOAD, BPF_JUMP_IF_EQUAL, BPF_RETURN = 0x20, 0x15, 0x06
+SECCOMP_MODE_FILTER, SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO = 2, 0x7FFF0000, 0x50000
+# Each processor's AUDIT_ARCH, and its system calls that change a file's or a process's owner:
+# the chown family, set[re[s]]uid, set[re[s]]gid and setgroups.
+_OWNER_CALLS = {
+    "x86_64": (0xC000003E, (92, 93, 94, 260, 105, 113, 117, 106, 114, 119, 116)),
+    "aarch64": (0xC00000B7, (54, 55, 146, 145, 147, 144, 143, 149, 159)),
+}
 RLIMIT_NPROC, SIG_SETMASK, NSIG = 6, 2, 65
 # Docker's default capabilities, less those for devices, raw sockets, chroot and setting others:
 # CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID, SETUID, NET_BIND_SERVICE.
@@ -141,6 +149,31 @@ def _drop_privileges() -> None:
     _check(_libc.prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "refuse new privileges")
 
 
+def _ignore_changes_of_owner() -> None:
+    """Let calls that name another user succeed and do nothing, as there is only one user here.
+
+    Package managers make such calls, and stop if they fail.
+    """
+    if os.path.isdir("/etc/apt/apt.conf.d"):  # apt would notice that it is still root
+        with open("/etc/apt/apt.conf.d/99single-user", "wb") as file:
+            file.write(b'APT::Sandbox::User "root";\n')
+    if os.uname().machine not in _OWNER_CALLS:
+        return
+    processor, calls = _OWNER_CALLS[os.uname().machine]
+    steps = [  # operation, steps to skip if true, steps to skip if false, operand
+        (BPF_LOAD, 0, 0, 4),  # the processor
+        (BPF_JUMP_IF_EQUAL, 0, len(calls) + 1, processor),
+        (BPF_LOAD, 0, 0, 0),  # the call
+        *((BPF_JUMP_IF_EQUAL, len(calls) - place, 0, call) for place, call in enumerate(calls)),
+        (BPF_RETURN, 0, 0, SECCOMP_RET_ALLOW),
+        (BPF_RETURN, 0, 0, SECCOMP_RET_ERRNO),  # with error number 0, which is success
+    ]
+    packed = [code | yes << 16 | no << 24 | operand << 32 for code, yes, no, operand in steps]
+    program = (ctypes.c_uint64 * len(packed))(*packed)
+    sock_fprog = (ctypes.c_uint64 * 2)(len(packed), ctypes.addressof(program))
+    _check(_libc.prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, sock_fprog, 0, 0), "filter calls")
+
+
 def _reset_signals() -> None:
     """Restore default handlers. Tests could fail by what Python, `nohup` or `&` ignores."""
     for number in range(1, NSIG):
@@ -179,6 +212,8 @@ def main(plan_file: str) -> None:
     if plan["processes"]:
         _libc.setrlimit(RLIMIT_NPROC, (ctypes.c_ulong * 2)(plan["processes"], plan["processes"]))
     _drop_privileges()
+    if plan["ignore_owners"]:
+        _ignore_changes_of_owner()
     _reset_signals()
     program = plan["argv"][0]
     for folder in plan["env"]["PATH"].split(":"):
