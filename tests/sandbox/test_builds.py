@@ -173,7 +173,7 @@ async def test_a_pull_outlasts_its_token_and_keeps_its_layers(registry_host, tmp
             elif self.headers["Authorization"] in valid:
                 valid.clear()
                 blobs.append(self.path)
-                status = 503 if len(blobs) == 5 else 307
+                status = 400 if len(blobs) == 5 else 307
             self.send_response(status)
             self.send_header("Location", f"http://{inner}{self.path}")
             self.send_header("Www-Authenticate", f'Bearer realm="http://{gate}/token",service="s"')
@@ -186,7 +186,7 @@ async def test_a_pull_outlasts_its_token_and_keeps_its_layers(registry_host, tmp
         gate = f"127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
-            with pytest.raises(Fault, match="503"):
+            with pytest.raises(Fault, match="400"):
                 await LocalBackend(tmp_path).pull(f"{gate}/slow:1", print)
             image = await LocalBackend(tmp_path).pull(f"{gate}/slow:1", said.append)
         finally:

@@ -1,10 +1,17 @@
 """Images from a real registry on loopback, with and without an engine."""
 
+import asyncio
+import contextlib
+import email.utils
 import os
 import shutil
+import subprocess
+import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -136,6 +143,129 @@ async def test_a_registry_that_hands_out_tokens_as_docker_hub_does(registry_host
         finally:
             server.shutdown()
     assert Path(image.layers[0], "root/bin/bash").exists()
+
+
+@contextlib.contextmanager
+def busy_gate(inner, refusals):
+    """A registry with a token server. `refusals` holds the first answers to each kind of path."""
+
+    class Gate(BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = b'{"token": "ticket"}' if self.path.startswith("/token") else b""
+            status, wait = 200 if body else 307 if self.headers["Authorization"] else 401, None
+            for kind, answers in refusals.items():
+                if kind in self.path and answers and status != 401:
+                    status, wait = answers.pop(0)
+            self.send_response(status)
+            if wait:
+                self.send_header("Retry-After", wait)
+            self.send_header("Location", f"http://{inner}{self.path}")
+            self.send_header("Www-Authenticate", f'Bearer realm="http://{gate}/token",service="s"')
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Gate) as server:
+        gate = f"127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield gate
+        finally:
+            server.shutdown()
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The seconds for which a pull waited. None of them really pass."""
+    noted = []
+    event = type("Event", (threading.Event,), {"wait": lambda _, seconds: noted.append(seconds)})
+    monkeypatch.setattr("cooperbench.sandbox.registry.threading", SimpleNamespace(Event=event))
+    return noted
+
+
+async def test_a_busy_registry_or_token_server_is_waited_for(registry_host, tmp_path, waits):
+    push(registry_host[0], "busy:1", [layer({"file": b"whole"})])
+    in_an_hour = email.utils.formatdate(time.time() + 3600, usegmt=True)
+    refusals = {
+        "/token": [(503, None), (503, "soon")],
+        "/manifests/": [(429, "90"), (429, in_an_hour)],
+        "/blobs/": [(502, None)],
+    }
+    said = []
+    with busy_gate(registry_host[0], refusals) as gate:
+        image = await LocalBackend(tmp_path).pull(f"{gate}/busy:1", said.append)
+    assert Path(image.layers[0], "root/file").read_text() == "whole"
+    assert waits == [1, 2, 90, pytest.approx(3600, abs=600), 1]
+    assert "answers 429 Too Many Requests, so waiting 90 s" in said[2]
+
+
+@pytest.mark.parametrize(("kind", "status"), [("/token", 503), ("/manifests/", 429)])
+async def test_a_registry_that_stays_busy_is_a_fault(registry_host, tmp_path, waits, kind, status):
+    with (
+        busy_gate(registry_host[0], {kind: [(status, None)] * 99}) as gate,
+        pytest.raises(Fault, match=f"answers {status}"),
+    ):
+        await LocalBackend(tmp_path).pull(f"{gate}/library/tiny:1", print)
+    assert sum(waits) == 120
+
+
+async def test_a_cancelled_pull_stops_waiting(registry_host, tmp_path):
+    """Otherwise its thread would keep the process alive after Ctrl-C."""
+    with busy_gate(registry_host[0], {"/manifests/": [(429, "90")]}) as gate:
+        loop = asyncio.get_running_loop()
+        pull = LocalBackend(tmp_path).pull(
+            f"{gate}/library/tiny:1", lambda _: loop.call_soon_threadsafe(pulling.cancel)
+        )
+        await asyncio.wait([pulling := asyncio.create_task(pull)])
+        await asyncio.wait_for(loop.shutdown_default_executor(), 60)
+    assert pulling.cancelled()
+
+
+async def test_an_engine_tries_a_busy_registry_again(engine, tmp_path, monkeypatch):
+    monkeypatch.setattr("cooperbench.sandbox.docker.BUSY_PAUSES", (0, 0))
+    busy = """if True:
+        import http.server as http
+        class Busy(http.BaseHTTPRequestHandler):
+            def do_GET(self):
+                self.send_response(200 if self.path == "/v2/" else 429)
+                self.end_headers()
+            do_HEAD = do_GET
+        server = http.HTTPServer(("127.0.0.1", 0), Busy)
+        print(server.server_port, flush=True)
+        server.serve_forever()
+    """
+    await (backend := DockerBackend(tmp_path)).check()
+    said, command = [], [*engine.inside, sys.executable, "-c", busy]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+        try:
+            with pytest.raises(Fault, match="Cannot pull") as refused:
+                await backend.pull(f"127.0.0.1:{int(server.stdout.readline())}/a:1", said.append)
+        finally:
+            server.kill()
+    assert sum("so waiting" in line for line in said) == 2, refused.value
+
+
+async def test_zstd_layers_are_read(registry_host, tmp_path):
+    files = {"a": os.urandom(20_000), "b/c": b"last"}
+    push(registry_host[0], "zstd:1", [layer(files)], zstd=True)
+    image = await LocalBackend(tmp_path).pull(f"{registry_host[0]}/zstd:1", print)
+    assert {name: Path(image.layers[0], "root", name).read_bytes() for name in files} == files
+
+
+async def test_a_build_without_root_may_name_other_users(
+    registry_host, busybox, tmp_path, monkeypatch
+):
+    """As package managers do. Root builds as an ordinary user would if it is taken for one."""
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    users = {"etc/passwd": b"root:x:0:0::/:/bin/sh\n_apt:x:42:42::/:/bin/sh\n"}
+    users |= {"etc/group": b"root:x:0:\n_apt:x:42:\n", "etc/apt/apt.conf.d/": None}
+    push(registry_host[0], "users:1", [busybox, layer(users)])
+    backend = LocalBackend(tmp_path)
+    image = await backend.pull(f"{registry_host[0]}/users:1", print)
+    step = "chown 42:42 /tmp && chown -h 7 /bin/sh && start-stop-daemon -S -c _apt -x /bin/bash"
+    async with backend.workshop(image, {}, tmp_path) as workshop:
+        done = await workshop.run(["sh", "-c", f"{step} && cat /etc/apt/apt.conf.d/*"], image.env)
+    assert not done.stderr and done.stdout.endswith(b'APT::Sandbox::User "root";\n')
 
 
 async def test_a_damaged_layer_is_refused(registry_host, tmp_path):

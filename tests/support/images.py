@@ -13,6 +13,8 @@ import tarfile
 import urllib.request
 from pathlib import Path
 
+import zstandard
+
 from cooperbench.sandbox.imagename import processor_name
 from tests.support import need
 
@@ -56,13 +58,20 @@ def _digest(content):
     return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
 
+def _zstd(content):
+    """Several frames with skippable ones between them, as Podman's `zstd:chunked` has."""
+    skippable = b"\x50\x2a\x4d\x18\x01\0\0\0x"
+    parts = [content[start : start + 3000] for start in range(0, len(content), 3000)]
+    return b"".join(zstandard.compress(part) + skippable for part in parts)
+
+
 def _send(method, url, content=b"", kind="application/octet-stream"):
     request = urllib.request.Request(url, content, {"Content-Type": kind}, method=method)
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
         return response.headers
 
 
-def push(host, name, layers, *, processors=(MACHINE,), index=False, env=()):
+def push(host, name, layers, *, processors=(MACHINE,), index=False, env=(), zstd=False):
     """Push an image, or an index of one for each processor. Returns its digest."""
     repository, tag = name.split(":")
     url = f"http://{host}/v2/{repository}"
@@ -77,7 +86,8 @@ def push(host, name, layers, *, processors=(MACHINE,), index=False, env=()):
         _send("PUT", f"{url}/manifests/{version or _digest(content)}", content, kind)
         return {"mediaType": kind, "digest": _digest(content), "size": len(content)}
 
-    packed = [blob(gzip.compress(each, 1, mtime=0), f"{_OCI}.layer.v1.tar+gzip") for each in layers]
+    kind = f"{_OCI}.layer.v1.tar+{'zstd' if zstd else 'gzip'}"
+    packed = [blob(_zstd(x) if zstd else gzip.compress(x, 1, mtime=0), kind) for x in layers]
     entries = []
     for processor in processors:
         target = {"architecture": processor, "os": "linux"}

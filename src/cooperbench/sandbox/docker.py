@@ -6,10 +6,12 @@ import json
 import os
 import re
 import shutil
+import socket
 import uuid
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from cooperbench.errors import Fault, InputError
 from cooperbench.files import locked
@@ -17,7 +19,7 @@ from cooperbench.records.config import Resources
 from cooperbench.sandbox import processes
 from cooperbench.sandbox.channel import ChannelSandbox
 from cooperbench.sandbox.hostimage import SYSTEM_PATH
-from cooperbench.sandbox.imagename import ImageName, processor_name, wrong_processor
+from cooperbench.sandbox.imagename import BUSY_PAUSES, ImageName, processor_name, wrong_processor
 from cooperbench.sandbox.owners import own_folder, scratch_folder, sweep
 from cooperbench.sandbox.protocol import (
     REPO,
@@ -32,6 +34,11 @@ from cooperbench.sandbox.terminal import attach_by_client
 
 _OWNER = "cooperbench.owner"
 _OTHER_PLATFORM = re.compile("no matching manifest|no image found in|no match for platform")
+_BUSY = re.compile(
+    r"too ?many ?requests|Internal Server Error|Bad Gateway|Service Unavailable|Gateway Time-?out"
+    r"|\bHTTP (429|50[0234])",
+    re.IGNORECASE,
+)
 _NOT_THERE = re.compile(
     r"manifest unknown|name unknown|pull access denied|access to the resource is denied"
     r"|(manifest for \S+|: \S+:\S+:) not found"
@@ -48,6 +55,7 @@ class DockerBackend:
         self._candidates = [chosen] if chosen else ["docker", "podman"]
         self._engine = self._candidates[0]
         self._processor = ""
+        self._info: dict[str, Any] = {}
 
     async def check(self) -> None:
         problems = []
@@ -60,7 +68,7 @@ class DockerBackend:
                 problems.append(f"{self._engine} gives no answer.")
                 continue
             if processor := info.get("Architecture") or info.get("host", {}).get("arch"):
-                self._processor = processor_name(processor)
+                self._processor, self._info = processor_name(processor), info
                 self._candidates = [self._engine]
                 return
             said = " ".join(info.get("ServerErrors") or []) or done.error_text
@@ -69,6 +77,22 @@ class DockerBackend:
             f"No container engine answers. {' '.join(problems) or 'None is installed.'}\n"
             "Start Docker or Podman, and let your user reach it, or use --backend local."
         )
+
+    def image_store(self) -> tuple[str, int | None]:
+        """Where the engine keeps images, and the bytes free there: None if that is out of sight."""
+        if "graphRootAllocated" in (podman := self._info.get("store", {})):
+            return podman["graphRoot"], podman["graphRootAllocated"] - podman["graphRootUsed"]
+        folder = self._info.get("DockerRootDir") or podman.get("graphRoot", "")
+        containerd = (self._info.get("Containerd") or {}).get("Address", "")
+        if (
+            "snapshotter" in str(self._info.get("DriverStatus"))
+            and "/run/containerd/" in containerd
+        ):
+            folder = "/var/lib/containerd"  # the system's own containerd holds the images
+        machine = self._info.get("Name") or self._info.get("host", {}).get("hostname")
+        if machine == socket.gethostname() and os.path.exists(folder):
+            return folder, shutil.disk_usage(folder).free
+        return f"{folder} on {machine}", None
 
     async def pull(self, reference: str, progress: Callable[[str], None]) -> Image:
         name = ImageName.parse(reference)
@@ -175,13 +199,18 @@ class DockerBackend:
         progress(f"pulling {name}")
         podman = "podman" in Path(self._engine).name
         flags = ["--tls-verify=false"] if podman and name.plain_http else []
-        process = await processes.start([self._engine, "pull", *flags, str(name)])
 
         def report(line: str) -> None:
             if re.search("Pull complete|Copying blob", line):
                 progress(f"pulling {name}: {line}")
 
-        done = await processes.finish(process, on_line=report)
+        for pause in (*BUSY_PAUSES, None):  # an engine does not pass on the wait that was asked for
+            process = await processes.start([self._engine, "pull", *flags, str(name)])
+            done = await processes.finish(process, on_line=report)
+            if pause is None or not (done.exit_code and (busy := _BUSY.search(done.error_text))):
+                break
+            progress(f"pulling {name}: {name.registry} answers {busy[0]}, so waiting {pause} s")
+            await asyncio.sleep(pause)
         if done.exit_code:
             if _OTHER_PLATFORM.search(done.error_text):
                 raise wrong_processor(str(name), "other processors", self._processor)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from cooperbench.errors import InputError
 
 DOCKER_HUB = "docker.io"
+BUSY_PAUSES = (1, 2, 4, 8, 15, 30, 60)  # seconds, before each new try at a busy registry
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ import shutil
 import tarfile
 from pathlib import Path
 
+import zstandard
+
 from cooperbench.errors import InputError
 from cooperbench.files import remove_tree
 
@@ -16,10 +18,15 @@ _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 _MOST_LINKS = 40
 
 
-def unpack(layer: Path, root: Path) -> None:
+def unpack(layer: Path, root: Path, *, zstd: bool = False) -> None:
     """Lay a tar archive over `root`. Owners, devices and set-user-id bits are not kept."""
     written: set[Path] = set()  # a whiteout hides what lower layers have, never these
-    with tarfile.open(layer, "r|*") as archive:
+    unpacker = zstandard.ZstdDecompressor()
+    with (
+        layer.open("rb") as file,
+        unpacker.stream_reader(file, read_across_frames=True) if zstd else file as stream,
+        tarfile.open(fileobj=stream, mode="r|*") as archive,
+    ):
         for entry in archive:
             folder, name = posixpath.split(posixpath.normpath(f"/{entry.name}"))
             if not name:

@@ -58,7 +58,7 @@ class ModalBackend:
         """The registry is asked for the digest and the variables. Modal fetches the layers."""
         name = ImageName.parse(reference)
         # A Modal sandbox shows an image's own variables only mixed with Modal's.
-        image = await registry.describe(name, "amd64")
+        image, _ = await registry.describe(name, "amd64", progress)
         progress(f"Modal is pulling {name}")
         with _as_faults():
             pinned = modal.Image.from_registry(f"{name.registry}/{image.identity}")

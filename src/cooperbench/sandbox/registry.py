@@ -1,6 +1,8 @@
 """Pull an image from a registry and unpack it, with no daemon. ORAS speaks the protocol."""
 
 import asyncio
+import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -14,12 +16,21 @@ from typing import Any
 import oras.auth
 import oras.container
 import oras.provider
+from urllib3 import Retry
+from urllib3.exceptions import InvalidHeader
+from zstandard import ZstdError
 
 from cooperbench.errors import Fault, InputError
 from cooperbench.files import digest, locked, remove_tree
 from cooperbench.sandbox import layers
 from cooperbench.sandbox.hostimage import SYSTEM_PATH
-from cooperbench.sandbox.imagename import DOCKER_HUB, ImageName, processor_name, wrong_processor
+from cooperbench.sandbox.imagename import (
+    BUSY_PAUSES,
+    DOCKER_HUB,
+    ImageName,
+    processor_name,
+    wrong_processor,
+)
 from cooperbench.sandbox.protocol import Image, NoSuchImage
 
 _MANIFESTS = (
@@ -29,6 +40,12 @@ _MANIFESTS = (
     "application/vnd.docker.distribution.manifest.v2+json",
 )
 _SILENCE_SECONDS = 60
+_BUSY = (408, 429, 500, 502, 503, 504)
+_LONGEST_WAIT_SECONDS = 6 * 3600  # the span over which Docker Hub counts pulls
+
+
+class _Busy(Exception):
+    """A server cannot answer now. It holds the status, and the seconds that it asked us to wait."""
 
 
 async def pull(reference: str, store: Path, progress: Callable[[str], None]) -> Image:
@@ -37,29 +54,25 @@ async def pull(reference: str, store: Path, progress: Callable[[str], None]) -> 
     folder = store / digest(str(name))
     async with locked(store / ".locks" / folder.name):
         if not Image.read_if_whole(folder / "image.json"):
-            abandoned = threading.Event()
-            try:
-                await asyncio.to_thread(_unpack, _RemoteImage(name, abandoned), folder, progress)
-            except (OSError, tarfile.TarError, KeyError, json.JSONDecodeError) as error:
-                raise Fault(f"Cannot pull {name}: {error}") from error
-            finally:
-                abandoned.set()
+            with _RemoteImage.opened(name, progress) as source:
+                await asyncio.to_thread(_unpack, source, folder, progress)
     return Image.read(folder / "image.json")
 
 
-async def describe(name: ImageName, processor: str) -> Image:
-    """An image's digest and variables, without its layers."""
-    try:
-        image, _ = await asyncio.to_thread(_RemoteImage(name, threading.Event()).read, processor)
-    except (OSError, KeyError, json.JSONDecodeError) as error:
-        raise Fault(f"Cannot look up {name}: {error}") from error
-    return image
+async def describe(
+    name: ImageName, processor: str, progress: Callable[[str], None] | None = None
+) -> tuple[Image, dict[str, int]]:
+    """An image's digest and variables, and the compressed size of each layer, by its digest.
+
+    A busy registry is waited for only if there is a `progress` to say so.
+    """
+    with _RemoteImage.opened(name, progress) as source:
+        image, listed = await asyncio.to_thread(source.read, processor)
+        return image, {layer["digest"]: layer["size"] for layer in listed}
 
 
 def _unpack(source: "_RemoteImage", folder: Path, progress: Callable[[str], None]) -> None:
     image, listed = source.read(processor_name(platform.machine()))
-    if any("zstd" in layer["mediaType"] for layer in listed):
-        raise InputError(f"{source.name} is compressed with zstd. Use --backend docker.")
     # Whole layers stay until all are unpacked, so that the next try need not fetch them.
     (downloads := folder / "downloads").mkdir(parents=True, exist_ok=True)
     archives = [downloads / digest(layer["digest"]) for layer in listed]
@@ -74,8 +87,8 @@ def _unpack(source: "_RemoteImage", folder: Path, progress: Callable[[str], None
             (downloads / "partial").rename(archive)
     remove_tree(folder / "root")
     (folder / "root").mkdir()
-    for archive in archives:
-        layers.unpack(archive, folder / "root")
+    for layer, archive in zip(listed, archives, strict=True):
+        layers.unpack(archive, folder / "root", zstd=layer["mediaType"].endswith("zstd"))
     remove_tree(downloads)
     image.model_copy(update={"layers": [str(folder)]}).write(folder / "image.json")
 
@@ -83,19 +96,66 @@ def _unpack(source: "_RemoteImage", folder: Path, progress: Callable[[str], None
 class _RemoteImage:
     """One image, where its registry keeps it."""
 
-    def __init__(self, name: ImageName, abandoned: threading.Event) -> None:
+    def __init__(self, name: ImageName, progress: Callable[[str], None] | None) -> None:
         self.name = name
-        self._abandoned = abandoned
+        self._progress = progress
+        self._abandoned = threading.Event()
         self._client = oras.provider.Registry(insecure=name.plain_http)
-        # ORAS sets no time limit of its own.
+        # ORAS sets no time limit of its own, and takes a busy token server for a refusal.
         send = self._client.session.send
-        limit = {"timeout": _SILENCE_SECONDS}
-        self._client.session.send = lambda request, **options: send(request, **options | limit)
+        self._client.session.send = functools.partial(self._send, send)
         hub = name.registry == DOCKER_HUB
         login = "https://index.docker.io/v1/" if hub else name.registry  # as `docker login` has it
         self._client.auth.load_configs(oras.container.Container("image", registry=login))
         host = "registry-1.docker.io" if hub else name.registry
         self._url = f"{self._client.prefix}://{host}/v2/{name.repository}"
+
+    @classmethod
+    @contextlib.contextmanager
+    def opened(
+        cls, name: ImageName, progress: Callable[[str], None] | None
+    ) -> Iterator["_RemoteImage"]:
+        """The image, for use in a thread, whose waits and downloads end with the context."""
+        source = cls(name, progress)
+        try:
+            yield source
+        except (OSError, KeyError, json.JSONDecodeError, tarfile.TarError, ZstdError) as error:
+            raise Fault(f"Cannot pull {name}: {error}") from error
+        finally:
+            source._abandoned.set()
+
+    def _send(self, send: Callable[..., Any], request: Any, **options: Any) -> Any:
+        response = send(request, **options | {"timeout": _SILENCE_SECONDS})
+        if response.status_code in _BUSY:
+            response.close()
+            asked = 0.0
+            with contextlib.suppress(InvalidHeader):
+                asked = Retry().get_retry_after(response) or 0
+            raise _Busy(f"{response.status_code} {response.reason}", asked)
+        return response
+
+    def _get(self, url: str) -> Any:
+        """The registry's answer, once neither it nor its token server is busy."""
+        # Without ORAS's own retries, which take two minutes over a refusal.
+        request = oras.provider.Registry.do_request.__wrapped__
+        pauses = iter(BUSY_PAUSES)
+        while True:
+            self._client.auth.token = None  # it lasts five minutes, and ORAS never renews it
+            try:
+                headers = {"Accept": ", ".join(_MANIFESTS)}
+                return request(self._client, url, headers=headers, stream=True)
+            except (ValueError, oras.auth.AuthenticationException) as error:
+                raise InputError(f"{self.name.registry} wants a login: {error}") from error
+            except _Busy as busy:
+                status, asked = busy.args
+            said = f"{self.name.registry} answers {status}"
+            if not self._progress or (pause := next(pauses, None)) is None:
+                advice = "Try later, after `docker login`, or with --registry-mirror."
+                raise Fault(f"Cannot pull {self.name}: {said}. {advice}")
+            pause = min(max(pause, asked), _LONGEST_WAIT_SECONDS)
+            self._progress(f"pulling {self.name}: {said}, so waiting {pause:,.0f} s")
+            if self._abandoned.wait(pause):
+                raise Fault("The download was abandoned.")
 
     def read(self, machine: str) -> tuple[Image, list[Any]]:
         """The image for a processor, and its manifest's layers."""
@@ -123,16 +183,7 @@ class _RemoteImage:
 
     def content(self, kind: str, version: str) -> Iterator[bytes]:
         """A manifest or a blob, checked against its digest if it is named by one."""
-        # Without ORAS's own retries, which take two minutes over a refusal. Builds are retried.
-        request = oras.provider.Registry.do_request.__wrapped__
-        headers = {"Accept": ", ".join(_MANIFESTS)}
-        url = f"{self._url}/{kind}/{version}"
-        self._client.auth.token = None  # it lasts five minutes, and ORAS never renews it
-        try:
-            response = request(self._client, url, headers=headers, stream=True)
-        except (ValueError, oras.auth.AuthenticationException) as error:
-            raise InputError(f"{self.name.registry} wants a login: {error}") from error
-        with response:
+        with self._get(f"{self._url}/{kind}/{version}") as response:
             # Docker Hub answers 401 for a repository that does not exist.
             if response.status_code in (401, 404) and version == self.name.version:
                 raise NoSuchImage(f"There is no image {self.name}, or it needs `docker login`.")
