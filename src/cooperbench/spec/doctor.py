@@ -4,11 +4,16 @@ from typing import Annotated, Self
 
 from pydantic import model_validator
 
-from cooperbench.spec.groups import DatasetOptions, ProviderOptions
+from cooperbench.spec.groups import (
+    DatasetOptions,
+    ProviderOptions,
+    SandboxOptions,
+    SelectionOptions,
+)
 from cooperbench.spec.options import Option
 
 
-class DoctorSpec(ProviderOptions, DatasetOptions):
+class DoctorSpec(ProviderOptions, SandboxOptions, SelectionOptions, DatasetOptions):
     """What to check."""
 
     model: Annotated[str | None, Option("check that this model is known and has its key", "-m")] = (
