@@ -150,6 +150,7 @@ async def observe(
     token = _new_token()
     files = _files(environment, feature, b"", "warm", token)
     files[f"{WARM}/observer.py"] = script("warm_observer.py").encode()
+    files[f"{WARM}/start.py"] = script("warm_start.py").encode()
     async with queue.open, _cold_sandbox(environment, files) as sandbox:
         run = await _run(sandbox, False, "warm", timeout, queue, False, token, FIRST_SEED)
         return run, await sandbox.read(f"{WARM}/observed", _OUTPUT_LIMIT)

@@ -1,39 +1,46 @@
-"""Warm suites: pytest starts from a process that has imported what lies outside the repository.
+"""Warm suites: pytest is a fork of a process that stopped short of the repository's code.
 
-An environment has them only once it is qualified: every feature's tests, on the base and with the
-gold patch, ended the same way warm and cold.
+The fork holds only what a cold pytest has loaded by then, so a patch finds the same Python either
+way. An environment has warm suites only once it is qualified: every feature's tests, on the base
+and with the gold patch, ended the same way warm and cold.
 """
 
 import asyncio
 import base64
 import contextlib
+import re
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 
+from cooperbench.dataset import patchfile
 from cooperbench.dataset.tasks import Feature
 from cooperbench.environments.environment import Environment
 from cooperbench.errors import Fault, is_fatal
 from cooperbench.grading import suites
 from cooperbench.grading.evidence import SuiteRun
 from cooperbench.records.base import Record
-from cooperbench.sandbox.forkserver import ForkServer, Preload
+from cooperbench.sandbox.forkserver import ForkServer, Start
 from cooperbench.sandbox.local import LocalBackend
 
 _IDLE_SECONDS = 60  # then a server gives its memory back
-_IMPORT_ROUNDS = 6
 _LEAST_SECONDS = 60  # that a suite is given while qualifying
+# A fork has its own parent, use of resources and frozen objects. These are the ways to see them.
+_LOOKS_AT_ITS_PROCESS = re.compile(
+    r"/proc\b|\b(gc|psutil|getppid|getpgid|getpgrp|getsid|getrusage|process_time|addaudithook)\b"
+)
+_NOT_WARM = "The runner changes what pytest would load, or sends its output to a file."
 
 
 class Qualification(Record):
     problem: str | None = None  # why this environment's suites run cold
-    preload: Preload | None = None
+    start: Start | None = None
     bytecode: dict[int, str] = {}  # of each feature's test files, as pytest rewrote them
 
 
-class _Observation(Preload):
+class _Observation(Start):
     """What `warm_observer.py` saw of a cold run."""
 
-    own: list[str]  # the repository's modules
+    problem: str | None  # what pytest's start does that a server could not do for it
     bytecode: str
 
 
@@ -65,20 +72,26 @@ class WarmSuites:
 
     async def run(self, feature: Feature, patch: bytes, timeout: float) -> SuiteRun | None:
         """None if the suite must run cold. After one fault, all do."""
-        if self.problem:
+        if self.problem or any(map(_LOOKS_AT_ITS_PROCESS.search, patchfile.added_lines(patch))):
             return None
+        return await self._run(feature, patch, timeout)
+
+    async def _run(self, feature: Feature, patch: bytes, timeout: float) -> SuiteRun | None:
         bytecode = base64.b64decode(self._qualification.bytecode.get(feature.id, ""))
         try:
             async with self._using_server() as server:
                 start = suites.WarmStart(server, bytecode)
-                return await suites.run_suite(
+                run = await suites.run_suite(
                     self._environment, feature, patch, "warm", timeout, self._queue, False, start
                 )
-        except Fault as fault:
+        except (Fault, OSError) as fault:
             if is_fatal(fault):
                 raise
             self.problem = str(fault)
             return None
+        if run.timed_out:  # it is run again alone, and cold
+            return run.model_copy(update={"warm": True})
+        return run if run.warm and not run.stopped else None
 
     async def aclose(self) -> None:
         if self._stopping:
@@ -95,11 +108,10 @@ class WarmSuites:
                 if self.problem:  # met by the suite before this one
                     raise Fault(self.problem)
                 if not self._server:
-                    assert self._qualification.preload
-                    starting = _start(self._environment, self._qualification.preload)
+                    backend, start = self._environment.backend, self._qualification.start
+                    assert start and isinstance(backend, LocalBackend)
+                    starting = ForkServer.start(backend, self._environment.built.image, start)
                     self._server = await self._stack.enter_async_context(starting)
-            if refused := self._server.refused:
-                raise Fault(_describe(refused))
             yield self._server
         finally:
             self._users -= 1
@@ -119,7 +131,7 @@ class WarmSuites:
 async def qualify(
     environment: Environment, golds: Mapping[int, Gold], queue: suites.SuiteQueue
 ) -> Qualification:
-    """Find what to import ahead, and compare warm runs with cold ones."""
+    """Find how pytest starts, and compare warm runs with cold ones."""
     features = [environment.task.features[number] for number in golds]
     timeout = max([_LEAST_SECONDS, *(10 * gold.cold.seconds for gold in golds.values())])
     observed = await asyncio.gather(
@@ -132,20 +144,23 @@ async def qualify(
     }
     if not seen:
         return Qualification(problem="The runner did not start `python -m pytest` on the base.")
-    try:
-        preload = await _sift(environment, _common(list(seen.values())))
-    except Fault as fault:
-        if is_fatal(fault):
-            raise
-        return Qualification(problem=str(fault))
+    first = next(iter(seen.values()))
+    for each in seen.values():
+        if each.problem:
+            return Qualification(problem=f"As it starts, pytest or a plug-in {each.problem}.")
+        if each.plugins != first.plugins:
+            return Qualification(problem="Its features run pytest with different plug-ins.")
 
+    start = Start(**first.model_dump(exclude={"problem", "bytecode"}))
     bytecode = {number: each.bytecode for number, each in seen.items()}
-    trial = Qualification(preload=preload, bytecode=bytecode)
+    trial = Qualification(start=start, bytecode=bytecode)
     async with contextlib.aclosing(WarmSuites(environment, trial, queue)) as warm:
 
         async def compare(feature: Feature, tree: str, patch: bytes, cold: SuiteRun) -> str | None:
-            run = await warm.run(feature, patch, timeout)
-            difference = _difference(run, cold) if run else warm.problem
+            if run := await warm._run(feature, patch, timeout):
+                difference = _difference(run, cold)
+            else:
+                difference = warm.problem or (_NOT_WARM if cold.reported else None)
             return difference and f"Feature {feature.id}, {tree}: {difference}"
 
         trials = []
@@ -158,45 +173,6 @@ async def qualify(
     return Qualification(problem=problem) if problem else trial
 
 
-def _common(observations: list[_Observation]) -> Preload:
-    """The modules that every feature's tests load on the base, so any patch would meet them."""
-    first = observations[0]
-    everywhere = set.intersection(*(set(each.modules) for each in observations))
-    return Preload(
-        python=first.python,
-        folder=first.folder,
-        env=first.env,
-        modules=[name for name in first.modules if name in everywhere],
-        banned=sorted({name for each in observations for name in each.own}),
-    )
-
-
-async def _sift(environment: Environment, preload: Preload) -> Preload:
-    """Ban the modules that a server refuses, until a new one refuses none."""
-    for _ in range(_IMPORT_ROUNDS):
-        async with _start(environment, preload, audit=True) as server:
-            refused = server.refused
-        if not refused:
-            return preload
-        if "pytest" in refused:
-            refused = {"pytest": refused["pytest"]}
-            break
-        preload = preload.model_copy(update={"banned": [*preload.banned, *refused]})
-    raise Fault(_describe(refused))
-
-
-def _start(
-    environment: Environment, preload: Preload, *, audit: bool = False
-) -> contextlib.AbstractAsyncContextManager[ForkServer]:
-    assert isinstance(environment.backend, LocalBackend)
-    return ForkServer.start(environment.backend, environment.built.image, preload, audit=audit)
-
-
-def _describe(refused: Mapping[str, str]) -> str:
-    name, why = next(iter(refused.items()))
-    return f"{name} cannot be imported ahead: {why}."
-
-
 def _difference(warm: SuiteRun, cold: SuiteRun) -> str | None:
     if stopped := warm.stopped or cold.stopped:
         return stopped
@@ -206,6 +182,4 @@ def _difference(warm: SuiteRun, cold: SuiteRun) -> str | None:
             return f"{name} {outcomes[0]} warm, and {outcomes[1]} cold."
     if warm.exit_code != cold.exit_code:
         return f"The runner exited with code {warm.exit_code} warm, and {cold.exit_code} cold."
-    if cold.reported and not warm.warm:
-        return "The runner changes what pytest would load, or sends its output to a file."
     return None

@@ -6,7 +6,6 @@ a fork move into one, and gives nothing there a way back. `scripts/warm_server.p
 
 import asyncio
 import contextlib
-import json
 from asyncio.subprocess import Process
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -18,22 +17,23 @@ from cooperbench.sandbox.local import LocalBackend
 from cooperbench.sandbox.protocol import SCRATCH, Image, Sandbox
 
 WARM = f"{SCRATCH}/warm"
-_SCRIPTS = [
-    Path(__file__).with_name("namespaces.py"),
-    *Path(__file__).with_name("scripts").glob("warm_*.py"),
-]
-_IMPORT_SECONDS = 600
-_FORK_SECONDS = 60
+_SCRIPTS = {
+    f"{WARM}/namespaces.py": Path(__file__).with_name("namespaces.py"),
+    f"{WARM}/sitecustomize.py": Path(__file__).with_name("scripts") / "warm_start.py",
+    f"{WARM}/warm_server.py": Path(__file__).with_name("scripts") / "warm_server.py",
+}
+# Python gets the kinds of stream that it has under a runner, and the host's come after them.
+_LAUNCH = 'cd "$0" && exec "$@" 3<&0 4>&1 </dev/null >&2'
+_ANSWER_SECONDS = 120
 
 
-class Preload(Record):
-    """How a runner starts pytest, and what to import ahead."""
+class Start(Record):
+    """How a runner starts pytest."""
 
-    python: str
+    command: list[str]
     folder: str
     env: dict[str, str]
-    modules: list[str]
-    banned: list[str] = []  # neither these, nor any module that imports one of them
+    plugins: list[str]  # those that pytest loads before any `conftest.py`
 
 
 class ForkServer:
@@ -42,21 +42,19 @@ class ForkServer:
         self._image = image
         self._process = process
         self._turn = asyncio.Lock()
-        self.refused: dict[str, str] = {}  # why, by module. A server that refused any cannot serve
 
     @classmethod
     @contextlib.asynccontextmanager
     async def start(
-        cls, backend: LocalBackend, image: Image, preload: Preload, *, audit: bool = False
+        cls, backend: LocalBackend, image: Image, start: Start
     ) -> AsyncIterator["ForkServer"]:
-        """With `audit`, a module is also refused for reading a file of the repository."""
-        scripts = {f"{WARM}/{file.name}": str(file) for file in _SCRIPTS}
-        own = image.model_copy(update={"mounts": image.mounts | scripts, "env": preload.env})
-        argv = [preload.python, f"{WARM}/warm_server.py"]
+        mounts = image.mounts | {target: str(file) for target, file in _SCRIPTS.items()}
+        path = ":".join(filter(None, [WARM, start.env.get("PYTHONPATH")]))
+        own = image.model_copy(update={"mounts": mounts, "env": start.env | {"PYTHONPATH": path}})
+        argv = ["bash", "-c", _LAUNCH, start.folder, *start.command]
         async with backend.read_only_process(own, argv) as process:
             server = cls(backend, image, process)
-            order = json.dumps({**preload.model_dump(), "audit": audit})
-            server.refused = json.loads(await server._ask(order, _IMPORT_SECONDS))
+            await server._ask(start.model_dump_json())
             yield server
 
     @contextlib.asynccontextmanager
@@ -68,18 +66,17 @@ class ForkServer:
         async with nested as (sandbox, process_id):
             await sandbox.write(files)
             # A cancelled caller must not leave its answer for the next.
-            if await asyncio.shield(self._ask(str(process_id), _FORK_SECONDS)) != b"ready\n":
-                raise Fault("A fork of the warm Python cannot enter its sandbox.")
+            await asyncio.shield(self._ask(str(process_id)))
             yield sandbox
 
-    async def _ask(self, request: str, seconds: float) -> bytes:
+    async def _ask(self, request: str) -> None:
         assert self._process.stdin and self._process.stdout
         async with self._turn:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
+                async with asyncio.timeout(_ANSWER_SECONDS):
                     self._process.stdin.write(f"{request}\n".encode())
-                    if answer := await self._process.stdout.readline():
-                        return answer
+                    if await self._process.stdout.readline() == b"ready\n":
+                        return
             with contextlib.suppress(ProcessLookupError):
                 self._process.kill()
-        raise Fault("The warm Python stopped answering.")
+        raise Fault("The warm Python did not start, or stopped answering.")

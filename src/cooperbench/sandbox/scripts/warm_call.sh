@@ -1,15 +1,15 @@
 # Stands for `python -m pytest ...`, which are its arguments. The fork server's process in this
-# sandbox runs pytest in its place, and answers on descriptor 9 with an exit code or with "cold".
+# sandbox runs the runner's first such call, and answers with an exit code.
 warm=/run/cooperbench/warm
-[[ -f $warm/observer.py ]] && exec "$1" $warm/observer.py "${@:4}"
+set -o noclobber
+{ true >$warm/called; } 2>/dev/null || exec "$@"
+[[ -f $warm/observer.py ]] && exec "$1" $warm/observer.py "$@"
 
-read -r server <$warm/server
-kill -0 "$server" 2>/dev/null || exec "$@"
-exec 9<> <(:)
-# From here the server may open this process's streams, so no command may redirect them, however briefly.
-(echo $$ 1<>$warm/calls)
-until read -r -t 1 -u 9 answer; do
-    [[ -d /proc/$server ]] || exit 137 # the tests have killed their parent
-done
-[[ $answer == cold ]] && exec "$@" 9>&-
-exit "$answer"
+# That process is then the only writer, so the read ends when it does, and needs no time limit.
+exec 8<>$warm/answer 9<$warm/answer 8>&-
+# From here it may open this process's streams, so no command may redirect them, however briefly.
+(echo $$ 1<>$warm/call)
+read -r -u 9 code || exit 1
+# Without this report the host throws the run away, and runs the suite cold.
+printf warm >|/run/cooperbench/reports/warm
+exit "$code"

@@ -1,13 +1,15 @@
-"""A fork server: a task's Python, which has imported pytest and the packages that its tests use.
+"""A fork server: a task's Python, which `warm_start.py` holds once pytest's modules are loaded.
 
 It is process 1 of a read-only sandbox of its own, and only the host speaks to it. The host's first
-line says what to import. Each later line names a new sandbox, before any submitted code runs there.
-A fork then moves into that sandbox for good, and starts pytest whenever `warm_call.sh` asks.
+line says how pytest starts cold. Each later line names a new sandbox, before any submitted code
+runs there. A fork moves into that sandbox for good, and waits for `warm_call.sh`.
 """
 
 import atexit
+import contextlib
 import ctypes
 import gc
+import importlib
 import json
 import marshal
 import os
@@ -19,59 +21,65 @@ import signal
 import stat
 import sys
 import threading
-from typing import Any, NoReturn
+from typing import Any
 
 FOLDER = "/run/cooperbench/warm"
-WARM_REPORT = "/run/cooperbench/reports/warm"
+REQUESTS, ANSWERS = 3, 4  # the host's descriptors
 NAMESPACES = ("user", "mnt", "net", "ipc", "uts", "pid_for_children")
 # These differ from one call to the next, and no import depends on them.
 CALL_VARIABLES = ("COOPERBENCH_", "_=", "SHLVL=", "OLDPWD=")
+# What pytest turns a test file into bytecode with.
+COMPILERS = ("builtins", "ast", "_pytest.assertion.rewrite")
 LINUX_CAPABILITY_VERSION_3 = 0x20080522
 
 launcher = runpy.run_path(f"{FOLDER}/namespaces.py")
-imports = runpy.run_path(f"{FOLDER}/warm_imports.py")
-observer = runpy.run_path(f"{FOLDER}/warm_observer.py")
-in_repository, read_list = observer["in_repository"], observer["read_list"]
 
 
 class Loaded:
-    """What the imports rested on. Where a call differs in any of it, that call runs cold."""
+    """What the loaded modules rested on. Where a call differs in any of it, the suite runs cold."""
 
-    def __init__(self, variables: list[str], sought: set[str]) -> None:
+    def __init__(self, prefix: Any, modules: dict[str, Any], env: dict[str, str]) -> None:
+        self.prefix = prefix
         self.folder = os.getcwd()
-        self.variables = steady(variables)
-        self.sought = sought
-        self.names = self.names_in_repository()
-        files = {file for _, file in observer["module_attributes"]("__file__")}
-        self.files = [file for file in files if file and not file.startswith(FOLDER)]
-        self.versions = self.file_versions()
+        self.variables = steady([f"{name}={value}" for name, value in env.items()])
+        # Asked in the usual way, a lazy module would load itself.
+        real = (each for each in modules.values() if issubclass(type(each), type(sys)))
+        files = {object.__getattribute__(each, "__dict__").get("__file__") for each in real}
+        self.files = list(filter(None, files))
+        self.disk = self.on_disk()
 
-    def names_in_repository(self) -> set[str]:
-        """The names that were imported or tried, and that the repository now has too."""
-        folders = [each for each in sys.path if in_repository(each) and os.path.isdir(each)]
-        names = (name for folder in folders for name in os.listdir(folder))
-        return {name for name in names if name.partition(".")[0] in self.sought}
-
-    def file_versions(self) -> list[object]:
-        versions: list[object] = []
+    def on_disk(self) -> list[object]:
+        """Each loaded file's version, and the files on Python's path that an import looked for."""
+        found: list[object] = []
+        for folder in filter(os.path.isdir, self.prefix.path):
+            for name in sorted(os.listdir(folder)):
+                if name.partition(".")[0] in self.prefix.sought or name.endswith(".pth"):
+                    found.append((folder, name, os.path.exists(f"{folder}/{name}/__init__.py")))
         for file in self.files:
-            try:
+            with contextlib.suppress(OSError):
                 status = os.stat(file)
-                versions.append((status.st_size, status.st_mtime_ns))
-            except OSError:
-                versions.append(None)
-        return versions
+                found.append((file, status.st_size, status.st_mtime_ns))
+        return found
 
     def holds_for(self, caller: str) -> bool:
-        streams = [os.stat(f"{caller}/fd/{number}").st_mode for number in range(3)]
         return (
-            not any(map(stat.S_ISREG, streams))  # opened again, it would have another offset
+            os.readlink(f"{caller}/fd/0") == os.devnull
+            # A file that is opened again would have another offset.
+            and all(stat.S_ISFIFO(os.stat(f"{caller}/fd/{number}").st_mode) for number in (1, 2))
             and shutil.which(read_list(f"{caller}/cmdline")[2]) == sys.executable
             and os.readlink(f"{caller}/cwd") == self.folder
             and steady(read_list(f"{caller}/environ")) == self.variables
-            and self.names_in_repository() == self.names
-            and self.file_versions() == self.versions
+            and self.on_disk() == self.disk
         )
+
+
+def read(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def read_list(path: str) -> list[str]:
+    return [os.fsdecode(each) for each in read(path).split(b"\0")[:-1]]
 
 
 def steady(variables: list[str]) -> set[str]:
@@ -90,7 +98,7 @@ def enter_sandbox(process: int) -> None:
     kept = sum(1 << capability for capability in launcher["_KEPT_CAPABILITIES"])
     header = (ctypes.c_uint32 * 2)(LINUX_CAPABILITY_VERSION_3, 0)
     check(libc.capset(header, (ctypes.c_uint32 * 6)(kept, kept)), "drop capabilities")
-    for number in range(3):  # the fork server's /dev/null is not this sandbox's
+    for number in range(3):  # the fork server's streams are not this sandbox's
         reopen(os.devnull, number)
     if child := os.fork():  # only a child is in the sandbox's PID namespace
         os.closerange(3, 64)
@@ -105,141 +113,116 @@ def reopen(path: str, number: int) -> None:
     os.close(descriptor)
 
 
-def serve_sandbox(loaded: Loaded, ready: int) -> None:
-    """Answer a sandbox's calls, one at a time. This returns only in a fork that is to be pytest."""
-    os.mkfifo(f"{FOLDER}/calls")
-    with open(f"{FOLDER}/server", "w") as file:
-        print(os.getpid(), file=file)
-    with open(f"{FOLDER}/calls", "r+b", buffering=0) as calls:
-        os.write(ready, b"ready")
-        os.close(ready)
-        for line in calls:
-            caller, answer = f"/proc/{int(line)}", "cold"
-            if loaded.holds_for(caller):
-                with open(WARM_REPORT, "w") as file:
-                    file.write("warm")
-                if not (child := os.fork()):
-                    take_place_of(int(line))
-                    return
-                answer = str(wait_for(child, int(line)))
-            if os.path.exists(f"{caller}/fd/9"):
-                with open(f"{caller}/fd/9", "w") as file:
-                    print(answer, file=file)
+def answer_call(loaded: Loaded, ready: int) -> None:
+    """Answer the sandbox's call. This returns only in the fork that is to be pytest.
+
+    A call is answered only if that fork ran to its end as a cold pytest would have.
+    """
+    for name in ("call", "answer"):
+        os.mkfifo(f"{FOLDER}/{name}")
+    call, answer = (os.open(f"{FOLDER}/{name}", os.O_RDWR) for name in ("call", "answer"))
+    os.write(ready, b"ready")
+    os.close(ready)
+    caller = int(os.read(call, 64))
+    os.close(call)
+    if loaded.holds_for(f"/proc/{caller}"):
+        restore_bytecode()
+        if not (child := os.fork()):
+            os.close(answer)
+            take_place_of(caller)
+            return
+        code = wait_for(child, caller)
+        if os.path.exists(f"{FOLDER}/ended"):
+            os.write(answer, b"%d\n" % code)
+    os._exit(0)
 
 
 def wait_for(child: int, caller: int) -> int:
     """The child's exit code, as bash gives it. It is killed if its caller is, as by `timeout`."""
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end by any signal that would end a runner
     ended = [os.pidfd_open(child), os.pidfd_open(caller)]
     if ended[0] not in select.select(ended, [], [])[0]:
-        os.killpg(child, signal.SIGKILL)
-    for descriptor in ended:
-        os.close(descriptor)
+        os.killpg(0, signal.SIGKILL)
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     return code if code >= 0 else 128 - code
 
 
 def take_place_of(caller: int) -> None:
     """Take over all that a program inherits from the process that starts it."""
-    os.setpgid(0, 0)
     os.chdir(f"/proc/{caller}/cwd")
     for number in range(3):
         reopen(f"/proc/{caller}/fd/{number}", number)
     for limit in {value for name, value in vars(resource).items() if name.startswith("RLIMIT_")}:
         resource.setrlimit(limit, resource.prlimit(caller, limit))
-    with open(f"/proc/{caller}/status") as status:
-        os.umask(next(int(line.split()[1], 8) for line in status if line.startswith("Umask:")))
-    variables = read_list(f"/proc/{caller}/environ")
-    os.environ.update(each.split("=", 1) for each in variables if each.startswith(CALL_VARIABLES))
-    _bash, _script, _python, _m, *sys.argv = read_list(f"/proc/{caller}/cmdline")
+    os.umask(int(read(f"/proc/{caller}/status").partition(b"Umask:")[2].split()[0], 8))
+    for name in [name for name in os.environ if f"{name}=".startswith(CALL_VARIABLES)]:
+        del os.environ[name]
+    for variable in read_list(f"/proc/{caller}/environ"):
+        if variable.startswith(CALL_VARIABLES):
+            name, _, value = variable.partition("=")
+            os.environ[name] = value
+    _bash, _script, *command = read_list(f"/proc/{caller}/cmdline")
+    sys.argv[1:] = command[3:]
+    getattr(sys, "orig_argv", [])[:] = command
+    threading.main_thread()._set_native_id()  # type: ignore[attr-defined]
+    importlib.invalidate_caches()
 
 
 def restore_bytecode() -> None:
     """Spare pytest the rewriting of the test files that are as they were when it was observed."""
-    with open(f"{FOLDER}/bytecode", "rb") as file:
-        files = marshal.loads(file.read() or marshal.dumps([]))
+    files = marshal.loads(read(f"{FOLDER}/bytecode") or marshal.dumps([]))
     for source, text, time, cache, code in files:
-        try:
-            with open(source, "rb") as file:
-                if file.read() == text:
-                    os.utime(source, ns=(time, time))
-                    os.makedirs(os.path.dirname(cache), exist_ok=True)
-                    with open(cache, "wb") as cached:
-                        cached.write(code)
-        except OSError:
-            continue
+        with contextlib.suppress(OSError):
+            if read(source) == text:
+                os.utime(source, ns=(time, time))
+                os.makedirs(os.path.dirname(cache), exist_ok=True)
+                with open(cache, "wb") as cached:
+                    cached.write(code)
 
 
-def run_pytest() -> NoReturn:
-    """Do as `python -m pytest` does, except for freeing every object at the end."""
-    for folder in list(filter(in_repository, sys.path_importer_cache)):
-        del sys.path_importer_cache[folder]
-    if numpy_random := sys.modules.get("numpy.random"):  # `random` seeds itself after a fork
-        numpy_random.seed()
-    restore_bytecode()
-    code: Any = 0
-    try:
-        runpy.run_module("pytest", run_name="__main__", alter_sys=True)
-    except SystemExit as ended:
-        code = ended.code or 0
-    except BaseException:
-        sys.excepthook(*sys.exc_info())
-        code = 1
-    if not isinstance(code, int):
-        print(code, file=sys.stderr)
-        code = 1
-    threading._shutdown()  # type: ignore[attr-defined]
-    atexit._run_exitfuncs()
+def compiler_parts() -> list[tuple[Any, str, object]]:
+    """Each attribute of the modules that compile tests and of their classes, after its owner."""
+    owners: list[Any] = [sys.modules[name] for name in COMPILERS]
+    owners += [each for owner in owners[1:] for each in vars(owner).values() if type(each) is type]
+    return [(vars(owner), name, value) for owner in owners for name, value in vars(owner).items()]
+
+
+def end(process: int, parts: list[tuple[Any, str, object]], depth: int) -> None:
+    """At exit, vouch for the run, unless it might have compiled the tests to other bytecode."""
+    gc.unfreeze()  # Python's shutdown frees everything, as it does cold
+    untouched = all(owner.get(name) is value for owner, name, value in parts)
+    if untouched and sys.getrecursionlimit() >= depth and os.getpid() == process:
+        os.close(os.open(f"{FOLDER}/ended", os.O_CREAT))
+
+
+def serve(prefix: Any, modules: dict[str, Any]) -> None:
+    """Answer the host. This returns only in a fork that is to be pytest."""
     sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(code & 0xFF)
-
-
-def allow_imported_plugins() -> None:
-    """pytest warns of a plug-in that was imported before it could reword its assertions."""
-    hook = sys.modules["_pytest.assertion.rewrite"].AssertionRewritingHook
-    warn, ahead = hook._warn_already_imported, set(sys.modules)
-    hook._warn_already_imported = lambda self, name: name in ahead or warn(self, name)
-
-
-def main() -> None:
-    requests, answers = open(os.dup(0), "rb"), open(os.dup(1), "wb", buffering=0)  # noqa: SIM115
-    order = json.loads(requests.readline())
-    for number in range(3):
-        reopen(os.devnull, number)
-    variables = read_list("/proc/self/environ")
-    os.chdir(order["folder"])
-    sys.path[0] = order["folder"]
-    guard = imports["Guard"](order["banned"], in_repository)
-    if order["audit"]:  # a hook cannot be removed, and would slow the tests
-        sys.addaudithook(guard.audit)
-    gc.disable()
-    imports["import_ahead"](order["modules"], guard)
-    loaded = Loaded(variables, guard.sought)
-    if "pytest" not in sys.modules or any(map(in_repository, loaded.files)):
-        guard.refused.setdefault("pytest", "it cannot be imported without the repository")
-    answers.write(json.dumps(guard.refused).encode() + b"\n")
-    if guard.refused:
-        return
-    allow_imported_plugins()
-    gc.freeze()  # or each collection in a fork would copy all of its memory
-    gc.enable()
-    child_signal = signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # leave no zombies
-    for line in requests:
-        wait, ready = os.pipe()
-        if not os.fork():
-            try:
-                signal.signal(signal.SIGCHLD, child_signal)
-                requests.close()
-                answers.close()
-                os.close(wait)
-                enter_sandbox(int(line))
-                serve_sandbox(loaded, ready)
-                run_pytest()
-            finally:
-                os._exit(1)
-        os.close(ready)
-        answers.write(os.read(wait, 16) + b"\n")
+    with open(REQUESTS, "rb") as requests:
+        cold = json.loads(requests.readline())
+        loaded, parts = Loaded(prefix, modules, cold["env"]), compiler_parts()
+        if prefix.plugins != cold["plugins"]:
+            os._exit(1)
+        gc.collect()
+        gc.freeze()  # or each collection in a fork would copy all of its memory
+        child_signal = signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # leave no zombies
+        os.write(ANSWERS, b"ready\n")
+        for line in requests:
+            wait, ready = os.pipe()
+            if not os.fork():
+                process = int(line)
+                break
+            os.close(ready)
+            os.write(ANSWERS, os.read(wait, 16) + b"\n")
+            os.close(wait)
+        else:
+            os._exit(0)
+    try:
+        signal.signal(signal.SIGCHLD, child_signal)
+        os.close(ANSWERS)
         os.close(wait)
-
-
-main()
+        enter_sandbox(process)
+        answer_call(loaded, ready)
+        atexit.register(end, os.getpid(), parts, sys.getrecursionlimit())
+    except BaseException:
+        os._exit(1)
