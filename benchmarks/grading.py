@@ -7,13 +7,18 @@ Each RUN is copied, and graded under the reference rule. First its environments 
 is graded once, so that the gold patches' runs are known. No patch's result is kept from that:
 this deletes those environments' evidence in your cache.
 
+The floor is the same tests' own time. It is pytest's clock, with one suite at a time: the sum for
+all suites shared among the cores, or the longest suite if that is more.
+
 `--task` times `grade` on the task's `combined.patch`, with every feature's tests.
 """
 
 import argparse
 import os
+import re
 import resource
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -22,8 +27,8 @@ from pathlib import Path
 
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.files import cache_dir
-from cooperbench.grading.collector import cores
 from cooperbench.grading.evidence import SuiteRun
+from cooperbench.grading.suites import cores
 from cooperbench.records.base import read_json
 from cooperbench.records.rundir import RunDir
 
@@ -77,9 +82,20 @@ def built(tasks, choice, args):
     return flags
 
 
+def floor(verdicts):
+    outputs = {each.test_output for verdict in verdicts for each in (*verdict.merged, *verdict.own)}
+    clocks = [re.findall(r"(?m)^=+ .* in (\d+\.\d+)s\b", output) for output in outputs]
+    suites = [sum(map(float, each)) for each in clocks]
+    seconds = max(sum(suites) / cores(), *suites)
+    parts = f"{sum(suites):.1f} s in {len(suites)} suites, the longest {max(suites):.1f} s"
+    print(f"  {'the floor':<24}{seconds:7.2f} s, from {parts}", flush=True)
+    return seconds
+
+
 def measure_run(source, args):
     episodes = RunDir(source).episodes()
     tasks = sorted({(episode.repo, episode.task_id) for episode in episodes})
+    verdicts = []  # of the last grading
 
     def grade(name, executable, *flags, cached=False):
         with tempfile.TemporaryDirectory() as folder:
@@ -90,8 +106,8 @@ def measure_run(source, args):
                 episode.eval_file.unlink()
             command = [*executable, "eval", "-n", "run", "--log-dir", folder, *flags]
             seconds = measure(name, tasks if executable is OURS else [], command, cached=cached)
-            verdicts = [episode.evaluation().outcome for episode in RunDir(run).episodes()]
-        if verdicts != [episode.evaluation().outcome for episode in episodes]:
+            verdicts[:] = [episode.evaluation() for episode in RunDir(run).episodes()]
+        if [each.outcome for each in verdicts] != [each.evaluation().outcome for each in episodes]:
             print("  Those were OTHER verdicts than the run's own.")
         return seconds
 
@@ -101,10 +117,12 @@ def measure_run(source, args):
         flags = ["--rule", "reference", *built(tasks, choice, args)]
         if not args.prepared:
             grade(f"{choice}, first", OURS, *flags)
-        times[choice] = grade(choice, OURS, *flags)
+        times[choice] = statistics.median(grade(choice, OURS, *flags) for _ in range(args.repeats))
         grade(f"{choice}, cached", OURS, *flags, cached=True)
         if choice.startswith("local"):
             times[f"{choice} --cold"] = grade(f"{choice} --cold", OURS, *flags, "--cold")
+    grade("one suite at a time", OURS, *flags, "-c", "1")
+    times["the floor"] = floor(verdicts)
     if args.other:
         flags = "--dataset-dir", args.dataset_dir, "--backend", "docker"
         other = grade("the other", [args.other], *flags)
@@ -131,6 +149,7 @@ def main():
     parser.add_argument("--on", nargs="+", default=["local:published"], metavar="BACKEND:ENV")
     parser.add_argument("--base-image", action="append", default=[])
     parser.add_argument("--prepared", action="store_true", help="this has graded the runs before")
+    parser.add_argument("--repeats", type=int, default=3, help="the median of these is compared")
     parser.add_argument("--other", help="another cooperbench executable, which is given Docker")
     args = parser.parse_args()
     for source in args.runs:

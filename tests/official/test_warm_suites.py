@@ -9,7 +9,7 @@ from cooperbench.dataset import patchfile
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.environments.environment import Recipe
 from cooperbench.grading import suites
-from cooperbench.grading.collector import Grading, cores
+from cooperbench.grading.collector import Grading
 from cooperbench.grading.warm import WarmSuites
 from cooperbench.records.rundir import RunDir
 from cooperbench.runner.runtime import Runtime, for_each
@@ -49,23 +49,26 @@ async def compare(grader, task, episodes):
     assert not qualification.problem, f"{task.label}: {qualification.problem}"
     wanted = sorted({each for episode in episodes for each in await suites_of(episode, collector)})
     counts, differences = Counter(episodes=len(episodes)), []
-    warm_suites = WarmSuites(collector.environment, qualification, suites.SuiteQueue(cores()))
+    warm_suites = WarmSuites(
+        collector.environment, qualification, suites.SuiteQueue(suites.cores())
+    )
 
     async def compare_one(suite):
         tree, feature = suite[0], task.features[suite[1]]
-        patch = await collector.repository.diff(tree)
-        if suites.needs_rebuild(patchfile.paths(patch), task.runner):
-            counts["suites that are never warm"] += 1
+        patch, warm = await collector.repository.diff(tree), None
+        if not suites.needs_rebuild(patchfile.paths(patch), task.runner):
+            warm = await warm_suites.run(feature, patch, grader.grading.timeout)
+        if not warm:
+            assert not warm_suites.problem
+            counts["suites that run cold"] += 1
             return
-        warm = await warm_suites.run(feature, patch, grader.grading.timeout)
-        cold = await collector.run(tree, feature, "cold")
-        assert warm and not cold.warm and (warm.warm or not cold.reported)
+        cold = await collector.run_cold(tree, feature)
         counts.update(suites=1, tests=len(cold.tests), failed=cold.failed)
         if (warm.tests, warm.exit_code) != (cold.tests, cold.exit_code):
             differences.append((tree, feature.id, warm.tests.items() ^ cold.tests.items()))
 
     async with contextlib.aclosing(warm_suites):
-        await for_each(wanted, compare_one, cores())
+        await for_each(wanted, compare_one, suites.cores())
     print(task.label, dict(counts), differences, flush=True)
     return counts, differences
 
