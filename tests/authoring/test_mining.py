@@ -1,9 +1,10 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
 
-from cooperbench.authoring import layout
+from cooperbench.authoring import layout, validator
 from cooperbench.authoring.origins import TaskSource, source_of
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.catalog import Dataset, Selection
@@ -169,6 +170,16 @@ def test_a_search_can_ask_for_hard_conflicts(make, repo):
         ("ends", ("len(text)", "len(text.strip())"), "text.width(' a') == text.width('a')"),
     )
     assert "In 1 the gold patches fail" in make("mine", "--min-hard-conflicts", 1).out
+
+
+def test_a_test_that_never_ends_on_the_base_is_cut(make, repo, monkeypatch):
+    monkeypatch.setattr(validator, "_LEAST_SECONDS", 2)
+    hangs = "text.clean('a') == 'A' or __import__('signal').pause()"
+    add_features(repo, (*replacing("a")[:2], hangs), replacing("b"))
+    ran = make("mine")
+    assert "New tasks: 1. Pairs: 1" in ran.out
+    (seconds,) = re.findall(r"had not ended on the base after (\d+) s", " ".join(ran.err.split()))
+    assert int(seconds) < 600
 
 
 def test_a_second_try_at_one_fix_is_no_second_feature(make, repo):

@@ -68,13 +68,17 @@ class AuthoringContext:
 
     async def write(self, validator: DraftValidator, validated: ValidatedDrafts) -> WrittenTask:
         """Describe each feature, record where it came from, and put the task in the dataset."""
-        base, staged = validator.base, validated.task.path
-        collector = await self.grader.collector(validated.task)
+        base, staged, collector = validator.base, validated.task.path, validated.collector
         needing = await pairs_needing_coordination(collector)
         for number, draft in enumerate(validated.drafts, 1):
             feature = validated.task.features[number]
             needed = await find_unstated(collector, feature, description="", confirm=False)
             on_base = await collector.run((await collector.apply(b"")).tree, feature)
+            if on_base.killed:
+                self.say(
+                    f"The tests of {draft.label} had not ended on the base after "
+                    f"{on_base.seconds:g} s, which counts as failing. `validate` waits longer."
+                )
             failing = [test for test, outcome in on_base.tests.items() if outcome == "failed"]
             text, by_model = await describe(
                 base, draft, feature, needed, failing, self.github, self.model

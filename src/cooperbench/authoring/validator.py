@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cooperbench.authoring import layout
@@ -14,10 +14,14 @@ from cooperbench.authoring.templating import render
 from cooperbench.dataset.tasks import Task
 from cooperbench.grading import judging
 from cooperbench.grading.collector import EvidenceCollector
+from cooperbench.grading.evidence import SuiteRun
 from cooperbench.grading.grader import Grader
 from cooperbench.grading.validation import TaskCheck, validate
 
 REPEATS = 2  # as `validate` has it, which finds the flakiest tests
+# A fix's test often never ends without the fix. It gets this many times as long as with it.
+_PATIENCE = 10
+_LEAST_SECONDS = 15
 Drop = Callable[[Draft, str], None]
 
 
@@ -33,28 +37,35 @@ class ValidatedDrafts:
     drafts: Sequence[Draft]
     task: Task
     check: TaskCheck
+    collector: EvidenceCollector
 
 
-@dataclass(frozen=True)
+@dataclass
 class DraftValidator:
     base: BaseCommit
     build: BuildConfig
     folder: Path  # where the task will be written
     grader: Grader
     scratch: Path
+    _slowest: float = 0  # the seconds of the longest suite here that ran with its own gold patch
 
     async def passes(self, gold: Files, tests: Files) -> bool:
         """Whether `tests` pass with `gold`, which may be empty."""
-        return not await self._failure(gold, tests)
+        return judging.passes(await self._run(gold, tests, self._impatient), None)
 
     async def screen(self, draft: Draft) -> Draft:
         """As `check_alone`, but a failure is not tried again with every core to itself."""
-        if reason := await self._failure(draft.gold, draft.tests):
+        run = await self._run(draft.gold, draft.tests, self.grader)
+        if reason := judging.judge(1, run, None).reason:
             raise Unfit(f"The gold patch does not pass: {reason}")
         return await self.check_alone(draft)
 
     async def check_alone(self, draft: Draft) -> Draft:
         """The draft, if its tests pass with it and fail without."""
+        run = await self._run(draft.gold, draft.tests, self.grader)
+        if run.stopped:
+            raise Unfit(f"The gold patch does not pass: {run.stopped}")
+        self._slowest = max(self._slowest, run.seconds)
         await self._validate([draft], draft.gold, repeats=1)
         return draft
 
@@ -79,12 +90,19 @@ class DraftValidator:
                 drop(draft, str(reason))
         return validated
 
-    async def _failure(self, gold: Files, tests: Files) -> str | None:
+    @property
+    def _impatient(self) -> Grader:
+        """The grader, with a time limit that follows the suites which `check_alone` has timed."""
+        grading = self.grader.grading
+        limit = max(round(_PATIENCE * self._slowest), _LEAST_SECONDS)
+        return self.grader.under(replace(grading, timeout=min(limit, grading.timeout)))
+
+    async def _run(self, gold: Files, tests: Files, grader: Grader) -> SuiteRun:
         staged = gold or tests  # a task cannot hold an empty patch
-        collector = await self._stage([(staged, tests)], staged)
+        collector = await grader.collector(await self._stage([(staged, tests)], staged))
         feature = collector.environment.task.features[1]
         tree = (await collector.apply(feature.gold_patch if gold else b"")).tree
-        return judging.judge(feature.id, await collector.run(tree, feature), None).reason
+        return await collector.run(tree, feature)
 
     async def _validate_all(self, drafts: Sequence[Draft]) -> ValidatedDrafts:
         drafts = await self.base.in_order(drafts)
@@ -102,16 +120,14 @@ class DraftValidator:
     async def _validate(
         self, drafts: Sequence[Draft], combined: Files, repeats: int
     ) -> ValidatedDrafts:
-        collector = await self._stage([(draft.gold, draft.tests) for draft in drafts], combined)
-        task = collector.environment.task
+        task = await self._stage([(draft.gold, draft.tests) for draft in drafts], combined)
+        collector = await self._impatient.collector(task)
         check = await validate(collector, list(task.features.values()), repeats)
         if reason := first_defect(check):
             raise Unfit(reason)
-        return ValidatedDrafts(drafts, task, check)
+        return ValidatedDrafts(drafts, task, check, collector)
 
-    async def _stage(
-        self, features: Sequence[tuple[Files, Files]], combined: Files
-    ) -> EvidenceCollector:
+    async def _stage(self, features: Sequence[tuple[Files, Files]], combined: Files) -> Task:
         repository = self.base.repository
         variables = {"build": self.build, "url": self.base.history.url, "base": repository.base}
         files = {name: render(name, **variables).encode() for name in ("Dockerfile", "runner.sh")}
@@ -121,4 +137,4 @@ class DraftValidator:
             files |= layout.feature_files(number, "Not described yet.", *patches)
         if not all(files.values()):
             raise Unfit("The features undo each other.")
-        return await self.grader.collector(layout.stage(files, self.folder, self.scratch))
+        return layout.stage(files, self.folder, self.scratch)
