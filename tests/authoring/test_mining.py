@@ -14,6 +14,11 @@ from tests.support.histories import OFFLINE, TEXT, Repo, function, step, suite
 FOLDER = Path("dataset/text_mined_task")
 
 
+def twice(name, check):
+    """Two tests, so that a draft can show one."""
+    return suite(**{name: check, f"{name}_again": f"bool({check})"})
+
+
 def note(text):
     return "# Changes\n", f"# Changes\n- {text}\n"
 
@@ -27,7 +32,7 @@ def planted(repo):
             7,
             "Fold case\n\nIt runs\n\n    text = text.lower()\n\nat the end.",
             ("Fold case", lower),
-            ("Test it", {"tests/test_lower.py": suite(lower="text.clean('A') == 'a'")}),
+            ("Test it", {"tests/test_lower.py": twice("lower", "text.clean('A') == 'a'")}),
         ),
         "docs": repo.commit("Explain", {"docs/index.md": "Text.\n"}),
     }
@@ -37,7 +42,7 @@ def planted(repo):
         ("tidy", ('"""Text."""', '"""All about text."""'), "text.width('ab') == 2"),
         ("louder", ("text.upper()", "text.upper().strip()"), "text.shout(' a') == 'A'"),
     ]:
-        files = {"text.py": source, f"tests/test_{name}.py": suite(**{name: check})}
+        files = {"text.py": source, f"tests/test_{name}.py": twice(name, check)}
         commits[name] = repo.commit(f"Add {name}", {**files, "CHANGES.md": note(f"Has {name}.")})
     apart = {"far.py": "FAR = 1\n", "tests/test_far.py": suite(far="__import__('far').FAR")}
     return commits | {"far": repo.commit("Add far", apart)}
@@ -112,7 +117,7 @@ def test_several_repositories_are_mined_past_one_that_fails(cli, repo):
         ("case", ("return text\n", "return text.lower()\n"), "text.clean('A')[-1] == 'a'"),
         ("pad", ("return text.", "return '>' + text."), "text.clean('a') == '>a'"),
     ]:
-        repo.commit(name, {"text.py": change, f"tests/test_{name}.py": suite(**{name: check})})
+        repo.commit(name, {"text.py": change, f"tests/test_{name}.py": twice(name, check)})
     ran = cli("task", "mine", "nowhere", repo.path, *OFFLINE)
     assert ran.status == 1 and "nowhere failed: nowhere is neither" in ran.err
     assert "In 1 the gold patches fail when merged" in ran.out
@@ -121,7 +126,7 @@ def test_several_repositories_are_mined_past_one_that_fails(cli, repo):
 
 def add_features(repo, *features):
     for name, source, check in features:
-        tests = {f"tests/test_{name}.py": suite(**{name: check})}
+        tests = {f"tests/test_{name}.py": twice(name, check)}
         repo.commit(f"Add {name}", {"text.py": source, **tests})
 
 
@@ -176,15 +181,35 @@ def test_a_test_that_never_ends_on_the_base_is_cut(make, repo, monkeypatch):
     monkeypatch.setattr(validator, "_LEAST_SECONDS", 2)
     hangs = "text.clean('a') == 'A' or __import__('signal').pause()"
     add_features(repo, (*replacing("a")[:2], hangs), replacing("b"))
-    ran = make("mine")
+    ran = make("mine", "--allow-shown-tests")
     assert "New tasks: 1. Pairs: 1" in ran.out
     (seconds,) = re.findall(r"had not ended on the base after (\d+) s", " ".join(ran.err.split()))
     assert int(seconds) < 600
 
 
+def test_a_feature_is_dropped_unless_a_failing_test_stays_hidden(make, repo):
+    add_features(repo, replacing("a"))
+    story = "\n\n" + "It is so. " * 40
+    for letter, text in (
+        ("b", ""),
+        ("c", story),
+        ("d", f"{story}\n\n    assert {replacing('d')[2]}"),
+    ):
+        name, source, check = replacing(letter)
+        tests = suite(**{name: check, "unchanged": "text.width('abc') == 3"})
+        repo.commit(f"Add {name}{text}", {"text.py": source, f"tests/test_{name}.py": tests})
+    assert "No test would stay hidden" in make("mine").out
+
+    fates = json.loads((FOLDER / "mining.json").read_text())["candidates"]
+    why = {each["subject"]: each["dropped"] for each in fates}
+    assert "its draft needs one" in why["Add bbb"] and "text quotes all" in why["Add ddd"]
+    (task,) = Dataset(Path("dataset")).tasks(Selection())
+    assert [each.description.count("assert") for each in task.features.values()] == [1, 0]
+
+
 def test_a_second_try_at_one_fix_is_no_second_feature(make, repo):
     for name, code in (("one", "text.lower()"), ("two", "text.casefold()")):
-        tests = suite(**{name: "text.clean('A') == 'a'"})
+        tests = twice(name, "text.clean('A') == 'a'")
         repo.commit(name, {"text.py": step(code), f"tests/test_{name}.py": tests})
     assert "It overlaps another" in make("mine", status=1).err
     assert not list(FOLDER.glob("task*"))

@@ -8,6 +8,7 @@ from pathlib import Path
 from cooperbench import __version__
 from cooperbench.authoring import layout, origins
 from cooperbench.authoring.build_config import build_config_for
+from cooperbench.authoring.cases import NewTests
 from cooperbench.authoring.describing import describe
 from cooperbench.authoring.drafts import BaseCommit, Draft
 from cooperbench.authoring.github import GitHub
@@ -49,6 +50,7 @@ class AuthoringContext:
     say: Callable[[str], None]
     github: GitHub | None = None
     model: AuthoringModel | None = None
+    allow_shown_tests: bool = False
 
     def folder_for(self, first: Contribution, chosen: int | None = None) -> Path:
         """As in the official dataset, a task is named for a pull request, where there is one."""
@@ -79,9 +81,16 @@ class AuthoringContext:
                     f"The tests of {draft.label} had not ended on the base after "
                     f"{on_base.seconds:g} s, which counts as failing. `validate` waits longer."
                 )
-            failing = [test for test, outcome in on_base.tests.items() if outcome == "failed"]
+            tests = await NewTests.of(collector, feature)
             text, by_model = await describe(
-                base, draft, feature, needed, failing, self.github, self.model
+                base,
+                draft,
+                feature,
+                needed,
+                tests,
+                self.github,
+                self.model,
+                may_show_all=self.allow_shown_tests,
             )
             layout.write_files(feature.path, {"feature.md": text.encode()})
             asked = by_model or draft.split == "model"

@@ -1,10 +1,11 @@
 """`feature.md`: the behaviour and the interface that the tests need, without the solution."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
-from cooperbench.authoring import cases, paths
-from cooperbench.authoring.drafts import BaseCommit, Draft, distinctive_lines
+from cooperbench.authoring import paths
+from cooperbench.authoring.cases import NewTests
+from cooperbench.authoring.drafts import BaseCommit, Draft, distinctive
 from cooperbench.authoring.github import GitHub
 from cooperbench.authoring.history import Commit, Contribution
 from cooperbench.authoring.model import AuthoringModel
@@ -18,6 +19,7 @@ from cooperbench.grading.fairness import Unstated
 _SHORTEST_DESCRIPTION = 40
 _WORDS_WITHOUT_EXAMPLE = 100  # where the authors wrote fewer, a draft shows one of the tests
 _LONGEST_DOCUMENTATION = 80  # lines
+_NONE_HIDDEN = "No test would stay hidden"
 _DECLARED = re.compile(
     r"^\s*(?:(?:export|default|async|pub\S*) )*"
     r"(?:def|class|func(?: \([^)]*\))?|function|fn|type|struct|enum|interface) +(\w+)",
@@ -38,18 +40,39 @@ _NO_PROSE = re.compile(
 def leaks(description: str, gold: bytes) -> list[str]:
     """The lines of the solution that a description holds, however it wraps or indents them."""
     text = " ".join(description.split())
-    return [line for line in distinctive_lines(gold) if line in text]
+    return [line for line in distinctive(patchfile.added_lines(gold)) if line in text]
 
 
-def description_problem(description: str, gold: bytes, names: Sequence[str] = ()) -> str | None:
+def description_problem(
+    description: str, gold: bytes, tests: NewTests | None = None, names: Sequence[str] = ()
+) -> str | None:
     """Why a model's description cannot be used, if there is a reason."""
     if len(description.strip()) < _SHORTEST_DESCRIPTION:
         return "The description is missing, or too short to describe a feature."
     if leaked := leaks(description, gold):
         return f"The description holds a line of the solution: {leaked[0]}"
+    if tests and tests.are_all_shown_by(description):
+        return "The description quotes every test that fails on the base."
     if missing := [name for name in names if name not in description]:
         return f"The description leaves out names that the tests use: {', '.join(missing)}."
     return None
+
+
+async def check_draft_hides_a_test(
+    base: BaseCommit, draft: Draft, tests: NewTests, github: GitHub | None
+) -> None:
+    """Raise Unfit unless a draft description can say enough, and keep a failing test hidden."""
+    said = " ".join([*await _authors_text(base, draft, github), await _documentation(base, draft)])
+    if tests.are_all_shown_by(said):
+        raise Unfit(f"{_NONE_HIDDEN}: its authors' text quotes all that fail on the base.")
+    if _needs_example(said) and not tests.example(said):
+        raise Unfit(
+            f"{_NONE_HIDDEN}: its draft needs one, and no other is seen to fail on the base."
+        )
+
+
+def _needs_example(said: str) -> bool:
+    return len(said.split()) < _WORDS_WITHOUT_EXAMPLE
 
 
 async def describe(
@@ -57,13 +80,15 @@ async def describe(
     draft: Draft,
     feature: Feature,
     needed: Sequence[Unstated],
-    failing: Collection[str],
+    new_tests: NewTests,
     github: GitHub | None,
     model: AuthoringModel | None,
+    *,
+    may_show_all: bool,
 ) -> tuple[str, bool]:
     """The text of `feature.md`, and whether a model wrote it. It ends with all that is `needed`.
 
-    `failing` names the feature's tests that fail on the base.
+    One of the tests that fail on the base stays hidden, unless it `may_show_all`.
     """
     interface = render("interface.md", needed=needed)
     title, story = await _authors_text(base, draft, github)
@@ -72,7 +97,9 @@ async def describe(
     if model:
 
         async def accept(answer: str) -> str:
-            if reason := description_problem(answer, gold, new):
+            if reason := description_problem(
+                answer, gold, None if may_show_all else new_tests, new
+            ):
                 raise Unfit(reason)
             return f"{answer}\n"
 
@@ -82,22 +109,28 @@ async def describe(
             return text + interface, True
     files = [path for path in patchfile.paths(gold) if path in draft.sources]
     documentation = await _documentation(base, draft)
-    edits = await cases.new_tests(base, draft)
-    says_enough = len(f"{title} {story} {documentation}".split()) >= _WORDS_WITHOUT_EXAMPLE
+    said = f"{title} {story} {documentation}"
     text = render(
         "draft.md",
         title=title,
         story=story,
         documentation=documentation,
-        cases=cases.titles(edits),
-        example="" if says_enough else cases.example(edits, failing),
+        cases=new_tests.titles,
+        example=new_tests.example(said, may_be_last=may_show_all) if _needs_example(said) else "",
         new=new,
         known=known,
         files=files,
     )
     while leaked := leaks(text, gold):
-        text = re.sub(r"\s+".join(map(re.escape, max(leaked, key=len).split())), "[…]", text)
+        text = _without(max(leaked, key=len), text)
+    if new_tests.are_all_shown_by(text) and not may_show_all:
+        for line in new_tests.failing[-1].checks:
+            text = _without(line, text)
     return (text + interface).encode(errors="replace").decode(), False
+
+
+def _without(line: str, text: str) -> str:
+    return re.sub(r"\s+".join(map(re.escape, line.split())), "[…]", text)
 
 
 async def _authors_text(base: BaseCommit, draft: Draft, github: GitHub | None) -> tuple[str, str]:

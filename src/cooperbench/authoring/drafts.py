@@ -9,7 +9,6 @@ from cooperbench.authoring import paths
 from cooperbench.authoring.history import Contribution, Files, GitHistory, files_of
 from cooperbench.authoring.moving import Mover, Unfit
 from cooperbench.authoring.origins import Split
-from cooperbench.dataset.patchfile import added_lines
 from cooperbench.git import ABSENT, Change, Repository
 
 NO_TESTS = "It brings no tests."
@@ -46,9 +45,9 @@ async def patch_of(repository: Repository, changed: Files) -> bytes:
     return await repository.diff(await repository.edit(repository.base, entries))
 
 
-def distinctive_lines(gold: bytes) -> list[str]:
-    """The added lines that are particular to a solution. A lone name is only its interface."""
-    lines = dict.fromkeys(" ".join(line.split()) for line in added_lines(gold))
+def distinctive(code: Iterable[str]) -> list[str]:
+    """The lines that are particular to some code. A lone name is only its interface."""
+    lines = dict.fromkeys(" ".join(line.split()) for line in code)
     return [line for line in lines if len(line) >= _SHORTEST_LINE and re.search(r"\w\W+\w", line)]
 
 

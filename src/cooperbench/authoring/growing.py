@@ -10,6 +10,7 @@ from pathlib import Path
 from cooperbench.agents.builtin import SUBMIT, Builtin
 from cooperbench.agents.protocol import Seat
 from cooperbench.authoring import layout, origins, paths
+from cooperbench.authoring.cases import NewTests
 from cooperbench.authoring.context import WrittenTask
 from cooperbench.authoring.describing import description_problem
 from cooperbench.authoring.drafts import missing_part, patch_of
@@ -92,7 +93,7 @@ class Grower:
             raise Unfit(reason)
         if not any(edit.path in sources for edit in gold):
             raise Unfit("It touches none of the source files that the other features touch.")
-        await self._check_alone(files, gold_patch)
+        await self._check_alone(files, gold_patch, text)
         try:
             staged, check = await self._check_with_others(files, await self._replayed(gold))
         except Unfit as reason:
@@ -103,10 +104,12 @@ class Grower:
         needing = await pairs_needing_coordination(await self.grader.collector(staged))
         return self._add(staged, check, needing)
 
-    async def _check_alone(self, files: dict[str, bytes], gold: bytes) -> None:
+    async def _check_alone(self, files: dict[str, bytes], gold: bytes, description: str) -> None:
         staged = self._stage(files, gold)
         collector, feature = await self.grader.collector(staged), staged.features[self._number]
         if reason := first_defect(await validate(collector, [feature], REPEATS)):
+            raise Unfit(reason)
+        if reason := description_problem(description, gold, await NewTests.of(collector, feature)):
             raise Unfit(reason)
         others = await collector.apply(self.task.combined_patch)
         if (await collector.test(others.tree, feature)).passed:

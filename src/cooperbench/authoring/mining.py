@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cooperbench.authoring.build_config import build_config_for
 from cooperbench.authoring.context import AuthoringContext, WrittenTask
+from cooperbench.authoring.describing import check_draft_hides_a_test
 from cooperbench.authoring.drafts import Draft
 from cooperbench.authoring.history import Contribution, contributions
 from cooperbench.authoring.moving import Unfit
@@ -212,19 +213,22 @@ class Miner:
         self, validator: DraftValidator, pool: CandidatePool
     ) -> ValidatedDrafts | CandidatePool:
         """The validated pool or, if drops cost it its place in the ranking, what is left of it."""
-        size = self._spec.max_features
+        context, size = self._context, self._spec.max_features
         sound: list[Draft] = []
 
         def drop(draft: Draft, reason: str) -> None:
             nonlocal pool
             pool = pool.restricted_to([each for each in pool.drafts if each is not draft])
             self._reasons[draft.origin] = reason
-            self._context.drop(draft, reason)
+            context.drop(draft, reason)
 
         while self._is_still_best(pool):
             if draft := pool.next_to_try(sound, size):
                 try:
-                    sound.append(await validator.screen(draft))
+                    tests = await validator.screen(draft)
+                    if not (context.model or context.allow_shown_tests):
+                        await check_draft_hides_a_test(validator.base, draft, tests, context.github)
+                    sound.append(draft)
                     self._reasons[draft.origin] = "It is sound, but no pool had a place for it."
                 except Unfit as reason:
                     drop(draft, str(reason))

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from cooperbench.authoring import layout
 from cooperbench.authoring.build_config import BuildConfig
-from cooperbench.authoring.drafts import BaseCommit, Draft, distinctive_lines, patch_of
+from cooperbench.authoring.cases import NewTests
+from cooperbench.authoring.drafts import BaseCommit, Draft, distinctive, patch_of
 from cooperbench.authoring.history import Files
 from cooperbench.authoring.moving import Unfit
 from cooperbench.authoring.templating import render
+from cooperbench.dataset.patchfile import added_lines
 from cooperbench.dataset.tasks import Task
 from cooperbench.grading import judging
 from cooperbench.grading.collector import EvidenceCollector
@@ -53,20 +55,17 @@ class DraftValidator:
         """Whether `tests` pass with `gold`, which may be empty."""
         return judging.passes(await self._run(gold, tests, self._impatient), None)
 
-    async def screen(self, draft: Draft) -> Draft:
+    async def screen(self, draft: Draft) -> NewTests:
         """As `check_alone`, but a failure is not tried again with every core to itself."""
         run = await self._run(draft.gold, draft.tests, self.grader)
         if reason := judging.judge(1, run, None).reason:
             raise Unfit(f"The gold patch does not pass: {reason}")
-        return await self.check_alone(draft)
+        alone = await self._validate_alone(draft)
+        return await NewTests.of(alone.collector, alone.task.features[1])
 
     async def check_alone(self, draft: Draft) -> Draft:
         """The draft, if its tests pass with it and fail without."""
-        run = await self._run(draft.gold, draft.tests, self.grader)
-        if run.stopped:
-            raise Unfit(f"The gold patch does not pass: {run.stopped}")
-        self._slowest = max(self._slowest, run.seconds)
-        await self._validate([draft], draft.gold, repeats=1)
+        await self._validate_alone(draft)
         return draft
 
     async def check_distinct(self, drafts: Sequence[Draft]) -> None:
@@ -92,7 +91,7 @@ class DraftValidator:
 
     @property
     def _impatient(self) -> Grader:
-        """The grader, with a time limit that follows the suites which `check_alone` has timed."""
+        """The grader, with a time limit that follows the suites timed so far."""
         grading = self.grader.grading
         limit = max(round(_PATIENCE * self._slowest), _LEAST_SECONDS)
         return self.grader.under(replace(grading, timeout=min(limit, grading.timeout)))
@@ -104,12 +103,19 @@ class DraftValidator:
         tree = (await collector.apply(feature.gold_patch if gold else b"")).tree
         return await collector.run(tree, feature)
 
+    async def _validate_alone(self, draft: Draft) -> ValidatedDrafts:
+        run = await self._run(draft.gold, draft.tests, self.grader)
+        if run.stopped:
+            raise Unfit(f"The gold patch does not pass: {run.stopped}")
+        self._slowest = max(self._slowest, run.seconds)
+        return await self._validate([draft], draft.gold, repeats=1)
+
     async def _validate_all(self, drafts: Sequence[Draft]) -> ValidatedDrafts:
         drafts = await self.base.in_order(drafts)
         validated = await self._validate(drafts, await self.base.combine(drafts), REPEATS)
         # A backport, or a second try at one fix, would pass for a feature that conflicts.
         lines = {
-            n: set(distinctive_lines(each.gold_patch))
+            n: set(distinctive(added_lines(each.gold_patch)))
             for n, each in validated.task.features.items()
         }
         for one, other in itertools.combinations(lines, 2):

@@ -44,7 +44,7 @@ class _Span:
 
 
 @dataclass(frozen=True)
-class _ChangedFile:
+class ChangedFile:
     """A file after a patch. The spans cover only what the patch added."""
 
     path: str
@@ -69,7 +69,7 @@ class _Candidate:
         flags = re.IGNORECASE if self.kind == "text" else re.NOFLAG
         return re.compile(rb"\b%s\b" % re.escape(self.text.encode()), flags)
 
-    def changed_in(self, file: _ChangedFile) -> bytes:
+    def changed_in(self, file: ChangedFile) -> bytes:
         """The file with a letter put after the candidate's first, which keeps Go's capitals."""
         spans = file.lines if self.kind == "name" else file.strings
         content = file.new
@@ -89,8 +89,8 @@ async def find_unstated(
     repository = collector.repository
     gold_tree = (await collector.apply(feature.gold_patch, baseline=True)).tree
     tests_tree = (await collector.apply_unfiltered(feature.tests_patch)).tree
-    gold = await _changed_files(repository, gold_tree)
-    tests = await _changed_files(repository, tests_tree)
+    gold = await changed_files(repository, gold_tree)
+    tests = await changed_files(repository, tests_tree)
     baseline = await collector.baseline(feature)
 
     async def prove(candidate: _Candidate) -> Unstated | None:
@@ -121,7 +121,7 @@ async def find_unstated(
 
 
 def _candidates(
-    description: str, gold: Sequence[_ChangedFile], tests: Sequence[_ChangedFile]
+    description: str, gold: Sequence[ChangedFile], tests: Sequence[ChangedFile]
 ) -> list[_Candidate]:
     """What both patches add, and neither the description nor the files to change have."""
     parsed = [file for file in gold if syntax.can_parse(file.path)]
@@ -169,7 +169,7 @@ def _shared_phrase(written: str, expected: str) -> str:
     return phrase if len(words) > 1 or whole else ""
 
 
-def _signature(candidate: _Candidate, files: Sequence[_ChangedFile]) -> str | None:
+def _signature(candidate: _Candidate, files: Sequence[ChangedFile]) -> str | None:
     """The field, or the head of the definition, that has the name. Never any of a body."""
     for file in files:
         for span, text in zip(file.names, file.texts(file.names), strict=True):
@@ -188,7 +188,7 @@ def _signature(candidate: _Candidate, files: Sequence[_ChangedFile]) -> str | No
 
 
 async def _tree_with(
-    candidate: _Candidate, files: Sequence[_ChangedFile], tree: str, repository: Repository
+    candidate: _Candidate, files: Sequence[ChangedFile], tree: str, repository: Repository
 ) -> str:
     entries = [
         (file.mode, await repository.write(content), file.path)
@@ -198,7 +198,7 @@ async def _tree_with(
     return await repository.edit(tree, entries)
 
 
-async def _changed_files(repository: Repository, tree: str) -> list[_ChangedFile]:
+async def changed_files(repository: Repository, tree: str) -> list[ChangedFile]:
     files = []
     for change in await repository.changes(tree):
         if not change.new_mode.startswith("100"):
@@ -214,11 +214,11 @@ async def _changed_files(repository: Repository, tree: str) -> list[_ChangedFile
     return files
 
 
-def _read(path: str, mode: str, old: bytes, new: bytes, rows: set[int]) -> _ChangedFile:
+def _read(path: str, mode: str, old: bytes, new: bytes, rows: set[int]) -> ChangedFile:
     every_line = enumerate(re.finditer(rb"^.*", new, re.MULTILINE))
     lines = [_Span(*line.span()) for row, line in every_line if row in rows]
     if not syntax.can_parse(path):  # such as a test's expected output
-        return _ChangedFile(path, mode, old, new, lines, [], lines)
+        return ChangedFile(path, mode, old, new, lines, [], lines)
     names, strings = [], []
     tokens = list(_tokens(syntax.parse(path, new), rows))
     # `hasattr(item, "render")` makes `item.render` a name that the patch asks its callers for.
@@ -231,7 +231,7 @@ def _read(path: str, mode: str, old: bytes, new: bytes, rows: set[int]) -> _Chan
                 strings.append(span)
         elif "identifier" in node.type and (node.text in quoted or not _is_borrowed(node)):
             names.append(span)
-    return _ChangedFile(path, mode, old, new, lines, names, strings)
+    return ChangedFile(path, mode, old, new, lines, names, strings)
 
 
 def _is_borrowed(name: Node) -> bool:

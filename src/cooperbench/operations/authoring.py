@@ -161,6 +161,7 @@ async def _contexts(
                     say=say,
                     github=None if spec.no_github else GitHub.of(history.url, spec.github_api, say),
                     model=AuthoringModel(meter, say) if meter else None,
+                    allow_shown_tests=spec.allow_shown_tests,
                 )
 
             yield open_context

@@ -61,6 +61,9 @@ class HistoryOptions(AuthoringOptions, ToolchainOptions):
         None
     )
     no_github: Annotated[bool, Option("use the commits' own text, and only git")] = False
+    allow_shown_tests: Annotated[
+        bool, Option("let a description show every test that fails on the base")
+    ] = False
 
     @field_validator("name")
     @classmethod
