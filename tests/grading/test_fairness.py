@@ -53,6 +53,51 @@ def test_what_is_unstated_is_proven_and_left_out_of_the_subset(cli):
     assert plain["features"][0]["unstated"] is None
 
 
+def test_an_exception_that_the_description_does_not_name_is_proven(cli):
+    old = "def half(n):\n    if n % 2:\n        raise ValueError(n)\n    return n // 2\n"
+    new = "\ndef root(n):\n    if n < 0:\n        raise ValueError('no root')\n    return n**0.5\n"
+    tests = "import unittest, lib\nclass T(unittest.TestCase):\n    def test_it(self):\n"
+    features = [
+        ({"lib.py": old + new}, {"tests/test_it.py": f"{tests}        {check}\n"})
+        for check in (
+            "self.assertRaises(ValueError, lib.root, -1)",
+            "self.assertRaises(ValueError, lib.half, lib.root(9))",  # as the base has it
+        )
+    ]
+    task = make_task(
+        "dataset", "fair_task", FILES | {"lib.py": old}, features, "python -m unittest -v"
+    )
+    for feature in task.features.values():
+        (feature.path / "feature.md").write_text("Add `root`.")
+    checks = json.loads(cli("validate", "--env", "host", "--fairness", "--json").out)[0]["features"]
+    found = [[(each["kind"], each["text"]) for each in check["unstated"]] for check in checks]
+    assert found == [[("exception", "ValueError")], []]
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "changed"),
+    [
+        ("a.py", "raise errors.Bad(1)", "raise errors.Bad(2) from e", "raise Exception(2) from e"),
+        ("a.py", "raise Bad(\n1)", "if x: raise Bad(1)", None),  # it was only moved
+        ("a.py", "Bad", "raise Exception(Bad)", None),
+        ("a.ts", "Bad", "throw new Bad(1);", "throw new Error(1);"),
+    ],
+)
+def test_only_a_new_raise_is_made_general(path, old, new, changed):
+    gold = fairness._read(path, "100644", old.encode(), new.encode(), {0})
+    test = fairness._read(
+        "t.py", "100644", b"", b"from e import Bad\nraises(e.Bad, Exception)", {0, 1}
+    )
+    found = [each for each in fairness._candidates("", [gold], [test]) if each.kind == "exception"]
+    assert [each.changed_in(gold).decode() for each in found] == ([changed] if changed else [])
+    for each in found:
+        alike = each.changed_in(test, is_test=True)
+        assert alike == b"from e import Bad\nraises(Exception, Exception)"
+    assert not [
+        each for each in fairness._candidates("Raise Bad.", [gold], [test]) if each in found
+    ]
+
+
 def test_candidates_are_found_in_each_language():
     sources = {
         "a.go": 'package a\ntype T struct { OnHit int } // Remark\nvar m = "bad hit: %s"\n',

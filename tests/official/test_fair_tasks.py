@@ -33,6 +33,14 @@ def test_log_texts_that_no_description_gives_are_found(cli, on_host):
     }
 
 
+def test_an_exception_that_the_description_leaves_out_is_found(cli, official, on_host):
+    description = (official / "pillow_task/task290/feature5/feature.md").read_text()
+    found = unstated(cli, on_host, "-r", "pillow_task", "-t", 290, "-f", 5)
+    # The dataset's authors added it in their audit.
+    missing = [] if "ValueError" in description else ["ValueError"]
+    assert [each["text"] for each in found[290, 5]] == missing
+
+
 @pytest.mark.parametrize(
     ("repo", "task", "program", "package", "release"),
     [

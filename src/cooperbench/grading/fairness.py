@@ -1,7 +1,7 @@
 """Find what a feature's tests ask for and its description never says, and prove it by running.
 
-A name or a text of the gold patch is changed throughout it. It is `unstated` if the tests then
-fail, and pass again once the same change is made in them: so the changed code is still correct.
+A name, a text or an exception's type is changed throughout the gold patch. It is `unstated` if the
+tests then fail, and pass again once the same change is made in them: so the code is still correct.
 """
 
 import asyncio
@@ -22,10 +22,11 @@ from cooperbench.grading import judging
 from cooperbench.grading.collector import EvidenceCollector
 from cooperbench.records.base import Record
 
-Kind = Literal["name", "text"]
+Kind = Literal["name", "text", "exception"]
 _STRINGS = ("string_content", "string_fragment", "_literal_content")  # how their nodes' names end
 _FIELDS = ("field_declaration", "property_signature", "public_field_definition", "method_elem")
 _MEMBERS = ("attribute", "member_expression", "selector_expression", "field_expression")
+_RAISES = ("raise_statement", "throw_statement")
 _SHORTEST = 3
 
 
@@ -54,6 +55,7 @@ class ChangedFile:
     lines: Sequence[_Span]
     names: Sequence[_Span]  # less those that are only borrowed
     strings: Sequence[_Span]
+    raised: Sequence[_Span] = ()  # the types of exceptions
 
     def texts(self, spans: Sequence[_Span]) -> list[str]:
         return [self.new[span.start : span.end].decode(errors="replace") for span in spans]
@@ -67,17 +69,23 @@ class _Candidate:
     @property
     def pattern(self) -> re.Pattern[bytes]:
         flags = re.IGNORECASE if self.kind == "text" else re.NOFLAG
-        return re.compile(rb"\b%s\b" % re.escape(self.text.encode()), flags)
+        module = rb"(?:\w+\.)*" if self.kind == "exception" else b""
+        return re.compile(rb"\b%s%s\b" % (module, re.escape(self.text.encode())), flags)
 
-    def changed_in(self, file: ChangedFile) -> bytes:
-        """The file with a letter put after the candidate's first, which keeps Go's capitals."""
-        spans = file.lines if self.kind == "name" else file.strings
+    def changed_in(self, file: ChangedFile, *, is_test: bool = False) -> bytes:
+        """The file with the candidate misspelt or, for an exception, made the most general one."""
+
+        def changed(found: re.Match[bytes]) -> bytes:
+            if self.kind == "exception":
+                return b"Exception" if file.path.endswith(".py") else b"Error"
+            return re.sub(b"([A-Za-z])", rb"\1q", found[0], count=1)  # which keeps Go's capitals
+
+        spans = {"name": file.lines, "text": file.strings, "exception": file.raised}[self.kind]
+        if self.kind == "exception" and is_test:
+            spans = [line for line in file.lines if not _is_import(file, line)]
         content = file.new
         for span in reversed(spans):
-            part = self.pattern.sub(
-                lambda found: re.sub(b"([A-Za-z])", rb"\1q", found[0], count=1),
-                content[span.start : span.end],
-            )
+            part = self.pattern.sub(changed, content[span.start : span.end])
             content = content[: span.start] + part + content[span.end :]
         return content
 
@@ -98,7 +106,8 @@ async def find_unstated(
         result = judging.judge(feature.id, await collector.run(changed, feature), None)
         if result.passed:
             return None
-        patch = await repository.diff(await _tree_with(candidate, tests, tests_tree, repository))
+        alike = await _tree_with(candidate, tests, tests_tree, repository, is_test=True)
+        patch = await repository.diff(alike)
         with tempfile.TemporaryDirectory() as folder:
             await asyncio.to_thread(Path(folder, "tests.patch").write_bytes, patch)
             control = await collector.run(changed, Feature(feature.id, Path(folder)))
@@ -113,17 +122,23 @@ async def find_unstated(
             text=candidate.text,
             test=result.test or next(f.path for f in tests if candidate.pattern.search(f.new)),
             reason=result.reason,
-            signature=_signature(candidate, gold),
+            signature=_signature(candidate, gold) if candidate.kind == "name" else None,
         )
 
     candidates = await asyncio.to_thread(_candidates, description, gold, tests)
-    return [each for each in await asyncio.gather(*map(prove, candidates)) if each]
+    proven: dict[str, Unstated] = {}
+    for each in filter(None, await asyncio.gather(*map(prove, candidates))):
+        proven.setdefault(each.text, each)  # a new exception is a new name too
+    return list(proven.values())
 
 
 def _candidates(
     description: str, gold: Sequence[ChangedFile], tests: Sequence[ChangedFile]
 ) -> list[_Candidate]:
-    """What both patches add, and neither the description nor the files to change have."""
+    """What both patches add, and neither the description nor the files to change have.
+
+    That the files raise an exception elsewhere does not say where else it is wanted.
+    """
     parsed = [file for file in gold if syntax.can_parse(file.path)]
     in_tests = {w for f in tests for text in f.texts(f.lines) for w in re.findall(r"\w+", text)}
     names = dict.fromkeys(n for file in parsed for n in file.texts(file.names) if n in in_tests)
@@ -132,13 +147,19 @@ def _candidates(
     phrases = dict.fromkeys(_shared_phrase(one, other) for one in written for other in expected)
     found = [_Candidate("name", name) for name in names]
     found += [_Candidate("text", phrase) for phrase in phrases if phrase not in names]
+    raised = dict.fromkeys(t.rpartition(".")[2] for file in parsed for t in file.texts(file.raised))
+    found = [each for each in found if not any(each.pattern.search(file.old) for file in gold)]
+    found += [
+        _Candidate("exception", name)
+        for name in raised
+        if name in in_tests and name not in ("Exception", "Error")
+    ]
     given = f" {_words(description)} "
     return [
         each
         for each in found
         if len(re.findall("[A-Za-z]", each.text)) >= _SHORTEST
         and not _is_given(each, description, given)
-        and not any(each.pattern.search(file.old) for file in gold)
     ]
 
 
@@ -188,12 +209,17 @@ def _signature(candidate: _Candidate, files: Sequence[ChangedFile]) -> str | Non
 
 
 async def _tree_with(
-    candidate: _Candidate, files: Sequence[ChangedFile], tree: str, repository: Repository
+    candidate: _Candidate,
+    files: Sequence[ChangedFile],
+    tree: str,
+    repository: Repository,
+    *,
+    is_test: bool = False,
 ) -> str:
     entries = [
         (file.mode, await repository.write(content), file.path)
         for file in files
-        if (content := candidate.changed_in(file)) != file.new
+        if (content := candidate.changed_in(file, is_test=is_test)) != file.new
     ]
     return await repository.edit(tree, entries)
 
@@ -219,7 +245,7 @@ def _read(path: str, mode: str, old: bytes, new: bytes, rows: set[int]) -> Chang
     lines = [_Span(*line.span()) for row, line in every_line if row in rows]
     if not syntax.can_parse(path):  # such as a test's expected output
         return ChangedFile(path, mode, old, new, lines, [], lines)
-    names, strings = [], []
+    names, strings, raised = [], [], []
     tokens = list(_tokens(syntax.parse(path, new), rows))
     # `hasattr(item, "render")` makes `item.render` a name that the patch asks its callers for.
     quoted = {node.text for node in tokens if node.type.endswith(_STRINGS)}
@@ -231,7 +257,27 @@ def _read(path: str, mode: str, old: bytes, new: bytes, rows: set[int]) -> Chang
                 strings.append(span)
         elif "identifier" in node.type and (node.text in quoted or not _is_borrowed(node)):
             names.append(span)
-    return ChangedFile(path, mode, old, new, lines, names, strings)
+        elif node.parent and node.parent.type in _RAISES and node == node.parent.children[0]:
+            raised += _newly_raised(node.parent, old)
+    return ChangedFile(path, mode, old, new, lines, names, strings, raised)
+
+
+def _newly_raised(statement: Node, old: bytes) -> list[_Span]:
+    """The type that a statement raises, unless the statement was only moved or indented."""
+    text = statement.text or b""
+    found = re.match(rb"(?:raise|throw new) +((?:\w+\.)*[A-Z]\w*)", text)
+    if not found or b"".join(text.split()) in b"".join(old.split()):
+        return []
+    return [_Span(*(statement.start_byte + place for place in found.span(1)))]
+
+
+def _is_import(file: ChangedFile, line: _Span) -> bool:
+    if not syntax.can_parse(file.path):
+        return False
+    text = file.new[line.start : line.end]
+    row, column = file.new.count(b"\n", 0, line.start), len(text) - len(text.lstrip())
+    location = syntax.locate(file.path, file.new, row, column)
+    return bool(location and location.place == "import")
 
 
 def _is_borrowed(name: Node) -> bool:
