@@ -44,7 +44,7 @@ def planted(repo):
     ]:
         files = {"text.py": source, f"tests/test_{name}.py": twice(name, check)}
         commits[name] = repo.commit(f"Add {name}", {**files, "CHANGES.md": note(f"Has {name}.")})
-    apart = {"far.py": "FAR = 1\n", "tests/test_far.py": suite(far="__import__('far').FAR")}
+    apart = {"far.py": "FAR = 1\n", "tests/test_far.py": twice("far", "__import__('far').FAR")}
     return commits | {"far": repo.commit("Add far", apart)}
 
 
@@ -197,8 +197,11 @@ def test_a_feature_is_dropped_unless_a_failing_test_stays_hidden(make, repo):
     ):
         name, source, check = replacing(letter)
         tests = suite(**{name: check, "unchanged": "text.width('abc') == 3"})
+        tests = suite(**{name: check}) if letter == "d" else tests
         repo.commit(f"Add {name}{text}", {"text.py": source, f"tests/test_{name}.py": tests})
-    assert "No test would stay hidden" in make("mine").out
+    ran = make("mine")
+    assert "No test would stay hidden" in ran.out
+    assert "Add bbb" in ran.err and "Add ddd" not in ran.err  # git alone could tell
 
     fates = json.loads((FOLDER / "mining.json").read_text())["candidates"]
     why = {each["subject"]: each["dropped"] for each in fates}

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from cooperbench import syntax
-from cooperbench.authoring.drafts import distinctive
-from cooperbench.dataset import patchfile
+from cooperbench.authoring.drafts import BaseCommit, Draft, distinctive, tree_of
 from cooperbench.dataset.tasks import Feature
 from cooperbench.grading.collector import EvidenceCollector
 from cooperbench.grading.evidence import SuiteRun
@@ -52,9 +51,18 @@ class NewTests:
         files = await changed_files(collector.repository, tree)
         on_base = await collector.run((await collector.apply(b"")).tree, feature)
         cases = [case for file in files for case in _cases(file)]
-        failing = _failing(cases, await collector.baseline(feature), on_base)
+        return cls._in(files, _failing(cases, await collector.baseline(feature), on_base))
+
+    @classmethod
+    async def at_best(cls, base: BaseCommit, draft: Draft) -> "NewTests":
+        """With nothing run: as if every test that the draft touches failed on the base."""
+        files = await changed_files(base.repository, await tree_of(base.repository, draft.tests))
+        return cls._in(files, [case for file in files for case in _cases(file)])
+
+    @classmethod
+    def _in(cls, files: Sequence[ChangedFile], failing: Sequence[Case]) -> "NewTests":
         # Where no function can be blamed, as for a table's rows, all that is added is one test.
-        whole = Case("", patchfile.added_lines(feature.tests_patch))
+        whole = Case("", [line for file in files for line in file.texts(file.lines)])
         return cls(_titles(files), failing or [whole])
 
     def are_all_shown_by(self, text: str) -> bool:

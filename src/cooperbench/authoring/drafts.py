@@ -40,9 +40,13 @@ def missing_part(edits: Iterable[Change]) -> str | None:
     return None if "source" in kinds else "It changes no source."
 
 
-async def patch_of(repository: Repository, changed: Files) -> bytes:
+async def tree_of(repository: Repository, changed: Files) -> str:
     entries = [(mode, blob, path) for path, (mode, blob) in changed.items()]
-    return await repository.diff(await repository.edit(repository.base, entries))
+    return await repository.edit(repository.base, entries)
+
+
+async def patch_of(repository: Repository, changed: Files) -> bytes:
+    return await repository.diff(await tree_of(repository, changed))
 
 
 def distinctive(code: Iterable[str]) -> list[str]:

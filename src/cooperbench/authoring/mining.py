@@ -6,6 +6,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from cooperbench.authoring.build_config import build_config_for
+from cooperbench.authoring.cases import NewTests
 from cooperbench.authoring.context import AuthoringContext, WrittenTask
 from cooperbench.authoring.describing import check_draft_hides_a_test
 from cooperbench.authoring.drafts import Draft
@@ -42,6 +43,7 @@ class Miner:
         self._context = context
         self._spec = spec
         self._say = context.say
+        self._drafts_must_hide = not (context.model or context.allow_shown_tests)
         self._reasons: dict[Contribution, str] = {}
         self._failed: set[Contribution] = set()
         self._used: dict[str, int] = {}  # the task that holds each commit
@@ -89,6 +91,13 @@ class Miner:
             base = await self._context.base(first.before)
             try:
                 await build_config_for(base, self._context.toolchain)
+                # This spares builds. With GitHub, it would take a request for every candidate.
+                if self._drafts_must_hide and not self._context.github:
+                    draft = await base.draft(first)
+                    tests = await NewTests.at_best(base, draft)
+                    await check_draft_hides_a_test(base, draft, tests, None)
+            except Unfit as reason:
+                self._reasons[first] = str(reason)
             except InputError as error:  # the history may be older than its manifest
                 self._reasons[first] = f"Its base cannot be built: {error}"
             else:
@@ -226,7 +235,7 @@ class Miner:
             if draft := pool.next_to_try(sound, size):
                 try:
                     tests = await validator.screen(draft)
-                    if not (context.model or context.allow_shown_tests):
+                    if self._drafts_must_hide:
                         await check_draft_hides_a_test(validator.base, draft, tests, context.github)
                     sound.append(draft)
                     self._reasons[draft.origin] = "It is sound, but no pool had a place for it."
