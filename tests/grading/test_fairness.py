@@ -64,9 +64,10 @@ def test_an_exception_that_the_description_does_not_name_is_proven(cli):
             "self.assertRaises(ValueError, lib.half, lib.root(9))",  # as the base has it
         )
     ]
-    task = make_task(
-        "dataset", "fair_task", FILES | {"lib.py": old}, features, "python -m unittest -v"
-    )
+    # A test that fails with the gold patch too, as one that downloads, hides no finding.
+    failing = tests.replace("test_it", "test_downloads") + "        1 / 0\n"
+    files = FILES | {"lib.py": old, "tests/test_old.py": failing}
+    task = make_task("dataset", "fair_task", files, features, "python -m unittest -v")
     for feature in task.features.values():
         (feature.path / "feature.md").write_text("Add `root`.")
     checks = json.loads(cli("validate", "--env", "host", "--fairness", "--json").out)[0]["features"]

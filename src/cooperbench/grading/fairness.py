@@ -20,7 +20,9 @@ from cooperbench.dataset.tasks import Feature
 from cooperbench.git import ABSENT, Repository
 from cooperbench.grading import judging
 from cooperbench.grading.collector import EvidenceCollector
+from cooperbench.grading.evidence import SuiteRun
 from cooperbench.records.base import Record
+from cooperbench.records.verdicts import FeatureResult
 
 Kind = Literal["name", "text", "exception"]
 _STRINGS = ("string_content", "string_fragment", "_literal_content")  # how their nodes' names end
@@ -101,9 +103,13 @@ async def find_unstated(
     tests = await changed_files(repository, tests_tree)
     baseline = await collector.baseline(feature)
 
+    def judged(run: SuiteRun) -> FeatureResult:
+        undecided = {"undecided": baseline.undecided}  # these fail with the gold patch too
+        return judging.judge(feature.id, run.model_copy(update=undecided), None)
+
     async def prove(candidate: _Candidate) -> Unstated | None:
         changed = await _tree_with(candidate, gold, gold_tree, repository)
-        result = judging.judge(feature.id, await collector.run(changed, feature), None)
+        result = judged(await collector.run(changed, feature))
         if result.passed:
             return None
         alike = await _tree_with(candidate, tests, tests_tree, repository, is_test=True)
@@ -111,7 +117,7 @@ async def find_unstated(
         with tempfile.TemporaryDirectory() as folder:
             await asyncio.to_thread(Path(folder, "tests.patch").write_bytes, patch)
             control = await collector.run(changed, Feature(feature.id, Path(folder)))
-        if not judging.passes(control, None) or control.passed < baseline.passed:
+        if not judged(control).passed or control.passed < baseline.passed:
             return None
         if confirm:
             result = await collector.test(changed, feature)
