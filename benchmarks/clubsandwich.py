@@ -11,10 +11,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from cooperbench.analysis.estimates import Estimate
-from cooperbench.analysis.facts import read_runs
-from cooperbench.analysis.matching import Match, complete_pairs
-from cooperbench.analysis.traits import Traits
+from cooperbench.analysis.estimates import Estimate, Match, complete_pairs
+from cooperbench.analysis.table import Scope
 from cooperbench.records.rundir import RunDir
 
 PROGRAM = """
@@ -31,7 +29,7 @@ cat(sprintf('{"se": %.15f, "df": %.15f, "low": %.15f, "high": %.15f, "cr3": %.15
 def matches(published):
     def episodes(pattern):
         runs = [RunDir(path) for path in sorted(published.glob(pattern))]
-        return read_runs(runs, Traits(None), as_logged=True)
+        return Scope(as_logged=True).read(runs)
 
     solo, coop = episodes("report/*_solo_*"), episodes("report/*_msg_*")
     complete = complete_pairs(solo + coop)

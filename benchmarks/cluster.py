@@ -130,10 +130,7 @@ def verdicts(driver, _, dataset, *rest):
     os.environ["COOPERBENCH_CACHE"] = str(driver / "cache")
 
     def standings(run):
-        return {
-            (row.episode.setting, row.episode.label): (row.standing, row.why)
-            for row in summarize(run).rows
-        }
+        return {(row.setting, row.label): (row.outcome, row.why) for row in summarize(run).rows}
 
     with RayCluster(driver) as cluster:
         for name in ("killed", "whole"):

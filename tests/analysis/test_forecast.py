@@ -9,7 +9,7 @@ import pytest
 
 from cooperbench import api
 from cooperbench.analysis import power
-from cooperbench.analysis.matching import Match
+from cooperbench.analysis.estimates import Match
 from cooperbench.dataset.catalog import SAMPLE
 from tests.support import simulation
 from tests.support.runs import add_episode, new_run

@@ -254,6 +254,7 @@ def test_compare_crosses_settings_when_each_run_has_one(cli, tmp_path):
         ("report a b --against o", "2 arms have"),
         ("report a --against solo", "it is the only one"),
         ("report b --endpoint cost", "Give --against"),
+        ("report a --endpoint cots", "Did you mean cost"),
         ("report --arm x=a --arm y=a", "in both x and y"),
         ("compare a b", "no graded pair in common"),
         ("diagnose a", "no team episodes"),

@@ -52,7 +52,8 @@ def test_a_reference_log_shows_what_was_read_before_a_line_was_written(
 ):
     record = logged(tmp_path, flat(*blocks))
     blame = record.blame(B, record.collisions[0].sides[B])
-    assert (blame.step, blame.read, blame.lines) == (step, read, (step,))
+    had_read = tuple(m.number for m in record.messages if m.to == B and m.read_before(blame.step))
+    assert (blame.step, had_read, blame.lines) == (step, read, (step,))
     assert [each.kind for each in diagnose(record).findings] == kinds
 
 
@@ -97,8 +98,6 @@ def test_a_session_file_pairs_parallel_calls_by_id_and_gives_times(tmp_path):
     ],
 )
 def test_each_programs_edit_is_a_diff(arguments):
-    assert (
-        Call("", "tool", arguments).diff
-        == "--- a/shop/cart.py\n+++ b/shop/cart.py\n@@\n a\n-b\n+c\n"
-    )
-    assert Call("", "Read", CART).diff == ""
+    (edit,) = Call("", "tool", arguments).edits
+    assert (edit.path, edit.lines) == ("shop/cart.py", (" a", "-b", "+c"))
+    assert Call("", "Read", CART).edits == []

@@ -190,7 +190,7 @@ async def test_a_worker_checks_the_gold_patches_before_an_agent_is_paid(site, dr
     plan, grading = plan_for(site, "unplayed", 1), Grading(workers=1)
     ended = await scheduler.run(plan, site, Progress(), grading=grading, model_for=paid())
     (row,) = ended.summary.rows
-    assert (row.standing, row.cost) == ("error", 0) and "gold patch of feature 2" in row.why
+    assert (row.outcome, row.cost) == ("error", 0) and "gold patch of feature 2" in row.why
 
 
 async def test_a_node_that_cannot_start_is_named(site):

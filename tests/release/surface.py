@@ -1,4 +1,4 @@
-"""A release's flags and public Python names, as data.
+"""A release's flags and documented Python names, as data.
 
 To pin a new release: `python -m tests.release.surface >tests/release/<version>/surface.json`.
 """
@@ -8,7 +8,8 @@ import dataclasses
 import inspect
 import json
 import pkgutil
-import typing
+import re
+from pathlib import Path
 
 from pydantic import BaseModel
 
@@ -50,8 +51,6 @@ def describe(thing):
             [each.name, each.kind.name, each.default is each.empty]
             for each in inspect.signature(thing).parameters.values()
         ]
-    if typing.is_typeddict(thing):
-        return dict.fromkeys(sorted(thing.__annotations__))
     if not inspect.isclass(thing):
         return None
     names = set(vars(thing))
@@ -70,15 +69,39 @@ def describe(thing):
     return members
 
 
+def shown_in(docs):
+    """The words of the user docs."""
+    pages = [docs.with_name("README.md"), *docs.glob("*.md")]
+    text = "".join(page.read_text() for page in pages if page.name != "architecture.md")
+    return set(re.findall(r"\w+", text))
+
+
+def documented(name, described, words):
+    """Of a class, its data and the members that the docs name. A backend's methods are all named."""
+    if not isinstance(described, dict) or ".sandbox.protocol:" in name:
+        return described
+    thing = pkgutil.resolve_name(name)
+    kept = words - {"of"}
+    if issubclass(thing, BaseModel):
+        kept = kept - {"read", "write", "given", "options"} | set(thing.model_fields)
+    elif dataclasses.is_dataclass(thing) and not name.endswith(":Seat"):
+        kept |= {field.name for field in dataclasses.fields(thing)}
+    return {member: each for member, each in described.items() if member in kept}
+
+
 def public_names():
     names = [f"cooperbench.{name}" for name in DOCUMENTED]
     for module in (f"cooperbench{each}" for each in WHOLE_MODULES):
         names += [f"{module}:{name}" for name in pkgutil.resolve_name(module).__all__]
-    return names
+    return [name for name in names if not name.endswith("Options")]
 
 
 if __name__ == "__main__":
-    python = {name: describe(pkgutil.resolve_name(name)) for name in public_names()}
+    words = shown_in(Path(__file__).parents[2] / "docs")
+    python = {
+        name: documented(name, describe(pkgutil.resolve_name(name)), words)
+        for name in public_names()
+    }
     sections = []
     for title, section in {"commands": commands(), "python": python}.items():
         lines = ",\n".join(f"  {json.dumps(k)}: {json.dumps(v)}" for k, v in section.items())

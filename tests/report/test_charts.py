@@ -9,22 +9,20 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
 from cooperbench.analysis.study import study
-from cooperbench.analysis.traits import Traits
 from cooperbench.errors import InputError
 from cooperbench.records.verdicts import Criteria
-from cooperbench.report import paper
-from cooperbench.report.canvas import width_of, wrapped
+from cooperbench.report import formats
 from cooperbench.report.charts import charts_of
-from cooperbench.report.drawing import draw, render, style
-from cooperbench.report.layout import distinct_slugs
-from cooperbench.report.plots import Axis, Chart, Point, Row, RowPlot, arm_series
-from cooperbench.report.study_tables import of_study
+from cooperbench.report.document import document_of
+from cooperbench.report.drawing import draw, render, style, width_of, wrapped
+from cooperbench.report.plots import Axis, Chart, ChartRow, Point, RowPlot, arm_series
+from cooperbench.report.tables import distinct_slugs
 from tests.support.runs import add_episode, new_run, small_study
 from tests.support.studies import MODELS, model_study
 
 
 def charts(*runs, **options):
-    return {chart.title: chart for chart in charts_of(study(runs, Traits(None), **options))}
+    return {chart.title: chart for chart in charts_of(study(runs, **options))}
 
 
 def text_of(chart, inches=5.5):
@@ -35,7 +33,7 @@ def text_of(chart, inches=5.5):
 @pytest.fixture(scope="module")
 def eight_arms(tmp_path_factory):
     runs = model_study(tmp_path_factory.mktemp("charts"))
-    return study(runs, Traits(None), endpoints=["pass", "cost"])
+    return study(runs, endpoints=["pass", "cost"])
 
 
 def test_the_first_chart_puts_a_deficit_where_it_was_lost(tmp_path):
@@ -87,20 +85,23 @@ def test_a_pass_by_one_patch_is_drawn_apart(tmp_path):
     assert bars == [("Passed", "1"), ("Passed by one patch alone", "1")]
 
 
-@pytest.mark.parametrize("inches", [paper.NARROWEST, 5.5])
+@pytest.mark.parametrize("inches", [formats.NARROWEST, 5.5])
 def test_labels_are_whole_inside_the_figure_and_never_on_each_other(eight_arms, inches):
     found = {chart.title.partition(":")[0]: chart for chart in charts_of(eight_arms)}
     assert len(found) == 8
     for chart in found.values():
         with style():
             figure = draw(chart.plot, inches)
-            renderer = FigureCanvasAgg(figure).get_renderer()
-            texts = [text for text in figure.texts if text.get_text()]
+            (axes,), renderer = figure.axes, FigureCanvasAgg(figure).get_renderer()
+            figure.draw(renderer)
+            texts = [*figure.texts, *axes.texts, axes.yaxis.label]
+            texts += [text for legend in figure.legends for text in legend.texts]
+            texts = [text for text in texts if text.get_text()]
             boxes = [text.get_window_extent(renderer).padded(-1) for text in texts]
         assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
         assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2)), chart.title
         if chart.title == "Episodes passed":
-            written = "".join(text.get_text() for text in texts)
+            written = "".join(text.get_text() for text in texts).replace("\n", "")
             assert all(model in written for model in MODELS) and "…" not in written
 
 
@@ -108,7 +109,7 @@ def test_wrapping_loses_no_letter_and_keeps_to_the_width():
     chance = random.Random(0)
     for _ in range(200):
         text = "".join(chance.choices("Wil/- .0é", k=chance.randrange(90)))
-        lines = wrapped(text, width := chance.uniform(20, 200))
+        lines = wrapped(text, width := chance.uniform(20, 200)).split("\n")
         assert "".join(lines).replace(" ", "") == text.replace(" ", "")
         assert all(width_of(line) <= width for line in lines)
 
@@ -148,7 +149,7 @@ def test_only_findings_are_filled_or_said_to_beat_a_rank(eight_arms):
 
 def test_a_name_is_drawn_as_text(hostile):
     name = rf"$\frac{{$ 模型 {hostile}"
-    rows = [Row(name, [Point(arm_series([name])[name], 0.5)])]
+    rows = [ChartRow(name, [Point(arm_series([name])[name], 0.5)])]
     chart = Chart("T", "", RowPlot(rows, Axis("x")))
     written = " ".join(text_of(chart, 12))
     assert r"$\frac{$ 模型" in written and "<img src=x" in written and "\\x1b[2J\\u202e" in written
@@ -161,12 +162,12 @@ def test_names_for_files_are_distinct():
 
 
 def test_the_folder_holds_each_figure_in_three_formats_and_is_the_same_each_time(tmp_path):
-    found = study([small_study(tmp_path / "r")], Traits(None))
+    found = study([small_study(tmp_path / "r")])
     first, again = (
         {
             file.name: file.read_bytes()
-            for file in paper.write(
-                tmp_path / name, of_study(found), [next(charts_of(found))], 3.25
+            for file in formats.write_figures(
+                tmp_path / name, document_of(found), [next(charts_of(found))], 3.25
             )
         }
         for name in "ab"
@@ -177,7 +178,7 @@ def test_the_folder_holds_each_figure_in_three_formats_and_is_the_same_each_time
     assert first[f"{stem}.pdf"].startswith(b"%PDF") and b"/Type3" not in first[f"{stem}.pdf"]
     assert b'width="234pt"' in first[f"{stem}.svg"]
     with pytest.raises(InputError, match=r"2\.5 to 12 inches"):
-        paper.write(tmp_path, of_study(found), [], 550)
+        formats.write_figures(tmp_path, document_of(found), [], 550)
 
 
 def test_matplotlib_is_loaded_only_to_draw(tmp_path):

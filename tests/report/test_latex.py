@@ -4,10 +4,9 @@ import subprocess
 import pytest
 
 from cooperbench.analysis.study import study
-from cooperbench.analysis.traits import Traits
-from cooperbench.report import latex, paper
+from cooperbench.report import formats, latex
 from cooperbench.report.charts import charts_of
-from cooperbench.report.study_tables import of_study
+from cooperbench.report.document import document_of
 from cooperbench.report.tables import Document, ReportTable
 from tests.support.studies import model_study
 
@@ -30,11 +29,14 @@ def test_text_is_escaped(text, expected):
     assert latex.escaped(text) == expected
 
 
-def test_a_long_table_is_continued_and_keeps_every_row():
-    table = ReportTable("By pair", ("Pair", "n"), [(f"pair{n}", n) for n in range(75)], "A note.")
-    text = latex.tables(Document("T", ["Lead\nline"], ["Careful."], [table, table]))
-    assert text.count(r"\begin{table}") == 6 and text.count("continued") == 4
-    assert all(text.count(f"pair{n} & {n} \\\\") == 2 for n in range(75))
+def pairs(count, name="pair"):
+    return ReportTable("By pair", ("Pair", "n"), [(f"{name}{n}", n) for n in range(count)], "Note.")
+
+
+def test_only_a_table_that_is_longer_than_a_page_is_a_longtable():
+    text = latex.tables(Document("T", ["Lead\nline"], ["Careful."], [pairs(75), pairs(5)]))
+    assert text.count(r"\begin{longtable}") == text.count(r"\begin{table}") == 1
+    assert all(f"pair{n} & {n} \\tabularnewline" in text for n in range(75))
     assert r"\label{tab:by-pair}" in text and r"\label{tab:by-pair-2}" in text
     assert "% Lead line\n% Warning: Careful.\n" in text and "{@{}lr@{}}" in text
 
@@ -44,15 +46,15 @@ def test_a_long_table_is_continued_and_keeps_every_row():
 )
 @pytest.mark.parametrize("options", ["onecolumn", "twocolumn"])
 def test_every_table_and_figure_compiles_and_fits(tmp_path, hostile, options):
-    found = study(model_study(tmp_path / "logs"), Traits(None), endpoints=["pass", "cost"])
-    document = of_study(found)
+    found = study(model_study(tmp_path / "logs"), endpoints=["pass", "cost"])
+    document = document_of(found)
     awkward = ReportTable(AWKWARD, (AWKWARD, "b"), [("[x]", hostile), ("*", AWKWARD)], AWKWARD)
-    document = Document("T", [AWKWARD], [], [*document.tables, awkward])
-    files = paper.write(tmp_path / "out", document, [next(charts_of(found))])
+    document = Document("T", [AWKWARD], [], [*document.tables, awkward, pairs(75, "a b/" * 30)])
+    files = formats.write_figures(tmp_path / "out", document, [next(charts_of(found))], 5.5)
     (tmp_path / "all.tex").write_text(latex.tables(document))
     inputs = [f"\\input{{out/{file.name}}}\\clearpage" for file in files if file.suffix == ".tex"]
     (tmp_path / "paper.tex").write_text(
-        f"\\documentclass[{options}]{{article}}\\usepackage{{booktabs,graphicx}}"
+        f"\\documentclass[{options}]{{article}}\\usepackage{{booktabs,graphicx,longtable}}"
         f"\\graphicspath{{{{out/}}}}\\begin{{document}}{''.join(inputs)}"
         "\\input{all.tex}\\end{document}"
     )

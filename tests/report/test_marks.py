@@ -4,6 +4,9 @@ import json
 import re
 
 from cooperbench import api
+from cooperbench.records.rundir import RunDir
+from cooperbench.records.summary import summarize
+from cooperbench.report import console, terminal
 from tests.support.reference_runs import reference_episode, reference_run
 from tests.support.runs import add_episode, amend, calls, make_suspect, new_run
 
@@ -41,10 +44,6 @@ def test_a_suspect_episode_is_never_training_data(cli, tmp_path):
 
 
 def test_a_suspect_verdict_is_marked_in_the_terminal(tmp_path):
-    from cooperbench.records.rundir import RunDir
-    from cooperbench.records.summary import summarize
-    from cooperbench.report import console, terminal
-
     make_suspect(two_passes(tmp_path / "r")[0])
     summary = summarize(RunDir(tmp_path / "r"))
     marked, honest = (terminal.episode_line(row).plain for row in summary.rows)

@@ -209,8 +209,8 @@ def test_a_pair_whose_gold_patch_cannot_pass_is_an_error_that_cost_nothing(cli, 
     for _ in range(2):
         ran = cli("run", "-n", "r", "--setting", "solo", *where, *server.flags)
         rows = summarize(RUN).rows
-        assert [(row.standing, row.cost) for row in rows[1:]] == [("error", 0)] * 2
-        assert rows[0].standing == "pass" and len(server.requests) == 2
+        assert [(row.outcome, row.cost) for row in rows[1:]] == [("error", 0)] * 2
+        assert rows[0].outcome == "pass" and len(server.requests) == 2
         assert "not played" in ran.out and "gold patch of feature 3" in ran.out
     assert not (RUN.path / "attempts").exists()
 
@@ -308,5 +308,5 @@ def test_no_mix_of_provider_faults_makes_a_correct_team_fail(cli, server, teams,
         if "stopped early" not in cli(*teams, "--repeats", 8).err:
             break
     summary = summarize(RUN)
-    assert len(summary.rows) == 8 and {row.standing for row in summary.rows} <= {"pass", "error"}
+    assert len(summary.rows) == 8 and {row.outcome for row in summary.rows} <= {"pass", "error"}
     assert summary.tally.passed >= 2 and summary.cost == pytest.approx(sum(billed) * CALL_COST)

@@ -12,13 +12,11 @@ import numpy
 from scipy import optimize, special
 
 from cooperbench.analysis import power, stats
-from cooperbench.analysis.contrasts import contrasts_of
-from cooperbench.analysis.decomposition import parts_of
+from cooperbench.analysis.contrasts import Leaderboard, contrasts_of
+from cooperbench.analysis.deficit import parts_of
 from cooperbench.analysis.difficulty import Curve, by_difficulty, midpoints
-from cooperbench.analysis.estimates import Estimate
-from cooperbench.analysis.facts import Facts
-from cooperbench.analysis.leaderboard import Leaderboard
-from cooperbench.analysis.matching import Match
+from cooperbench.analysis.estimates import Estimate, Match
+from cooperbench.records.episodes import Episode
 
 # The number of pairs in each task.
 FLASH = [1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 2, 2, 2, 3, 3, 4, 4, 4, 6, 6]
@@ -30,8 +28,8 @@ FULL = [1, 3, *[6] * 3, *[10] * 7, *[15] * 6, 21, 21, 28, 28, 36, *[45] * 6, 66]
 def episode(arm, task, pair, repeat, outcome):
     """`outcome` is pass, or the criterion that was missed."""
     passed, solo = outcome == "pass", arm.startswith("solo")
-    return Facts(
-        **dict.fromkeys(field.name for field in dataclasses.fields(Facts))
+    return Episode(
+        **dict.fromkeys(field.name for field in dataclasses.fields(Episode))
         | {
             "arm": arm,
             "setting": "solo" if solo else "coop",
@@ -41,7 +39,7 @@ def episode(arm, task, pair, repeat, outcome):
             "features": (0, pair),
             "repeat": repeat,
             "path": f"{arm}/{task}/{pair}/{repeat}",
-            "standing": "pass" if passed else "fail",
+            "outcome": "pass" if passed else "fail",
             "lost_at": None if passed else outcome,
             "own_tests": None if solo else outcome != "own_tests",
             "clean_merge": None if solo else outcome != "merge",

@@ -1,16 +1,15 @@
 """The figures of one arm by itself: its rates, errors, effort and spread between repeats."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from statistics import fmean, median, stdev
 from typing import Any, get_args
 
-from cooperbench.analysis.endpoints import ENDPOINTS
-from cooperbench.analysis.estimates import Rate, tally
-from cooperbench.analysis.facts import ErrorKind, Facts, PairKey
-from cooperbench.analysis.gaps import Gaps
-from cooperbench.analysis.matching import grouped
+from cooperbench.analysis.diagnosis.summary import Gaps
+from cooperbench.analysis.estimates import Rate, grouped, tally
+from cooperbench.analysis.metrics import METRICS
 from cooperbench.records.base import Record, total_cost
+from cooperbench.records.episodes import Episode, ErrorKind, PairKey
 from cooperbench.records.summary import Tally
 from cooperbench.records.verdicts import Criterion
 
@@ -29,10 +28,10 @@ class Effort(Record):
     message_share: float | None  # messages for each step
 
     @classmethod
-    def of(cls, episodes: Sequence[Facts]) -> "Effort":
+    def of(cls, episodes: Sequence[Episode]) -> "Effort":
         done = [each for each in episodes if each.finished]
         total, paid = total_cost(e.cost for e in episodes), total_cost(e.cost for e in done)
-        messages, steps = sum(e.messages for e in done), sum(e.steps for e in done)
+        messages, steps = sum(e.messages_sent for e in done), sum(e.steps for e in done)
         passed = tally(episodes).passed
         return cls(
             episodes=len(done),
@@ -65,7 +64,7 @@ class Spread(Record):
     repeats_left_out: int = 0
 
     @classmethod
-    def of(cls, episodes: Sequence[Facts]) -> "Spread | None":
+    def of(cls, episodes: Sequence[Episode]) -> "Spread | None":
         by_pair = grouped((each for each in episodes if each.graded), lambda e: e.pair)
         repeated = {
             pair: attempts
@@ -81,7 +80,7 @@ class Spread(Record):
             if (run, repeat) in kept:
                 counts = tally([each for each in attempts if each.pair in shared])
                 repeats.append(Repeat(run=run, repeat=repeat, counts=counts, rate=counts.rate))
-        outcomes = [{each.standing for each in attempts} for attempts in repeated.values()]
+        outcomes = [{each.outcome for each in attempts} for attempts in repeated.values()]
         return cls(
             repeats=repeats,
             deviation=stdev(each.rate or 0.0 for each in repeats),
@@ -93,7 +92,7 @@ class Spread(Record):
 
 
 def _largest_block(
-    by_pair: dict[PairKey, list[Facts]],
+    by_pair: dict[PairKey, list[Episode]],
 ) -> tuple[frozenset[tuple[str, int]], set[PairKey]]:
     """Repeats and the pairs graded in all of them, chosen to say the most about the spread.
 
@@ -165,10 +164,12 @@ class Arm(Record):
     metrics: dict[str, Mean] = {}  # of those that were measured
 
     @classmethod
-    def of(cls, episodes: Sequence[Facts], left_out: Sequence[Facts] = ()) -> "Arm":
+    def of(cls, whole: Sequence[Episode], pairs: Container[PairKey]) -> "Arm":
+        """Its figures on these pairs."""
+        episodes = [each for each in whole if each.pair in pairs]
         first, lost = episodes[0], Counter(each.lost_at for each in episodes)
         graded = [each for each in episodes if each.graded]
-        labels = [(each.gap, each.gap_source) for each in episodes if each.standing == "fail"]
+        labels = [(each.gap, each.gap_source) for each in episodes if each.outcome == "fail"]
         causes = [each.cause for each in episodes]
         success = Rate.of(episodes)
         return cls(
@@ -178,7 +179,7 @@ class Arm(Record):
             protocol=first.protocol,
             rules=sorted({each.rule for each in episodes if each.rule}),
             success=success,
-            left_out=tally(left_out),
+            left_out=tally([each for each in whole if each.pair not in pairs]),
             lost_at={criterion: lost[criterion] for criterion in get_args(Criterion)},
             effort=Effort.of(episodes),
             # A swap's repeats are combinations of the same patches, not new attempts.
@@ -193,18 +194,18 @@ class Arm(Record):
             delegated=any(each.delegated for each in episodes),
             clean_merges=Count.of([each.clean_merge for each in graded]),
             errors=error_counts(episodes),
-            suspect_passes=sum(e.standing == "pass" and bool(e.suspect) for e in episodes),
+            suspect_passes=sum(e.outcome == "pass" and bool(e.suspect) for e in episodes),
             resumed=Count.of([None if e.resumed is None else e.resumed > 0 for e in episodes]),
             restarted=Count.of([each.restarted for each in episodes]),
             metrics={
                 name: Mean(value=fmean(values), episodes=len(values))
-                for name, metric in ENDPOINTS.items()
-                if (values := [v for v in map(metric.measure, episodes) if v is not None])
+                for name, metric in METRICS.items()
+                if (values := [v for v in map(metric.value, episodes) if v is not None])
             },
         )
 
 
-def _shared_conditions(episodes: Sequence[Facts]) -> dict[str, Any]:
+def _shared_conditions(episodes: Sequence[Episode]) -> dict[str, Any]:
     """Only --arm pools episodes that differ in any."""
     first = episodes[0]
     if not first.pooled_by_request:
@@ -216,11 +217,11 @@ def _shared_conditions(episodes: Sequence[Facts]) -> dict[str, Any]:
     }
 
 
-def error_counts(episodes: Sequence[Facts]) -> list[ErrorCount]:
+def error_counts(episodes: Sequence[Episode]) -> list[ErrorCount]:
     counts = []
     for kind in get_args(ErrorKind):
         if found := [each for each in episodes if each.error_kind == kind]:
-            errors = [each for each in found if each.standing == "error"]
+            errors = [each for each in found if each.outcome == "error"]
             reasons = Counter(each.why for each in errors).most_common(1)
             example = reasons[0][0] if reasons else None
             counts.append(

@@ -3,28 +3,28 @@
 from collections.abc import Iterator, Sequence
 
 from cooperbench.analysis.arm_figures import error_counts
-from cooperbench.analysis.arm_names import varying
-from cooperbench.analysis.estimates import tally
-from cooperbench.analysis.facts import Facts, changed_tasks, names_of
-from cooperbench.analysis.forks import starting_point
+from cooperbench.analysis.arms import varying
+from cooperbench.analysis.estimates import changed_tasks, tally
+from cooperbench.analysis.table import names_of
 from cooperbench.records.config import RunConfig
+from cooperbench.records.episodes import Episode
 from cooperbench.records.rundir import RunDir
 
 _MOST_NAMED = 6
 
 
-def warnings_for(runs: Sequence[RunDir], arms: Sequence[Sequence[Facts]]) -> list[str]:
+def warnings_for(runs: Sequence[RunDir], arms: Sequence[Sequence[Episode]]) -> list[str]:
     episodes = [each for arm in arms for each in arm]
     found = [*_about_datasets(runs, episodes), *_about_conditions(arms), *_about_errors(arms)]
     if derived := [arm[0].arm for arm in arms if arm[0].source]:
         found.append(
             f"These arms are made from other runs, and are no benchmark scores: {listed(derived)}."
         )
-    starts = sorted({start for each in episodes if (start := starting_point(each))})
+    starts = sorted({start for each in episodes if (start := _starting_point(each))})
     if len(starts) > 1:
         found.append(f"The forks begin at different points: {listed(starts)}.")
     for arm in arms:
-        if suspect := sum(each.standing == "pass" and bool(each.suspect) for each in arm):
+        if suspect := sum(each.outcome == "pass" and bool(each.suspect) for each in arm):
             found.append(
                 f"{arm[0].arm} has {suspect} suspect among its {tally(arm).passed} passes: the "
                 "code could pass tests without doing the work. They count, and `export` says which."
@@ -37,7 +37,7 @@ def warnings_for(runs: Sequence[RunDir], arms: Sequence[Sequence[Facts]]) -> lis
     return found
 
 
-def about_rules(compared: Sequence[Sequence[Facts]]) -> list[str]:
+def about_rules(compared: Sequence[Sequence[Episode]]) -> list[str]:
     """For teams that are set against each other: another rule alone can make a difference."""
     by_rule: dict[str, list[str]] = {}
     for arm in compared:
@@ -56,7 +56,7 @@ def listed(names: Sequence[str]) -> str:
     return separator.join(names[:_MOST_NAMED]) + more
 
 
-def _about_datasets(runs: Sequence[RunDir], episodes: Sequence[Facts]) -> Iterator[str]:
+def _about_datasets(runs: Sequence[RunDir], episodes: Sequence[Episode]) -> Iterator[str]:
     configs = [run.config() or RunConfig() for run in runs]
     by_revision: dict[str, list[str]] = {}
     for name, config in zip(names_of(runs), configs, strict=True):
@@ -72,7 +72,7 @@ def _about_datasets(runs: Sequence[RunDir], episodes: Sequence[Facts]) -> Iterat
         )
 
 
-def _about_conditions(arms: Sequence[Sequence[Facts]]) -> Iterator[str]:
+def _about_conditions(arms: Sequence[Sequence[Episode]]) -> Iterator[str]:
     for arm in arms:
         if arm[0].pooled_by_request and (names := varying(each.conditions for each in arm)):
             yield f"{arm[0].arm} pools runs that differ in {listed(names)}."
@@ -84,7 +84,7 @@ def _about_conditions(arms: Sequence[Sequence[Facts]]) -> Iterator[str]:
         )
 
 
-def _about_errors(arms: Sequence[Sequence[Facts]]) -> Iterator[str]:
+def _about_errors(arms: Sequence[Sequence[Episode]]) -> Iterator[str]:
     for arm in arms:
         counts = tally(arm)
         if counts.errors and counts.errors == counts.judged:
@@ -104,3 +104,15 @@ def _about_errors(arms: Sequence[Sequence[Facts]]) -> Iterator[str]:
             f"In {standing} of the graded episodes a seat never started or was cut short. "
             "Their verdicts stand as logged, although the agents did not cause them."
         )
+
+
+def _starting_point(episode: Episode) -> str | None:
+    """Where a fork left its source, in words. None for any other episode."""
+    source = episode.source
+    if source is None or source.kind != "fork":
+        return None
+    origins = dict.fromkeys(f"{e.run} ({e.arm}, repeat {e.repeat})" for e in source.seats.values())
+    step = " ".join(
+        f"{key} {source.change[key]}" for key in ("seat", "step") if key in source.change
+    )
+    return f"{', '.join(origins)} at {step}" if step else ", ".join(origins)

@@ -1,25 +1,32 @@
-"""Two runs, or two sets of runs, pair by pair."""
+"""`compare`: a report of two arms, one from each set of runs, with the pairs that flipped."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cooperbench.analysis.arm_names import differences_in_words
-from cooperbench.analysis.arms import arms_of
+from pydantic import Field
+
+from cooperbench.analysis.arm_figures import Arm
+from cooperbench.analysis.arms import arms_of, differences_in_words
 from cooperbench.analysis.caveats import about_rules, warnings_for
-from cooperbench.analysis.contrasts import ArmContrast, contrasts_of
-from cooperbench.analysis.estimates import Difference, tally
-from cooperbench.analysis.facts import Facts, changed_tasks, names_of, pair_label
-from cooperbench.analysis.matching import Arms, Match, complete_pairs, grouped
-from cooperbench.analysis.scope import Scope
-from cooperbench.analysis.traits import Traits
+from cooperbench.analysis.contrasts import Contrast, contrasts_of
+from cooperbench.analysis.estimates import (
+    Arms,
+    Difference,
+    Match,
+    changed_tasks,
+    complete_pairs,
+    grouped,
+    tally,
+)
+from cooperbench.analysis.table import Scope, names_of
 from cooperbench.errors import InputError
 from cooperbench.files import digest
 from cooperbench.records.base import FORMAT, Record
+from cooperbench.records.episodes import Episode, pair_label
 from cooperbench.records.identity import Identity, without
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.summary import Tally
-from cooperbench.spec.reports import EndpointName
 
 
 class Flip(Record):
@@ -31,8 +38,8 @@ class Flip(Record):
     change: float  # B minus A
 
 
-class Contrast(Record):
-    """An arm of B against its counterpart in A."""
+class Counterparts(Record):
+    """An arm of B beside the arm of A that it is compared with."""
 
     setting_a: str
     setting_b: str
@@ -52,7 +59,7 @@ class Comparison(Record):
     a: str  # its runs' names, with commas between
     b: str
     warnings: list[str]
-    contrasts: list[Contrast]
+    contrasts: list[Counterparts]
     runs_a: list[str] = []
     runs_b: list[str] = []
     complete: bool = False
@@ -60,7 +67,8 @@ class Comparison(Record):
     pairs_left_out: int = 0  # by --complete
     as_logged: bool = False
     selection: str | None = None
-    endpoints: list[ArmContrast] = []  # every contrast at every endpoint, as one family
+    endpoints: list[Contrast] = []  # every contrast at every endpoint, as one family
+    arms: list[Arm] = Field(default=[], exclude=True)  # to show. `report` gives them as JSON
 
 
 def compare(
@@ -68,25 +76,27 @@ def compare(
     b: Sequence[RunDir],
     scope: Scope | None = None,
     *,
-    endpoints: Sequence[EndpointName] = (),
+    endpoints: Sequence[str] = (),
 ) -> Comparison:
     scope, runs = scope or Scope(), [*a, *b]
     names = names_of(runs)
     names_a, names_b = names[: len(a)], names[len(a) :]
-    everything = [_pooled(each) for each in scope.read(runs, Traits(None))]
+    everything = [_pooled(each) for each in scope.read(runs)]
     all_pairs = {each.pair for each in everything}
     pairs = complete_pairs(everything) if scope.complete else all_pairs
     arms_a, arms_b = (
         arms_of([each for each in everything if each.run in side]) for side in (names_a, names_b)
     )
 
-    contrasts, sides = [], []
+    contrasts, sides, shown = [], [], []
     for name_a, name_b in _counterparts(arms_a, arms_b):
         whole_a, whole_b = arms_a[name_a], arms_b[name_b]
         kept_b, kept_a = ([e for e in arm if e.pair in pairs] for arm in (whole_b, whole_a))
         if (match := Match.of(kept_b, kept_a)).is_measured:
             contrasts.append(_contrast(whole_a, whole_b, match))
             sides.append((kept_b, kept_a))
+            for name, whole in ((f"A: {name_a}", whole_a), (f"B: {name_b}", whole_b)):
+                shown.append(Arm.of(whole, pairs).model_copy(update={"name": name}))
     label_a, label_b = ", ".join(names_a), ", ".join(names_b)
     if not contrasts:
         same = ", on the same task files," if changed_tasks(everything) else ""
@@ -116,10 +126,11 @@ def compare(
         as_logged=scope.as_logged,
         selection=scope.selection,
         endpoints=contrasts_of(sides, endpoints or ["pass"]),
+        arms=shown,
     )
 
 
-def _pooled(episode: Facts) -> Facts:
+def _pooled(episode: Episode) -> Episode:
     """Runs on one side belong together whatever their names, if they differ in nothing known."""
     if episode.source and episode.source.kind == "fork":
         change = json.dumps(episode.source.model_dump(), sort_keys=True)
@@ -142,8 +153,8 @@ def _counterparts(a: Arms, b: Arms) -> list[tuple[str, str]]:
     return sorted(found)
 
 
-def _contrast(a: Sequence[Facts], b: Sequence[Facts], match: Match) -> Contrast:
-    return Contrast(
+def _contrast(a: Sequence[Episode], b: Sequence[Episode], match: Match) -> Counterparts:
+    return Counterparts(
         setting_a=a[0].setting,
         setting_b=b[0].setting,
         all_a=tally(a),
@@ -158,7 +169,7 @@ def _contrast(a: Sequence[Facts], b: Sequence[Facts], match: Match) -> Contrast:
     )
 
 
-def _conditions(episode: Facts) -> Identity:
+def _conditions(episode: Episode) -> Identity:
     """With what a fork changed, if it is one."""
     change = episode.source.change if episode.source else {}
     return without(episode.conditions, ["fork_digest"]) | {"change": change}

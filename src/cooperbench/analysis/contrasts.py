@@ -1,24 +1,32 @@
-"""Paired differences between arms, tested as one family with Holm's correction."""
+"""Arms set against each other, in families of tests with Holm's correction.
 
+A family is what a command asks for, the arms of a swap, or a leaderboard.
+"""
+
+import itertools
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from statistics import fmean
 
 from cooperbench.analysis import stats
-from cooperbench.analysis.endpoints import ENDPOINTS
-from cooperbench.analysis.estimates import Estimate
-from cooperbench.analysis.facts import Facts
-from cooperbench.analysis.matching import Match
+from cooperbench.analysis.arms import names_of_arms
+from cooperbench.analysis.estimates import Arms, Estimate, Match, pair_means, tally
+from cooperbench.analysis.metrics import METRICS
+from cooperbench.analysis.stats import Interval
 from cooperbench.records.base import Record
-from cooperbench.spec.reports import EndpointName
+from cooperbench.records.episodes import Episode, has_own_partners
+from cooperbench.records.identity import GRADING, TEAMS_ONLY, Identity, differences
+from cooperbench.records.summary import Tally
 
-Sides = tuple[Sequence[Facts], Sequence[Facts]]  # an arm, and what it is set against
+Sides = tuple[Sequence[Episode], Sequence[Episode]]  # an arm, and what it is set against
 
 
-class ArmContrast(Record):
+class Contrast(Record):
     """One arm minus another, at one endpoint."""
 
     arm: str
     against: str
-    endpoint: EndpointName
+    endpoint: str
     paired: Estimate | None  # None: no pair has this endpoint measured in both
     without_errors: Estimate | None = None  # for passes, if there are errors
     adjusted_p: float | None = None  # Holm's, over all the contrasts beside this one
@@ -27,30 +35,29 @@ class ArmContrast(Record):
     detectable: float | None = None  # the difference that this family would show 80% of the time
 
 
-def contrasts_of(sides: Sequence[Sides], endpoints: Sequence[EndpointName]) -> list[ArmContrast]:
+def contrasts_of(sides: Sequence[Sides], endpoints: Sequence[str]) -> list[Contrast]:
     """Every comparison at every endpoint, as one family."""
-    return corrected([_contrast(*each, endpoint) for endpoint in endpoints for each in sides])
+    return _corrected([_contrast(*each, endpoint) for endpoint in endpoints for each in sides])
 
 
-def name_of(episodes: Iterable[Facts]) -> str:
+def name_of(episodes: Iterable[Episode]) -> str:
     """The name of an arm, or the names of those in a mixed team's baseline."""
     return " and ".join(dict.fromkeys(each.arm for each in episodes))
 
 
-def _contrast(arm: Sequence[Facts], other: Sequence[Facts], name: EndpointName) -> ArmContrast:
-    endpoint = ENDPOINTS[name]
-    match = Match.of(arm, other, endpoint.measure)
+def _contrast(arm: Sequence[Episode], other: Sequence[Episode], name: str) -> Contrast:
+    match = Match.of(arm, other, METRICS[name].value)
     graded = match.without_errors() if name == "pass" else None
-    return ArmContrast(
+    return Contrast(
         arm=name_of(arm),
         against=name_of(other),
         endpoint=name,
-        paired=Estimate.of_match(match, endpoint.unit) if match.is_measured else None,
+        paired=Estimate.of_match(match, METRICS[name].unit) if match.is_measured else None,
         without_errors=Estimate.of_match(graded) if graded else None,
     )
 
 
-def corrected(family: Sequence[ArmContrast]) -> list[ArmContrast]:
+def _corrected(family: Sequence[Contrast]) -> list[Contrast]:
     """The contrasts with their adjusted p-values, findings and detectable differences."""
     estimates = [each.paired for each in family]
     checks = [each.without_errors or each.paired for each in family]
@@ -67,3 +74,121 @@ def corrected(family: Sequence[ArmContrast]) -> list[ArmContrast]:
             contrast = contrast.model_copy(update=update)
         found.append(contrast)
     return found
+
+
+def partner_contrasts(arms: Arms) -> list[Contrast]:
+    """Own minus swapped partners in each arm of a swap, for passes and clean merges, as one family.
+
+    A pair's swapped episodes reuse a few patches, so they are far from independent. They count
+    only through their mean, as one observation of that pair.
+    """
+    sides = []
+    swapped = [arm for arm in arms.values() if arm[0].source and arm[0].source.kind == "swap"]
+    for own in swapped:
+        if own[0].source and has_own_partners(own[0].source):
+            folders = {(each.run, each.folder.arm) for each in own}
+            beside = [arm for arm in swapped if (arm[0].run, arm[0].folder.arm) in folders]
+            sides += [(own, arm) for arm in beside if arm is not own]
+    return contrasts_of(sides, ["pass", "merge"])
+
+
+class Placing(Record):
+    arm: str
+    players: list[str]
+    rank: int  # by `rate`. Equal rates share a rank
+    rate: float  # the mean over the board's pairs
+    clustered: Interval | None
+    counts: Tally
+    beats: list[str]  # the arms that it is significantly above
+    # The ranks that the significant differences leave open.
+    best_rank: int
+    worst_rank: int
+
+
+class Leaderboard(Record):
+    """Arms that play the same game with other agents or models, on the pairs that all have."""
+
+    name: str
+    pairs: int
+    tasks: int
+    pairs_left_out: int
+    entries: list[Placing]
+    contrasts: list[Contrast]  # of every two entries, the higher first, as one family
+
+    @classmethod
+    def of(cls, name: str, arms: Sequence[Sequence[Episode]]) -> "Leaderboard | None":
+        """None unless two arms with graded episodes share a pair."""
+        arms = [arm for arm in arms if any(each.graded for each in arm)]
+        everything = [each for arm in arms for each in arm]
+        shared = pair_means(everything).keys()
+        if len(arms) < 2 or not shared:
+            return None
+        arms = [[each for each in arm if each.pair in shared] for arm in arms]
+        arms.sort(key=_rate, reverse=True)
+        rates = [_rate(arm) for arm in arms]
+        contrasts = contrasts_of(list(itertools.combinations(arms, 2)), ["pass"])
+        return cls(
+            name=name,
+            pairs=len(shared),
+            tasks=len({pair[:2] for pair in shared}),
+            pairs_left_out=len({each.pair for each in everything}) - len(shared),
+            entries=[_entry(arm, rates, contrasts) for arm in arms],
+            contrasts=contrasts,
+        )
+
+
+def leaderboards_of(arms: Arms) -> list[Leaderboard]:
+    """A board for each game that several agents or models have played. Forks are on none."""
+    games: list[list[Sequence[Episode]]] = []
+    for arm in arms.values():
+        if arm[0].source is None:
+            for game in games:
+                if not any(differences(_game(arm[0]), _game(other[0])) for other in game):
+                    game.append(arm)
+                    break
+            else:
+                games.append([arm])
+    games = [game for game in games if len({frozenset(arm[0].players) for arm in game}) > 1]
+    names = names_of_arms([[_without_players(game)] for game in games])
+    boards = [Leaderboard.of(name, game) for name, game in zip(names, games, strict=True)]
+    return [board for board in boards if board]
+
+
+def _game(episode: Episode) -> Identity:
+    """The conditions of a team's play and its grading, whoever plays."""
+    names = (TEAMS_ONLY | GRADING | {"workload"}) - {"seat", "both_orders"}
+    return {name: value for name, value in episode.conditions.items() if name in names}
+
+
+def _without_players(game: Sequence[Sequence[Episode]]) -> Episode:
+    """An episode that stands for a game, so that games can be named as arms are."""
+    first = game[0][0]
+    return replace(
+        first,
+        conditions=_game(first),
+        players=("any",) * len(first.players),
+        given_name=None,
+        series=None,
+    )
+
+
+def _rate(arm: Sequence[Episode]) -> float:
+    return round(fmean(pair_means(arm).values()), 12)  # so that equal rates compare equal
+
+
+def _entry(arm: Sequence[Episode], rates: list[float], contrasts: Sequence[Contrast]) -> Placing:
+    name, means, counts, rate = arm[0].arm, pair_means(arm), tally(arm), _rate(arm)
+    findings = [each for each in contrasts if each.significant]
+    beats = [each.against for each in findings if each.arm == name]
+    tasks = [pair[:2] for pair in means]
+    return Placing(
+        arm=name,
+        players=sorted(arm[0].players),
+        rank=1 + rates.index(rate),
+        rate=rate,
+        clustered=stats.clustered_rate(list(means.values()), tasks, counts.judged),
+        counts=counts,
+        beats=beats,
+        best_rank=1 + sum(each.against == name for each in findings),
+        worst_rank=len(rates) - len(beats),
+    )

@@ -8,26 +8,26 @@ of its pair, from other repeats or other arms, and the team's result on that pai
 import math
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
 from statistics import fmean
 
 from cooperbench.analysis import stats
-from cooperbench.analysis.estimates import Rate
-from cooperbench.analysis.facts import Facts, PairKey, changed_tasks
-from cooperbench.analysis.matching import Match, grouped
+from cooperbench.analysis.estimates import Match, Rate, changed_tasks, grouped
 from cooperbench.analysis.stats import Interval
 from cooperbench.records.base import Record
+from cooperbench.records.episodes import Episode, PairKey
 
 _BUCKETS = 10
 
 
-def midpoints(solo_episodes: Sequence[Facts]) -> dict[str, float]:
+def midpoints(solo_episodes: Sequence[Episode]) -> dict[Path, float]:
     """The middle of each solo episode's bucket, by the episode's path.
 
     Difficulty is 1 less the mean over arms of the pair's success in its other graded episodes,
     rescaled to [0, 1]. A pair needs two graded episodes, on the same files, to have any.
     """
     raw = {}
-    judged = (each for each in solo_episodes if each.standing != "ungraded")
+    judged = (each for each in solo_episodes if each.outcome != "ungraded")
     for attempts in grouped(judged, lambda e: e.pair).values():
         graded = [each for each in attempts if each.graded]
         is_changed = changed_tasks(attempts)
@@ -36,7 +36,7 @@ def midpoints(solo_episodes: Sequence[Facts]) -> dict[str, float]:
             if len(alike) < 2:
                 continue
             others = grouped((each for each in alike if each is not episode), lambda e: e.arm)
-            success = [fmean([e.standing == "pass" for e in arm]) for arm in others.values()]
+            success = [fmean([e.outcome == "pass" for e in arm]) for arm in others.values()]
             raw[episode.path] = 1 - fmean(success)
     low, high = min(raw.values(), default=0), max(raw.values(), default=0)
     found = {}
@@ -47,7 +47,7 @@ def midpoints(solo_episodes: Sequence[Facts]) -> dict[str, float]:
     return found
 
 
-def by_difficulty(match: Match, difficulty: Mapping[str, float]) -> dict[float, Match]:
+def by_difficulty(match: Match, difficulty: Mapping[Path, float]) -> dict[float, Match]:
     """A match of solo with a team, split by the midpoints of the buckets that are not empty.
 
     A pair's solo episodes may fall in several buckets. It weighs in each by their share.
@@ -60,7 +60,7 @@ def by_difficulty(match: Match, difficulty: Mapping[str, float]) -> dict[float, 
         weights = []
         for pair, in_bucket in grouped(episodes, lambda e: e.pair).items():
             shares = [1 / attempts[pair, each.arm] for each in in_bucket]
-            success = fmean([each.standing == "pass" for each in in_bucket], shares)
+            success = fmean([each.outcome == "pass" for each in in_bucket], shares)
             scores[pair] = success, match.scores[pair][1]
             weights.append(sum(shares))
         team = [each for each in match.second if each.pair in scores]

@@ -1,4 +1,4 @@
-"""How small a difference in passes a design can show, before its episodes are played."""
+"""What a study can show and what it will cost, before it is played: from a pilot, or assumed."""
 
 import math
 from collections import Counter
@@ -8,11 +8,16 @@ from statistics import fmean, variance
 import numpy
 
 from cooperbench.analysis import stats
-from cooperbench.analysis.facts import Facts, PairKey
-from cooperbench.analysis.matching import Match, grouped
+from cooperbench.analysis.arms import arms_of
+from cooperbench.analysis.deficit import Baselines
+from cooperbench.analysis.estimates import Match, grouped
+from cooperbench.errors import InputError
 from cooperbench.records.base import Record
+from cooperbench.records.episodes import Episode, PairKey
+from cooperbench.spec.settings import SETTINGS
 
 MIN_PILOT_TASKS = 5  # with fewer, a pilot says too little about how tasks differ
+TaskKey = tuple[str, int]
 
 
 class Variation(Record):
@@ -64,10 +69,10 @@ def variation_of(match: Match) -> Variation | None:
     return Variation(task=math.sqrt(between), pair=math.sqrt(pair_part), repeat=math.sqrt(repeat))
 
 
-def _chance(episodes: Sequence[Facts]) -> tuple[float | None, float]:
+def _chance(episodes: Sequence[Episode]) -> tuple[float | None, float]:
     """The variance between repeats, if there are any, and the share of it in a pair's mean."""
     by_pair = grouped((each for each in episodes if each.graded), lambda e: (e.arm, e.pair))
-    outcomes = [[float(e.standing == "pass") for e in each] for each in by_pair.values()]
+    outcomes = [[float(e.outcome == "pass") for e in each] for each in by_pair.values()]
     variances = [variance(each) for each in outcomes if len(each) > 1]
     return fmean(variances) if variances else None, fmean(1 / len(each) for each in outcomes)
 
@@ -88,3 +93,64 @@ def _between_and_within(tasks: list[list[float]]) -> tuple[float, float]:
 
 def task_sizes(pairs: Collection[PairKey]) -> list[int]:
     return list(Counter(pair[:2] for pair in pairs).values())
+
+
+class TaskCosts:
+    """The expected cost of an episode, by its task."""
+
+    def __init__(self, costs: Sequence[tuple[TaskKey, float]]) -> None:
+        self._mean = fmean(cost for _, cost in costs)
+        self._by_task: dict[TaskKey, list[float]] = {}
+        for task, cost in costs:
+            self._by_task.setdefault(task, []).append(cost)
+
+    def of(self, task: TaskKey) -> float:
+        """The overall mean counts as one more episode, so one lucky episode makes no task cheap."""
+        return fmean([self._mean, *self._by_task.get(task, ())])
+
+
+class Pilot:
+    def __init__(self, episodes: Sequence[Episode]) -> None:
+        played = [each for each in episodes if each.source is None]
+        if not any(each.finished for each in played):
+            raise InputError("The pilot has no finished episode. A fork or a swap is no pilot.")
+        self._arms = arms_of(played)
+        # An independent pair's cost is a share of builds, which says little of any other study.
+        self._priced = [
+            each
+            for arm in self._arms.values()
+            for each in arm
+            if each.finished and each.cost is not None and not SETTINGS[each.setting].builds_once
+        ]
+
+    def variation(self) -> Variation | None:
+        """The mean over its deficits, or else over every arm against the first.
+
+        None unless two arms share enough tasks.
+        """
+        first, *others = self._arms.values()
+        matches = list(Baselines.of(self._arms).matches.values())
+        matches = matches or [Match.of(arm, first) for arm in others]
+        found = [each for m in matches if m.is_measured and (each := variation_of(m))]
+        if not found:
+            return None
+        parts = {
+            name: math.sqrt(fmean(getattr(each, name) ** 2 for each in found))
+            for name in Variation.model_fields
+        }
+        return Variation(**parts)
+
+    def costs_like(self, name: str, setting: str, players: Sequence[str]) -> TaskCosts | None:
+        """For an arm, from the nearest episodes by the same agents and models, seat for seat."""
+        by_them = [each for each in self._priced if set(each.players) == set(players)]
+        in_setting = [each for each in by_them if each.setting == setting]
+        nearest = [each for each in in_setting if each.arm == name] or in_setting or by_them
+        costs = [(e.pair[:2], (e.cost or 0) * len(players) / len(e.players)) for e in nearest]
+        return TaskCosts(costs) if costs else None
+
+    def pair_cost(self, task: TaskKey) -> float:
+        """Of one more pair of this task, attempted once in each of the pilot's arms."""
+        return sum(
+            TaskCosts([(each.pair[:2], each.cost or 0) for each in arm]).of(task)
+            for arm in grouped(self._priced, lambda e: e.arm).values()
+        )

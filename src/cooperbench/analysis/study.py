@@ -1,37 +1,75 @@
 """Every figure of a report, as one record. `report --format json` prints it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from cooperbench.analysis import power
 from cooperbench.analysis.arm_figures import Arm
 from cooperbench.analysis.arms import arms_of, find_arm
-from cooperbench.analysis.baselines import Baselines
-from cooperbench.analysis.breakdowns import Slice, difficulty_slices, slices_of
 from cooperbench.analysis.caveats import about_rules, warnings_for
-from cooperbench.analysis.contrasts import ArmContrast, contrasts_of, name_of
-from cooperbench.analysis.decomposition import Part, parts_of
+from cooperbench.analysis.contrasts import (
+    Contrast,
+    Leaderboard,
+    contrasts_of,
+    leaderboards_of,
+    name_of,
+    partner_contrasts,
+)
+from cooperbench.analysis.deficit import Baselines, Deficit, parts_of
 from cooperbench.analysis.difficulty import Curve, by_difficulty, midpoints
-from cooperbench.analysis.estimates import Difference
-from cooperbench.analysis.facts import names_of
-from cooperbench.analysis.leaderboard import Leaderboard, leaderboards_of
-from cooperbench.analysis.matching import Arms, Match, complete_pairs
-from cooperbench.analysis.scope import Scope
-from cooperbench.analysis.swaps import partner_contrasts
-from cooperbench.analysis.traits import Traits
+from cooperbench.analysis.estimates import Arms, Difference, Match, Rate, complete_pairs, grouped
+from cooperbench.analysis.table import Scope, names_of
 from cooperbench.errors import InputError
 from cooperbench.records.base import FORMAT, Record
+from cooperbench.records.episodes import Episode
 from cooperbench.records.rundir import RunDir
-from cooperbench.spec.reports import EndpointName
+
+_GOLD = {True: "conflict", False: "merge cleanly", None: None}
+_GROUPINGS: dict[str, Callable[[Episode], str | None]] = {
+    "repository": lambda e: e.repo,
+    "language": lambda e: e.language,
+    "gold patches": lambda e: _GOLD[e.gold_conflict],
+    "pairing": lambda e: None if e.is_solo else " + ".join(e.players),
+}
 
 
-class Deficit(Record):
-    solo: str
-    team: str
-    paired: Difference  # solo minus team
-    curve: Curve
-    parts: list[Part] = []  # they sum to the deficit. There are none without own-test results
-    detectable: float | None = None  # the deficit that these pairs would show 80% of the time
+class Slice(Record):
+    """One row of a breakdown. It holds the matched pairs, where the team has a solo baseline."""
+
+    by: str
+    group: str
+    arm: str
+    success: Rate
+    paired: Difference | None
+
+
+def _slices_of(episodes: Sequence[Episode], solo: Sequence[Episode] = ()) -> Iterator[Slice]:
+    for by, key in _GROUPINGS.items():
+        groups = grouped(episodes, key)
+        if set(groups) == {None}:
+            continue
+        for group in sorted(groups, key=lambda group: (group is None, group or "")):
+            match = replace(Match.of(solo, groups[group]), unmatched=0)
+            yield Slice(
+                by=by,
+                group=group or "unknown",
+                arm=episodes[0].arm,
+                success=Rate.of(groups[group]),
+                paired=Difference.of(match) if match.is_measured else None,
+            )
+
+
+def _difficulty_slices(buckets: Mapping[float, Match]) -> Iterator[Slice]:
+    for midpoint, match in buckets.items():
+        paired = Difference.of(match)
+        yield Slice(
+            by="difficulty",
+            group=f"{midpoint - 0.05:.1f} to {midpoint + 0.05:.1f}",
+            arm=match.second[0].arm,
+            success=paired.second,
+            paired=paired if match.is_measured else None,
+        )
 
 
 class Detectable(Record):
@@ -57,22 +95,21 @@ class Study(Record):
     as_logged: bool = False
     selection: str | None = None
     against: str | None = None
-    contrasts: list[ArmContrast] = []
+    contrasts: list[Contrast] = []
     leaderboards: list[Leaderboard] = []
-    swaps: list[ArmContrast] = []  # own minus swapped partners
+    swaps: list[Contrast] = []  # own minus swapped partners
     detectable: Detectable | None = None  # None: one task shows no difference, however large
 
 
 def study(
     runs: Sequence[RunDir],
-    traits: Traits | None,
     scope: Scope | None = None,
     *,
     against: str | None = None,
-    endpoints: Sequence[EndpointName] = (),
+    endpoints: Sequence[str] = (),
 ) -> Study:
     scope = scope or Scope()
-    whole = arms_of(scope.read(runs, traits))
+    whole = arms_of(scope.read(runs))
     everything = [each for arm in whole.values() for each in arm]
     all_pairs = {each.pair for each in everything}
     played = [each for each in everything if each.source is None]
@@ -97,10 +134,7 @@ def study(
         tasks=len({pair[:2] for pair in pairs}),
         pairs_left_out=len(all_pairs - pairs),
         warnings=warnings,
-        arms=[
-            Arm.of(arm, [each for each in whole[name] if each.pair not in pairs])
-            for name, arm in arms.items()
-        ],
+        arms=[Arm.of(whole[name], pairs) for name in arms],
         deficits=deficits,
         breakdowns=breakdowns,
         as_logged=scope.as_logged,
@@ -133,15 +167,15 @@ def _deficits_and_breakdowns(
                     detectable=paired.detectable(),
                 )
             )
-            breakdowns += [*slices_of(match.second, match.first), *difficulty_slices(buckets)]
+            breakdowns += [*_slices_of(match.second, match.first), *_difficulty_slices(buckets)]
         elif name not in in_baselines and any(each.graded for each in arm):
-            breakdowns += slices_of(arm)
+            breakdowns += _slices_of(arm)
     return deficits, breakdowns
 
 
 def _contrasts(
-    arms: Arms, deficits: Sequence[Match], against: str | None, endpoints: Sequence[EndpointName]
-) -> list[ArmContrast]:
+    arms: Arms, deficits: Sequence[Match], against: str | None, endpoints: Sequence[str]
+) -> list[Contrast]:
     """Every arm against the one named. With endpoints alone, each team against its baseline."""
     if against is not None:
         sides = [(arm, arms[against]) for name, arm in arms.items() if name != against]
@@ -154,7 +188,7 @@ def _contrasts(
 
 
 def _detectable(
-    arms: Arms, deficits: Sequence[Deficit], contrasts: Sequence[ArmContrast]
+    arms: Arms, deficits: Sequence[Deficit], contrasts: Sequence[Contrast]
 ) -> Detectable | None:
     sizes = [each.detectable for each in deficits]
     sizes += [each.detectable for each in contrasts if each.endpoint == "pass"]

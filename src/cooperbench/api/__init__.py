@@ -3,9 +3,7 @@
 Each call that waits has an async twin, whose name begins with `a`. Both kinds work in a notebook.
 """
 
-from cooperbench.analysis.comparison import Comparison
 from cooperbench.analysis.diagnosis.summary import RunDiagnosis
-from cooperbench.analysis.study import Study
 from cooperbench.api.calls import (
     aevaluate,
     agrade,
@@ -27,8 +25,8 @@ from cooperbench.api.exports import export
 from cooperbench.api.forks import afork, fork
 from cooperbench.api.options import EvaluateOptions, GradeOptions, RunOptions
 from cooperbench.api.planning import anew_subset, forecast, new_subset
-from cooperbench.api.reports import compare, report
-from cooperbench.api.runs import Episode, Run, RunStopped, load
+from cooperbench.api.reports import Comparison, Study, compare, report
+from cooperbench.api.runs import Run, RunStopped, load
 from cooperbench.api.shells import ashell, shell
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.dataset.tasks import Feature, Pair, Task
@@ -38,6 +36,7 @@ from cooperbench.operations.export import Export
 from cooperbench.operations.forecast import Forecast
 from cooperbench.operations.subset import DrawnSubset
 from cooperbench.operations.validate import Validation
+from cooperbench.records.episodes import Episode
 from cooperbench.records.summary import Tally
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.shell.session import ShellResult

@@ -7,9 +7,10 @@ from typing import Any
 
 from cooperbench.api.blocking import blocking
 from cooperbench.api.calls import play
-from cooperbench.api.runs import Episode, Run
+from cooperbench.api.runs import Run
 from cooperbench.operations.fork import prepare_fork
 from cooperbench.operations.process import prepare_process
+from cooperbench.records.episodes import Episode
 from cooperbench.spec.fork import ForkSpec
 
 

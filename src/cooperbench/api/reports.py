@@ -4,13 +4,27 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TypedDict, Unpack
 
-from cooperbench.analysis.comparison import Comparison
-from cooperbench.analysis.study import Study
+from cooperbench.analysis import comparison, study
 from cooperbench.operations import reports
-from cooperbench.spec.reports import CompareSpec, EndpointName, Format, ReportSpec
+from cooperbench.report import formats
+from cooperbench.spec.reports import CompareSpec, Format, ReportSpec
 
 StrPath = str | os.PathLike[str]
 Runs = StrPath | Sequence[StrPath]
+
+
+class Study(study.Study):
+    """What `report --json` prints. A notebook shows it as its tables and figures."""
+
+    def _repr_html_(self) -> str:
+        return formats.notebook_html(self)
+
+
+class Comparison(comparison.Comparison):
+    """What `compare --json` prints. A notebook shows it as its tables and figures."""
+
+    def _repr_html_(self) -> str:
+        return formats.notebook_html(self)
 
 
 class CompareOptions(TypedDict, total=False):
@@ -21,7 +35,7 @@ class CompareOptions(TypedDict, total=False):
     task: int | Sequence[int] | None
     features: Sequence[int] | None
     as_logged: bool
-    endpoint: EndpointName | Sequence[EndpointName]
+    endpoint: str | Sequence[str]
     output: StrPath | None
     format: Format | None
     figures: StrPath | None
@@ -50,7 +64,7 @@ def report(
     """What `cooperbench report` shows. With `arm`, no run need be named."""
     runs = run_names(more if run is None else (run, *more))
     given = {"runs": runs, "complete": complete, "log_dir": log_dir, "dataset_dir": dataset_dir}
-    return reports.report(ReportSpec.of({**given, **options}))
+    return Study(**dict(reports.report(ReportSpec.of({**given, **options}))))
 
 
 def compare(
@@ -70,4 +84,4 @@ def compare(
         "log_dir": log_dir,
         "dataset_dir": dataset_dir,
     }
-    return reports.compare(CompareSpec.of({**given, **options}))
+    return Comparison(**dict(reports.compare(CompareSpec.of({**given, **options}))))

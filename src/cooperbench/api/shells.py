@@ -4,10 +4,10 @@ import os
 from collections.abc import Mapping, Sequence
 
 from cooperbench.api.blocking import blocking
-from cooperbench.api.runs import Episode
 from cooperbench.errors import InputError
 from cooperbench.operations.process import prepare_process
 from cooperbench.operations.shell import shell as open_shell
+from cooperbench.records.episodes import Episode
 from cooperbench.report.console import say
 from cooperbench.sandbox.terminal import has_terminal
 from cooperbench.shell.session import ShellResult

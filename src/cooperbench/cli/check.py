@@ -61,6 +61,7 @@ def _conclusion(check: Check) -> str:
         "Could not be checked": counts["unchecked"],
         "Episodes with no verdict": counts["unclaimed"],
         "Unfinished": check.unfinished,
+        "Suspect": sum(bool(each.recomputed.suspect) for each in check.episodes),
     }
     parts += [f"{label}: {count}." for label, count in others.items() if count]
     if check.missing:

@@ -30,12 +30,12 @@ def demo(args: Namespace) -> int:
     summary = drive(work).summary
 
     for row in summary.rows:
-        if row.episode.setting == "coop":
-            first, second = row.episode.features
+        if row.setting == "coop":
+            first, second = row.features
             console.show(
-                f"The team on features {first} and {second} {script.story(row.episode)}", "bold"
+                f"The team on features {first} and {second} {script.story(row.folder)}", "bold"
             )
-            for said in row.episode.conversation():
+            for said in row.conversation():
                 console.show(f"  {said.sender} to {said.to}: {said.message}")
             console.out.print("  ", episode_line(row), "\n", sep="", soft_wrap=True)
     console.show_summary(summary)

@@ -4,14 +4,14 @@ import json
 from argparse import Namespace
 
 from cooperbench.analysis.diagnosis.causes import describe_conflict
-from cooperbench.analysis.diagnosis.findings import DETECTORS, Finding, Quote
 from cooperbench.analysis.diagnosis.summary import EpisodeDiagnosis, RunDiagnosis
-from cooperbench.cli import reading
 from cooperbench.cli.signals import drive
 from cooperbench.cli.specs import spec_of
 from cooperbench.operations import diagnose as operation
+from cooperbench.records.diagnosis import DETECTORS, Finding, Quote
 from cooperbench.report import console
-from cooperbench.report.gap_tables import conflict_tables, failure_tables
+from cooperbench.report.arm_tables import conflict_tables, failure_tables
+from cooperbench.report.formats import print_table
 from cooperbench.report.tables import counted
 from cooperbench.report.terminal import dollars
 from cooperbench.spec.diagnose import DiagnoseSpec
@@ -41,9 +41,9 @@ def _show_sums(found: RunDiagnosis) -> None:
     for arm, gaps in found.arms.items():
         if gaps.causes:
             for table in failure_tables(gaps, arm if len(found.arms) > 1 else None):
-                reading.show_table(table)
+                print_table(console.out, table)
     for table in conflict_tables(found.episodes):
-        reading.show_table(table)
+        print_table(console.out, table)
     unknown = [sentence for each in found.episodes for sentence in each.unknown]
     for sentence in dict.fromkeys(unknown):
         console.show(f"In {counted(unknown.count(sentence), 'episode')}: {_line(sentence)}")

@@ -8,7 +8,7 @@ from cooperbench.operations.planning import plan_study
 from cooperbench.operations.reading import pilot_of
 from cooperbench.records.base import total_cost
 from cooperbench.report import console
-from cooperbench.report.estimate_text import detectable_line, detectable_points
+from cooperbench.report.tables import detectable_line, detectable_points
 from cooperbench.report.terminal import dollars, table
 from cooperbench.runner.plan import Job, Plan
 from cooperbench.spec.run import StudySpec

@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 
-from cooperbench.cli import reading
 from cooperbench.cli.specs import spec_of
 from cooperbench.operations import export as operation
 from cooperbench.report import console
@@ -30,5 +29,5 @@ def export(args: Namespace) -> int:
     elif spec.output:
         console.say(f"Wrote {spec.output}")
     else:
-        reading.print_text(found.text)
+        console.print_text(found.text)
     return 0

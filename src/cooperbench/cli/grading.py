@@ -10,7 +10,8 @@ from cooperbench.dataset.catalog import Dataset
 from cooperbench.errors import InputError
 from cooperbench.operations import grading
 from cooperbench.records.bundle import BundledRun, find_runs
-from cooperbench.records.summary import Standing, Tally
+from cooperbench.records.episodes import Standing, why_suspect
+from cooperbench.records.summary import Tally
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.report import console
 from cooperbench.report.terminal import dollars, outcome_line
@@ -56,7 +57,7 @@ def grade(args: Namespace) -> int:
         why = verdict.error or (verdict.failure.why if verdict.failure else None)
         label = entry.pair.label if entry.id is None else f"{entry.id} {entry.pair.label}"
         console.out.print(
-            outcome_line(verdict.outcome, label, why, verdict.suspect), soft_wrap=True
+            outcome_line(verdict.outcome, label, why, why_suspect(verdict.suspect)), soft_wrap=True
         )
         for seat, files in verdict.dropped.items():
             for file in files:

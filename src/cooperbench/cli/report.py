@@ -3,19 +3,17 @@
 from argparse import Namespace
 
 from cooperbench.analysis.arms import arms_of
-from cooperbench.analysis.baselines import Baselines
 from cooperbench.analysis.comparison import Comparison
 from cooperbench.analysis.contrasts import name_of
+from cooperbench.analysis.deficit import Baselines
 from cooperbench.analysis.estimates import Difference
-from cooperbench.analysis.facts import read_runs
 from cooperbench.analysis.study import Study
-from cooperbench.analysis.traits import Traits
-from cooperbench.cli import reading
+from cooperbench.analysis.table import Scope
 from cooperbench.cli.specs import spec_of
 from cooperbench.operations import reports
 from cooperbench.records.rundir import RunDir
 from cooperbench.report import console, formats
-from cooperbench.report.estimate_text import deficit_line
+from cooperbench.report.document import deficit_line, document_of
 from cooperbench.spec.reports import AnalysisOptions, CompareSpec, ReportSpec
 
 
@@ -35,7 +33,7 @@ def show_deficit(run: RunDir) -> None:
     """A line for each team that has graded solo episodes beside it."""
     if not run.episodes():
         return
-    baselines = Baselines.of(arms_of(read_runs([run], Traits(None))))
+    baselines = Baselines.of(arms_of(Scope().read([run])))
     for team, match in baselines.matches.items():
         console.show(deficit_line(team, name_of(match.first), Difference.of(match)), "bold")
     for warning in baselines.warnings:
@@ -45,12 +43,12 @@ def show_deficit(run: RunDir) -> None:
 def _show(spec: AnalysisOptions, found: Study | Comparison) -> None:
     form = reports.format_of(spec)
     if form == "terminal" and not spec.output:
-        formats.print_document(console.out, formats.document_of(found))
+        formats.print_document(console.out, document_of(found))
     else:
         for warning in found.warnings:
             console.complain(f"Warning: {warning}")
         if not spec.output:
-            reading.print_text(formats.text_of(found, form))
+            console.print_text(formats.text_of(found, form))
     if spec.output and spec.output.is_file():
         console.say(f"Wrote {spec.output}")
     if spec.figures:

@@ -7,8 +7,7 @@ from cooperbench.cli.signals import drive
 from cooperbench.cli.specs import spec_of
 from cooperbench.operations.subset import new_subset
 from cooperbench.report import console
-from cooperbench.report.estimate_text import detectable_line
-from cooperbench.report.tables import counted
+from cooperbench.report.tables import counted, detectable_line
 from cooperbench.report.terminal import dollars, table
 from cooperbench.spec.subset import SubsetSpec
 

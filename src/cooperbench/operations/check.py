@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from cooperbench.analysis.facts import names_of
+from cooperbench.analysis.table import names_of
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.environments import packages
 from cooperbench.errors import InputError

@@ -6,24 +6,23 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from cooperbench.analysis.diagnosis import explain
+from cooperbench.analysis.diagnosis.causes import SoloResults
 from cooperbench.analysis.diagnosis.explain import Retested
-from cooperbench.analysis.diagnosis.findings import Diagnosis
 from cooperbench.analysis.diagnosis.judge import judge
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
-from cooperbench.analysis.diagnosis.solo import SoloResults
-from cooperbench.analysis.diagnosis.summary import EpisodeDiagnosis, RunDiagnosis
-from cooperbench.analysis.gaps import Gaps
-from cooperbench.analysis.reference_logs import seat_error
+from cooperbench.analysis.diagnosis.summary import EpisodeDiagnosis, Gaps, RunDiagnosis
 from cooperbench.errors import FatalFault, Fault, InputError
 from cooperbench.grading.evidence import Ungradable
 from cooperbench.models.meter import Account
 from cooperbench.models.protocol import Model
 from cooperbench.operations.resolve import model_of, price_of
 from cooperbench.records.bundle import BundledRun, find_runs
+from cooperbench.records.diagnosis import Diagnosis
+from cooperbench.records.episodes import Standing, read_episode
 from cooperbench.records.locate import with_own_dataset
 from cooperbench.records.results import SOLO
 from cooperbench.records.rundir import EpisodeDir, RunDir
-from cooperbench.records.summary import Standing, Tally, row_of
+from cooperbench.records.summary import Tally
 from cooperbench.runner.runtime import for_each
 from cooperbench.spec.diagnose import DiagnoseSpec
 
@@ -110,7 +109,7 @@ class _Diagnoser:
 
     async def diagnose(self, episode: EpisodeDir) -> None:
         record = EpisodeRecord(episode)
-        self.standings[episode] = await asyncio.to_thread(_standing, record)
+        self.standings[episode] = (await asyncio.to_thread(read_episode, episode)).outcome
         if not record.failed_team:
             return
         try:
@@ -163,10 +162,3 @@ def _model(spec: DiagnoseSpec, name: str | None) -> Model | None:
     if spec.max_cost and not model.priced:
         raise InputError(f"{model.name} has no known price, so --max-cost cannot be held.")
     return model
-
-
-def _standing(record: EpisodeRecord) -> Standing:
-    """As `report` has it: the reference tool grades a seat in error, and that is no failure."""
-    if record.result and seat_error(record.result):
-        return "error"
-    return record.verdict.outcome if record.verdict else row_of(record.episode).standing

@@ -6,15 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cooperbench.analysis.arms import arms_of
-from cooperbench.analysis.facts import names_of
-from cooperbench.analysis.scope import Scope
+from cooperbench.analysis.table import Scope, names_of, rows_of
 from cooperbench.errors import InputError
 from cooperbench.files import write_atomically
 from cooperbench.operations import reading
 from cooperbench.records import bundle
 from cooperbench.records.base import write_json
-from cooperbench.records.rundir import EpisodeDir, RunDir
+from cooperbench.records.rundir import RunDir
 from cooperbench.report import atif, bundling, sft, spreadsheets
 from cooperbench.report.tables import counted
 from cooperbench.spec.export import ExportSpec
@@ -34,10 +32,9 @@ class Export:
     @property
     def text(self) -> str:
         """The rows as CSV or JSONL."""
-        if self.format == "sft":
+        if self.format in ("jsonl", "sft"):
             return "".join(json.dumps(row) + "\n" for row in self.rows)
-        write = spreadsheets.as_jsonl if self.format == "jsonl" else spreadsheets.as_csv
-        return write(self.rows)
+        return spreadsheets.as_csv(self.rows)
 
 
 def export(spec: ExportSpec) -> Export:
@@ -58,37 +55,26 @@ def export(spec: ExportSpec) -> Export:
 
 
 def _table(spec: ExportSpec, form: str, runs: Sequence[RunDir], scope: Scope) -> Export:
-    episodes = scope.read(runs)
-    with_arm_names = {each.path: each for arm in arms_of(episodes).values() for each in arm}
-    rows = spreadsheets.episode_rows([with_arm_names[each.path] for each in episodes])
+    rows = rows_of(scope.read(runs))
     found = Export(form, len(rows), [spec.output] if spec.output else [], rows)
     if spec.output:
         reading.write_text(spec.output, found.text)
     return found
 
 
-def _selected(runs: Sequence[RunDir], scope: Scope) -> list[tuple[RunDir, EpisodeDir]]:
-    return [
-        (run, episode)
-        for run in runs
-        for episode in run.episodes()
-        if not scope.selects or scope.selects((episode.repo, episode.task_id, episode.features))
-    ]
-
-
 def _conversations(spec: ExportSpec, runs: Sequence[RunDir], scope: Scope) -> Export:
-    keep, chosen = spec.keep or "passed", _selected(runs, scope)
-    suspect = {e for _, e in chosen if (verdict := e.evaluation()) and verdict.suspect}
-    chosen = [(run, episode) for run, episode in chosen if episode not in suspect]
-    warnings = [f"Left out as suspect: {counted(len(suspect), 'episode')}."] if suspect else []
+    keep, selected = spec.keep or "passed", scope.read(runs)
+    chosen = [each for each in selected if not each.suspect]
+    suspect = len(selected) - len(chosen)
+    warnings = [f"Left out as suspect: {counted(suspect, 'episode')}."] if suspect else []
     seats: list[sft.SeatRows] = []
     episodes, builds = 0, set()
-    for run, episode in chosen:
+    for episode in chosen:
         before = len(seats)
-        for found in sft.seats_of(episode, run.name, keep):
-            if episode.is_assembled:  # one build of a feature serves every pair that has it
-                task = run.name, episode.arm, episode.repeat, episode.repo, episode.task_id
-                if (build := (task, episode.features_of(found.seat))) in builds:
+        for found in sft.seats_of(episode, keep):
+            if episode.folder.is_assembled:  # one build of a feature serves every pair that has it
+                task = episode.run, episode.arm, episode.repeat, episode.repo, episode.task_id
+                if (build := (task, episode.folder.features_of(found.seat))) in builds:
                     continue
                 builds.add(build)
             seats.append(found)
@@ -118,15 +104,15 @@ def _conversations(spec: ExportSpec, runs: Sequence[RunDir], scope: Scope) -> Ex
 def _trajectories(spec: ExportSpec, runs: Sequence[RunDir], scope: Scope) -> Export:
     if not spec.output:
         raise InputError("ATIF is one file for each agent. Name a folder for them with -o.")
-    chosen, files = _selected(runs, scope), []
-    for run, episode in chosen:
-        folder = spec.output / run.name / episode.path.relative_to(run.path)
-        for seat, document in atif.trajectories(episode, run.name):
+    chosen, roots, files = scope.read(runs), {run.name: run.path for run in runs}, []
+    for episode in chosen:
+        folder = spec.output / episode.run / episode.path.relative_to(roots[episode.run])
+        for seat, document in atif.trajectories(episode):
             write_json(file := folder / f"{seat}.atif.json", document, durable=False)
             files.append(file)
     if not files:
         raise InputError("These runs hold no trajectories.")
-    lacking = sum(len(episode.seats) for _, episode in chosen) - len(files)
+    lacking = sum(len(episode.seats) for episode in chosen) - len(files)
     warnings = [f"{counted(lacking, 'seat')} had no trajectory."] if lacking else []
     return Export("atif", len(chosen), files, warnings=warnings)
 

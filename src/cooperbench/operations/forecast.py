@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from typing import Literal
 
 from cooperbench.analysis import power
-from cooperbench.analysis.facts import player
-from cooperbench.analysis.pilot import Pilot
-from cooperbench.analysis.power import Variation
+from cooperbench.analysis.power import Pilot, Variation
 from cooperbench.models.pricing import cost_at, listed_price
 from cooperbench.records.base import Record, total_cost
 from cooperbench.records.config import Player
+from cooperbench.records.episodes import player
 from cooperbench.records.results import Usage
 from cooperbench.runner.plan import Job, Plan
 

@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from cooperbench.analysis.facts import PairKey, names_of, read_runs
-from cooperbench.analysis.pilot import Pilot
-from cooperbench.analysis.scope import Scope
-from cooperbench.analysis.traits import Traits
+from cooperbench.analysis.power import Pilot
+from cooperbench.analysis.table import Scope, names_of
 from cooperbench.dataset.catalog import Dataset, Selection, read_subset
 from cooperbench.errors import InputError
 from cooperbench.files import write_atomically
 from cooperbench.records.bundle import SUFFIX, find_runs
+from cooperbench.records.episodes import PairKey
 from cooperbench.records.locate import with_own_dataset
 from cooperbench.records.rundir import RunDir
 from cooperbench.spec.groups import DatasetOptions
@@ -124,7 +123,7 @@ def _selector(selection: Selection, dataset: Path) -> Callable[[PairKey], bool]:
 
 
 def pilot_of(names: Sequence[str], log_dir: Path) -> Pilot | None:
-    return Pilot(read_runs(runs_named(names, log_dir), Traits(None))) if names else None
+    return Pilot(Scope().read(runs_named(names, log_dir))) if names else None
 
 
 def format_of(

@@ -4,9 +4,13 @@ from dataclasses import replace
 
 from cooperbench.analysis import comparison
 from cooperbench.analysis.comparison import Comparison
+from cooperbench.analysis.metrics import METRICS
 from cooperbench.analysis.study import Study, study
+from cooperbench.errors import unknown
 from cooperbench.operations import reading
-from cooperbench.report import formats, paper
+from cooperbench.report import formats
+from cooperbench.report.charts import charts_of
+from cooperbench.report.document import document_of
 from cooperbench.spec.reports import AnalysisOptions, CompareSpec, ReportSpec
 
 
@@ -15,10 +19,9 @@ def report(spec: ReportSpec) -> Study:
     runs, scope = reading.runs_and_scope(spec)
     found = study(
         runs,
-        None,
         replace(scope, complete=spec.complete),
         against=spec.against,
-        endpoints=list(dict.fromkeys(spec.endpoint)),
+        endpoints=_endpoints(spec),
     )
     _write_files(spec, form, found)
     return found
@@ -31,7 +34,7 @@ def compare(spec: CompareSpec) -> Comparison:
         a,
         b,
         replace(reading.scope_of(spec, [*a, *b]), complete=spec.complete),
-        endpoints=list(dict.fromkeys(spec.endpoint)),
+        endpoints=_endpoints(spec),
     )
     _write_files(spec, form, found)
     return found
@@ -43,7 +46,13 @@ def format_of(spec: AnalysisOptions) -> str:
 
 def _write_files(spec: AnalysisOptions, form: str, found: Study | Comparison) -> None:
     if spec.figures:
-        document, charts = formats.document_of(found), formats.charts_of(found)
-        paper.write(spec.figures, document, charts, spec.figure_width)
+        formats.write_figures(spec.figures, document_of(found), charts_of(found), spec.figure_width)
     if spec.output:
         reading.write_text(spec.output, formats.text_of(found, form))
+
+
+def _endpoints(spec: AnalysisOptions) -> list[str]:
+    for name in spec.endpoint:
+        if name not in METRICS:
+            raise unknown("endpoint", name, METRICS)
+    return list(dict.fromkeys(spec.endpoint))

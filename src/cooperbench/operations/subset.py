@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cooperbench.analysis import power
-from cooperbench.analysis.pilot import Pilot
+from cooperbench.analysis.power import Pilot
 from cooperbench.authoring import narrowest, subsets
 from cooperbench.authoring.subsets import Stratum
 from cooperbench.authoring.validator import REPEATS

@@ -9,15 +9,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cooperbench.analysis.arms import arms_of
-from cooperbench.analysis.facts import Facts, PairKey, names_of
-from cooperbench.analysis.matching import grouped
-from cooperbench.analysis.traits import Traits
+from cooperbench.analysis.estimates import grouped
+from cooperbench.analysis.table import names_of
 from cooperbench.errors import InputError
 from cooperbench.files import digest
 from cooperbench.operations import grading
 from cooperbench.operations.reading import runs_and_scope
 from cooperbench.records.base import FORMAT, now
 from cooperbench.records.config import Experiment, RunConfig, Source, SourceEpisode
+from cooperbench.records.episodes import Episode, PairKey
 from cooperbench.records.locate import with_own_dataset
 from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.records.summary import Summary
@@ -32,7 +32,7 @@ from cooperbench.spec.swap import SwapSpec
 class _Played:
     """An episode whose patches are swapped."""
 
-    facts: Facts
+    facts: Episode
     folder: EpisodeDir
     experiment: Experiment | None  # None: the log does not record it
 
@@ -57,22 +57,21 @@ def _usable(spec: SwapSpec, say: Callable[[str], None]) -> dict[str, list[list[_
     configs = {
         name: run.config() or RunConfig() for name, run in zip(names_of(runs), runs, strict=True)
     }
-    folders = {str(each.path): each for run in runs for each in run.episodes()}
 
-    def played_as(facts: Facts) -> _Played:
-        folder = folders[facts.path]
+    def played_as(facts: Episode) -> _Played:
+        folder = facts.folder
         return _Played(facts, folder, configs[facts.run].experiments.get(folder.arm))
 
     arms = {}
-    for name, arm in arms_of(scope.read(runs, Traits(None))).items():
+    for name, arm in arms_of(scope.read(runs)).items():
         selected = [each for each in arm if not each.is_solo]
         if not selected:
             continue
         _check(name, selected, say)
-        played = [each for each in selected if each.standing != "error"]
-        whole = [each for each in played if _has_patches(folders[each.path])]
+        played = [each for each in selected if each.outcome != "error"]
+        whole = [each for each in played if _has_patches(each.folder)]
         # Only episodes that seat the same players, on the same task files, can trade patches.
-        alike = grouped(whole, lambda e: (e.pair, e.players, _task_checksum(folders[e.path])))
+        alike = grouped(whole, lambda e: (e.pair, e.players, _task_checksum(e.folder)))
         repeats = [each for each in alike.values() if each[1:]]
         left_out = {
             "were errors": len(selected) - len(played),
@@ -92,7 +91,7 @@ def _usable(spec: SwapSpec, say: Callable[[str], None]) -> dict[str, list[list[_
     return arms
 
 
-def _check(name: str, arm: Sequence[Facts], say: Callable[[str], None]) -> None:
+def _check(name: str, arm: Sequence[Episode], say: Callable[[str], None]) -> None:
     if arm[0].source:
         raise InputError(f"{name} is made from other episodes. Swap those.")
     # The reference's logs do not record shared git, but the names that it gives to runs do.

@@ -2,31 +2,10 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Literal
 
 from cooperbench.records.base import FORMAT, now, total_cost, write_json
-from cooperbench.records.rundir import EpisodeDir, RunDir, logged_cost
-
-Standing = Literal["pass", "fail", "error", "ungraded"]
-
-
-@dataclass(frozen=True)
-class Row:
-    """Where one episode stands."""
-
-    episode: EpisodeDir
-    standing: Standing
-    rule: str | None = None
-    why: str | None = None
-    cost: float | None = 0.0
-    seconds: float = 0.0
-    finished: bool = True  # the agents had their fair attempt
-    left_out: tuple[str, ...] = ()  # what the patches lack, in a phrase for each file or folder
-
-    @property
-    def own_cost(self) -> float | None:
-        """Its cost, without its share of builds."""
-        return logged_cost(self.episode.resolver_file) if self.episode.is_assembled else self.cost
+from cooperbench.records.episodes import Episode, Standing, read_episode
+from cooperbench.records.rundir import RunDir, logged_cost
 
 
 @dataclass(frozen=True)
@@ -63,7 +42,7 @@ class Tally:
 @dataclass(frozen=True)
 class Summary:
     run: RunDir
-    rows: list[Row]
+    rows: list[Episode]
     cost_set_aside: float | None
     cost_of_builds: float | None = 0.0
 
@@ -75,42 +54,23 @@ class Summary:
 
     @property
     def tally(self) -> Tally:
-        return Tally.of([row.standing for row in self.rows])
+        return Tally.of([row.outcome for row in self.rows])
 
     def groups(self) -> dict[tuple[str, str], Tally]:
         """A tally for each arm and rule. Rows without a verdict count under every rule."""
         tallies = {}
-        for arm in dict.fromkeys(row.episode.arm for row in self.rows):
-            rows = [row for row in self.rows if row.episode.arm == arm]
+        for arm in dict.fromkeys(row.arm for row in self.rows):
+            rows = [row for row in self.rows if row.arm == arm]
             for rule in sorted({row.rule for row in rows if row.rule}) or [""]:
-                standings = [row.standing for row in rows if row.rule in (rule, None)]
+                standings = [row.outcome for row in rows if row.rule in (rule, None)]
                 tallies[arm, rule] = Tally.of(standings)
         return tallies
 
 
-def row_of(episode: EpisodeDir) -> Row:
-    result = episode.result()
-    if result is None:
-        why = "The episode did not finish."
-        return Row(episode, "error", None, why, logged_cost(episode.events_file), finished=False)
-    cost = total_cost([result.total_cost, logged_cost(episode.resolver_file)])
-    seconds = result.duration_seconds or 0.0
-    if result.fault:
-        return Row(episode, "error", None, result.fault, cost, seconds, finished=False)
-    left_out = tuple(
-        f"{name}'s {path} ({why})"
-        for name, seat in result.seats.items()
-        for path, why in seat.left_out.items()
-    )
-    if (verdict := episode.evaluation()) is None:
-        return Row(episode, "ungraded", cost=cost, seconds=seconds, left_out=left_out)
-    reason = verdict.error or (verdict.failure.why if verdict.failure else None)
-    rule = verdict.rule_label
-    return Row(episode, verdict.outcome, rule, reason, cost, seconds, left_out=left_out)
-
-
 def summarize(run: RunDir) -> Summary:
-    rows = [row_of(episode) for episode in run.episodes()]
+    """Verdicts count as they are logged, as they do in the reference tool's own summaries."""
+    config = run.config()
+    rows = [read_episode(each, run.name, config, as_logged=True) for each in run.episodes()]
     builds = total_cost(logged_cost(build.events_file) for build in run.builds())
     return Summary(run, rows, run.cost_set_aside(), builds)
 
@@ -126,7 +86,7 @@ def write_summaries(run: RunDir) -> Summary:
         "skipped": tally.ungraded,
         "pass_rate": tally.rate,
     }
-    settings = {row.episode.arm: row.episode.setting for row in rows}
+    settings = {row.arm: row.setting for row in rows}
     groups = [
         {"arm": arm, "setting": settings[arm], "rule": rule, **vars(group), "pass_rate": group.rate}
         for (arm, rule), group in summary.groups().items()
@@ -150,11 +110,11 @@ def write_summaries(run: RunDir) -> Summary:
                 "groups": groups,
                 "results": [
                     {
-                        "task": row.episode.label,
+                        "task": row.label,
                         **_place(row),
                         "status": "done" if row.finished else "error",
                         "cost": row.cost,
-                        "eval": None if row.standing == "ungraded" else row.standing,
+                        "eval": None if row.outcome == "ungraded" else row.outcome,
                     }
                     for row in rows
                 ],
@@ -163,9 +123,9 @@ def write_summaries(run: RunDir) -> Summary:
     if graded:
         results = [
             {
-                "run": row.episode.label,
+                "run": row.label,
                 **_place(row),
-                "status": "skip" if row.standing == "ungraded" else row.standing,
+                "status": "skip" if row.outcome == "ungraded" else row.outcome,
             }
             for row in rows
         ]
@@ -183,7 +143,6 @@ def _reference_summary(run: RunDir) -> bool:
     return (config is None or not config.format) and (run.path / "summary.json").exists()
 
 
-def _place(row: Row) -> dict[str, object]:
-    error = {"error": row.why} if row.standing == "error" else {}
-    episode = row.episode
-    return {"arm": episode.arm, "setting": episode.setting, "repeat": episode.repeat, **error}
+def _place(row: Episode) -> dict[str, object]:
+    error = {"error": row.why} if row.outcome == "error" else {}
+    return {"arm": row.arm, "setting": row.setting, "repeat": row.repeat, **error}

@@ -1,9 +1,13 @@
-"""The tables about each arm by itself. They count all its episodes, matched or not."""
+"""The tables about each arm by itself: its rates, its failures and their causes, and its cost."""
 
-from collections.abc import Sequence
-from datetime import timedelta
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 
-from cooperbench.analysis.arm_figures import Arm, Count
+from cooperbench.analysis.arm_figures import Arm
+from cooperbench.analysis.diagnosis.causes import OVERLAPS, REMEDIES
+from cooperbench.analysis.diagnosis.summary import Gaps
+from cooperbench.analysis.metrics import METRICS
+from cooperbench.records.diagnosis import Diagnosis
 from cooperbench.records.results import SOLO
 from cooperbench.records.summary import Tally
 from cooperbench.report.tables import (
@@ -11,8 +15,10 @@ from cooperbench.report.tables import (
     CRITERIA,
     NOT_MEASURED,
     ReportTable,
+    amount,
     between,
     counted,
+    percent,
     points,
     sentences,
     share,
@@ -29,9 +35,33 @@ _ERROR_KINDS = {
     "grading": "Grading failed",
 }
 _LONGEST_REASON = 120  # characters
+CAUSES = {
+    "error": "A seat ended in an error",
+    "unapplied": "A patch does not apply",
+    "empty_patch": "A patch is empty",
+    "limit": "A seat reached a limit",
+    "fails_alone": "A feature fails alone",
+    "conflict": "The patches conflict",
+    "fails_together": "They merge, and fail together",
+    "unknown": "Not known",
+}
+_PLACES = ("import", "docstring", "signature", "body", None)
 
 
-def success_table(arms: Sequence[Arm]) -> ReportTable:
+def arm_tables(arms: Sequence[Arm], differences: Iterable[ReportTable]) -> Iterator[ReportTable]:
+    """In the order of reading. `differences` follow the rates that they compare."""
+    yield _success_table(arms)
+    yield _error_table(arms)
+    yield from differences
+    yield _team_table(arms)
+    yield _loss_table(arms)
+    for arm in arms:
+        yield from failure_tables(arm.gaps, arm.name) if arm.gaps else ()
+    yield _spread_table(arms)
+    yield _effort_table(arms)
+
+
+def _success_table(arms: Sequence[Arm]) -> ReportTable:
     headings = ["Arm", "Rule", "Passed", "95% Wilson", BY_TASK, "Pairs"]
     rows: list[list[object]] = [
         [
@@ -73,20 +103,20 @@ def _listed(tally: Tally) -> str:
     return ", ".join(f"{count} {name}" for name, count in vars(tally).items() if count)
 
 
-def team_table(arms: Sequence[Arm]) -> ReportTable:
-    def cell(count: Count | None) -> str:
-        return share(count.met, count.measured) if count else NOT_MEASURED
-
-    teams = [arm for arm in arms if arm.setting != SOLO]
-    note = "Own tests and clean merges are shares of the graded episodes that measured them."
+def _team_table(arms: Sequence[Arm]) -> ReportTable:
+    """It has a column for each metric that is a share. A solo arm is in it if it has one."""
+    shares = [name for name, metric in METRICS.items() if metric.unit == "share" and name != "pass"]
+    teams = [arm for arm in arms if arm.setting != SOLO or arm.metrics.keys() & shares]
+    note = "The shares are of the graded episodes that measured them."
     if any(arm.one_patch_passes for arm in teams):
         note += (
             " In a pass by one patch alone, the patches did not merge, and the reference rule "
             "tested the first seat's by itself. Such passes are in every rate of this report."
         )
+    labels = (METRICS[name].label for name in shares)
     return ReportTable(
         "Team outcomes",
-        ("Arm", "Episodes", "Graded", "Passed", "By one patch alone", "Own tests", "Clean merge"),
+        ("Arm", "Episodes", "Graded", "Passed", "By one patch alone", *labels),
         [
             (
                 arm.name,
@@ -94,8 +124,7 @@ def team_table(arms: Sequence[Arm]) -> ReportTable:
                 _graded(arm),
                 arm.success.counts.passed,
                 arm.one_patch_passes,
-                cell(arm.own_tests) if arm.own_tests else _no_own_tests(arm),
-                cell(arm.clean_merges),
+                *(_mean(arm, name) for name in shares),
             )
             for arm in teams
         ],
@@ -103,11 +132,18 @@ def team_table(arms: Sequence[Arm]) -> ReportTable:
     )
 
 
-def _no_own_tests(arm: Arm) -> str:
-    return "does not apply" if arm.delegated else NOT_MEASURED
+def _mean(arm: Arm, name: str) -> str:
+    """A metric's mean. An amount that only some episodes measured says how many did."""
+    mean, unit = arm.metrics.get(name), METRICS[name].unit
+    if mean is None:
+        return "does not apply" if name == "own-tests" and arm.delegated else NOT_MEASURED
+    if unit == "share":
+        return f"{percent(mean.value)} ({mean.value * mean.episodes:g} of {mean.episodes})"
+    is_whole = mean.episodes == _graded(arm) + arm.success.counts.ungraded
+    return amount(mean.value, unit) + ("" if is_whole else f" (in {mean.episodes})")
 
 
-def error_table(arms: Sequence[Arm]) -> ReportTable:
+def _error_table(arms: Sequence[Arm]) -> ReportTable:
     def counted_as(episodes: int, as_errors: int) -> str:
         if as_errors in (0, episodes):
             return "errors" if as_errors else "logged"
@@ -135,14 +171,14 @@ def error_table(arms: Sequence[Arm]) -> ReportTable:
     )
 
 
-def loss_table(arms: Sequence[Arm]) -> ReportTable:
+def _loss_table(arms: Sequence[Arm]) -> ReportTable:
     rows = []
     for arm in arms:
         counts = arm.success.counts
         if arm.setting != SOLO and _graded(arm):
             cells = {name: share(lost, counts.judged) for name, lost in arm.lost_at.items()}
             if arm.own_tests is None and not arm.lost_at["own_tests"]:
-                cells["own_tests"] = _no_own_tests(arm)
+                cells["own_tests"] = _mean(arm, "own-tests")
             rows.append((arm.name, *cells.values(), share(counts.errors, counts.judged)))
     return ReportTable(
         "Where teams' episodes are lost",
@@ -156,7 +192,7 @@ def loss_table(arms: Sequence[Arm]) -> ReportTable:
     )
 
 
-def spread_table(arms: Sequence[Arm]) -> ReportTable:
+def _spread_table(arms: Sequence[Arm]) -> ReportTable:
     spreads = [(arm.name, arm.spread) for arm in arms if arm.spread]
     return ReportTable(
         "Spread between repeats",
@@ -183,30 +219,83 @@ def spread_table(arms: Sequence[Arm]) -> ReportTable:
     )
 
 
-def effort_table(arms: Sequence[Arm]) -> ReportTable:
-    """A swap has no row, since no agent played it."""
+def _effort_table(arms: Sequence[Arm]) -> ReportTable:
+    """It has a column for each metric that is an amount. A swap has no row: no agent played it."""
+    amounts = [name for name, metric in METRICS.items() if metric.unit != "share"]
     shared = [arm.name for arm in arms if SETTINGS[arm.setting].builds_once]
     talking = [arm.name for arm in arms if arm.setting != SOLO and arm.name not in shared]
+    labels = (f"Mean {METRICS[name].label.lower()}" for name in amounts)
     return ReportTable(
         "Cost and effort",
-        ("Arm", "Total cost", "Mean cost", "Cost of a pass", "Steps", "Time", "Messages"),
+        ("Arm", "Total cost", "Cost of a pass", *labels, "Median time", "Messages"),
         [
             (
                 arm.name,
                 dollars(effort.total_cost),
-                dollars(effort.mean_cost),
                 dollars(effort.cost_per_pass) if arm.success.counts.passed else "-",
-                f"{effort.mean_steps or 0:.1f}",
-                timedelta(seconds=round(effort.median_seconds or 0)),
+                *(_mean(arm, name) for name in amounts),
+                amount(effort.median_seconds or 0, "seconds"),
                 share(effort.messages, effort.steps) if arm.name in talking else "-",
             )
             for arm in arms
             if (effort := arm.effort).episodes and arm.source != "swap"
         ],
         sentences(
-            "For a finished episode, all its seats together: mean cost and steps, median time, and",
-            "messages sent as a share of steps. The total includes the errors.",
+            "For an episode, all its seats together, with messages sent as a share of steps.",
+            "The total includes the errors, and the means do not.",
             *(f"In {name}, the pairs that share a patch share its cost." for name in shared),
             *(f"{arm.name} paid only for new steps." for arm in arms if arm.source == "fork"),
         ),
     )
+
+
+def failure_tables(gaps: Gaps, arm: str | None = None) -> Iterator[ReportTable]:
+    """The causes, which are facts, and then the gaps, which are read from the conversation."""
+    suffix = f": {arm}" if arm else ""
+    if total := sum(gaps.causes.values()):
+        rows = [(CAUSES[kind], share(count, total)) for kind, count in gaps.causes.items()]
+        note = "Each failure has the first cause that holds."
+        yield ReportTable(f"Why teams fail{suffix}", ("Cause", "Failures"), rows, note)
+    yield _gap_table(gaps, f"Gaps in teamwork{suffix}")
+
+
+def _gap_table(gaps: Gaps, title: str) -> ReportTable:
+    total = sum(each.by_detectors + each.by_model for each in gaps.counts)
+    note = "No label is a model's: all come from detectors."
+    if gaps.models:
+        note = f"The labels by a model are those of {', '.join(gaps.models)}."
+    note += " None means that no gap was found, not that there was none."
+    if gaps.undiagnosed:
+        note += f" Not diagnosed yet: {gaps.undiagnosed}. Run `cooperbench diagnose`."
+    rows = [
+        (c.gap.capitalize(), share(c.by_detectors + c.by_model, total), c.by_detectors, c.by_model)
+        for c in gaps.counts
+    ]
+    return ReportTable(title, ("Gap", "Failures", "By detectors", "By a model"), rows, note)
+
+
+def conflict_tables(diagnoses: Sequence[Diagnosis]) -> Iterator[ReportTable]:
+    """Conflicts by class and place, and the remedies if they were tried."""
+    counts = Counter[tuple[str, str | None]](
+        (c.overlap, c.place) for each in diagnoses for c in each.conflicts
+    )
+    if counts:
+        rows = [
+            (name.capitalize(), *(counts[overlap, place] for place in _PLACES))
+            for overlap, name in OVERLAPS.items()
+            if any(counts[overlap, place] for place in _PLACES)
+        ]
+        heads = ("Class", *((place or "unknown").capitalize() for place in _PLACES))
+        yield ReportTable(
+            "Conflicts", heads, rows, "Each pair of changes that collide counts once."
+        )
+    remedies = Counter[str](e.retest.remedy for e in diagnoses if e.retest and e.retest.remedy)
+    if total := remedies.total():
+        names = {**REMEDIES, "none": "none of those tried"}
+        cells = [
+            (name.capitalize(), share(remedies[key], total))
+            for key, name in names.items()
+            if remedies[key]
+        ]
+        note = "Of the teams whose features pass alone, and whose patches conflict."
+        yield ReportTable("The weakest remedy that passes", ("Remedy", "Teams"), cells, note)

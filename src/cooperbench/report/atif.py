@@ -4,24 +4,23 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from cooperbench.analysis.facts import why_suspect
-from cooperbench.analysis.reference_logs import seat_error
-from cooperbench.analysis.transcript import Step, steps_of
-from cooperbench.records.results import EpisodeResult
-from cooperbench.records.rundir import EpisodeDir
-from cooperbench.records.summary import row_of
+from cooperbench.analysis.diagnosis.record import EpisodeRecord
+from cooperbench.analysis.table import place_of
+from cooperbench.analysis.transcript import Step
+from cooperbench.records.episodes import (
+    Episode,
+    result_so_far,
+)
 
 Json = dict[str, Any]
 
 
-def trajectories(episode: EpisodeDir, run: str) -> Iterator[tuple[str, Json]]:
+def trajectories(episode: Episode) -> Iterator[tuple[str, Json]]:
     """One for each seat that has any step, since the format allows no empty trajectory."""
-    events, row, verdict = episode.events(), row_of(episode), episode.evaluation()
-    result = episode.result() or EpisodeResult(
-        repo=episode.repo, task_id=episode.task_id, features=list(episode.features)
-    )
+    record = EpisodeRecord(episode.folder)
+    result = record.result or result_so_far(episode.folder)
     for seat in episode.seats:
-        if not (steps := steps_of(episode, seat, events)):
+        if not (steps := record.steps(seat)):
             continue
         own = result.seats.get(seat)
         version = own.agent_version if own else None
@@ -40,7 +39,7 @@ def trajectories(episode: EpisodeDir, run: str) -> Iterator[tuple[str, Json]]:
                 metrics["total_prompt_tokens"] += own.cache_read_tokens + own.cache_write_tokens
         document: Json = {
             "schema_version": "ATIF-v1.8",
-            "session_id": f"{run}/{episode.arm}/{episode.label}/{episode.repeat}/{seat}",
+            "session_id": f"{episode.run}/{episode.arm}/{episode.label}/{episode.repeat}/{seat}",
             "agent": {
                 "name": name,
                 "version": version or "unknown",
@@ -49,20 +48,15 @@ def trajectories(episode: EpisodeDir, run: str) -> Iterator[tuple[str, Json]]:
             "steps": [_step(number, step) for number, step in enumerate(steps, 1)],
             "final_metrics": metrics,
             "extra": {
-                "run": run,
-                "arm": episode.arm,
-                "setting": episode.setting,
-                "pair": episode.label,
-                "repeat": episode.repeat,
-                "seat": seat,
-                "features": list(episode.features_of(seat)),
+                **place_of(episode, seat),
+                "features": list(episode.folder.features_of(seat)),
                 "ending": (own.ending or own.status) if own else None,
-                "standing": "error" if seat_error(result) else row.standing,
-                "rule": row.rule,
-                "suspect": why_suspect(verdict.suspect) if verdict else None,
+                "standing": episode.outcome,
+                "rule": episode.rule,
+                "suspect": episode.why_suspect,
             },
         }
-        if (trajectory := episode.trajectory(seat)) and trajectory.tools:
+        if (trajectory := episode.folder.trajectory(seat)) and trajectory.tools:
             document["agent"]["tool_definitions"] = trajectory.tools
         yield seat, document
 
@@ -73,8 +67,7 @@ def _step(number: int, step: Step) -> Json:
         fields["timestamp"] = datetime.fromtimestamp(step.time, UTC).isoformat()
     if step.reasoning:
         fields["reasoning_content"] = step.reasoning
-    calls = [(call.id or f"call_{number}_{n}", call) for n, call in enumerate(step.calls, 1)]
-    if calls:
+    if calls := step.calls_with_ids(number):
         fields["tool_calls"] = [
             {"tool_call_id": id, "function_name": call.name, "arguments": call.arguments}
             for id, call in calls

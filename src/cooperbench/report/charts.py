@@ -4,27 +4,30 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from cooperbench.analysis.arm_figures import Arm
-from cooperbench.analysis.breakdowns import Slice
 from cooperbench.analysis.comparison import Comparison
-from cooperbench.analysis.diagnosis.findings import CauseKind
-from cooperbench.analysis.gaps import Gaps
-from cooperbench.analysis.study import Study
+from cooperbench.analysis.contrasts import Contrast, Leaderboard, Placing
+from cooperbench.analysis.deficit import Deficit
+from cooperbench.analysis.diagnosis.summary import Gaps
+from cooperbench.analysis.metrics import METRICS
+from cooperbench.analysis.stats import Interval
+from cooperbench.analysis.study import Slice, Study
+from cooperbench.records.diagnosis import CauseKind
 from cooperbench.records.results import SOLO
-from cooperbench.report import difference_charts
-from cooperbench.report.difference_charts import Styles
-from cooperbench.report.gap_tables import CAUSES
+from cooperbench.report.arm_tables import CAUSES
 from cooperbench.report.plots import (
     Axis,
     Bar,
     Chart,
+    ChartRow,
+    Line,
+    LinePlot,
     Point,
-    Row,
     RowPlot,
     Series,
     arm_series,
     part_series,
 )
-from cooperbench.report.tables import counted, percent
+from cooperbench.report.tables import STAGES, between, change, counted, percent
 
 _OUTCOMES = (
     "Passed",
@@ -36,31 +39,40 @@ _OUTCOMES = (
 )
 # In this order, a cause has the shade of the outcome that it explains.
 _FIRST_CAUSES = ("limit", "unapplied", "fails_alone", "conflict", "fails_together", "error")
+Styles = Mapping[str, Series]  # by arm
+
+_FINDINGS = (
+    Series("Differs, after Holm's correction", "#737e8e", "o"),
+    Series("Not shown to differ", "#737e8e", "o", hollow=True),
+)
 
 
-def charts_of(study: Study) -> Iterator[Chart]:
+def charts_of(found: Study | Comparison) -> Iterator[Chart]:
+    if isinstance(found, Study):
+        yield from _study_charts(found)
+        return
+    sides = f"A is {found.a}. B is {found.b}, whose arms name the rows."
+    styles = arm_series(arm.name for arm in found.arms)
+    of_b = {each.arm_b: styles[f"B: {each.arm_b}"] for each in found.contrasts}
+    for chart in _contrasts(found.endpoints, of_b, "B", "A"):
+        yield replace(chart, caption=f"{sides} {chart.caption}")
+    yield from _arm_charts(found, styles)
+
+
+def _study_charts(study: Study) -> Iterator[Chart]:
     arms = [arm for arm in study.arms if arm.success.counts.judged]
     # A mixed team's baseline is several solo arms, under a name of its own.
     styles = arm_series([*(arm.name for arm in study.arms), *(d.solo for d in study.deficits)])
     if study.deficits:
-        yield difference_charts.deficit_parts(study.deficits, styles)
+        yield _deficit_parts(study.deficits, styles)
     against = study.against or "its solo baseline"
-    yield from difference_charts.contrasts(study.contrasts, styles, "each arm", against)
-    yield from difference_charts.contrasts(study.swaps, styles, "own partners", "swapped ones")
-    yield from (difference_charts.leaderboard(board, styles) for board in study.leaderboards)
-    if arms:
-        population = "all its episodes"
-        if study.complete:
-            population = f"its episodes of the {counted(study.pairs, 'complete pair')}"
-        yield _success(arms, styles, population)
-        yield _outcomes(arms, population)
-    if diagnosed := {arm.name: arm.gaps for arm in arms if arm.gaps}:
-        if causes := {arm: gaps.causes for arm, gaps in diagnosed.items() if gaps.causes}:
-            yield _causes(causes)
-        yield _gaps(diagnosed)
+    yield from _contrasts(study.contrasts, styles, "each arm", against)
+    yield from _contrasts(study.swaps, styles, "own partners", "swapped ones")
+    yield from (_leaderboard(board, styles) for board in study.leaderboards)
+    yield from _arm_charts(study, styles)
     for deficit in study.deficits:
         if len(deficit.curve.buckets) > 1:
-            yield difference_charts.difficulty(deficit, styles)
+            yield _difficulty(deficit, styles)
     baselines = {deficit.team: styles[deficit.solo] for deficit in study.deficits}
     for by in ("repository", "pairing"):
         # Among several arms, one without a baseline would only have a column of dots.
@@ -70,11 +82,17 @@ def charts_of(study: Study) -> Iterator[Chart]:
                 yield _breakdown(slices, styles[arm.name], baselines.get(arm.name))
 
 
-def comparison_charts(comparison: Comparison) -> Iterator[Chart]:
-    styles = arm_series(each.arm for each in comparison.endpoints)
-    sides = f"A is {comparison.a}. B is {comparison.b}, whose arms name the rows."
-    for chart in difference_charts.contrasts(comparison.endpoints, styles, "B", "A"):
-        yield replace(chart, caption=f"{sides} {chart.caption}")
+def _arm_charts(found: Study | Comparison, styles: Styles) -> Iterator[Chart]:
+    if arms := [arm for arm in found.arms if arm.success.counts.judged]:
+        population = "all its episodes"
+        if found.complete:
+            population = f"its episodes of the {counted(found.pairs, 'complete pair')}"
+        yield _success(arms, styles, population)
+        yield _outcomes(arms, population)
+    if diagnosed := {arm.name: arm.gaps for arm in arms if arm.gaps}:
+        if causes := {arm: gaps.causes for arm, gaps in diagnosed.items() if gaps.causes}:
+            yield _causes(causes)
+        yield _gaps(diagnosed)
 
 
 def _success(arms: Sequence[Arm], styles: Styles, population: str) -> Chart:
@@ -82,12 +100,12 @@ def _success(arms: Sequence[Arm], styles: Styles, population: str) -> Chart:
     for arm in arms:
         success, counts = arm.success, arm.success.counts
         if counts.errors == counts.judged:
-            rows.append(Row(arm.name, note=f"only errors ({counts.errors})"))
+            rows.append(ChartRow(arm.name, note=f"only errors ({counts.errors})"))
             continue
         point = Point(styles[arm.name], success.rate or 0, success.clustered)
         suspect = f", {arm.suspect_passes} suspect" if arm.suspect_passes else ""
         note = f"{percent(success.rate)} ({counts.passed}/{counts.judged}{suspect})"
-        rows.append(Row(arm.name, [point], note))
+        rows.append(ChartRow(arm.name, [point], note))
     return Chart(
         "Episodes passed",
         f"Each arm is shown on {population}, matched or not, so "
@@ -172,7 +190,7 @@ def _stacked(
             if count := by_part.get(part):
                 bars.append(Bar(parts[part], start, start + count / total, text=str(count)))
                 start += count / total
-        rows.append(Row(arm, bars, counted(total, noun)))
+        rows.append(ChartRow(arm, bars, counted(total, noun)))
     used = [parts[name] for name in parts if any(each.get(name) for each in counts.values())]
     return RowPlot(rows, Axis(label, (0, 1)), used)
 
@@ -186,7 +204,7 @@ def _breakdown(slices: Sequence[Slice], arm: Series, solo: Series | None) -> Cha
             pairs = each.paired.pairs
         elif each.success.rate is not None:
             points = [Point(arm, each.success.rate)]
-        rows.append(Row(each.group, points, counted(pairs, "pair")))
+        rows.append(ChartRow(each.group, points, counted(pairs, "pair")))
     by = slices[0].by
     return Chart(
         f"Success by {by}: {arm.name}",
@@ -198,3 +216,124 @@ def _breakdown(slices: Sequence[Slice], arm: Series, solo: Series | None) -> Cha
             [solo, arm] if solo else [arm],
         ),
     )
+
+
+def _deficit_parts(deficits: Sequence[Deficit], styles: Styles) -> Chart:
+    rows = []
+    for deficit in deficits:
+        paired, style = deficit.paired, styles[deficit.team]
+        heading = f"{deficit.team}, against {deficit.solo}"
+        if len({each.paired.pairs for each in deficits}) > 1:
+            heading += f", on {counted(paired.pairs, 'pair')}"
+        whole = Bar(style, 0, paired.difference, paired.clustered)
+        note = _estimate(paired.difference, paired.clustered)
+        rows.append(ChartRow("Whole deficit", [whole], note, heading))
+        for part in deficit.parts:
+            bar = Bar(replace(style, hollow=True), 0, part.difference, part.clustered)
+            rows.append(
+                ChartRow(STAGES[part.stage], [bar], _estimate(part.difference, part.clustered))
+            )
+    pairs = _pairs([each.paired.pairs for each in deficits])
+    caption = (
+        f"Solo minus team, on {pairs}. The open bars sum to the filled one. Each is the share of "
+        "the team's episodes that is lost at that stage, less solo's share. Lines are 95% "
+        "intervals by task."
+    )
+    if unsplit := [each.team for each in deficits if not each.parts]:
+        caption += f" Own tests were not measured for {', '.join(unsplit)}, so there are no parts."
+    axis = Axis(f"Points lost against solo, on {pairs}")
+    return Chart("Where the deficit comes from", caption, RowPlot(rows, axis))
+
+
+def _contrasts(
+    family: Sequence[Contrast], styles: Styles, subject: str, against: str
+) -> Iterator[Chart]:
+    """One chart for each endpoint, since each has a scale of its own."""
+    for name, endpoint in METRICS.items():
+        chosen = [each for each in family if each.endpoint == name]
+        if not (measured := [each.paired for each in chosen if each.paired]):
+            continue
+        rows = [_contrast_row(each, styles) for each in chosen]
+        pairs = _pairs([each.pairs for each in measured])
+        over = "over repeats" if any(each.over_repeats for each in measured) else "by task"
+        share = endpoint.unit == "share"
+        unit = "points" if share else f"{endpoint.unit} an episode"
+        yield Chart(
+            f"{endpoint.label}: {subject} against {against}",
+            f"{subject.capitalize()} minus {against}, on {pairs}. "
+            f"Lines are 95% intervals {over}, and are not widened for the number of comparisons. "
+            "So a line can miss zero where the difference does not hold after Holm's correction.",
+            RowPlot(
+                rows,
+                Axis(
+                    f"{endpoint.label}, {subject} minus {against}: {unit}, on {pairs}",
+                    scale=100 if share else 1,
+                ),
+                _FINDINGS,
+            ),
+        )
+
+
+def _contrast_row(contrast: Contrast, styles: Styles) -> ChartRow:
+    if not (paired := contrast.paired):
+        return ChartRow(contrast.arm, note="not measured")
+    style = replace(styles[contrast.arm], hollow=not contrast.significant)
+    note = _estimate(paired.difference, paired.clustered, paired.unit)
+    return ChartRow(contrast.arm, [Point(style, paired.difference, paired.clustered)], note)
+
+
+def _leaderboard(board: Leaderboard, styles: Styles) -> Chart:
+    rows = [
+        ChartRow(
+            f"{entry.rank}. {entry.arm}",
+            [Point(styles[entry.arm], entry.rate, entry.clustered)],
+            f"{percent(entry.rate)}, {_standing(entry, board.entries)}",
+        )
+        for entry in board.entries
+    ]
+    pairs = f"the {counted(board.pairs, 'pair')} that all have"
+    return Chart(
+        f"Leaderboard: {board.name}",
+        f"Ranked on {pairs}. An entry beats those ranks that it is above in a paired test, after "
+        "Holm's correction. Any other order may be chance. Lines are 95% intervals by task: two "
+        "can overlap although their paired difference is real.",
+        RowPlot(rows, Axis(f"Passed, % on {pairs}", (0, 1))),
+    )
+
+
+def _standing(entry: Placing, entries: Sequence[Placing]) -> str:
+    """The ranks that an entry beats. Where only one of a shared rank is beaten, it is not named."""
+    spared = {each.rank for each in entries if each.arm not in entry.beats}
+    beaten = sorted({each.rank for each in entries} - spared)
+    if not beaten:
+        return "beats none"
+    lower = sorted({each.rank for each in entries if each.rank >= beaten[0]})
+    if len(beaten) > 2 and beaten == lower:
+        return f"beats {beaten[0]} to {beaten[-1]}"
+    return f"beats {', '.join(map(str, beaten))}"
+
+
+def _difficulty(deficit: Deficit, styles: Styles) -> Chart:
+    buckets = deficit.curve.buckets
+    lines = [
+        Line(styles[deficit.solo], [(each.midpoint, each.solo_mean) for each in buckets]),
+        Line(styles[deficit.team], [(each.midpoint, each.team_mean) for each in buckets]),
+    ]
+    sizes = ", ".join(str(each.team.pairs) for each in buckets)
+    return Chart(
+        f"Success against difficulty: {deficit.team}",
+        "On the matched pairs that have two solo episodes or more. An episode's difficulty comes "
+        "from the other solo episodes of its pair, so a pair can count in two buckets. From left "
+        f"to right, the buckets hold {sizes} pairs.",
+        LinePlot(lines, Axis("Difficulty", (0, 1), 1), Axis("Passed, % on matched pairs", (0, 1))),
+    )
+
+
+def _pairs(counts: Sequence[int]) -> str:
+    most = counted(max(counts), "matched pair")
+    return most if min(counts) == max(counts) else f"{min(counts)} to {most}"
+
+
+def _estimate(value: float, interval: Interval | None, unit: str = "share") -> str:
+    text = f"{change(value, unit)} ({between(interval, unit) if interval else 'no interval'})"
+    return text.replace("-", "\N{MINUS SIGN}")

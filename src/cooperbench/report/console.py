@@ -2,13 +2,15 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console, RenderableType
 
-from cooperbench.records.summary import Row, Summary, Tally
+from cooperbench.records.episodes import Episode
+from cooperbench.records.summary import Summary, Tally
 from cooperbench.report.terminal import closing_table, dollars, episode_line, plain
 
 if TYPE_CHECKING:
@@ -29,8 +31,13 @@ class _Commentary(Console):
         os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
 
 
+class _Results(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # rich would exit, even from inside a task
+
+
 def _console(*, stderr: bool) -> Console:
-    console = (_Commentary if stderr else Console)(stderr=stderr, highlight=False)
+    console = (_Commentary if stderr else _Results)(stderr=stderr, highlight=False)
     if not console.is_terminal and "COLUMNS" not in os.environ:
         console.width = 160
     return console
@@ -53,13 +60,12 @@ def complain(text: str) -> None:
 
 def show_summary(summary: Summary) -> None:
     out.print(closing_table(summary))
-    errors = [row for row in summary.rows if row.standing == "error"]
+    errors = [row for row in summary.rows if row.outcome == "error"]
     for row in errors[:5]:
         out.print(episode_line(row), soft_wrap=True)
     if errors[5:]:
         show(f"… and {len(errors) - 5} more errors.")
-    verdicts = (row.episode.evaluation() for row in summary.rows if row.standing == "pass")
-    if suspect := sum(bool(each and each.suspect) for each in verdicts):
+    if suspect := sum(row.outcome == "pass" and bool(row.suspect) for row in summary.rows):
         show(f"Suspect passes: {suspect} (suspect in eval.json).", "yellow")
     if incomplete := sum(1 for row in summary.rows if row.left_out):
         show(f"Episodes whose patches lack changed files: {incomplete} (left_out in result.json).")
@@ -73,7 +79,7 @@ def watching() -> Iterator["Progress"]:
 
     from cooperbench.runner.progress import Progress
 
-    def on_row(row: Row) -> None:
+    def on_row(row: Episode) -> None:
         count = plain(f"[{len(progress.standings)}/{progress.total}] ", "dim")
         err.print(count + episode_line(row), soft_wrap=True)
 
@@ -105,3 +111,9 @@ def _status(progress: "Progress") -> RenderableType:
     for wait in progress.waits:
         grid.add_row(plain(wait, "yellow"))
     return grid
+
+
+def print_text(text: str) -> None:
+    """Write a file's content to standard output, as UTF-8 whatever the terminal's encoding."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(text.encode(errors="backslashreplace"))

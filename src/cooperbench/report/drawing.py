@@ -1,6 +1,12 @@
-"""Draw a chart with matplotlib. Import this only to draw: matplotlib is slow to load."""
+"""Draw a chart with matplotlib. Import this only to draw: matplotlib is slow to load.
 
+Its constrained layout places everything around the plot. It cannot wrap a label or make a figure
+taller, so that is done here, and no label is ever shortened.
+"""
+
+import functools
 import io
+import re
 import warnings
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -11,21 +17,14 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis as MatplotlibAxis
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
-from matplotlib.patches import Rectangle
+from matplotlib.patches import Patch
+from matplotlib.textpath import text_to_path
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from cooperbench.analysis.stats import Interval
 from cooperbench.files import digest
-from cooperbench.report.canvas import (
-    FONT_SIZE,
-    LINE_HEIGHT,
-    POINTS_IN_AN_INCH,
-    Canvas,
-    width_of,
-    words_of,
-    wrapped,
-)
 from cooperbench.report.plots import (
     GRID,
     INK,
@@ -36,26 +35,32 @@ from cooperbench.report.plots import (
     Chart,
     LinePlot,
     Point,
-    Row,
     RowPlot,
     Series,
 )
+from cooperbench.report.terminal import plain
 
 # All lengths are in points.
-_MARGIN, _GAP, _ROW_HEIGHT, _BAR_HEIGHT, _KEY_WIDTH = 3, 9, 17, 11, 17
-_NARROWEST_PLOT = 140
+_INCH, _FONT_SIZE, _LINE_HEIGHT = 72, 8, 10
+_MARGIN, _GAP, _ROW_HEIGHT, _BAR_HEIGHT, _KEY_WIDTH = 3, 9, 17, 11, 30
+_NARROWEST_PLOT, _CURVE_HEIGHT = 140, 125
 _ON_LIGHT, _ON_DARK = "#10141a", "#fefefe"  # on a bar, which is the same in dark mode
 _SETTINGS: dict[str, Any] = {
     "font.family": "sans-serif",
     "font.sans-serif": ["DejaVu Sans", "Verdana", "Helvetica", "Arial"],
     "text.hinting": "no_hinting",  # or a PNG's text is wider than it was measured to be
-    "font.size": FONT_SIZE,
+    "font.size": _FONT_SIZE,
     "text.color": INK,
     "text.parse_math": False,  # a name may hold two dollar signs
     "axes.edgecolor": MUTED,
     "axes.linewidth": 0.6,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.labelcolor": MUTED,
+    "grid.color": GRID,
+    "grid.linewidth": 0.6,
+    "legend.frameon": False,
     "xtick.color": MUTED,
     "ytick.color": MUTED,
     "hatch.linewidth": 0.4,
@@ -90,107 +95,98 @@ def style(salt: str = "") -> AbstractContextManager[None]:
 
 
 def draw(plot: RowPlot | LinePlot, inches: float) -> Figure:
-    canvas = Canvas(inches * POINTS_IN_AN_INCH)
-    height = _rows(canvas, plot) if isinstance(plot, RowPlot) else _lines(canvas, plot)
-    return canvas.finish(height + _MARGIN)
+    figure, width = Figure(facecolor=PAPER), inches * _INCH - 2 * _MARGIN
+    axes = figure.add_subplot(facecolor="none")
+    if isinstance(plot, RowPlot):
+        height, legend, axis = _rows(axes, plot, width), plot.legend, plot.axis
+    else:
+        height, legend, axis = _lines(axes, plot), [line.series for line in plot.lines], plot.x
+    _scale(axes.xaxis, axis)
+    figure.supxlabel(wrapped(axis.label, width), color=MUTED, fontsize=_FONT_SIZE)
+    if names := [wrapped(series.name, width - _KEY_WIDTH) for series in legend]:
+        keys = [
+            Line2D([], [], ls="", **_marker(s)) if s.marker else Patch(**_area(s)) for s in legend
+        ]
+        columns = max(1, int(width // (max(map(width_of, names)) + _KEY_WIDTH)))
+        figure.legend(
+            keys,
+            names,
+            loc="outside upper left",
+            ncols=columns,
+            borderaxespad=0,
+            columnspacing=1,
+            handlelength=1.6,
+            handletextpad=0.5,
+        )
+    # Lay it out with room to spare, and again once the plot is just as tall as it needs to be.
+    layout = ConstrainedLayoutEngine(h_pad=_MARGIN / _INCH, w_pad=_MARGIN / _INCH)
+    figure.set_size_inches(inches, height / _INCH + 10)
+    layout.execute(figure)
+    figure.set_figheight(height / _INCH + figure.get_figheight() * (1 - axes.get_position().height))
+    layout.execute(figure)
+    return figure
 
 
-def _rows(canvas: Canvas, plot: RowPlot) -> float:
-    """Labels stand left of their rows where there is room, and above them where there is not."""
-    edge = canvas.width - _MARGIN
-    note_width = max(width_of(row.note) for row in plot.rows)
-    right = edge - note_width - _GAP
-    label_width = _label_width(plot.rows, right - _NARROWEST_PLOT - _GAP - _MARGIN)
-    left = _MARGIN + (label_width or 0) + _GAP
-    if label_width is None:
-        right = edge - _GAP
+def _rows(axes: Axes, plot: RowPlot, width: float) -> float:
+    """Labels stand left of their rows where there is room, and above them where there is not.
 
-    y = top = _legend(canvas, plot.legend)
-    bands: list[Interval] = []
-    for row in plot.rows:
+    It gives the plot's height. The vertical scale is in points, from the top.
+    """
+
+    def above(text: str, y: float, weight: str = "normal") -> float:
+        lines = wrapped(text, width, weight)
+        place, backing = (_MARGIN / (width + 2 * _MARGIN), y), {"color": PAPER, "pad": 1}
+        axes.annotate(
+            lines,
+            place,
+            xycoords=("figure fraction", "data"),
+            va="top",
+            weight=weight,
+            bbox=backing,
+            in_layout=False,
+        )
+        return len(lines.splitlines()) * _LINE_HEIGHT
+
+    def beside(text: str, y: float, side: str) -> None:
+        edge, offset, align = (0, -_GAP, "right") if side == "left" else (1, _GAP, "left")
+        axes.annotate(
+            text,
+            (edge, y),
+            (offset, 0),
+            ("axes fraction", "data"),
+            "offset points",
+            ha=align,
+            va="center",
+        )
+
+    room = width - max(width_of(row.note) for row in plot.rows) - _NARROWEST_PLOT - 2 * _GAP
+    labels = [wrapped(row.label, room) for row in plot.rows]
+    words = (word for row in plot.rows for word in _words(row.label))
+    fit = all(width_of(word) <= room for word in words) and all(e.count("\n") < 2 for e in labels)
+    plot_width = _NARROWEST_PLOT + room - max(map(width_of, labels)) if fit else width - 2 * _GAP
+    y = 0.0
+    for row, label in zip(plot.rows, labels, strict=True):
         if row.heading:
-            lines = wrapped(row.heading, edge - _MARGIN, bold=True)
-            y += _GAP if bands else 0
-            y += canvas.write(_MARGIN, y, lines, weight="bold") + 2
-        if label_width is None:
-            y += _label_above(canvas, row, y + 4) + 3
-            height: float = _ROW_HEIGHT - 3
+            y += _GAP if y else 0
+            y += above(row.heading, y, "bold") + 2
+        if fit:
+            height = _ROW_HEIGHT + label.count("\n") * _LINE_HEIGHT
+            beside(label, y + height / 2, "left")
+            beside(row.note, y + height / 2, "right")
         else:
-            lines = wrapped(row.label, label_width)
-            height = max(len(lines), 1) * LINE_HEIGHT + _ROW_HEIGHT - LINE_HEIGHT
-            canvas.write(_MARGIN, y + (height - len(lines) * LINE_HEIGHT) / 2, lines)
-            canvas.write(edge, y + (height - LINE_HEIGHT) / 2, [row.note], ha="right")
-        bands.append((y, y + height))
+            y += above(f"{row.label}: {row.note}", y + 3) + 2
+            height = _ROW_HEIGHT
+        _marks(axes, row.marks, y + height / 2, plot_width)
         y += height
-
-    axes = canvas.axes(left, top, right, y)
-    low, high = plot.axis.limits or _limits(plot.rows)
-    axes.set(xlim=(low, high), ylim=(y, top), yticks=[])
+    axes.axvline(0, color=MUTED, linewidth=0.6, zorder=1)
+    axes.use_sticky_edges = False
+    axes.set(xlim=plot.axis.limits, ylim=(y, 0), yticks=[])
     axes.spines["left"].set_visible(False)
-    ticks = _ticks(axes.xaxis, plot.axis, (low, high), right - left)
-    # The grid is drawn row by row, so that it crosses no label.
-    ys = [each for start, end in bands for each in (start, end, float("nan"))]
-    for tick in ticks:
-        colour = MUTED if tick == 0 else GRID
-        axes.plot([tick] * len(ys), ys, color=colour, linewidth=0.6, zorder=0, clip_on=False)
-    for row, (start, end) in zip(plot.rows, bands, strict=True):
-        _marks(axes, row.marks, (start + end) / 2, (right - left) / (high - low))
-    return _axis_label(canvas, plot.axis, left, right, y)
+    axes.grid(axis="x")
+    return y
 
 
-def _label_width(rows: Sequence[Row], room: float) -> float | None:
-    """The width of a column that holds each label in two lines at most. None if there is none."""
-    widest_word = max((width_of(word) for row in rows for word in words_of(row.label)), default=0)
-    if widest_word > room or any(len(wrapped(row.label, room)) > 2 for row in rows):
-        return None
-    return max((width_of(line) for row in rows for line in wrapped(row.label, room)), default=0)
-
-
-def _label_above(canvas: Canvas, row: Row, y: float) -> float:
-    """The label, with the note at the end of its last line, or below if that is full."""
-    room = canvas.width - 2 * _MARGIN
-    lines, notes = wrapped(row.label, room) or [""], wrapped(row.note, room)
-    height = canvas.write(_MARGIN, y, lines)
-    if notes and width_of(lines[-1]) + _GAP + width_of(row.note) <= room:
-        height -= LINE_HEIGHT
-    return height + canvas.write(canvas.width - _MARGIN, y + height, notes, ha="right")
-
-
-def _limits(rows: Sequence[Row]) -> Interval:
-    values = [0.0]
-    for mark in (mark for row in rows for mark in row.marks):
-        values += [mark.value] if isinstance(mark, Point) else [mark.start, mark.end]
-        values += mark.interval or ()
-    low, high = min(values), max(values)
-    slack = (high - low) * 0.04 or 0.1
-    return low - slack, high + slack
-
-
-def _ticks(drawn: MatplotlibAxis, axis: Axis, limits: Interval, length: float) -> list[float]:
-    locator = MaxNLocator(max(4, int(length // 42)), steps=[1, 2, 2.5, 5, 10])
-    ticks = [
-        tick
-        for value in locator.tick_values(*limits)
-        if limits[0] <= (tick := round(float(value), 12) + 0.0) <= limits[1]
-    ]
-    drawn.set_ticks(ticks)
-    drawn.set_tick_params(length=2, width=0.6, pad=2)
-    drawn.set_major_formatter(
-        FuncFormatter(lambda tick, _: f"{tick * axis.scale:g}".replace("-", "\N{MINUS SIGN}"))
-    )
-    return ticks
-
-
-def _axis_label(canvas: Canvas, axis: Axis, left: float, right: float, y: float) -> float:
-    """Centred under the plot, as far as the figure's edges allow."""
-    lines = wrapped(axis.label, canvas.width - 2 * _MARGIN)
-    half = max(map(width_of, lines)) / 2 + _MARGIN
-    middle = min(max((left + right) / 2, half), canvas.width - half)
-    y += LINE_HEIGHT + 5
-    return y + canvas.write(middle, y, lines, ha="center", color=MUTED)
-
-
-def _marks(axes: Axes, marks: Sequence[Point | Bar], y: float, points_in_a_unit: float) -> None:
+def _marks(axes: Axes, marks: Sequence[Point | Bar], y: float, plot_width: float) -> None:
     points = [mark for mark in marks if isinstance(mark, Point)]
     if len(points) > 1:
         axes.plot([point.value for point in points], [y] * len(points), color=MUTED, linewidth=1)
@@ -201,28 +197,47 @@ def _marks(axes: Axes, marks: Sequence[Point | Bar], y: float, points_in_a_unit:
             cap: dict[str, Any] = {"marker": "|", "markersize": 4, "markeredgewidth": 0.8}
             axes.plot(mark.interval, [y, y], color=INK, linewidth=0.8, clip_on=False, **cap)
         if isinstance(mark, Bar):
-            _bar(axes, mark, y, points_in_a_unit)
+            _bar(axes, mark, y, plot_width)
     for number, point in enumerate(points):
         # The earlier of two is larger, so that the later cannot hide it.
         size = 9.5 if number < len(points) - 1 else 6.5
         axes.plot([point.value], [y], markersize=size, clip_on=False, **_marker(point.series))
 
 
-def _bar(axes: Axes, bar: Bar, y: float, points_in_a_unit: float) -> None:
-    length = bar.end - bar.start
-    corner = bar.start, y - _BAR_HEIGHT / 2
-    axes.add_patch(Rectangle(corner, length, _BAR_HEIGHT, clip_on=False, **_area(bar.series)))
-    if bar.text and width_of(bar.text) + 3 < abs(length) * points_in_a_unit:
-        backing = {"facecolor": bar.series.colour, "edgecolor": "none", "pad": 0.6}
+def _bar(axes: Axes, bar: Bar, y: float, plot_width: float) -> None:
+    """A bar that has a text is a share of the plot's width."""
+    length, series = bar.end - bar.start, bar.series
+    axes.barh(y, length, _BAR_HEIGHT, bar.start, clip_on=False, **_area(series))
+    if bar.text and width_of(bar.text) + 3 < length * plot_width:
         axes.annotate(
             bar.text,
             (bar.start + length / 2, y),
             ha="center",
             va="center_baseline",
-            fontsize=FONT_SIZE - 1,
-            color=_contrasting(bar.series.colour),
-            bbox=backing if bar.series.hatch else None,
+            fontsize=_FONT_SIZE - 1,
+            color=_contrasting(series.colour),
+            bbox={"color": series.colour, "pad": 0.6} if series.hatch else None,
         )
+
+
+def _lines(axes: Axes, plot: LinePlot) -> float:
+    """It gives the plot's height."""
+    for line in plot.lines:
+        xs, ys = zip(*line.points, strict=True)
+        axes.plot(xs, ys, linewidth=1.2, markersize=5, clip_on=False, **_marker(line.series))
+    axes.set(xlim=plot.x.limits, ylim=plot.y.limits, ylabel=wrapped(plot.y.label, _CURVE_HEIGHT))
+    _scale(axes.yaxis, plot.y)
+    axes.grid(axis="y")
+    return _CURVE_HEIGHT
+
+
+def _scale(drawn: MatplotlibAxis, axis: Axis) -> None:
+    def number(tick: float, _: int) -> str:
+        return f"{round(tick * axis.scale, 9):zg}".replace("-", "\N{MINUS SIGN}")
+
+    drawn.set_major_locator(MaxNLocator("auto", steps=[1, 2, 2.5, 5, 10]))
+    drawn.set_major_formatter(FuncFormatter(number))
+    drawn.set_tick_params(length=2, width=0.6, pad=2)
 
 
 def _contrasting(colour: str) -> str:
@@ -247,40 +262,31 @@ def _marker(series: Series) -> dict[str, Any]:
     }
 
 
-def _legend(canvas: Canvas, entries: Sequence[Series]) -> float:
-    """Keys in as many lines as they need. Gives where the plot may begin."""
-    x: float = _MARGIN
-    y = bottom = float(_MARGIN)
-    for series in entries:
-        lines = wrapped(series.name, canvas.width - 2 * _MARGIN - _KEY_WIDTH)
-        width = _KEY_WIDTH + max(map(width_of, lines), default=0)
-        if x > _MARGIN and x + width > canvas.width - _MARGIN:
-            x, y = _MARGIN, bottom + 2
-        middle = y + LINE_HEIGHT / 2
-        look: dict[str, Any] = {"transform": canvas.points}
-        if series.marker:
-            look |= _marker(series) | {"markersize": 5.5}
-            canvas.figure.add_artist(Line2D([x + 7], [middle], **look))
-        else:
-            look |= _area(series)
-            canvas.figure.add_artist(Rectangle((x, middle - 4), 13, 8, **look))
-        bottom = max(bottom, y + canvas.write(x + _KEY_WIDTH, y, lines))
-        x += width + _GAP
-    return bottom + 5 if entries else bottom
+def wrapped(text: str, width: float, weight: str = "normal") -> str:
+    """The text in lines of at most `width`. Only a word that is wider than that is split."""
+    lines = [""]
+    for word in _words(text):
+        for piece in [word] if width_of(word, weight) <= width else word:
+            if lines[-1] and width_of(lines[-1] + piece, weight) > width:
+                lines.append("")
+            lines[-1] += piece
+    return "\n".join(line.strip() for line in lines if line.strip())
 
 
-def _lines(canvas: Canvas, plot: LinePlot) -> float:
-    y = _legend(canvas, [line.series for line in plot.lines])
-    y += canvas.write(_MARGIN, y, wrapped(plot.y.label, canvas.width - 2 * _MARGIN), color=MUTED)
-    left, right, top = _MARGIN + 22, canvas.width - _MARGIN - _GAP, y + _GAP
-    bottom = top + 125
-    axes = canvas.axes(left, top, right, bottom)
-    x_limits, y_limits = plot.x.limits or (0, 1), plot.y.limits or (0, 1)
-    axes.set(xlim=x_limits, ylim=y_limits)
-    _ticks(axes.xaxis, plot.x, x_limits, right - left)
-    _ticks(axes.yaxis, plot.y, y_limits, bottom - top)
-    axes.grid(axis="y", color=GRID, linewidth=0.6)
-    for line in plot.lines:
-        xs, ys = zip(*line.points, strict=True)
-        axes.plot(xs, ys, linewidth=1.2, markersize=5, clip_on=False, **_marker(line.series))
-    return _axis_label(canvas, plot.x, left, right, bottom)
+def _words(text: str) -> list[str]:
+    """Split where a line may break, as after a slash of a model's name. Controls are spelt out."""
+    return re.split(r"(?<=[ /])", " ".join(plain(text).plain.split()))
+
+
+def width_of(text: str, weight: str = "normal") -> float:
+    """Of its widest line."""
+    return max(sum(_advance(each, weight) for each in line.strip()) for line in text.split("\n"))
+
+
+@functools.cache
+def _advance(character: str, weight: str) -> float:
+    """Measuring whole texts would add kerning, which only narrows them, and is far slower."""
+    font = FontProperties(size=_FONT_SIZE, weight=weight)
+    between, _, _ = text_to_path.get_text_width_height_descent(f"|{character}|", font, False)
+    bars, _, _ = text_to_path.get_text_width_height_descent("||", font, False)
+    return between - bars

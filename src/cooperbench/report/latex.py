@@ -1,19 +1,43 @@
 """A report's tables as LaTeX. The output is ASCII, so every engine and font encoding takes it."""
 
+import math
+import operator
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from string import Template
 
-from cooperbench.report.layout import distinct_slugs, figure_pieces, numeric_columns, text_pieces
-from cooperbench.report.tables import Document, ReportTable
+from cooperbench.report.tables import Document, ReportTable, distinct_slugs, numeric_columns
 from cooperbench.report.terminal import plain
 
-_Row = list[list[str]]  # each cell's lines
-
-_PREAMBLE = r"% Needs \usepackage{booktabs,graphicx}"
-_LINES_ON_A_PAGE = 36  # a float cannot break, so a longer table is continued in another
+_PREAMBLE = r"% Needs \usepackage{booktabs,graphicx,longtable}"
+_LINES_ON_A_PAGE = 36  # a float cannot break, so a table of more lines is a longtable
 _LETTERS_ON_A_LINE, _LETTERS_BETWEEN = 92, 2  # in 5.5 inches, and between two columns
-_CELL_WIDTHS = (80, 48, 36, 26)  # in letters, tried in turn. A cell of figures gets half
+# A float that is still wider than the text is shrunk. No other is scaled.
+_FLOAT = Template(r"""\begin{table}[htbp]
+\centering\small\setlength{\tabcolsep}{4pt}
+$caption
+\smallskip
+\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%
+\begin{tabular}$columns
+$head
+$rows
+\bottomrule
+\end{tabular}}
+\end{table}
+""")
+# A longtable cannot stand in one of two columns, so there it has pages of its own.
+_LONGTABLE = Template(r"""\let\aftertable\relax
+\csname if@twocolumn\endcsname\onecolumn\def\aftertable{\twocolumn}\fi
+{\footnotesize\setlength{\tabcolsep}{4pt}
+\begin{longtable}$columns
+$caption \\
+$head \endfirsthead
+$head \endhead
+\bottomrule \endfoot
+$rows
+\end{longtable}}\aftertable
+""")
 _SYMBOLS = {
     **{character: f"\\{character}" for character in "#$%&_{}"},
     "\\": r"\textbackslash{}",
@@ -62,13 +86,13 @@ def tables(document: Document) -> str:
     """Every table of a report, for one `\\input`. Its lead and its warnings become comments."""
     remarks = [*document.lead, *(f"Warning: {warning}" for warning in document.warnings)]
     comments = "".join(f"% {escaped(remark)}\n" for remark in remarks)
-    floats = [_floats(table, name) for name, table in _named(document.tables)]
+    floats = [_table(table, name) for name, table in _named(document.tables)]
     return "\n".join([f"{_PREAMBLE}\n{comments}", *floats])
 
 
 def table_files(document: Document) -> dict[str, str]:
     """Each table of a report alone, by a name for its file."""
-    return {name: f"{_PREAMBLE}\n{_floats(table, name)}" for name, table in _named(document.tables)}
+    return {name: f"{_PREAMBLE}\n{_table(table, name)}" for name, table in _named(document.tables)}
 
 
 def figure(slug: str, title: str, caption: str) -> str:
@@ -108,96 +132,40 @@ def _named(report_tables: Sequence[ReportTable]) -> Iterable[tuple[str, ReportTa
     return zip(distinct_slugs(table.title for table in report_tables), report_tables, strict=True)
 
 
-def _floats(table: ReportTable, name: str) -> str:
-    title, numeric = escaped(table.title), numeric_columns(table.headings, table.rows)
-    headings, *rows = _broken_into_lines(table, numeric)
-    floats = []
-    for number, page in enumerate(_pages(rows)):
-        if number:
-            caption = [f"\\caption{{{title}, continued.}}"]
-        else:
-            words = f"{title}. {escaped(table.note)}".strip()
-            caption = [f"\\caption{{{words}}}", f"\\label{{tab:{name}}}"]
-        lines = [
-            r"\begin{table}[htbp]",
-            r"\centering\small\setlength{\tabcolsep}{4pt}",
-            *caption,
-            r"\smallskip",
-            # A table that is still wider than the text is shrunk. No other is scaled.
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            *_tabular(headings, page, ["r" if each else "l" for each in numeric]),
-            "}",
-            r"\end{table}",
-        ]
-        floats.append("\n".join(lines) + "\n")
-    return "\n".join(floats)
+def _table(table: ReportTable, name: str) -> str:
+    """A float, or else a longtable. LaTeX breaks the cells of a narrowed column into lines."""
+    cells = [[str(cell) for cell in row] for row in (table.headings, *table.rows)]
+    longest = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    widths, numeric = _widths(cells, longest), numeric_columns(table)
+    columns, ragged = "", []
+    for letters, most, figures in zip(widths, longest, numeric, strict=True):
+        narrowed = letters < most
+        columns += f"p{{{letters / 2:g}em}}" if narrowed else "r" if figures else "l"
+        ragged.append((r"\raggedleft " if figures else r"\raggedright ") if narrowed else "")
+
+    def line(row: Sequence[str]) -> str:
+        texts = (escaped(cell).replace("/", r"/\allowbreak{}") for cell in row)
+        return " & ".join(map(operator.add, ragged, texts)) + r" \tabularnewline"
+
+    words = f"{escaped(table.title)}. {escaped(table.note)}".strip()
+    caption, columns = f"\\caption{{{words}}}\\label{{tab:{name}}}", f"{{@{{}}{columns}@{{}}}}"
+    head, rows = f"\\toprule\n{line(cells[0])}\n\\midrule", "\n".join(map(line, cells[1:]))
+    heights = (
+        max(math.ceil(len(c) / w) for c, w in zip(row, widths, strict=True)) for row in cells
+    )
+    form = _FLOAT if sum(heights) <= _LINES_ON_A_PAGE else _LONGTABLE
+    return form.substitute(caption=caption, columns=columns, head=head, rows=rows)
 
 
-def _broken_into_lines(table: ReportTable, numeric: Sequence[bool]) -> list[_Row]:
-    """The headings and the rows, with their cells broken no more than it takes to fit a page."""
-    for letters in _CELL_WIDTHS:
-        rows = [
-            [_lines(cell, letters, figures) for cell, figures in zip(row, numeric, strict=True)]
-            for row in table.rows
-        ]
-        widths = [_width(column) for column in zip(*rows, strict=True)]
-        room = [max(width, letters // 4) for width in widths]
-        headings = [_lines(*each, False) for each in zip(table.headings, room, strict=True)]
-        columns = zip(headings, *rows, strict=True)
-        if sum(_width(column) + _LETTERS_BETWEEN for column in columns) <= _LETTERS_ON_A_LINE:
-            break
-    return [headings, *rows]
-
-
-def _width(column: Sequence[list[str]]) -> int:
-    return max(len(line) for cell in column for line in cell)
-
-
-def _lines(cell: object, letters: int, figures: bool) -> list[str]:
-    if figures:
-        pieces, letters = [f"{piece} " for piece in figure_pieces(cell)], letters // 2
-    else:
-        pieces = text_pieces(str(cell))
-    lines = [""]
-    for piece in pieces:
-        if lines[-1] and len((lines[-1] + piece).strip()) > letters:
-            lines.append("")
-        lines[-1] += piece
-    return [line.strip() for line in lines]
-
-
-def _pages(rows: Sequence[_Row]) -> Iterator[list[_Row]]:
-    page: list[_Row] = []
-    height = 0
-    for row in rows:
-        lines = max(map(len, row))
-        if page and height + lines > _LINES_ON_A_PAGE:
-            yield page
-            page, height = [], 0
-        page.append(row)
-        height += lines
-    yield page
-
-
-def _tabular(headings: _Row, rows: Sequence[_Row], alignments: Sequence[str]) -> list[str]:
-    def line(row: _Row, anchor: str, space: str = "") -> str:
-        cells = (_cell(*each, anchor) for each in zip(row, alignments, strict=True))
-        return " & ".join(cells) + rf" \\{space}"
-
-    tall = any(len(cell) > 1 for row in rows for cell in row)
-    return [
-        f"\\begin{{tabular}}{{@{{}}{''.join(alignments)}@{{}}}}",
-        r"\toprule",
-        line(headings, "b"),
-        r"\midrule",
-        *(line(row, "t", r" \addlinespace[2pt]" if tall else "") for row in rows),
-        r"\bottomrule",
-        r"\end{tabular}%",
+def _widths(cells: Sequence[Sequence[str]], longest: Sequence[int]) -> list[int]:
+    """Each column's width in letters. The widest give way first, down to their longest word."""
+    least = [
+        max(map(len, re.split(r"[\s/]", " ".join(each)))) + 1 for each in zip(*cells, strict=True)
     ]
-
-
-def _cell(lines: Sequence[str], alignment: str, anchor: str) -> str:
-    if len(lines) == 1:
-        return escaped(lines[0])
-    stacked = r" \\ ".join(map(escaped, lines))
-    return f"\\begin{{tabular}}[{anchor}]{{@{{}}{alignment}@{{}}}}{stacked}\\end{{tabular}}"
+    for limit in range(_LETTERS_ON_A_LINE, 0, -1):
+        widths = [
+            min(most, max(word, limit)) or 1 for most, word in zip(longest, least, strict=True)
+        ]
+        if sum(widths) + _LETTERS_BETWEEN * len(widths) <= _LETTERS_ON_A_LINE:
+            break
+    return widths

@@ -69,7 +69,7 @@ class Bar:
 
 
 @dataclass(frozen=True)
-class Row:
+class ChartRow:
     label: str
     marks: Sequence[Point | Bar] = ()
     note: str = ""  # the row's figures, at its right
@@ -87,7 +87,7 @@ class Axis:
 class RowPlot:
     """Labelled rows against one horizontal scale."""
 
-    rows: Sequence[Row]
+    rows: Sequence[ChartRow]
     axis: Axis
     legend: Sequence[Series] = ()
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from cooperbench import redaction
-from cooperbench.analysis.reference_logs import seat_error
-from cooperbench.analysis.transcript import Step, steps_of
-from cooperbench.analysis.transcript.steps import steps_in
+from cooperbench.analysis.diagnosis.record import EpisodeRecord
+from cooperbench.analysis.table import place_of
+from cooperbench.analysis.transcript import Step, steps_in
 from cooperbench.models.protocol import ChatMessage, encodable
+from cooperbench.records.episodes import Episode
 from cooperbench.records.events import Event, ModelCall
 from cooperbench.records.results import SOLO, Trajectory
 from cooperbench.records.rundir import EpisodeDir
-from cooperbench.records.summary import row_of
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.spec.export import Keep
 
@@ -27,31 +27,25 @@ class SeatRows:
     hides_compaction: bool  # it was compacted, and the log does not say what was kept
 
 
-def seats_of(episode: EpisodeDir, run: str, keep: Keep) -> Iterator[SeatRows]:
+def seats_of(episode: Episode, keep: Keep) -> Iterator[SeatRows]:
     """The rows of each seat that is to be kept and has a reply. An error is never kept."""
-    result, standing = episode.result(), row_of(episode).standing
-    if not result or standing == "error" or seat_error(result):
+    record = EpisodeRecord(folder := episode.folder)
+    if episode.outcome == "error" or not (result := record.result):
         return
-    verdict, events = episode.evaluation(), None
+    verdict = record.verdict
     for seat in episode.seats:
         passed = verdict.both_passed if verdict else None
-        own_tests = _own_tests(episode, seat, verdict) if verdict else None
+        own_tests = _own_tests(folder, seat, verdict) if verdict else None
         if not {"passed": passed, "own-tests": own_tests, "all": True}[keep]:
             continue
-        events = episode.events() if events is None else events
-        trajectory, own = episode.trajectory(seat), result.seats.get(seat)
+        trajectory, own = folder.trajectory(seat), result.seats.get(seat)
         if trajectory and trajectory.compactions:
             parts = list(_between_compactions(trajectory))
         else:
-            parts = [(_chat(steps_of(episode, seat, events)), 0)]
+            parts = [(_chat(record.steps(seat)), 0)]
         about = {
             "tools": (trajectory.tools if trajectory else None) or [],
-            "run": run,
-            "arm": episode.arm,
-            "setting": episode.setting,
-            "pair": episode.label,
-            "repeat": episode.repeat,
-            "seat": seat,
+            **place_of(episode, seat),
             "agent": (own.agent if own else None) or result.agent_framework,
             "model": own.model if own and own.agent else result.model,
             "passed": passed,
@@ -69,7 +63,7 @@ def seats_of(episode: EpisodeDir, run: str, keep: Keep) -> Iterator[SeatRows]:
                 seat,
                 [redaction.map_strings(row, encodable) for row in rows],
                 lacks_tools=calls and not about["tools"],
-                hides_compaction=not is_split and _was_compacted(episode, seat, events),
+                hides_compaction=not is_split and _was_compacted(folder, seat, record.events),
             )
 
 
@@ -111,8 +105,7 @@ def _chat(steps: Sequence[Step]) -> list[ChatMessage]:
         reply: ChatMessage = {"role": "assistant", "content": step.text}
         if step.reasoning:
             reply["reasoning_content"] = step.reasoning
-        calls = [(call.id or f"call_{number}_{n}", call) for n, call in enumerate(step.calls, 1)]
-        if calls:
+        if calls := step.calls_with_ids(number):
             reply["tool_calls"] = [
                 {
                     "id": id,

@@ -1,23 +1,18 @@
-"""Episodes and estimates as flat rows, and rows as CSV in which no cell is a formula."""
+"""A report's estimates as flat rows, and rows as CSV in which no cell is a formula."""
 
 import csv
 import io
-import json
 from collections.abc import Iterator, Mapping, Sequence
 
-from cooperbench.analysis.arm_names import varying
 from cooperbench.analysis.comparison import Comparison
-from cooperbench.analysis.contrasts import ArmContrast
+from cooperbench.analysis.contrasts import Contrast
 from cooperbench.analysis.estimates import Estimate, Rate
-from cooperbench.analysis.facts import Facts, pair_label
 from cooperbench.analysis.stats import Interval
 from cooperbench.analysis.study import Study
-from cooperbench.records.identity import flattened
 from cooperbench.records.results import SOLO
 from cooperbench.report.terminal import plain
 
-Row = dict[str, object]
-_FOR_GROUPING = {"conditions", "folder", "given_name", "series", "arm_number", "pooled_by_request"}
+Cells = dict[str, object]
 
 
 def as_csv(rows: Sequence[Mapping[str, object]]) -> str:
@@ -35,42 +30,10 @@ def _cell(value: object) -> object:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def as_jsonl(rows: Sequence[Row]) -> str:
-    return "".join(json.dumps(row) + "\n" for row in rows)
-
-
-def episode_rows(episodes: Sequence[Facts]) -> list[Row]:
-    """A row for each episode, with a column for each condition that varies among them."""
-    names = varying(each.conditions for each in episodes)
-    rows = []
-    for episode in episodes:
-        row, values = episode_row(episode), flattened(episode.conditions)
-        rows.append(row | {name: _scalar(values.get(name)) for name in names if name not in row})
-    return rows
-
-
-def _scalar(value: object) -> object:
-    return json.dumps(value) if isinstance(value, list) else value
-
-
-def episode_row(facts: Facts) -> Row:
-    """Every value is a scalar. The features are no bare list, which would be read as a number."""
-    return {
-        **{name: value for name, value in vars(facts).items() if name not in _FOR_GROUPING},
-        "source": facts.source.kind if facts.source else None,
-        "features": "_".join(f"f{each}" for each in facts.features),
-        "players": " + ".join(facts.players),
-        "endings": " + ".join(facts.endings),
-        "pair": pair_label(facts.pair),
-        "seats": len(facts.players),
-        "passed": None if facts.standing == "ungraded" else int(facts.standing == "pass"),
-    }
-
-
-def study_rows(study: Study) -> Iterator[Row]:
+def study_rows(study: Study) -> Iterator[Cells]:
     """One estimate to a row."""
 
-    def row(measure: str, arm: str, by: str = "", group: object = "", **values: object) -> Row:
+    def row(measure: str, arm: str, by: str = "", group: object = "", **values: object) -> Cells:
         return {"measure": measure, "arm": arm, "by": by, "group": group, **values}
 
     for arm in study.arms:
@@ -93,6 +56,8 @@ def study_rows(study: Study) -> Iterator[Row]:
                 yield row(name, arm.name, value=counts.met / counts.measured, **dict(counts))
         if arm.setting != SOLO:
             yield row("one_patch_passes", arm.name, value=arm.one_patch_passes)
+        for name, mean in arm.metrics.items():
+            yield row("mean", arm.name, "metric", name, value=mean.value, measured=mean.episodes)
         for name, value in arm.effort:
             yield row(name, arm.name, value=value)
         for each in arm.spread.repeats if arm.spread else ():
@@ -107,7 +72,7 @@ def study_rows(study: Study) -> Iterator[Row]:
             yield row("gap_by_model", arm.name, "gap", gap.gap, value=gap.by_model)
     for deficit in study.deficits:
         team, paired, curve = deficit.team, deficit.paired, deficit.curve
-        against: Row = {"against": deficit.solo, "detectable": deficit.detectable}
+        against: Cells = {"against": deficit.solo, "detectable": deficit.detectable}
         yield row("deficit", team) | _difference(paired) | against
         if paired.without_errors:
             yield row("deficit_without_errors", team) | _difference(paired.without_errors)
@@ -137,9 +102,9 @@ def study_rows(study: Study) -> Iterator[Row]:
             yield row("deficit", *place) | _difference(part.paired)
 
 
-def comparison_rows(comparison: Comparison) -> Iterator[Row]:
+def comparison_rows(comparison: Comparison) -> Iterator[Cells]:
     for each in comparison.contrasts:
-        place: Row = {"setting_a": each.setting_a, "setting_b": each.setting_b, "pair": ""}
+        place: Cells = {"setting_a": each.setting_a, "setting_b": each.setting_b, "pair": ""}
         place |= {"arm_a": each.arm_a, "arm_b": each.arm_b}
         yield {"measure": "success_a", **place} | _rate(each.paired.second)
         yield {"measure": "success_b", **place} | _rate(each.paired.first)
@@ -151,11 +116,11 @@ def comparison_rows(comparison: Comparison) -> Iterator[Row]:
         yield {"measure": "contrast", **arms} | _contrast(contrast)
 
 
-def _bounds(prefix: str, interval: Interval | None) -> Row:
+def _bounds(prefix: str, interval: Interval | None) -> Cells:
     return dict(zip((f"{prefix}low", f"{prefix}high"), interval or (None, None), strict=True))
 
 
-def _rate(rate: Rate) -> Row:
+def _rate(rate: Rate) -> Cells:
     return {
         "value": rate.rate,
         **_bounds("", rate.clustered),
@@ -166,12 +131,12 @@ def _rate(rate: Rate) -> Row:
     }
 
 
-def _difference(paired: Estimate) -> Row:
+def _difference(paired: Estimate) -> Cells:
     sizes = {"pairs": paired.pairs, "tasks": paired.tasks, "p_value": paired.p_value}
     return {"value": paired.difference, **_bounds("", paired.clustered), **sizes}
 
 
-def _contrast(contrast: ArmContrast) -> Row:
+def _contrast(contrast: Contrast) -> Cells:
     figures = _difference(contrast.paired) if contrast.paired else {}
     return figures | contrast.model_dump(
         include={"against", "adjusted_p", "significant", "detectable"}

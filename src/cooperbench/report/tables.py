@@ -1,10 +1,8 @@
 """A report as titled tables of text, and how its numbers are written. Every format shows these."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-
-from cooperbench.report.terminal import plain
 
 CRITERIA = {"own_tests": "Own tests", "merge": "Merge", "merged_tests": "Merged tests"}
 STAGES = {  # of a deficit's parts
@@ -15,6 +13,14 @@ STAGES = {  # of a deficit's parts
 }
 BY_TASK = "95% by task"
 NOT_MEASURED = "not measured"
+_BASES = {
+    "observed": "",
+    "pilot": ", if differences vary as in the pilot",
+    "assumed": ", if differences vary as in the published runs",
+}
+_LONGEST_SLUG = 100
+_FIGURE = re.compile(r"[-+<$\N{MINUS SIGN}]*\d")
+_NO_FIGURE = ("", "-", "unknown", "not measured", "does not apply")
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,7 @@ def points(value: float) -> str:
 
 
 def amount(value: float, unit: str) -> str:
-    """A mean in its unit, which is one of `endpoints.Unit`."""
+    """A mean in its metric's unit."""
     return percent(value) if unit == "share" else change(value, unit)
 
 
@@ -79,17 +85,53 @@ def p_value(value: float | None) -> str:
     return "<0.001" if value < 0.001 else f"{value:.3f}"
 
 
-def markdown(document: Document) -> str:
-    def text(value: object) -> str:
-        line = " ".join(plain(value).plain.split())
-        return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", line)
+def detectable_line(size: float | None, basis: str, least: float | None = None) -> str:
+    """`basis` is observed, pilot or assumed. With `least`, the size differs by comparison."""
+    if size is None:
+        return "One task cannot show a difference between arms, however large."
+    condition = _BASES[basis]
+    if min(size, least or size) > 1:
+        return f"There are too few tasks to show any difference in passes reliably{condition}."
+    low, high = detectable_points(least or size), detectable_points(size)
+    sizes = f"about {high} points" if low == high else f"{low} to {high} points, by comparison"
+    return (
+        f"Smallest detectable difference in passes: {sizes}{condition}. A true difference of that "
+        "size is found 80% of the time, and a smaller one less often."
+    )
 
-    def row(cells: Sequence[object]) -> str:
-        return f"| {' | '.join(map(text, cells))} |"
 
-    parts = [f"# {document.title}", *map(text, document.lead)]
-    parts += [f"> **Warning:** {text(warning)}" for warning in document.warnings]
-    for table in document.tables:
-        lines = [row(table.headings), "|---" * len(table.headings) + "|", *map(row, table.rows)]
-        parts += filter(None, [f"## {text(table.title)}", "\n".join(lines), text(table.note)])
-    return "\n\n".join(parts) + "\n"
+def detectable_points(difference: float | None) -> str:
+    if difference is None:
+        return "-"
+    return "over 100" if difference > 1 else f"{100 * difference:.0f}"
+
+
+def distinct_slugs(titles: Iterable[str]) -> list[str]:
+    """A name for each title that is safe for a file, a label or an anchor. No two are the same."""
+    slugs: list[str] = []
+    for title in titles:
+        stem = re.sub(r"[^a-z0-9]+", "-", title.lower())[:_LONGEST_SLUG].strip("-") or "untitled"
+        slug, number = stem, 1
+        while slug in slugs:
+            number += 1
+            slug = f"{stem}-{number}"
+        slugs.append(slug)
+    return slugs
+
+
+def numeric_columns(table: ReportTable) -> list[bool]:
+    """For each column, whether it holds figures, which align to the right. The first never does."""
+    return [
+        column > 0 and all(_is_figure(row[column]) for row in table.rows)
+        for column in range(len(table.headings))
+    ]
+
+
+def figure_pieces(cell: object) -> list[str]:
+    """A cell of figures, split where a line may break: before its bracket, and after a comma."""
+    return re.split(r"(?<=[,;]) | (?=\()", str(cell))
+
+
+def _is_figure(cell: object) -> bool:
+    text = str(cell)
+    return text.lower() in _NO_FIGURE or bool(_FIGURE.match(text))

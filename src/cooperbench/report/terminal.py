@@ -7,8 +7,8 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from cooperbench.records.summary import Row, Summary
-from cooperbench.records.verdicts import Suspicion
+from cooperbench.records.episodes import Episode
+from cooperbench.records.summary import Summary
 
 _STYLES = {"pass": "green", "fail": "red", "error": "yellow", "ungraded": "dim"}
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -36,30 +36,19 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], title: str 
     return grid
 
 
-def outcome_line(
-    standing: str, label: str, why: str | None, suspect: Sequence[Suspicion] = ()
-) -> Text:
+def outcome_line(standing: str, label: str, why: str | None, suspect: str | None = None) -> Text:
     reason = " ".join((why or "").split())
     return Text.assemble(
         plain(f"{standing:<5} ", _STYLES[standing]),
         plain(label),
         plain(f"  {reason[:240]}{'…' if reason[240:] else ''}" if reason else "", "dim"),
-        *(
-            plain(f"\n      suspect: {' '.join(_where(each).split())}", "yellow")
-            for each in suspect
-        ),
+        plain(f"\n      suspect: {' '.join(suspect.split())}" if suspect else "", "yellow"),
     )
 
 
-def _where(found: Suspicion) -> str:
-    return f"{found.seat}'s {found.path}:{found.line}: {found.why}"
-
-
-def episode_line(row: Row) -> Text:
-    repeat = f" (repeat {row.episode.repeat})" if row.episode.repeat > 1 else ""
-    verdict = row.episode.evaluation() if row.rule else None
-    label = f"{row.episode.arm} {row.episode.label}{repeat}"
-    line = outcome_line(row.standing, label, row.why, verdict.suspect if verdict else ())
+def episode_line(row: Episode) -> Text:
+    repeat = f" (repeat {row.repeat})" if row.repeat > 1 else ""
+    line = outcome_line(row.outcome, f"{row.arm} {row.label}{repeat}", row.why, row.why_suspect)
     if row.left_out:
         more = f", and {len(row.left_out) - 5} more in result.json" if row.left_out[5:] else ""
         names = " ".join(", ".join(row.left_out[:5]).split())

@@ -16,8 +16,8 @@ from cooperbench.dataset.tasks import Pair
 from cooperbench.grading.claims import disputes
 from cooperbench.grading.collector import Grading
 from cooperbench.models.protocol import Model
+from cooperbench.records.episodes import read_episode
 from cooperbench.records.rundir import EpisodeDir
-from cooperbench.records.summary import Row
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.runner.dispatch import open_grader
 from cooperbench.runner.evaluation import Evaluator
@@ -77,8 +77,7 @@ async def check(
                 verdict = verdict.model_copy(update={"own": strict.own, "error": strict.error})
             progress.grading -= 1
             checked[number] = _compared(claim, verdict)
-            why = verdict.error or (verdict.failure.why if verdict.failure else None)
-            progress.add(Row(claim.episode, verdict.outcome, verdict.rule_label, why))
+            progress.add(read_episode(claim.episode, as_logged=True, verdict=verdict))
 
         await for_each(range(len(claims)), check_one, grader.grading.workers * 3)
     return [checked[number] for number in range(len(claims))]

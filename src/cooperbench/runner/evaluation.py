@@ -15,10 +15,11 @@ from cooperbench.grading.merging import Resolver
 from cooperbench.models.meter import Account, Budget, Meter
 from cooperbench.models.protocol import Model
 from cooperbench.records.config import Experiment, Limits
+from cooperbench.records.episodes import read_episode
 from cooperbench.records.events import EventLog
 from cooperbench.records.results import EpisodeResult
 from cooperbench.records.rundir import EpisodeDir, RunDir, logged_cost
-from cooperbench.records.summary import Summary, row_of, summarize, write_summaries
+from cooperbench.records.summary import Summary, summarize, write_summaries
 from cooperbench.records.verdicts import Dropped, Evaluation
 from cooperbench.runner.dispatch import open_grader
 from cooperbench.runner.progress import Progress
@@ -198,7 +199,7 @@ async def evaluate(
                 progress.grading += 1
                 await evaluators[episode.arm].grade(episode, pair)
                 progress.grading -= 1
-                progress.add(await asyncio.to_thread(row_of, episode))
+                progress.add(await asyncio.to_thread(read_episode, episode, as_logged=True))
 
             try:
                 await for_each(todo, grade, grader.grading.workers * 3)

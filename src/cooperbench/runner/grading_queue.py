@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping
 
-from cooperbench.records.summary import row_of
+from cooperbench.records.episodes import read_episode
 from cooperbench.runner.evaluation import Evaluator
 from cooperbench.runner.plan import Job
 from cooperbench.runner.progress import Progress
@@ -42,7 +42,7 @@ class GradingQueue:
             self._progress.grading += 1
             try:
                 await self._evaluators[job.experiment.arm].grade(job.folder, job.pair)
-                self._progress.add(await asyncio.to_thread(row_of, job.folder))
+                self._progress.add(await asyncio.to_thread(read_episode, job.folder))
             except Exception as error:
                 halt(error)
             finally:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from cooperbench.models.account import Account
-from cooperbench.records.summary import Row, Standing
+from cooperbench.records.episodes import Episode, Standing
 
 _REMINDER_SECONDS = 300.0  # between two lines about the same wait
 
@@ -14,7 +14,7 @@ _REMINDER_SECONDS = 300.0  # between two lines about the same wait
 @dataclass
 class Progress:
     say: Callable[[str], None] = lambda _: None
-    on_row: Callable[[Row], None] = lambda _: None
+    on_row: Callable[[Episode], None] = lambda _: None
     account: Account = field(default_factory=Account)
     total: int = 0
     running: int = 0
@@ -26,8 +26,8 @@ class Progress:
     def begin(self, total: int) -> None:
         self.total, self.standings, self._began = total, [], time.monotonic()
 
-    def add(self, row: Row) -> None:
-        self.standings.append(row.standing)
+    def add(self, row: Episode) -> None:
+        self.standings.append(row.outcome)
         self.on_row(row)
 
     async def watch_providers(self) -> None:

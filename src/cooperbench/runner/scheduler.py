@@ -10,8 +10,9 @@ from cooperbench.errors import CooperBenchError, FatalFault, InputError, describ
 from cooperbench.grading.collector import Grading
 from cooperbench.models.protocol import Model
 from cooperbench.records.base import now
+from cooperbench.records.episodes import read_episode
 from cooperbench.records.events import ModelCall
-from cooperbench.records.summary import Summary, row_of, summarize, write_summaries
+from cooperbench.records.summary import Summary, summarize, write_summaries
 from cooperbench.runner.admission import Admission, restore_spend
 from cooperbench.runner.assembly import Part, assemble, share_costs
 from cooperbench.runner.dispatch import open_executor
@@ -155,7 +156,7 @@ class _Scheduler:
         if self._queue and job.finished:
             self._queue.add(job)
         else:
-            self._progress.add(await asyncio.to_thread(row_of, job.folder))
+            self._progress.add(await asyncio.to_thread(read_episode, job.folder))
 
     async def _assemble(self, job: Job) -> bool:
         """Make an episode of its features' builds, each of which is played once for all pairs."""
@@ -178,7 +179,7 @@ class _Scheduler:
         if job.finished:
             self._plan.run.set_aside(job.folder)
         if lacking := [build for build in builds if not build.finished]:
-            why = row_of(lacking[0].folder).why
+            why = read_episode(lacking[0].folder).why
             self._write_unplayed(job, f"Feature {lacking[0].pair.ids[0]} was not built. {why}")
         else:
             parts = [Part(build.folder, build.folder.seats[0]) for build in builds]

@@ -11,7 +11,6 @@ from cooperbench.spec.groups import LogOptions, SelectionOptions
 from cooperbench.spec.options import Option
 from cooperbench.spec.values import Amount, Name, Several
 
-EndpointName = Literal["pass", "merge", "own-tests", "cost", "steps", "time"]
 Format = Literal["terminal", "json", "csv", "markdown", "html", "latex"]
 
 _output = functools.partial(Option, group="output")
@@ -65,8 +64,12 @@ class ArmOptions(ReadingOptions):
 class AnalysisOptions(ReadingOptions):
     complete: Annotated[bool, Option("keep only the pairs graded in every run")] = False
     endpoint: Annotated[
-        Several[EndpointName],
-        Option("what to compare; give it again for another (default: pass)", repeatable=True),
+        Several[Name],
+        Option(
+            "a metric to compare, such as merge, cost or time (default: pass)",
+            metavar="METRIC",
+            repeatable=True,
+        ),
     ] = ()
     format: Annotated[Format | None, _output("(default: by -o's suffix, else terminal)")] = None
     output: Annotated[

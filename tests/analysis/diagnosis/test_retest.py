@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from cooperbench.analysis.diagnosis.narrowing import fewest_to_remove
+from cooperbench.analysis.diagnosis.retest import fewest_to_remove
 from cooperbench.analysis.diagnosis.wordmerge import merge_words, read_file
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.git import FILE, Repository

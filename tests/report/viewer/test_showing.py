@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from cooperbench.analysis.metrics import METRICS, Metric
 from cooperbench.records.events import EventLog, ProtocolNote, SeatEnded
 from cooperbench.records.rundir import RunDir
 from tests.support.runs import (
@@ -72,7 +73,7 @@ def test_a_running_episode_has_true_figures_whatever_events_it_logs(page, view, 
     send(episode, 2, "agent2", "agent1", "Two.")
     view(run)
     cells = page.locator("td.standing, td.messages, td.steps, td.cost")
-    expect(cells).to_have_text(["unfinished", "2", "3", "$0.03"])
+    expect(cells).to_have_text(["unfinished", "2", "$0.03", "3"])
     open_first(page)
     expect(page.locator(".effort")).to_have_text(["2 steps · $0.02", "1 step · $0.01"])
     expect(page.locator(".message .badge")).to_have_text(["not read yet"] * 2)
@@ -331,3 +332,14 @@ def test_a_suspect_pass_and_undecided_tests_are_shown(page, view, tmp_path, host
     page.get_by_role("link", name="Tests").click()
     page.get_by_text("1 undecided").click()
     expect(page.get_by_text("even with the gold patch")).to_contain_text("test_download")
+
+
+def test_one_entry_puts_a_metric_in_the_list(page, view, tmp_path, monkeypatch):
+    metric = Metric("Patch size", "bytes", "size", lambda e: sum(map(len, e.patches().values())))
+    monkeypatch.setitem(METRICS, "size", metric)
+    run = new_run(tmp_path / "r")
+    for task, patch in enumerate(["x" * 20, "x" * 3]):
+        add_episode(run, task=task, patches=[patch])
+    view(run)
+    page.get_by_role("button", name="Patch size").click()
+    expect(page.locator("td.size")).to_have_text(["3", "20"])

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from cooperbench.analysis.diagnosis.diffs import LineChange, Patch
-from cooperbench.analysis.transcript import Step
-from cooperbench.analysis.transcript.edits import FileEdit
+from cooperbench.analysis.transcript import FileEdit, Step
 from cooperbench.records.steps import SeatStep
 
 _SHORTEST_FRAGMENT = 8  # characters of an edit inside a line; a shorter one could be anywhere
@@ -21,7 +20,6 @@ class StepEdit:
     """One file's part of what a step changed."""
 
     step: int  # its number, as `--step` takes it
-    call: int | None  # its place among the step's calls, where the log says
     edit: FileEdit
 
     def is_to(self, path: str) -> bool:
@@ -32,10 +30,7 @@ class StepEdit:
 class Blame:
     """The step that first wrote part of a change."""
 
-    seat: str
     step: int
-    call: int | None
-    read: tuple[int, ...]  # the numbers of the messages that the seat had read by then
     lines: tuple[int | None, ...]  # the step that wrote each added line
 
 
@@ -44,15 +39,15 @@ def journalled_edits(steps: Sequence[SeatStep]) -> Iterator[StepEdit]:
         for change in Patch.parse(step.diff).changes:
             around = (f" {line}" for line in change.neighbours)
             lines = (*around, *change.text.split("\n"))
-            yield StepEdit(step.number, None, FileEdit(change.path, lines))
+            yield StepEdit(step.number, FileEdit(change.path, lines))
 
 
 def called_edits(steps: Sequence[Step], patch: Patch) -> Iterator[StepEdit]:
     """Without a journal: calls of editing tools, and commands that write a file of the patch."""
     for step in steps:
-        for index, call in enumerate(step.calls):
+        for call in step.calls:
             edits = call.edits or _commanded_edits(call.arguments, patch)
-            yield from (StepEdit(step.number or 0, index, edit) for edit in edits)
+            yield from (StepEdit(step.number or 0, edit) for edit in edits)
 
 
 def _commanded_edits(arguments: dict[str, object], patch: Patch) -> list[FileEdit]:
@@ -69,7 +64,18 @@ def _commanded_edits(arguments: dict[str, object], patch: Patch) -> list[FileEdi
     return edits
 
 
-def authors_of(change: LineChange, edits: Sequence[StepEdit]) -> list[StepEdit | None]:
+def blame_of(change: LineChange, edits: Sequence[StepEdit]) -> Blame | None:
+    """The earliest edit of a change. A line such as `)` counts only if no other is known."""
+    authors, lines = _authors_of(change, edits), change.added or change.removed
+    known = [(line, author) for line, author in zip(lines, authors, strict=True) if author]
+    if not known:
+        return None
+    telling = [author for line, author in known if len(line.strip()) >= _SHORTEST_FRAGMENT]
+    first = min(author.step for author in telling or [author for _, author in known])
+    return Blame(first, tuple(each.step if each else None for each in authors[: len(change.added)]))
+
+
+def _authors_of(change: LineChange, edits: Sequence[StepEdit]) -> list[StepEdit | None]:
     """The edit that wrote each added line or, of a change that adds none, took each line out.
 
     Where several edits hold a line, it is the first of those that share most with the change.
@@ -90,14 +96,6 @@ def authors_of(change: LineChange, edits: Sequence[StepEdit]) -> list[StepEdit |
     if len(ranked) == 1 and not ranked[0].edit.lines:  # one command, such as sed's, did it all
         return [ranked[0] for _ in lines]
     return [author(line.strip()) if line.strip() else None for line in lines]
-
-
-def first_author(change: LineChange, authors: Sequence[StepEdit | None]) -> StepEdit | None:
-    """The earliest edit among `authors`. A line such as `)` counts only if no other is known."""
-    lines = change.added or change.removed
-    known = [(line, author) for line, author in zip(lines, authors, strict=True) if author]
-    telling = [author for line, author in known if len(line.strip()) >= _SHORTEST_FRAGMENT]
-    return min(telling or [author for _, author in known], key=lambda e: e.step, default=None)
 
 
 def _is_fragment_of(fragment: str, text: str) -> bool:

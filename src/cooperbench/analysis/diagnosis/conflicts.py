@@ -5,10 +5,9 @@ from collections.abc import Mapping
 
 from cooperbench import syntax
 from cooperbench.analysis.diagnosis.diffs import Collision, LineChange, defined, indent
-from cooperbench.analysis.diagnosis.findings import Conflict, Overlap
-from cooperbench.analysis.diagnosis.quotes import quote_change
-from cooperbench.analysis.diagnosis.record import EpisodeRecord
-from cooperbench.analysis.transcript.edits import path_in
+from cooperbench.analysis.diagnosis.record import EpisodeRecord, quote_change
+from cooperbench.analysis.transcript import path_in
+from cooperbench.records.diagnosis import Conflict, Overlap
 
 _NUMBERED_LINE = re.compile(r"^ *(\d+)[\t→](.*)$", re.MULTILINE)  # as `cat -n` prints it
 _LINES_BELOW = (60, 30, 12, 5, 2)  # tried in turn, since an excerpt may end inside a string

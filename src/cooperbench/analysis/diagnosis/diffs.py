@@ -37,12 +37,6 @@ class LineChange:
     def text(self) -> str:
         return "\n".join([*(f"-{x}" for x in self.removed), *(f"+{x}" for x in self.added)])
 
-    @property
-    def names(self) -> list[str]:
-        """The definitions that it lies in, alters or adds, innermost first."""
-        own = filter(None, map(defined, (*self.removed, *self.added)))
-        return list(dict.fromkeys([*own, *reversed(self.within)]))
-
 
 @dataclass(frozen=True)
 class Patch:

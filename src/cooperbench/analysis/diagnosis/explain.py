@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from cooperbench.analysis.diagnosis import causes
 from cooperbench.analysis.diagnosis.conflicts import conflicts_of
 from cooperbench.analysis.diagnosis.detectors import detect
-from cooperbench.analysis.diagnosis.findings import (
+from cooperbench.analysis.diagnosis.record import EpisodeRecord
+from cooperbench.records.diagnosis import (
     DETECTORS,
     Cause,
     Conflict,
@@ -18,7 +19,6 @@ from cooperbench.analysis.diagnosis.findings import (
     SoloAttempts,
     basis_of,
 )
-from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.records.verdicts import Evaluation
 
 _TEAMWORK_GAPS = ("expectation", "communication", "commitment")

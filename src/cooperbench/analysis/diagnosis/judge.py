@@ -9,15 +9,15 @@ from pydantic import BaseModel, Field, ValidationError
 
 from cooperbench.analysis.diagnosis.causes import describe_conflict
 from cooperbench.analysis.diagnosis.detectors import has_channel
-from cooperbench.analysis.diagnosis.findings import Diagnosis, Finding, Gap, JudgeLabel, Quote
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
-from cooperbench.analysis.transcript import LoggedMessage
+from cooperbench.analysis.messages import LoggedMessage
 from cooperbench.dataset.catalog import first_problem
 from cooperbench.files import digest, read_text
 from cooperbench.models.meter import Account, Budget, Meter
 from cooperbench.models.protocol import ChatMessage, ContextTooLong, Model, PromptRefused
 from cooperbench.records.base import Record
 from cooperbench.records.config import Limits
+from cooperbench.records.diagnosis import Diagnosis, Finding, Gap, JudgeLabel, Quote
 from cooperbench.records.events import EventLog
 
 _MESSAGES, _PATCHES = 80_000, 60_000  # the characters of each that the model is shown

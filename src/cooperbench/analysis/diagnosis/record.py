@@ -1,19 +1,28 @@
-"""All that the logs hold of one episode. Each file is read once, and only if it is asked for."""
+"""An episode's steps, messages and patches, and quotes of them. Each file is read once, at need."""
 
 import json
 from functools import cached_property
 
-from cooperbench.analysis.diagnosis import blame
-from cooperbench.analysis.diagnosis.blame import Blame, StepEdit
+from cooperbench.analysis.diagnosis.blame import (
+    Blame,
+    StepEdit,
+    blame_of,
+    called_edits,
+    journalled_edits,
+)
 from cooperbench.analysis.diagnosis.diffs import Collision, LineChange, Patch, collisions
-from cooperbench.analysis.transcript import LoggedMessage, Step, messages_of, steps_of
+from cooperbench.analysis.messages import LoggedMessage, messages_of
+from cooperbench.analysis.transcript import Step, steps_of
 from cooperbench.dataset.testfiles import is_reference_test
 from cooperbench.records.base import read_json
+from cooperbench.records.diagnosis import Quote
 from cooperbench.records.events import BoardChanged, Event, PullRequestOpened
 from cooperbench.records.results import EpisodeResult
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.steps import EpisodeSteps
 from cooperbench.records.verdicts import Evaluation
+
+_CHARACTERS, _LINES = 400, 6
 
 
 class EpisodeRecord:
@@ -98,10 +107,8 @@ class EpisodeRecord:
     def edits(self, seat: str) -> list[StepEdit]:
         """The seat's edits in order: the journal's, or else those that its trajectory shows."""
         if seat not in self._edits:
-            edits = list(blame.journalled_edits(self.journal.steps(seat))) if self.journal else []
-            self._edits[seat] = edits or list(
-                blame.called_edits(self.steps(seat), self.patches[seat])
-            )
+            edits = list(journalled_edits(self.journal.steps(seat))) if self.journal else []
+            self._edits[seat] = edits or list(called_edits(self.steps(seat), self.patches[seat]))
         return self._edits[seat]
 
     def read_too_late(self, message: LoggedMessage) -> bool:
@@ -113,13 +120,21 @@ class EpisodeRecord:
     def blame(self, seat: str, change: LineChange) -> Blame | None:
         """The step that wrote a change of the seat's patch. None if the log does not show it."""
         if (seat, change) not in self._blames:
-            self._blames[seat, change] = self._blame(seat, change)
+            self._blames[seat, change] = blame_of(change, self.edits(seat))
         return self._blames[seat, change]
 
-    def _blame(self, seat: str, change: LineChange) -> Blame | None:
-        authors = blame.authors_of(change, self.edits(seat))
-        if not (first := blame.first_author(change, authors)):
-            return None
-        read = (m.number for m in self.messages if m.to == seat and m.read_before(first.step))
-        lines = (author.step if author else None for author in authors[: len(change.added)])
-        return Blame(seat, first.step, first.call, tuple(read), tuple(lines))
+
+def quote_message(message: LoggedMessage, words: str | None = None) -> Quote:
+    text = _opening(words or message.text)
+    return Quote(seat=message.sender, message=message.number, text=text, step=message.sent_step)
+
+
+def quote_change(record: EpisodeRecord, seat: str, change: LineChange) -> Quote:
+    blame = record.blame(seat, change)
+    step = blame.step if blame else None
+    return Quote(seat=seat, path=change.path, text=_opening(change.text), step=step)
+
+
+def _opening(text: str) -> str:
+    """The opening of a text, with no mark added, so that it can still be searched for."""
+    return "\n".join(text[:_CHARACTERS].split("\n")[:_LINES])

@@ -1,21 +1,32 @@
 """`--retest`: the facts about a failed team that take a run of its tests."""
 
 import asyncio
-from collections.abc import Sequence
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
 
-from cooperbench.analysis.diagnosis import causes, narrowing
+from cooperbench.analysis.diagnosis import causes
 from cooperbench.analysis.diagnosis.diffs import Patch
 from cooperbench.analysis.diagnosis.explain import Retested
-from cooperbench.analysis.diagnosis.findings import Quote, Remedy, Retest, SuiteOutcome
-from cooperbench.analysis.diagnosis.narrowing import Hunk
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.analysis.diagnosis.wordmerge import merge_words, read_file
+from cooperbench.git import Repository
 from cooperbench.grading.collector import EvidenceCollector
 from cooperbench.grading.grader import Submission
 from cooperbench.grading.merging import Resolver
+from cooperbench.records.diagnosis import Quote, Remedy, Retest, SuiteOutcome
 from cooperbench.records.verdicts import Evaluation
 
 _LONGEST_HUNK = 4000  # characters
+_T = TypeVar("_T")
+_MOST_TRIALS = 40  # of a suite, for one episode
+
+
+@dataclass(frozen=True)
+class Hunk:
+    header: bytes  # of its file
+    body: bytes  # empty for a change of a binary file, a mode or a name
 
 
 class Retester:
@@ -113,18 +124,18 @@ class Retester:
         if not (await self._test(own, feature)).passed:
             problem = f"Run again here, feature {feature} fails alone as well."
             return found.model_copy(update={"problem": problem})
-        hunks = await narrowing.hunks_between(self._repository, own, merged)
+        hunks = await _hunks_between(self._repository, own, merged)
 
         async def passes_without(removed: list[Hunk]) -> bool:
             kept = [hunk for hunk in hunks if hunk not in removed]
-            tree = await narrowing.tree_with(self._repository, own, kept)
+            tree = await _tree_with(self._repository, own, kept)
             return bool(tree and (await self._test(tree, feature)).passed)
 
-        at_fault, is_minimal = await narrowing.fewest_to_remove(hunks, passes_without)
+        at_fault, is_minimal = await fewest_to_remove(hunks, passes_without)
         owner = causes.owner_of(self._record, feature)
         update: dict[str, object] = {"hunks": [self._quote(hunk, owner) for hunk in at_fault]}
         if not is_minimal:
-            update["problem"] = f"After {narrowing.MOST_TRIALS} trials, fewer hunks may still do."
+            update["problem"] = f"After {_MOST_TRIALS} trials, fewer hunks may still do."
         return found.model_copy(update=update)
 
     def _quote(self, hunk: Hunk, owner: str | None) -> Quote:
@@ -140,3 +151,51 @@ class Retester:
         text = (hunk.body or hunk.header).decode(errors="replace")[:_LONGEST_HUNK]
         step = min((blame.step for blame in blames), default=None)
         return Quote(seat=seat, path=path, text=text, step=step)
+
+
+async def _hunks_between(repository: Repository, old: str, new: str) -> list[Hunk]:
+    diff = await repository.run("diff-tree", "-p", "--binary", old, new)
+    hunks = []
+    for section in re.split(rb"(?m)^(?=diff --git )", diff)[1:]:
+        header, *bodies = re.split(rb"(?m)^(?=@@ -)", section)
+        hunks += [Hunk(header, body) for body in bodies or [b""]]
+    return hunks
+
+
+async def _tree_with(repository: Repository, tree: str, hunks: Sequence[Hunk]) -> str | None:
+    """`tree` with some hunks of a diff from it. None if those do not apply without the rest."""
+    files: dict[bytes, bytes] = {}
+    for hunk in hunks:
+        files[hunk.header] = files.get(hunk.header, hunk.header) + hunk.body
+    if not files:
+        return tree
+    async with repository.index(tree) as env:
+        patch = b"".join(files.values())
+        done = await repository.attempt("apply", "--cached", stdin=patch, env=env)
+        return None if done.returncode else await repository.line("write-tree", env=env)
+
+
+async def fewest_to_remove(
+    items: Sequence[_T], passes_without: Callable[[list[_T]], Awaitable[bool]]
+) -> tuple[list[_T], bool]:
+    """A few items whose removal is enough, and whether each of them was shown to be needed.
+
+    Removing all of them must pass. This is delta debugging on what is taken out, not on what is
+    left in: half of a patch can fail for want of its other half, but a pass is always a true sign.
+    """
+    removed, size, trials = list(items), len(items), 0
+    while size > 1:
+        size = (size + 1) // 2
+        start = 0
+        while start < len(removed):
+            fewer = removed[:start] + removed[start + size :]
+            if trials == _MOST_TRIALS:
+                return removed, False
+            trials += 1
+            if fewer and await passes_without(fewer):
+                removed = fewer
+                if size == 1:  # a hunk that stayed out may have needed only this one
+                    start = 0
+            else:
+                start += size
+    return removed, True

@@ -6,32 +6,33 @@ import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
 from cooperbench.analysis.arms import arms_of
-from cooperbench.analysis.facts import Facts, facts_of, names_of, pair_label
-from cooperbench.analysis.traits import Traits
+from cooperbench.analysis.metrics import METRICS
+from cooperbench.analysis.table import names_of, row_of
 from cooperbench.errors import InputError
 from cooperbench.files import digest
 from cooperbench.records.config import RunConfig
+from cooperbench.records.episodes import Episode, read_episode
 from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.report.viewer.detail import progress_of, texts_and_labels
 from cooperbench.report.viewer.search import EpisodeText, reader_version, text_folder
-from cooperbench.report.viewer.text import LONGEST_REASON, Json
+from cooperbench.report.viewer.timeline import LONGEST_REASON, Json
 
 _Searched = tuple[EpisodeText, tuple[str, str] | None]  # a text, and what a search found in it
 _FIRST_ROWS = 200  # a large run's list opens with these, and the others follow
-_NO_LABELS = {"cause": None, "gap": None, "gap_source": None}
+# An export of the viewer is shared, and this machine's folders are not its business.
+_UNLISTED = ("path", "played_checksum", "graded_checksum")
 
 
 @dataclass(frozen=True)
-class Entry:
+class Listing:
     id: str
     run: RunDir
-    episode: EpisodeDir
+    episode: Episode
     version: str  # changes when any of its files does
-    facts: Facts
-    progress: Json  # an unfinished episode's figures so far
+    row: Json  # of the episode table. An unfinished episode has its figures so far
 
 
 class Catalog:
@@ -43,11 +44,11 @@ class Catalog:
         self._configs: dict[str, RunConfig] = {}
         self._reader = reader_version()
         self._unread: deque[str] = deque()  # the episodes whose text is missing or old
-        self._arms: dict[str, str] = {}  # by an episode's folder, in the order of the arms
+        self._arms: dict[Path, str] = {}  # by an episode's folder, in the order of the arms
         self._problem: str | None = None
         self._versions = itertools.count()
         self.version = ""
-        self.entries: dict[str, Entry] = {}
+        self.entries: dict[str, Listing] = {}
         self.texts: dict[str, EpisodeText] = {}
         self.unlisted = 0  # episodes that have no row yet
         self._last_search: tuple[tuple[str, str], dict[str, _Searched]] = ("", ""), {}
@@ -60,7 +61,7 @@ class Catalog:
         for name, run in self._runs.items():
             config = run.config() or RunConfig()
             if config != self._configs.get(name):
-                known = {id: entry for id, entry in known.items() if entry.facts.run != name}
+                known = {id: entry for id, entry in known.items() if entry.episode.run != name}
             self._configs[name] = config
             found += [(name, episode) for episode in run.episodes()]
         entries, changed = {}, []
@@ -73,8 +74,8 @@ class Catalog:
             entries[id] = entry
             yield
         if changed or len(entries) != len(self.entries) or self._problem:
-            arms = arms_of([entry.facts for entry in entries.values()])
-            self._arms = {facts.path: name for name, arm in arms.items() for facts in arm}
+            arms = arms_of([entry.episode for entry in entries.values()])
+            self._arms = {each.path: name for name, arm in arms.items() for each in arm}
             self.entries, self.unlisted, self._problem = entries, len(found) - len(entries), None
             self._unread.extend(changed)
             self._changed()
@@ -91,11 +92,11 @@ class Catalog:
             return False
         entry = self.entries.get(self._unread.popleft())
         if entry and not self._current_text(entry):
-            file = self._folders[entry.facts.run] / entry.id
+            file = self._folders[entry.episode.run] / entry.id
             text = EpisodeText.saved(file, entry.version)
             if text is None:
                 try:
-                    texts, labels = texts_and_labels(entry.episode)
+                    texts, labels = texts_and_labels(entry.episode.folder)
                 except InputError:  # the episode's own page names the damaged file
                     texts, labels = {}, {}
                 text = EpisodeText.save(file, entry.version, texts, labels)
@@ -108,13 +109,13 @@ class Catalog:
         self._problem = problem
         self._changed()
 
-    def current(self, id: str) -> Entry:
+    def current(self, id: str) -> Listing:
         """An episode as it is on the disk now, whenever the last scan was."""
         entry = self.entries[id]
-        version = self._version(entry.episode)
+        version = self._version(entry.episode.folder)
         if version == entry.version:
             return entry
-        return self._entry(id, entry.facts.run, entry.episode, version)
+        return self._entry(id, entry.episode.run, entry.episode.folder, version)
 
     def index(self) -> Json:
         """What the list shows. The rows are lists of values, which load faster than objects."""
@@ -129,37 +130,16 @@ class Catalog:
             "unlisted": unlisted,
             "unread": len(entries.keys() - set(self.texts)),
             "problem": self._problem,
+            "metrics": [
+                [m.column, m.label, m.unit] for m in METRICS.values() if m.column != "passed"
+            ],
             "columns": list(rows[0]) if rows else [],
             "rows": [list(row.values()) for row in rows],
         }
 
-    def row(self, entry: Entry) -> Json:
-        facts, text = entry.facts, self._current_text(entry)
-        row: dict[str, Any] = {
-            "id": entry.id,
-            "run": facts.run,
-            "arm": self._arms.get(facts.path, facts.arm),
-            "setting": facts.setting,
-            "repo": facts.repo,
-            "pair": pair_label(facts.pair),
-            "repeat": facts.repeat,
-            "players": " + ".join(facts.players),
-            "protocol": facts.protocol,
-            "rule": facts.rule,
-            "standing": facts.standing,
-            "one_patch": facts.one_patch,
-            "suspect": facts.suspect,
-            "why_suspect": facts.why_suspect and facts.why_suspect[:LONGEST_REASON],
-            "resumed": facts.resumed,
-            "restarted": facts.restarted,
-            "why": facts.why and facts.why[:LONGEST_REASON],
-            "lost_at": facts.lost_at,
-            "messages": facts.messages,
-            "steps": facts.steps,
-            "seconds": facts.seconds,
-            "cost": facts.cost,
-        }
-        return row | entry.progress | _NO_LABELS | (text.labels if text else {})
+    def row(self, entry: Listing) -> Json:
+        text, arm = self._current_text(entry), self._arms.get(entry.episode.path, entry.episode.arm)
+        return entry.row | {"arm": arm} | (text.labels if text else {})
 
     def search(self, phrase: str, scope: str) -> Json:
         """An excerpt for each episode that holds the phrase, and how many are still to be read."""
@@ -186,14 +166,19 @@ class Catalog:
     def _changed(self) -> None:
         self.version = str(next(self._versions))
 
-    def _current_text(self, entry: Entry) -> EpisodeText | None:
+    def _current_text(self, entry: Listing) -> EpisodeText | None:
         text = self.texts.get(entry.id)
         return text if text and text.version == entry.version else None
 
-    def _entry(self, id: str, run: str, episode: EpisodeDir, version: str) -> Entry:
-        facts = facts_of(episode, run, self._configs[run], Traits(None))
-        progress = {} if episode.result_file.exists() else progress_of(episode)
-        return Entry(id, self._runs[run], episode, version, facts, progress)
+    def _entry(self, id: str, run: str, folder: EpisodeDir, version: str) -> Listing:
+        episode = read_episode(folder, run, self._configs[run])
+        row = {"id": id} | {
+            name: value[:LONGEST_REASON] if isinstance(value, str) else value
+            for name, value in row_of(episode).items()
+            if name not in _UNLISTED
+        }
+        progress = {} if folder.result_file.exists() else progress_of(folder)
+        return Listing(id, self._runs[run], episode, version, row | progress)
 
     def _id(self, run: str, episode: EpisodeDir) -> str:
         """It stands in addresses, so it is the same whenever the same runs are viewed."""

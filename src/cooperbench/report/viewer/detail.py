@@ -1,33 +1,45 @@
-"""One episode as its page shows it, and as the run's search reads it."""
+"""One episode as its page shows it, tab by tab, and as the run's search reads it."""
 
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from cooperbench.analysis.diagnosis.causes import describe_conflict
+from cooperbench.analysis.diagnosis.conflicts import conflicts_of
+from cooperbench.analysis.diagnosis.diffs import LineChange
 from cooperbench.analysis.diagnosis.explain import diagnose
-from cooperbench.analysis.diagnosis.findings import Diagnosis
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
-from cooperbench.analysis.facts import player
-from cooperbench.analysis.transcript import LoggedMessage
+from cooperbench.analysis.messages import LoggedMessage
 from cooperbench.records.base import total_cost
 from cooperbench.records.config import Source
+from cooperbench.records.diagnosis import Diagnosis
+from cooperbench.records.episodes import player
 from cooperbench.records.events import Event, MessageSent, ModelCall, SeatEnded, Turn
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.steps import SeatStep
-from cooperbench.report.viewer.conflicts import conflict_of, mark_authors
+from cooperbench.records.verdicts import Evaluation, FeatureResult
 from cooperbench.report.viewer.markdown import markdown_tree
-from cooperbench.report.viewer.suites import suites_of
-from cooperbench.report.viewer.text import LONGEST_REASON, Json, cut, shown_diff
-from cooperbench.report.viewer.timeline import step_key, timeline, tokens_of
+from cooperbench.report.viewer.timeline import (
+    LONGEST_REASON,
+    Json,
+    cut,
+    shown_diff,
+    step_key,
+    timeline,
+    tokens_of,
+)
+
+_MOST_COLLISIONS = 200
+_MOST_LINES = 500  # of one side of a collision; the patch has the rest
 
 
 def detail_of(episode: EpisodeDir, shown: Path) -> Json:
     """`shown` is how the commands to copy name the episode's folder."""
     record, folder = EpisodeRecord(episode), shlex.quote(str(shown))
     items, diagnosis = timeline(record), diagnose(record)
-    conflict = conflict_of(record, diagnosis)
-    mark_authors(items, conflict["collisions"], record)
+    conflict = _conflict_of(record, diagnosis)
+    _mark_authors(items, conflict["collisions"], record)
     journalled = {
         step_key(seat, step.number): step
         for seat in episode.seats
@@ -199,3 +211,120 @@ def _damaged_files(record: EpisodeRecord) -> Iterator[str]:
     if episode.eval_file.exists() and not (record.verdict or episode.evaluation()):
         yield f"{episode.eval_file.name} is damaged, so the episode has no verdict."
     yield from record.problems
+
+
+def _conflict_of(record: EpisodeRecord, diagnosis: Diagnosis | None) -> Json:
+    merge = record.verdict.merge if record.verdict else None
+    named = set(merge.conflicts if merge else [])
+    # A team that passed after a remedy has collisions, and no diagnosis to say their kind.
+    conflicts = diagnosis.conflicts if diagnosis else conflicts_of(record, {})
+    shown = zip(record.collisions[:_MOST_COLLISIONS], conflicts, strict=False)
+    return {
+        "collisions": [
+            {
+                "key": f"collision-{number}",
+                "title": describe_conflict(conflict),
+                "sides": [_side(record, seat, change) for seat, change in collision.sides.items()],
+            }
+            for number, (collision, conflict) in enumerate(shown, 1)
+        ],
+        "collisions_left_out": len(record.collisions[_MOST_COLLISIONS:]),
+        "conflicting_files": sorted(named - {each.path for each in record.collisions}),
+    }
+
+
+def _side(record: EpisodeRecord, seat: str, change: LineChange) -> Json:
+    """`written_in` has a step's key, or None, for each line of `text`."""
+    blame = record.blame(seat, change)
+    steps = [*[blame.step] * len(change.removed), *blame.lines] if blame else []
+    lines = change.text.split("\n")
+    if left_out := len(lines[_MOST_LINES:]):
+        lines[_MOST_LINES:] = [f"[… {left_out:,} lines left out …]"]
+    return {
+        "seat": seat,
+        "text": "\n".join(lines),
+        "written_in": [step_key(seat, step) if step else None for step in steps[:_MOST_LINES]],
+    }
+
+
+def _mark_authors(items: list[Json], collisions: list[Json], record: EpisodeRecord) -> None:
+    """Give each step that wrote a conflicting line its collision, and what its seat had read."""
+    steps = {item["key"]: item for item in items}
+    for collision in collisions:
+        for key in {key for side in collision["sides"] for key in side["written_in"]}:
+            if (step := steps.get(key)) and "collision" not in step:
+                step |= {"collision": collision["key"], **_messages_by_then(record, step)}
+
+
+def _messages_by_then(record: EpisodeRecord, step: Json) -> Json:
+    """The numbers of the messages to a step's seat, by what the log shows of their reading."""
+    read, unread, unknown = [], [], []
+    for message in record.messages:
+        timed = message.time is not None and step["time"] is not None
+        if message.to != step["seat"] or message.refusal:
+            continue
+        if message.read_before(step["number"]):
+            read.append(message.number)
+        elif timed and step["time"] < message.time:
+            continue
+        elif message.read is not False and message.read_step is None:
+            unknown.append(message.number)
+        elif timed:  # without times, it may not have been sent yet
+            unread.append(message.number)
+    return {"read": read, "unread": unread, "unknown": unknown}
+
+
+def suites_of(verdict: Evaluation | None) -> list[Json]:
+    if verdict is None:
+        return []
+    suites = []
+    for feature, result in zip(verdict.features, verdict.own, strict=False):
+        suites.append(_suite(f"own-{feature}", f"Feature {feature} on its own patch alone", result))
+    for feature, result in zip(verdict.features, verdict.merged, strict=False):
+        if _ran(verdict, feature, result):
+            suite = _suite(f"merged-{feature}", f"Feature {feature} on {_tree(verdict)}", result)
+        else:
+            suite = _suite(f"merged-{feature}", f"Feature {feature} together", result)
+            suite |= {"outcome": "not run", "counts": ""}
+        suites.append(suite)
+    return suites
+
+
+def _suite(key: str, title: str, result: FeatureResult) -> Json:
+    counts = "no test was counted"
+    if result.tests_passed or result.tests_failed:
+        counts = f"{result.tests_passed} passed, {result.tests_failed} failed"
+    if result.undecided:
+        counts += f", {len(result.undecided)} undecided"
+    return {
+        "key": key,
+        "title": title,
+        "outcome": "pass" if result.passed else "fail",
+        "counts": counts,
+        "reason": result.reason,
+        "tests": result.tests,
+        "flaky": result.flaky,
+        "undecided": result.undecided,
+        "output": cut(result.test_output or ""),
+    }
+
+
+def _ran(verdict: Evaluation, feature: int, result: FeatureResult) -> bool:
+    """A suite that broke or timed out counts no test, just as one that was never started."""
+    counted = result.tests_passed + result.tests_failed > 0
+    if result.passed or counted or result.exit_code is not None:
+        return True
+    if failure := verdict.failure:
+        named = (failure.criterion, failure.feature_id) == ("merged_tests", feature)
+        return named or bool(result.test_output)
+    # The reference tool names no failure. It tests whatever merged.
+    unmerged = verdict.merge and verdict.merge.status in ("conflicts", "missing_input")
+    return verdict.outcome == "fail" and not unmerged
+
+
+def _tree(verdict: Evaluation) -> str:
+    if verdict.merge is None:
+        return "the patch"
+    if verdict.merge.strategy == "solo-agent1":
+        return "agent1's patch alone"
+    return "the merged patches"

@@ -11,7 +11,7 @@ from typing import Any
 from cooperbench.errors import InputError
 from cooperbench.files import write_atomically
 from cooperbench.records.rundir import RunDir
-from cooperbench.report.viewer.catalog import Catalog, Entry
+from cooperbench.report.viewer.catalog import Catalog, Listing
 from cooperbench.report.viewer.detail import detail_of
 from cooperbench.report.viewer.search import SCOPES
 
@@ -71,10 +71,10 @@ class ViewerFiles:
         index = self.catalog.index() | {"live": False, "text_files": text_files}
         write("data/index.js", _script(index))
 
-    def _detail(self, entry: Entry, shown: Path) -> dict[str, Any]:
+    def _detail(self, entry: Listing, shown: Path) -> dict[str, Any]:
         """`shown` is how the page names the episode's folder."""
         try:
-            detail = detail_of(entry.episode, shown)
+            detail = detail_of(entry.episode.folder, shown)
         except InputError as error:
             return {"problem": str(error).replace(str(entry.episode.path), str(shown))}
         return detail | {"version": entry.version, "row": self.catalog.row(entry) | detail["row"]}

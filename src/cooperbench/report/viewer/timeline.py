@@ -1,4 +1,4 @@
-"""An episode's steps, messages and events as one list in the order of time."""
+"""An episode's steps, messages and events in the order of time, at a size that a page can show."""
 
 import itertools
 import json
@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
-from cooperbench.analysis.transcript import Call, LoggedMessage, Step
+from cooperbench.analysis.messages import LoggedMessage
+from cooperbench.analysis.transcript import Call, Step
 from cooperbench.records.events import Event
 from cooperbench.records.results import Usage
-from cooperbench.report.viewer.text import Json, cut, shown_diff
 
 # The steps and the messages show these already.
 _SHOWN = {"turn", "command", "model_call", "message_sent", "message_refused", "message_read"}
@@ -21,6 +21,12 @@ _OBSERVATION = re.compile(
     re.DOTALL,
 )
 _MOMENT = 1e-3  # seconds: keeps an effect behind its cause
+Json = dict[str, Any]
+LONGEST = 20_000  # characters of one text; the episode's folder has the rest
+LONGEST_DIFF = 200_000
+LONGEST_REASON = 1000  # in a row of the list
+_HUNK_START = re.compile(r"^@@.*\n", re.MULTILINE)
+_FILE_START = re.compile(r"^(?=diff --git )", re.MULTILINE)
 
 
 def timeline(record: EpisodeRecord) -> list[Json]:
@@ -162,3 +168,26 @@ def _events(events: Sequence[Event]) -> Iterator[Json]:
                 "kind": event.kind.replace("_", " "),
                 "text": cut(_fields(event.model_dump(exclude={"kind", "t", "seat"}))),
             }
+
+
+def cut(text: str, longest: int = LONGEST) -> str:
+    if len(text) <= longest:
+        return text
+    half = longest // 2
+    return f"{text[:half]}\n[… {len(text) - longest:,} characters left out …]\n{text[-half:]}"
+
+
+def shown_diff(text: str, paths: list[str]) -> Json:
+    """A diff with its counts of lines, and a line that tells it from other changes to its files."""
+    hunks = [hunk for file in _FILE_START.split(text) for hunk in _HUNK_START.split(file)[1:]]
+    lines = [line for hunk in hunks for line in hunk.split("\n")]
+    added = [line[1:].strip() for line in lines if line.startswith("+")]
+    removed = [line[1:].strip() for line in lines if line.startswith("-")]
+    names = ", ".join(path.rpartition("/")[2] for path in paths)
+    first = next(filter(None, added + removed), "")
+    return {
+        "text": cut(text, LONGEST_DIFF),
+        "brief": f"{names}: {first}".strip(": ")[:200],
+        "added": len(added),
+        "removed": len(removed),
+    }

@@ -7,16 +7,23 @@ const FILTERS = {
   arm: "Arm", standing: "Outcome", repo: "Repository", lost_at: "Lost at", cause: "Cause",
   gap: "Gap", run: "Run", setting: "Setting", players: "Pairing", protocol: "Protocol", repeat: "Repeat",
 };
-const COLUMNS = {
+// The run's index declares the metrics, so a new one needs nothing here.
+const columns = () => ({
   standing: ["Outcome", outcomeBadge],
   pair: ["Pair"],
   arm: ["Arm", (row) => row.arm],
   cause: ["Diagnosis", diagnosisBadges],
   messages: ["Messages", (row) => row.messages],
-  steps: ["Steps", (row) => row.steps],
-  seconds: ["Time", (row) => clock(row.seconds)],
-  cost: ["Cost", (row) => dollars(row.cost)],
-};
+  ...Object.fromEntries(index.metrics.map(([name, label, unit]) => [name, [label, (row) => measured(row[name], unit), `.metric.${unit.replaceAll(" ", "-")}`]])),
+});
+
+function measured(value, unit) {
+  if (unit === "dollars") return dollars(value);
+  if (value === null) return "";
+  if (typeof value === "boolean") return value ? "yes" : "no";
+  if (unit === "seconds") return clock(value);
+  return unit === "share" ? `${Math.round(100 * value)}%` : thousands(value);
+}
 
 function outcomeBadge(row) {
   const words = [row.standing, row.one_patch && "one\u00a0patch", row.suspect && "suspect"];
@@ -67,9 +74,9 @@ class ListPage {
       filters.every((name) => String(row[name]) === choices[name]) &&
       (!phrase || this.search.hits.has(row.id) || (!scope && isNamed(row))));
     const column = choices.sort?.replace(/^-/, "");
-    if (!Object.hasOwn(COLUMNS, column)) return rows;
+    if (!Object.hasOwn(columns(), column)) return rows;
     const sign = choices.sort.startsWith("-") ? -1 : 1;
-    const compare = (a, b) => (typeof (a ?? b) === "number" ? (a ?? -1) - (b ?? -1) : collator.compare(a ?? "", b ?? ""));
+    const compare = (a, b) => (typeof (a ?? b) !== "string" ? (a ?? -1) - (b ?? -1) : collator.compare(a ?? "", b ?? ""));
     return rows.sort((a, b) => sign * compare(a[column], b[column]));
   }
 
@@ -125,12 +132,13 @@ class ListPage {
 
   episodeTable(rows, address) {
     const { sort } = address.choices;
-    const heading = ([name, [label]]) => h("th." + name, { ariaSort: { [name]: "ascending", [`-${name}`]: "descending" }[sort] ?? null },
+    const shown = Object.entries(columns());
+    const heading = ([name, [label, , kind = ""]]) => h("th." + name + kind, { ariaSort: { [name]: "ascending", [`-${name}`]: "descending" }[sort] ?? null },
       h("button", { onclick: () => choose({ sort: sort === name ? `-${name}` : name }) }, label));
     return h("table.episodes",
-      h("thead", h("tr", Object.entries(COLUMNS).map(heading))),
+      h("thead", h("tr", shown.map(heading))),
       h("tbody", rows.map((row) => h("tr", { key: row.id, onclick: followRowLink },
-        Object.entries(COLUMNS).map(([name, [, cell]]) => h("td." + name, cell ? cell(row) : this.pairCell(row, address)))))));
+        shown.map(([name, [, cell, kind = ""]]) => h("td." + name + kind, cell ? cell(row) : this.pairCell(row, address)))))));
   }
 
   pairCell(row, address) {

@@ -2,9 +2,8 @@
 
 from typing import Literal
 
-from cooperbench.errors import InputError
 from cooperbench.files import digest
-from cooperbench.records.base import NewerFormat, Record
+from cooperbench.records.base import Record
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.verdicts import Evaluation
 
@@ -117,13 +116,8 @@ class Diagnosis(Record):
     @classmethod
     def saved(cls, episode: EpisodeDir, verdict: Evaluation) -> "Diagnosis | None":
         """What `diagnose` left, unless the episode has been given another verdict since."""
-        try:
-            found = cls.read(episode.path / "diagnosis.json")
-        except NewerFormat:
-            raise
-        except InputError:
-            return None
-        return found if found.basis == basis_of(verdict) else None
+        found = cls.read_if_whole(episode.path / "diagnosis.json")
+        return found if found and found.basis == basis_of(verdict) else None
 
 
 def basis_of(verdict: Evaluation) -> str:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from cooperbench.analysis.transcript.steps import Step
+from cooperbench.analysis.transcript import Step
 from cooperbench.records.events import Event, MessageRead, MessageRefused, MessageSent, Turn
 from cooperbench.records.rundir import EpisodeDir
 

@@ -1,0 +1,40 @@
+"""What is measured in an episode. Each entry of `METRICS` is all that a metric needs.
+
+It is then a mean in each arm of a report, an `--endpoint`, and a column of the export and of the
+viewer. A measure may use the episode's fields, or read its files, as with `episode.events()`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from cooperbench.records.episodes import Episode
+
+Measure = Callable[[Episode], float | None]  # None: not measured in this episode
+
+
+@dataclass(frozen=True)
+class Metric:
+    label: str
+    unit: str  # "share", "dollars", "seconds", or what it counts, such as "steps"
+    column: str
+    measure: Measure
+    counts_errors: bool = False  # as a rule an error says nothing of it, and is left out of means
+
+    def value(self, episode: Episode) -> float | None:
+        """What an episode adds to a mean."""
+        return self.measure(episode) if self.counts_errors or episode.outcome != "error" else None
+
+
+def passed(episode: Episode) -> float | None:
+    """As in every rate, an error counts against it and an ungraded episode does not count."""
+    return None if episode.outcome == "ungraded" else int(episode.outcome == "pass")
+
+
+METRICS = {
+    "pass": Metric("Passes", "share", "passed", passed, counts_errors=True),
+    "merge": Metric("Clean merges", "share", "clean_merge", lambda e: e.clean_merge),
+    "own-tests": Metric("Own tests", "share", "own_tests", lambda e: e.own_tests),
+    "cost": Metric("Cost", "dollars", "cost", lambda e: e.cost),
+    "steps": Metric("Steps", "steps", "steps", lambda e: e.steps),
+    "time": Metric("Time", "seconds", "seconds", lambda e: e.seconds),
+}

@@ -1,0 +1,152 @@
+"""The episode table: which episodes of some runs are in it, and its columns."""
+
+import functools
+import itertools
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+from cooperbench.analysis.arms import arms_of, varying
+from cooperbench.analysis.metrics import METRICS
+from cooperbench.dataset import patchfile
+from cooperbench.dataset.conflicts import reported_conflicts
+from cooperbench.errors import InputError
+from cooperbench.records.bundle import BundledRun
+from cooperbench.records.episodes import Episode, PairKey, read_episode
+from cooperbench.records.identity import flattened
+from cooperbench.records.rundir import RunDir
+
+_COLUMN_NAMES = {"outcome": "standing", "messages_sent": "messages"}  # where they are not a field's
+_COLUMNS = {_COLUMN_NAMES.get(f.name, f.name): f.name for f in fields(Episode) if f.repr}
+_LANGUAGES = {
+    suffix: language
+    for language, suffixes in {
+        "Python": ".py .pyi",
+        "Go": ".go",
+        "Rust": ".rs",
+        "TypeScript": ".ts .tsx",
+        "JavaScript": ".js .jsx .mjs .cjs",
+        "Java": ".java",
+        "C": ".c .h",
+        "C++": ".cc .cpp .hpp",
+        "Ruby": ".rb",
+    }.items()
+    for suffix in suffixes.split()
+}
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Which episodes a command is about, and how they are read."""
+
+    complete: bool = False
+    as_logged: bool = False
+    selects: Callable[[PairKey], bool] | None = None  # None: every pair
+    selection: str | None = None  # `selects` in words
+    arm_names: Mapping[str, str] = field(default_factory=dict)  # from --arm, by the run's name
+    datasets: Mapping[Path, Path] = field(default_factory=dict)  # each run's, by its path
+
+    def read(self, runs: Sequence[RunDir]) -> list[Episode]:
+        """The selected episodes, before `complete` is applied."""
+        episodes, traits_of = list[Episode](), functools.cache(_Traits)
+        for run, name in zip(runs, names_of(runs), strict=True):
+            if not (folders := run.episodes()):
+                raise InputError(f"The run in {run.path} has no episodes yet.")
+            config, traits = run.config(), traits_of(self.datasets.get(run.path))
+            for each in folders:
+                if not self.selects or self.selects((each.repo, each.task_id, each.features)):
+                    episode = read_episode(each, name, config, as_logged=self.as_logged)
+                    episodes.append(self._named(traits.added_to(episode)))
+        if not episodes:
+            raise InputError(f"No episode of these runs is in the selection: {self.selection}.")
+        return episodes
+
+    def _named(self, episode: Episode) -> Episode:
+        if episode.run not in self.arm_names or (episode.source and episode.source.kind == "swap"):
+            return episode
+        return replace(episode, given_name=self.arm_names[episode.run], pooled_by_request=True)
+
+
+def names_of(runs: Sequence[RunDir]) -> list[str]:
+    """Each run's name, or its path where two share a name."""
+    for path, count in Counter(run.path.resolve() for run in runs).items():
+        if count > 1:
+            raise InputError(f"The run in {path} is named twice.")
+    names = Counter(run.name for run in runs)
+    return [run.name if names[run.name] == 1 else _full_name(run) for run in runs]
+
+
+def _full_name(run: RunDir) -> str:
+    return str(run.archive / run.name if isinstance(run, BundledRun) else run.path)
+
+
+def place_of(episode: Episode, seat: str) -> dict[str, Any]:
+    """The columns that say whose a trajectory is."""
+    place = {"run": episode.run, "arm": episode.arm, "setting": episode.setting}
+    return place | {"pair": episode.label, "repeat": episode.repeat, "seat": seat}
+
+
+def row_of(episode: Episode) -> dict[str, Any]:
+    """Every value is a scalar. The features are no bare list, which would be read as a number."""
+    return {
+        **{column: getattr(episode, name) for column, name in _COLUMNS.items()},
+        "path": str(episode.path),
+        "source": episode.source.kind if episode.source else None,
+        "features": "_".join(f"f{each}" for each in episode.features),
+        "players": " + ".join(episode.players),
+        "endings": " + ".join(episode.endings),
+        "pair": episode.label,
+        "seats": len(episode.players),
+        **{metric.column: metric.measure(episode) for metric in METRICS.values()},
+    }
+
+
+def rows_of(episodes: Sequence[Episode]) -> list[dict[str, Any]]:
+    """A row for each episode, with its arm's name and a column for each condition that varies."""
+    named = {each.path: each for arm in arms_of(episodes).values() for each in arm}
+    conditions = varying(named[each.path].conditions for each in episodes)
+    rows = []
+    for episode in (named[each.path] for each in episodes):
+        row, values = row_of(episode), flattened(episode.conditions)
+        for name in conditions:
+            value = values.get(name)
+            row.setdefault(name, json.dumps(value) if isinstance(value, list) else value)
+        rows.append(row)
+    return rows
+
+
+class _Traits:
+    """What the dataset says about a pair. Without the dataset, nothing is known."""
+
+    def __init__(self, dataset: Path | None) -> None:
+        self._dataset = dataset
+        self._languages: dict[tuple[str, int], str | None] = {}
+        self._conflicts = reported_conflicts(dataset) if dataset else {}
+
+    def added_to(self, episode: Episode) -> Episode:
+        language = self._language(episode.repo, episode.task_id)
+        return replace(episode, language=language, gold_conflict=self._gold_conflict(*episode.pair))
+
+    def _language(self, repo: str, task_id: int) -> str | None:
+        """The language of most of the files that the task's gold patches change."""
+        if self._dataset and (repo, task_id) not in self._languages:
+            patches = (self._dataset / repo / f"task{task_id}").glob("feature*/feature.patch")
+            paths = [path for file in patches for path in patchfile.paths(file.read_bytes())]
+            suffixes = sorted(os.path.splitext(path)[1] for path in paths)
+            found = Counter(filter(None, map(_LANGUAGES.get, suffixes)))
+            self._languages[repo, task_id] = found.most_common(1)[0][0] if found else None
+        return self._languages.get((repo, task_id))
+
+    def _gold_conflict(self, repo: str, task_id: int, features: Sequence[int]) -> bool | None:
+        """Whether any two of the features' gold patches conflict."""
+        found = {
+            self._conflicts.get((repo, task_id, one, other))
+            for one, other in itertools.combinations(sorted(features), 2)
+        }
+        if True in found:
+            return True
+        return None if None in found else False
