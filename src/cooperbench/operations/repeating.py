@@ -25,7 +25,7 @@ def options_to_repeat(
     options: dict[str, Any] = {"name": name, "setting": spec.setting}
     options |= spec.model_dump(mode="json", exclude_defaults=True, exclude=NOT_SAVED)
     options["rule"] = rule
-    if spec.subset and spec.subset.lower().endswith(".json"):  # a file, which may go or change
+    if spec.subset and spec.subset.lower().endswith((".json", ".jsonl")):  # it may go or change
         options = {key: value for key, value in options.items() if key not in SELECTION}
         options["pairs"] = [pair.label for pair in pairs]
     if spec.base_url:
