@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -15,7 +16,7 @@ from cooperbench.records.steps import EpisodeSteps, is_step
 from cooperbench.sandbox import processes
 from tests.support import eventually
 from tests.support.drill import LOG, CarefulTeam
-from tests.support.modelserver import CALL_COST, Refuse, observed
+from tests.support.modelserver import CALL_COST, Refuse, observed, seat_of, step_of
 
 EDIT = "echo '# mine' >>shop/cart.py"
 SPENT_KEY = Refuse(401)
@@ -165,9 +166,87 @@ def test_a_plug_in_resumes_unless_it_acts_otherwise(play, server, prompt, calls)
         assert (result.resumed, result.restarted) == (1, None)
 
 
-def test_an_episode_starts_again_after_a_fault_that_recurs(play):
-    episode = play("--no-auto-eval", "--retries", 3, solo=[EDIT, Refuse(418)], status=1)
+def test_an_episode_starts_again_after_a_fault_that_recurs(play, server):
+    episode = play("--no-auto-eval", solo=[EDIT, Refuse(418)], status=1)
+    assert len(server.requests) == 4 and episode.result().resumed == 0
+    play("--no-auto-eval", solo=[])
     assert episode.result().restarted == "3 attempts in a row met a fault at the same step"
+
+
+def once(refusal, then):
+    """A step that is refused the first time that it is asked for."""
+    answers = iter([refusal])
+    return lambda request: next(answers, None) or (then(request) if callable(then) else then)
+
+
+PUT_ASIDE = f"{EDIT}; cp shop/cart.py $(mktemp | tee /dev/stderr); git checkout -q ."
+
+
+def copy_back(request):
+    return f"cp {re.search(r'/tmp/tmp[.][A-Za-z0-9]+', json.dumps(request))[0]} shop/cart.py"
+
+
+def test_work_that_was_put_aside_under_a_random_name_is_still_there(play):
+    script = [PUT_ASIDE, once(SPENT_KEY, copy_back)]
+    play("--no-auto-eval", solo=script, status=1)
+    episode = play("--no-auto-eval", solo=script)
+    assert episode.patch("solo").endswith(b"+# mine\n") and episode.result().resumed == 1
+    assert "restarted" not in shown(episode, "solo")
+
+
+def test_a_providers_fault_needs_no_new_sandbox(play, server):
+    script = [f"{PUT_ASIDE}; sleep 600 & echo $! >/tmp/pid", once(Refuse(400), copy_back)]
+    episode = play("--no-auto-eval", solo=[*script, "kill $(</tmp/pid) && echo alive"])
+    assert episode.patch("solo").endswith(b"+# mine\n") and "alive" in outputs(episode, "solo")[2]
+    assert (episode.result().resumed, len(server.requests)) == (0, 5)
+    assert [event.kind for event in episode.events()].count("model_retry") == 1
+
+
+def test_a_background_job_acts_once_and_its_seat_is_told_that_it_is_gone(play, server):
+    def journalled(condition):
+        (journal,) = Path("logs/r/coop").rglob(JOURNAL_FILE)
+        eventually(lambda: any(map(condition, read_journal(journal))))
+        return SPENT_KEY
+
+    job = "mkfifo /tmp/go; (: </tmp/go; echo line >>log; send_message agent2 Hi; sleep 600) &"
+    script = [job, "(sleep 0.3; : >/tmp/go) &", lambda _: journalled(lambda e: e.kind == "door")]
+    partner = [lambda _: journalled(lambda e: e.kind == "door")]
+    play("--no-auto-eval", agent1=script, agent2=partner, status=1)
+    # It is stopped once more, just after it was told.
+    partner = [lambda _: journalled(lambda e: e.kind == "told")]
+    play("--no-auto-eval", agent1=["", "", SPENT_KEY], agent2=partner, status=1)
+    stay = "until [[ $(coop-recv) == *Bye* ]]; do sleep 0.1; done"
+    episode = play("--no-auto-eval", agent1=["", "", "send_message agent2 Bye"], agent2=[stay])
+
+    assert episode.patch("agent1").count(b"+line") == 1
+    assert [said.message for said in episode.conversation()] == ["Hi", "Bye"]
+    assert (episode.result().resumed, episode.result().restarted) == (2, None)
+    told = [each["content"] for each in server.seen_by("agent1") if "restarted" in str(each)]
+    assert len(told) == 1 and "These background processes have ended" in told[0]
+    assert "restarted" not in shown(episode, "agent2")
+    third = next(r for r in reversed(server.requests) if (seat_of(r), step_of(r)) == ("agent1", 2))
+    assert third["messages"][-1]["content"] == told[0]  # before it acts, and not a step later
+
+
+def test_a_seat_is_told_of_a_file_that_was_too_large_to_keep(play):
+    large = "head -c 20000000 /dev/zero >/tmp/large; echo small >/tmp/small"
+    play("--no-auto-eval", solo=[large, SPENT_KEY], status=1)
+    episode = play("--no-auto-eval", solo=["", "cat /tmp/small /tmp/large >log"])
+    assert "missing or out of date: /tmp/large." in shown(episode, "solo")
+    assert b"+small\n" in episode.patch("solo")
+
+
+def test_a_finished_seats_patch_keeps_what_was_too_large_for_the_journal(play):
+    def stop_once_it_has_left(request):
+        (events,) = Path("logs/r/coop").rglob("events.jsonl")
+        eventually(lambda: "seat_ended" in events.read_text())
+        return SPENT_KEY
+
+    large = "head -c 20000000 /dev/zero >large"
+    episode = play("--no-auto-eval", agent1=[large], agent2=[stop_once_it_has_left], status=1)
+    patch = episode.patch("agent1")
+    play("--no-auto-eval", agent2=[])
+    assert b"b/large" in patch and episode.patch("agent1") == patch
 
 
 def test_a_changed_condition_is_refused_from_the_first_paid_step_on(play):

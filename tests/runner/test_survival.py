@@ -55,7 +55,7 @@ def test_an_errored_episode_is_shown_then_rerun_and_regraded(cli, server, solo):
     server.play(solo=[EDIT, Refuse(418)])
     ran = cli(*solo, "-f", "1,2", "--retries", 1)
     (episode,) = RUN.episodes()
-    assert "0.0% (0 of 1, 1 error)" in ran.out and "tried again" in ran.err
+    assert "0.0% (0 of 1, 1 error)" in ran.out and len(server.requests) == 3
     assert episode.evaluation() is None and b"mine" in episode.patch("solo")
 
     server.play(solo=[])

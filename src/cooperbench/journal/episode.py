@@ -81,7 +81,7 @@ class EpisodeJournal(Recorder):
             meter.usage, meter.cost = totals.usage, totals.cost
             meter.budget.steps += meter.steps
             meter.budget.cost = max(meter.budget.cost, totals.budget)  # a team may share it
-        seat = SeatJournal(parts, self._writer, past, self._started.t, self._wait_for_team)
+        seat = SeatJournal(parts, self._writer, past, self._started, self._wait_for_team)
         self._seats[parts.id] = seat
         return seat
 
@@ -92,8 +92,12 @@ class EpisodeJournal(Recorder):
     async def finish(self, fault: Exception | None, *, stopped: bool) -> None:
         self.close()
         if self._started and fault and not stopped and not isinstance(fault, FatalFault):
-            await self._writer.note_fault(describe(fault))
+            await self._writer.note_fault(describe(fault), self.attempts_at(fault) or 1)
         await self._writer.flush()
+
+    def attempts_at(self, fault: Exception) -> int:
+        """How often the model call that met this fault was made in place. 0 for any other fault."""
+        return max((seat.attempts_at(fault) for seat in self._seats.values()), default=0)
 
     async def _wait_for_team(self) -> None:
         self._behind -= 1

@@ -15,6 +15,7 @@ from cooperbench.records.journal import (
     InboxRead,
     ProgramAsked,
     Snapshot,
+    Told,
 )
 
 _A = TypeVar("_A", bound=Action)
@@ -32,6 +33,12 @@ class Replay:
         self._command_ends = {n for n, action in self._actions.items() if _ends_commands(action)}
         self._last_answers: dict[str, DoorAnswered] = {}
         self.repeating = 0  # actions that are being done again now
+        self.untold: list[str] = []  # what an earlier resume has yet to show the seat
+        for place, entry in enumerate(entries):
+            if isinstance(entry, InboxRead):
+                self.untold.clear()
+            elif isinstance(entry, Told):
+                self._place_notice(place, entry.text)
 
     @property
     def remaining(self) -> int:
@@ -62,7 +69,7 @@ class Replay:
         limit = min(self._actions, default=math.inf)
         return [self._snapshots.pop(place) for place in list(self._snapshots) if place < limit]
 
-    def take_call(self, key: str) -> DoorAnswered | None:
+    def take_call(self, *keys: str) -> DoorAnswered | None:
         """The answer to a call through the door, from those of the command that is running.
 
         If that command had ended, a loop in it that asks more often gets the last answer again.
@@ -70,13 +77,21 @@ class Replay:
         """
         end = min(self._command_ends, default=math.inf)
         for place, call in self._calls.items():
-            if call.key == key and place < end:
-                self._last_answers[key] = self._calls.pop(place)
+            if call.key in keys and place < end:
+                self._last_answers[keys[0]] = self._calls.pop(place)
                 return call
-        return self._last_answers.get(key) if self._command_ends else None
+        return self._last_answers.get(keys[0]) if self._command_ends else None
 
     def forget_calls(self) -> None:
         self._calls.clear()
+
+    def _place_notice(self, place: int, text: str) -> None:
+        """If the seat had just read its inbox, the notice was added to what it read."""
+        last = max((each for each in self._actions if each < place), default=0)
+        if isinstance(read := self._actions.get(last), InboxRead):
+            self._actions[last] = read.model_copy(update={"texts": [*read.texts, text]})
+        else:
+            self.untold.append(text)
 
     def _end_command(self, place: int) -> None:
         if place in self._command_ends:

@@ -80,7 +80,7 @@ class Past:
         faults = []
         for entry in self.entries:
             if isinstance(entry, journal.Faulted):
-                faults.append(entry.fault)
+                faults += [entry.fault] * entry.attempts
             elif isinstance(entry, journal.ModelReplied | journal.CommandRan):
                 faults.clear()
         if len(faults) >= FAULTS_IN_ONE_PLACE and not self.source:

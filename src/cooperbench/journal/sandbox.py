@@ -1,12 +1,13 @@
 """The sandbox as an agent is given it: what it does there goes through its journal."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cooperbench.files import digest
 from cooperbench.journal.seat import SeatJournal
 from cooperbench.journal.writer import packed
 from cooperbench.records.journal import CommandRan, FileRead, FilesWritten, unpack
+from cooperbench.redaction import without_keys
 from cooperbench.sandbox.protocol import OUTPUT_LIMIT, SCRATCH, Door, Result
 
 
@@ -26,16 +27,18 @@ class JournalledSandbox:
 
         async def run() -> Result:
             variables = {**journal.git_dates, **(env or {})}
-            return await journal.sandbox.run(
+            result = await journal.sandbox.run(
                 command, timeout=timeout, env=variables, output_limit=output_limit
             )
+            return replace(result, output=without_keys(result.output, env))
 
         if not journal.is_following:
             return await run()
         async with journal.recalling(CommandRan, key=key) as entry:
             if entry:
-                async with journal.command():
-                    await run()
+                if journal.runs_again:
+                    async with journal.command():
+                        await run()
                 return Result(entry.exit_code, unpack(entry.output), entry.truncated)
         async with journal.command():
             result = await run()
@@ -67,8 +70,9 @@ class JournalledSandbox:
             return
         async with journal.recalling(FilesWritten, key=key) as entry:
             if entry:
-                async with journal.command():
-                    await journal.sandbox.write(files)
+                if journal.runs_again:
+                    async with journal.command():
+                        await journal.sandbox.write(files)
                 return
         async with journal.command():
             await journal.sandbox.write(files)

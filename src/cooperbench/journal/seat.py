@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from cooperbench.collab.channels import Channels
+from cooperbench.errors import FatalFault, Fault
 from cooperbench.files import digest
 from cooperbench.journal import completions, deltas
 from cooperbench.journal.errors import CannotResume
@@ -17,14 +18,16 @@ from cooperbench.journal.snapshots import Snapshots
 from cooperbench.journal.writer import JournalWriter, PendingSnapshot, packed
 from cooperbench.models.clock import AgentClock
 from cooperbench.models.meter import Meter
-from cooperbench.models.protocol import Completion
+from cooperbench.models.protocol import Completion, encodable
 from cooperbench.records import journal as entries
+from cooperbench.records.events import ModelRetry
 from cooperbench.records.journal import Action, Entry, pack, unpack
 from cooperbench.records.results import Ending
 from cooperbench.sandbox.protocol import Reply, ResourceLimit, Sandbox
 
 _A = TypeVar("_A", bound=Action)
 _PATIENCE_SECONDS = 1800  # for a restore, beside twice the time that the seat had used
+_NAMED = 20  # of the files, or the processes, that a seat has lost
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class SeatParts:
     snapshots: Snapshots
     channels: Channels
     clock: AgentClock
+    retries: int  # of a model call that meets a fault
 
 
 class SeatJournal:
@@ -44,7 +48,7 @@ class SeatJournal:
         parts: SeatParts,
         writer: JournalWriter,
         past: Sequence[Entry],
-        started: float,
+        started: entries.Started,
         wait_for_team: Callable[[], Awaitable[None]],
     ) -> None:
         """`past` has this seat's entries. No seat goes on until all have passed `wait_for_team`."""
@@ -54,13 +58,18 @@ class SeatJournal:
         self.has_past = bool(past)
         self.is_following = False  # False while the sandbox is being prepared
         self.runs_own_tools = False  # its agent is a program inside the sandbox
+        self.runs_again = not started.has_files  # only its commands can bring back their files
+        self.lost_from_patch: list[str] = []  # too large for the journal, and so not restored
         self._parts = parts
         self._writer = writer
         self._replay = Replay(past)
+        kinds = {entry.kind for entry in past}
+        self._is_unsure = self.runs_again and "reply" in kinds and "told" not in kinds
         self._wait_for_team = wait_for_team
-        self._date = started
+        self._date = started.t
         self._patience = _PATIENCE_SECONDS + 2 * parts.clock.used
         self._heard = 0
+        self._given_up_on: Fault | None = None  # a model call's fault, after all its retries
         self._requests: dict[str, Any] = {}  # a program's latest, with its tools and without
         self._commands = 0  # that are under way
         self._tools_running = False
@@ -76,6 +85,10 @@ class SeatJournal:
     def git_dates(self) -> dict[str, str]:
         """Variables under which a command that runs again makes the same commits."""
         return dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), f"{self._date:.0f} +0000")
+
+    def follow(self, *paths: str) -> None:
+        """Also keep these files and folders, which an agent program has among the harness's own."""
+        self._parts.snapshots.followed += paths
 
     async def begin(self) -> None:
         """Call this before the agent starts."""
@@ -104,10 +117,13 @@ class SeatJournal:
 
     async def inbox(self) -> list[str]:
         async with self.recalling(entries.InboxRead) as entry:
-            if entry:
-                return list(entry.texts)
-        texts = await self._parts.channels.step(self._parts.id)
-        self.record(entries.InboxRead(texts=list(texts)))
+            pass
+        if entry and self.is_replaying:
+            return list(entry.texts)
+        texts = entry.texts if entry else await self._parts.channels.step(self._parts.id)
+        texts, self._replay.untold = [*texts, *self._replay.untold], []
+        if not entry:
+            self.record(entries.InboxRead(texts=list(texts)))
         return texts
 
     async def completion(
@@ -123,7 +139,7 @@ class SeatJournal:
             return completions.completion_of(entry)
         self._writer.check()
         try:
-            completion = await call()
+            completion = await self._until_answered(call, meter)
         except completions.REPLAYED_ERRORS as error:
             self.record(completions.failure_of(error, key, purpose), with_state=False)
             raise
@@ -138,12 +154,35 @@ class SeatJournal:
                 totals=totals,
             )
         )
+        if self._parts.snapshots.processes:  # they may have written while the model was thinking
+            await self.record_tree()
         await self._writer.secure()  # so that only a call under way can be lost
         return completion
+
+    async def _until_answered(
+        self, call: Callable[[], Awaitable[Completion]], meter: Meter
+    ) -> Completion:
+        """A provider's fault has spoilt nothing here, so the call is simply made again."""
+        retries = self._parts.retries
+        while True:
+            try:
+                return await call()
+            except Fault as error:
+                if isinstance(error, FatalFault):
+                    raise
+                if (retries := retries - 1) < 0:
+                    self._given_up_on = error
+                    raise
+                meter.log.add(ModelRetry(seat=self._parts.id, reason=str(error), wait=0))
+
+    def attempts_at(self, fault: Exception) -> int:
+        return self._parts.retries + 1 if fault is self._given_up_on else 0
 
     async def program_request(self, key: str, request: Any, *, main: bool) -> Any:
         """An agent program's request, as it was the first time. `main`: it offers the tools."""
         stream = "main" if main else "side"
+        if main and self.runs_own_tools and stream not in self._requests:
+            self._parts.snapshots.expect_program()
         async with self.recalling(entries.ProgramAsked, key=key) as asked:
             if asked:
                 change = json.loads(unpack(asked.request))
@@ -208,19 +247,27 @@ class SeatJournal:
             self.record(entries.SeatLeft(ending=ending, detail=detail))
 
     def recall_call(self, args: Sequence[str]) -> Reply | None:
-        if call := self._replay.take_call(_call_key(args)):
+        if call := self._replay.take_call(_call_key(args), digest(*args)):
             return Reply(call.exit_code, unpack(call.stdout), call.stderr)
         if self.is_replaying:
             return Reply(1, stderr="This call is not in the journal.\n")
         return None
 
     def record_call(self, args: Sequence[str], reply: Reply) -> None:
-        key, stdout = _call_key(args), pack(reply.stdout)
-        self.record(
-            entries.DoorAnswered(
-                key=key, exit_code=reply.exit_code, stdout=stdout, stderr=reply.stderr
-            )
+        is_idle = not (self._commands or self._tools_running)
+        # A call from the background must not be taken for one of a command that runs again.
+        if is_idle and not self.runs_own_tools:
+            key = ""
+        else:
+            key = digest(*args) if self._parts.snapshots.processes else _call_key(args)
+        stdout = pack(reply.stdout)
+        entry = entries.DoorAnswered(
+            key=key, exit_code=reply.exit_code, stdout=stdout, stderr=reply.stderr
         )
+        if is_idle:  # with what its job has written, of which a message may speak
+            self._record_with_snapshot(entry)
+        else:
+            self.record(entry)
 
     @contextlib.asynccontextmanager
     async def recalling(self, *kinds: type[_A], key: str = "") -> AsyncIterator[_A | None]:
@@ -245,18 +292,32 @@ class SeatJournal:
             yield None
 
     async def _catch_up(self) -> None:
-        """Make the repository what it was at this point. At the last one, wait for the team."""
-        if self._replay.repeating:
+        """After the last action, restore the sandbox and wait for the team.
+
+        Where commands run again, each starts from the files that it had the first time.
+        """
+        snapshots, final = self._parts.snapshots, not self._replay.remaining
+        repeats = self.runs_own_tools or self.runs_again
+        if self._replay.repeating or not (final or repeats):
             return
         async with self._snapshotting:
-            due, final = self._replay.due_snapshots(), not self._replay.remaining
-            if due or self._unchecked:
+            if final and repeats and self.has_past and not self._tools_running:
+                await snapshots.end_processes()
+                self._unchecked = True
+            if (due := self._replay.due_snapshots()) or self._unchecked:
                 self._unchecked = False
-                await self._parts.snapshots.restore(due)
-        if final:
-            self._parts.snapshots.check_known()
-            await self._wait_for_team()
-            self._caught_up.set_result(None)
+                await snapshots.restore(due)
+        if not final:
+            return
+        lost = snapshots.take_lost()
+        self.lost_from_patch = snapshots.of_the_submission(lost)
+        notice = _notice(snapshots.processes, lost, unchecked=self._is_unsure)
+        await self._wait_for_team()
+        if notice and not self.left:
+            self._replay.untold.append(notice)
+            self._record_with_snapshot(entries.Told(text=notice))
+            await self.wait_for_snapshot()
+        self._caught_up.set_result(None)
 
     @contextlib.contextmanager
     def _noting_failure(self) -> Iterator[None]:
@@ -286,3 +347,22 @@ class SeatJournal:
 def _call_key(args: Sequence[str]) -> str:
     """A message may quote what differs each time. What git asks for must be exact."""
     return f"git {digest(*args)}" if args[0] == "git" else args[0]
+
+
+def _notice(processes: Sequence[str], lost: Sequence[str], *, unchecked: bool) -> str | None:
+    """What a resumed seat is told, if anything could not come back."""
+    lines = []
+    for heading, names in (
+        ("These background processes have ended", processes),
+        ("These could not be brought back, and are missing or out of date", lost),
+    ):
+        if names:
+            more = f", and {len(names) - _NAMED} more" if names[_NAMED:] else ""
+            lines.append(f"{heading}: {', '.join(names[:_NAMED])}{more}.")
+    if unchecked:
+        lines.append(
+            "Any background process has ended. Files outside the repository, and ignored ones, "
+            "were made again by your commands: a random name or value among them is new."
+        )
+    opening = "[Your sandbox was restarted] It is as you left it, except for this."
+    return encodable("\n".join([opening, *lines])) if lines else None

@@ -1,11 +1,93 @@
-# Follow a seat's repository from step to step, in a git folder of our own: $STORE. Its index
-# lasts between calls, so a call reads only the files that have changed.
+# Follow a seat's sandbox from step to step. Its working tree has a git folder of our own, $STORE,
+# whose index lasts between calls, so a call reads only the files that have changed.
 set -e -o pipefail
 exec 2>/dev/null
 export GIT_CONFIG_NOSYSTEM=1 GIT_CONFIG_GLOBAL=/dev/null LC_ALL=C GIT_LITERAL_PATHSPECS=1
 cd /workspace/repo
 theirs() { git -c core.fsmonitor= -c core.hooksPath=/dev/null --git-dir=.git "$@"; }
 ours() { git -c core.excludesFile=/opt/cooperbench/exclude --git-dir="$STORE" --work-tree=. "$@"; }
+
+not_theirs=(-path /proc -o -path /sys -o -path /dev -o -path /run/cooperbench)
+# Sockets, and what tools keep for themselves and make again unasked.
+unseen=(-type s -o -name __pycache__ -o -name .mypy_cache -o -name .ruff_cache
+    -o -path '*/.cache/go-build')
+
+# Prints the time, the test for a file's age that `find` has, and whether old folders can be
+# skipped. On an overlay they can: the first change to a file renews every folder above it.
+probe() {
+    local before age=none skip=
+    before=$(stat -c %z /opt/cooperbench) || true
+    chmod u+r /opt/cooperbench/exclude || true
+    [[ $(stat -c %z /opt/cooperbench) == "$before" ]] || skip=-prune
+    find / -maxdepth 0 -cmin +1 >/dev/null && age=minutes
+    find / -maxdepth 0 -newerct @1 >/dev/null && age=exact
+    echo "$(date +%s) $age $skip"
+}
+
+# Prints the time, each process, and each file that may have changed since $BORN. Then a NUL.
+scan() {
+    local now roots=(/ $FOLLOWED) old=(-name '') place options line word words
+    local format='//%f %s %Y %u %g %i %Z %z %n'
+    printf -v now '%(%s)T' -1
+    echo "$now"
+    for place in /proc/[0-9]*; do
+        words=
+        read -r line <"$place/stat" || continue
+        while IFS= read -r -d '' word; do words+=" ${word:0:1000}"; done <"$place/cmdline" || continue
+        line=${line##*) ? }
+        [[ ! $words ]] || echo "${place#/proc/} ${line%% *}${words//$'\n'/ }"
+    done
+    while read -r _ place _ options _; do
+        case $place in
+        /dev/shm) roots+=("$place") ;;
+        / | /proc | /proc/* | /sys | /sys/* | /dev | /dev/*) ;;
+        *) [[ $options != rw* ]] || roots+=("$place") ;;
+        esac
+    done </proc/mounts
+    case $AGE in
+    exact) old=(! -newerct "@$BORN") ;;
+    minutes) old=(-cmin "+$(((now - BORN) / 60 + 2))") ;;
+    esac
+    find "${roots[@]}" -xdev -mindepth 1 \( "${not_theirs[@]}" -o "${unseen[@]}" \) -prune \
+        -o "${old[@]}" $SKIP -o -print0 |
+        { printf '%s\0' "${roots[@]}" && cat; } | xargs -0 stat -c "$format" || true
+    printf '\0'
+}
+
+# Prints all that is in the folders of $STORE/folders.
+names() {
+    local folders=() first path
+    while IFS= read -r -d '' path; do folders+=("$path"); done <"$STORE/folders"
+    for ((first = 0; first < ${#folders[@]}; first += 500)); do
+        find "${folders[@]:first:500}" -mindepth 1 -maxdepth 1 ! \( "${unseen[@]}" \) -print0 || true
+    done
+}
+
+contents() {
+    names
+    printf '//\0'
+    xargs -0 -r tar -cf - --numeric-owner --no-recursion <"$STORE/wanted" || true
+}
+
+# Remove any file that stands where a folder is to be, and print what the folders hold.
+make_way() {
+    local path
+    while IFS= read -r -d '' path; do
+        [[ ! -L $path && ! -e $path || -d $path && ! -L $path ]] || rm -f "$path" || true
+    done <"$STORE/folders"
+    names
+}
+
+# The host checks the outcome. A file that is a mount point, as /etc/hosts may be, is overwritten.
+put_back() {
+    set +e
+    xargs -0 -r rm -rf <"$STORE/removed"
+    tar -xpf "$STORE/files.tar" --numeric-owner --overwrite -C /
+    . "$STORE/attributes"
+    rm "$STORE/files.tar"
+    [[ ! -d .git ]] || theirs update-index -q --refresh
+    set -e
+}
 
 # Make the store, holding $TREE. Its objects are the agent's, unless the host has sent them all.
 open_store() {

@@ -72,11 +72,12 @@ class JournalWriter:
         if self._replicate:
             await self._replicate()
 
-    async def note_fault(self, fault: str) -> None:
+    async def note_fault(self, fault: str, attempts: int) -> None:
         await self.flush()
         if not isinstance(self._error, FatalFault):
             self._error = None  # a lost snapshot has cut the journal short, and left it whole
-            await self._write(None, Faulted(fault=fault, events=self._events_written), None)
+            entry = Faulted(fault=fault, attempts=attempts, events=self._events_written)
+            await self._write(None, entry, None)
 
     async def _write(
         self, before: asyncio.Task[None] | None, entry: Entry, snapshot: PendingSnapshot | None

@@ -38,16 +38,29 @@ class BaseFile(Record):
     content: Packed  # of a submodule, its commit's id
 
 
+class FileChange(Record):
+    """A file, a link or a folder, as a command left it."""
+
+    mode: int  # with its kind, as `stat` gives it
+    mtime: int
+    owner: tuple[int, int] = (0, 0)
+    content: Packed | None = None  # how it differs from the last. None: the working tree has it
+
+
 class Snapshot(Record):
-    """A seat's repository, as what has changed since the seat's previous snapshot."""
+    """A seat's sandbox, as what has changed since the seat's previous snapshot."""
 
     tree: str | None  # git's id for the working tree. None: it could not be read
     diff: Packed | None = None  # git's, with binary files
     paths: list[str] = []  # those in `diff`
+    removed: list[str] = []  # those of them that are no longer files
     base_files: dict[str, BaseFile] = {}  # of the paths that the seat changes for the first time
     left_out: list[str] = []  # new files and folders that are too large to follow from here on
     refs: dict[str, str | None] = {}  # those that have moved; None: deleted. HEAD may name a ref
     commits: Packed | None = None  # a git pack of what is new under `refs`
+    files: dict[str, FileChange] = {}  # by absolute path: see `journal.files`
+    not_kept: list[str] = []  # files and folders that are too large for `files`, from here on
+    processes: list[str] | None = None  # those in the background, if they have changed
 
 
 class _Entry(Record):
@@ -69,6 +82,7 @@ class Started(_Entry):
     conditions: str  # a digest of the experiment and the task
     base_commit: str
     briefings: dict[str, str] = {}  # what the protocol added to each seat's task
+    has_files: bool = False  # False: its snapshots hold only the working tree and the refs
 
 
 class Resumed(_Entry):
@@ -89,6 +103,14 @@ class Faulted(_Entry):
 
     kind: Literal["faulted"] = "faulted"
     fault: str
+    attempts: int = 1  # at a model call, if they were made in place
+
+
+class Told(_Entry):
+    """What a resumed seat could not get back. It is shown this before its next model call."""
+
+    kind: Literal["told"] = "told"
+    text: str
 
 
 class Checkpoint(_Entry):
@@ -187,6 +209,7 @@ Entry = (
     | Resumed
     | Forked
     | Faulted
+    | Told
     | Checkpoint
     | ObjectsReceived
     | ModelReplied

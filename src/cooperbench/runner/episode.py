@@ -22,6 +22,7 @@ from cooperbench.environments.environment import Environment, Environments
 from cooperbench.errors import describe
 from cooperbench.git import Repository
 from cooperbench.journal.episode import EpisodeJournal
+from cooperbench.journal.errors import RetriedInPlace
 from cooperbench.journal.rewind import Past, conditions_digest
 from cooperbench.journal.sandbox import JournalledSandbox
 from cooperbench.journal.seat import SeatParts
@@ -57,6 +58,7 @@ class EpisodeContext:
     stop: asyncio.Event  # once set, agents are halted, and what they have made is saved
     on_seat: Callable[[Seat], None] | None = None  # is given each seat before its agent is
     resumable: bool = True  # False: its folder will be thrown away, so no step is journalled
+    retries: int = 0  # of a model call that meets a fault
 
 
 class EpisodeRunner:
@@ -116,6 +118,8 @@ class EpisodeRunner:
             board=self._channels.board if self._channels else None,
             source=past.source,
         )
+        if fault and self._faults.fault and self._journal.attempts_at(self._faults.fault):
+            return RetriedInPlace(fault)
         return self._faults.fault
 
     async def _play(self, environment: Environment, began: str) -> None:
@@ -132,6 +136,7 @@ class EpisodeRunner:
                 conditions=conditions_digest(experiment, self._pair),
                 base_commit=repository.base,
                 briefings={id: channels.briefing(id) for id in ids},
+                has_files=True,
             )
             await self._journal.open(started, channels, repository)
             parts = EpisodeParts(
@@ -181,6 +186,7 @@ class EpisodeRunner:
             self._journal.close()  # what it does cannot be seen, and so cannot be restored
         mounts = await mounts_for(agent, environment.backend, context.environments.cache)
         image = environment.built.image.model_copy(update={"mounts": mounts})
+        born = time.time()
         sandbox = await stack.enter_async_context(
             environment.backend.sandbox(image, experiment.resources)
         )
@@ -189,9 +195,9 @@ class EpisodeRunner:
         if agent.needs_model and context.model_for:
             model = context.model_for(self._folder, id)
             meter = Meter(model, id, self._log, budget, context.account, clock, self._began)
-        snapshots = Snapshots(sandbox, parts.repository)
+        snapshots = Snapshots(sandbox, parts.repository, born, experiment.sandbox_env)
         journal = self._journal.seat(
-            SeatParts(id, sandbox, snapshots, parts.channels, clock), meter
+            SeatParts(id, sandbox, snapshots, parts.channels, clock, context.retries), meter
         )
         await parts.channels.connect(id, sandbox)
         seat = Seat(

@@ -88,6 +88,7 @@ class InProcess:
                     inboxes,
                     progress.account,
                     stop,
+                    retries=setup.runtime.retries,
                 )
                 for each in setup.experiments
             }

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cooperbench.errors import CooperBenchError, FatalFault, InputError, describe, is_fatal
 from cooperbench.grading.collector import Grading
+from cooperbench.journal.errors import RetriedInPlace
 from cooperbench.models.protocol import Model
 from cooperbench.records.base import now
 from cooperbench.records.episodes import read_episode
@@ -204,6 +205,8 @@ class _Scheduler:
                 break
             self._faulted.add(job.folder.path)
             await self._halt_if_hopeless(fault, slot)
+            if isinstance(fault, RetriedInPlace):
+                break
             if isinstance(fault, WorkerLost):
                 losses -= 1
             else:

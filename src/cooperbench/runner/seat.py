@@ -177,11 +177,18 @@ class SeatRunner:
         snapshot = await capture(self.journal.sandbox, repository, history=seat.experiment.git)
         parents = [parent for parent in snapshot.parents if parent != repository.base]
         patch = seat.report.patch if seat.report else await repository.diff(snapshot.tree)
+        left_out = {} if seat.report else snapshot.left_out
+        if self.journal.left and self.journal.lost_from_patch:  # it is too late to tell the seat
+            was_saved = self.episode.journal.past.repeated_events[seat.id, "patch_saved"]
+            if was_saved and folder.patch_file(seat.id).exists():
+                patch = folder.patch(seat.id)
+            else:
+                reason = "too large for the journal, from which the episode was resumed"
+                left_out = left_out | dict.fromkeys(self.journal.lost_from_patch, reason)
         await asyncio.to_thread(write_atomically, folder.patch_file(seat.id), patch)
         if parents:
             history = await repository.pack(parents)
             await asyncio.to_thread(write_atomically, folder.history_file(seat.id), history)
-        left_out = {} if seat.report else snapshot.left_out
         seat.log.add(events.PatchSaved(seat=seat.id, size=len(patch), left_out=list(left_out)))
         await self.episode.channels.announce(seat.id, snapshot.tree)
         return patch.count(b"\n"), parents, left_out

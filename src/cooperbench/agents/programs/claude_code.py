@@ -16,6 +16,8 @@ _FOLDER = f"{in_sandbox.PROGRAMS}/claude_code"
 # No sub-agents and no web: either would change what is being measured.
 _TOOLS = "Bash,Edit,Glob,Grep,NotebookEdit,Read,TaskStop,Write"
 _PATIENCE_MS = str(2**31 - 1)  # the gateway does the waiting and the retrying
+# It gives the model paths in these: of a background task's output, and of a long result.
+_TASKS, _RESULTS = f"{in_sandbox.HOME}/tmp", f"{in_sandbox.HOME}/config/projects"
 
 
 class Options(BaseModel):
@@ -37,13 +39,13 @@ class ClaudeCode:
     async def prepare(self, seat: Seat) -> None:
         builds = [f"{_FOLDER}/{number}/package/claude" for number in (0, 1)]
         program = await in_sandbox.first_that_starts(seat, "Claude Code", builds)
-        await seat.sandbox.run(
-            f"mkdir -p {in_sandbox.HOME} && ln -s {program} {in_sandbox.HOME}/claude"
-        )
+        await seat.sandbox.run(f"mkdir -p {_TASKS} && ln -s {program} {in_sandbox.HOME}/claude")
         await in_sandbox.open_port(seat)
 
     async def run(self, seat: Seat) -> None:
         gateway = Gateway(seat)
+        if seat.journal:
+            seat.journal.follow(_TASKS, _RESULTS)
         servers = {"team": {"type": "http", "url": in_sandbox.MCP_URL}} if seat.offers_mcp else {}
         argv = [f"{in_sandbox.HOME}/claude", "--print", "--dangerously-skip-permissions"]
         argv += [f"--model={gateway.model_name}", f"--tools={_TOOLS}", "--no-session-persistence"]
@@ -54,6 +56,7 @@ class ClaudeCode:
             "ANTHROPIC_BASE_URL": in_sandbox.URL,
             "ANTHROPIC_API_KEY": in_sandbox.DUMMY_KEY,
             "CLAUDE_CONFIG_DIR": f"{in_sandbox.HOME}/config",
+            "CLAUDE_CODE_TMPDIR": _TASKS,
             "IS_SANDBOX": "1",  # lets it skip its permission prompts as root
             "SHELL": "/bin/bash",
             "ENABLE_TOOL_SEARCH": "false",

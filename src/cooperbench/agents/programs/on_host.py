@@ -50,6 +50,8 @@ class _Beside:
 
     async def run(self, seat: Seat) -> None:
         gateway = Gateway(seat)
+        if seat.journal:
+            seat.journal.follow(f"{SCRATCH}/terminal")  # a driver's shell keeps its state there
         offline = await asyncio.to_thread(_can_cut_the_network)
         driver = Path(__file__).with_name("drivers") / f"{self.name}_driver.py"
         argv = [*(_NO_NETWORK if offline else []), f"{self._folder}/bin/python", str(driver)]

@@ -22,7 +22,7 @@ from cooperbench.errors import FatalFault, Fault, InputError, describe, is_fatal
 from cooperbench.files import cache_dir
 from cooperbench.grading.collector import Grading
 from cooperbench.grading.grader import Submission
-from cooperbench.journal.errors import CannotResume
+from cooperbench.journal.errors import CannotResume, RetriedInPlace
 from cooperbench.journal.rewind import Past
 from cooperbench.models.queue import QueueState
 from cooperbench.records.rundir import EpisodeDir
@@ -265,8 +265,8 @@ class Worker:
 
 def portable(error: Exception) -> Exception:
     """An error that says the same, has the same consequence, and survives pickling."""
-    if isinstance(error, CannotResume):
-        return CannotResume(str(error))
+    if isinstance(error, CannotResume | RetriedInPlace):
+        return type(error)(str(error))
     if is_fatal(error):
         return FatalFault(describe(error))
     return (InputError if isinstance(error, InputError) else Fault)(describe(error))
