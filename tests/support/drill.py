@@ -113,6 +113,16 @@ def _main(arguments, variables, output):
     sys.exit(main(arguments))
 
 
+def start_run(flags, output, **variables):
+    """`cooperbench run` in a new process, forked from one that has done the slow imports."""
+    processes = multiprocessing.get_context("forkserver")
+    processes.set_forkserver_preload(["tests.support.preloaded"])
+    arguments = ["run", *map(str, flags)], {**os.environ, **variables}, output
+    process = processes.Process(target=_main, args=arguments)
+    process.start()
+    return process
+
+
 class _Drill:
     def __init__(self, folder, server, seed):
         self.folder, self.server, self.rng = Path(folder), server, random.Random(seed)
@@ -121,19 +131,12 @@ class _Drill:
         self.finished = {}  # each episode's result, as it first appeared
         self.acted_on = set()
         server.respond = CarefulTeam(self.mark)
-        # Each start is a new process, forked from one that has done the slow imports.
-        self.processes = multiprocessing.get_context("forkserver")
-        self.processes.set_forkserver_preload(["tests.support.preloaded"])
 
     def start(self, name, repeats, *more):
         flags = ["--dataset-dir", SAMPLE, "-r", "shop_task", "--backend", "local", "--git"]
         flags += ["-c", AT_ONCE, "--log-dir", self.folder, "-n", name, "--repeats", repeats]
-        arguments = ["run", *map(str, [*flags, *self.server.flags, *more])]
-        variables = {**os.environ, "COOPERBENCH_CACHE": str(self.cache)}
-        output = self.folder / f"{name}.txt"
-        process = self.processes.Process(target=_main, args=(arguments, variables, output))
-        process.start()
-        return process
+        flags += [*self.server.flags, *more]
+        return start_run(flags, self.folder / f"{name}.txt", COOPERBENCH_CACHE=str(self.cache))
 
     def finish(self, name, repeats):
         process = self.start(name, repeats)
