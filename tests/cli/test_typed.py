@@ -12,6 +12,7 @@ from cooperbench.agents.configfile import AgentConfig
 from cooperbench.cli.main import main
 from cooperbench.cli.parser import build_parser
 from cooperbench.dataset.catalog import SAMPLE
+from cooperbench.errors import InputError
 from cooperbench.operations.planning import plan_study
 from cooperbench.spec.studyfile import read_study
 from cooperbench.yamlfile import YamlFile, yaml_text
@@ -123,6 +124,17 @@ def test_an_empty_file_is_refused(cli, flag, text):
     Path("given.yaml").write_text(text)
     ran = cli("run", *ON_SAMPLE, flag, "given.yaml", "--dry-run")
     assert ran.status == 1 and "given.yaml is empty" in ran.err
+
+
+@pytest.mark.parametrize(
+    ("keys", "refused"),
+    [("", "agent3"), ("agents: 3", "agent4"), ("workload: 3\nagents: 2", "agent3")],
+)
+def test_only_a_seat_of_the_team_can_wait(keys, refused):
+    text = f"{keys}\nprotocol: instructed\nprotocol_option:\n  wait: [agent%s]"
+    assert planned(text % (int(refused[-1]) - 1)).jobs()
+    with pytest.raises(InputError, match=f"line ., protocol_option: {refused} cannot wait"):
+        planned(text % refused[-1])
 
 
 def test_a_name_outside_ascii_works_in_an_ascii_locale(cli):

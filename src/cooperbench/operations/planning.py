@@ -21,6 +21,7 @@ from cooperbench.operations.roles import roles_of, workload_of
 from cooperbench.operations.selection import pairs_of
 from cooperbench.records.config import Experiment, Resources, TeamFeatures
 from cooperbench.records.identity import fingerprint, identity_of
+from cooperbench.records.results import seat_ids
 from cooperbench.records.rundir import RunDir
 from cooperbench.runner.plan import ArmPlan, Plan
 from cooperbench.spec.conditions import Conditions
@@ -100,7 +101,9 @@ def _experiment(
     pairs: Sequence[Pair],
 ) -> Experiment:
     setting, roles = SETTINGS[spec.setting], roles_of(spec)
+    sizes = {len(pair.ids) for pair in pairs}
     _check_teamwork(spec, players)
+    _check_protocol(spec, seats=len(roles) or min(sizes))
     if setting.builds_once and (roles or spec.seat):
         message = "In the independent setting, one kind of agent builds each feature alone."
         raise OptionError(message, "seat" if spec.seat else "setting")
@@ -120,7 +123,6 @@ def _experiment(
     if all(player.external for player in players):
         limits |= {"steps": 0, "cost": 0}  # the harness never sees their calls
     parts_off = [part for part in TeamFeatures.model_fields if getattr(spec, f"team_no_{part}")]
-    sizes = {len(pair.ids) for pair in pairs}
     agents = [each.player.agent for each in players]
     conditions: dict[str, Any] = {key: getattr(spec, key) for key in Conditions.model_fields}
     conditions["roles"] = roles
@@ -167,10 +169,19 @@ def _check_teamwork(spec: RunSpec, players: Sequence[ChosenPlayer]) -> None:
                 raise _out_of_reach(key)
         if spec.protocol != "free":
             raise _out_of_reach("protocol")
+
+
+def _check_protocol(spec: RunSpec, seats: int) -> None:
     with about("protocol"):
         protocol = protocol_class(spec.protocol)
     with about("protocol_option"):
-        plugins.checked("protocol", protocol.Options, spec.protocol_option)
+        options = plugins.checked("protocol", protocol.Options, spec.protocol_option)
+    setting = SETTINGS[spec.setting]
+    if setting.is_team and not setting.builds_once:
+        try:
+            protocol.check_options(options, seat_ids(spec.setting, seats))
+        except ValueError as error:
+            raise OptionError(str(error), "protocol_option") from None
 
 
 def _out_of_reach(option: str) -> OptionError:
