@@ -38,8 +38,9 @@ class _Unquoted(str):
 class _Loader(yaml.SafeLoader):
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
         tag = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
-        unquoted = kind is yaml.ScalarNode and implicit[0]
-        return "!unquoted" if unquoted and not tag.endswith((":null", ":merge")) else tag
+        if kind is not yaml.ScalarNode or not implicit[0]:
+            return tag
+        return tag if value and tag.endswith((":null", ":merge")) else "!unquoted"
 
 
 class _Dumper(yaml.SafeDumper):
@@ -51,7 +52,7 @@ _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", _FRACTION, None)
 
 
 def inferred(value: Any) -> Any:
-    """For a field without a type: unquoted decimal numbers and booleans become those."""
+    """A value for a field without a type. Unquoted, it may be a decimal number or a boolean."""
     if isinstance(value, dict):
         return {inferred(key): inferred(each) for key, each in value.items()}
     if isinstance(value, list):
@@ -62,7 +63,7 @@ def inferred(value: Any) -> Any:
         return int(value)
     if _FRACTION.match(value):
         return float(value)
-    return _BOOLEANS.get(value, str(value))
+    return _BOOLEANS.get(value, str(value) or None)
 
 
 def yaml_text(data: object) -> str:
@@ -73,7 +74,7 @@ def yaml_text(data: object) -> str:
 @dataclass(frozen=True)
 class YamlFile:
     path: Path
-    written: dict[str, Any]  # each value is text, or None
+    written: dict[str, Any]  # each value is text, or None for `null`
     lines: dict[KeyPath, int]
 
     @classmethod

@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
-from cooperbench.agents.configfile import AgentConfig
+from cooperbench.agents.configfile import AgentConfig, settings_in
 from cooperbench.cli.main import main
 from cooperbench.cli.parser import build_parser
 from cooperbench.dataset.catalog import SAMPLE
@@ -98,6 +99,15 @@ def test_so_is_each_value_of_an_agent_config(heading):
     config = AgentConfig.of(Path("c.yaml"))
     assert (config.limits({}).steps, config.sandbox_env) == (50, VARIABLES)
     assert config.model_options == MODEL_OPTIONS
+    # An agent of the reference tool's gets these as they are, and may save them.
+    assert "PYTHON: '3.10'" in yaml.safe_dump(settings_in(Path("c.yaml")))
+
+
+def test_an_arm_may_be_blank_and_null_restores_a_default():
+    plan = planned(
+        "git: true\ngrid:\narms:\n  usual:\n  plain: {git: null}\n  short: {git: ~, step_limit: 1}"
+    )
+    assert [each.git for each in plan.experiments] == [True, False, False]
 
 
 def test_a_grid_names_its_arms_for_the_values():
@@ -144,3 +154,17 @@ def test_a_name_outside_ascii_works_in_an_ascii_locale(cli):
         ran = subprocess.run([*COMMAND, *args], capture_output=True, text=True)
         assert ran.returncode == 0, ran.stderr
     assert "\ncafé-研究,coop" in cli("export", "é.zip").out
+
+    python = "from cooperbench import api; api.run(study='s.yaml', dataset_dir=api.SAMPLE)"
+    ran = subprocess.run([sys.executable, "-c", python], capture_output=True, text=True)
+    assert "InputError: s.yaml, line 1, name" in ran.stderr and "PYTHONUTF8=1" in ran.stderr
+
+
+def test_grade_ends_quietly_when_its_reader_has_gone(shop):
+    reader, writer = os.pipe()
+    os.close(reader)
+    grade = ["grade", *ON_SAMPLE, "-t", "1", "-f", "1,3", shop.path / "combined.patch"]
+    with open(writer, "wb") as pipe:
+        ran = subprocess.run([*COMMAND, *grade], stdout=pipe, stderr=subprocess.PIPE, text=True)
+    assert ran.returncode == 1
+    assert [line for line in ran.stderr.splitlines() if not line.startswith("Building")] == []

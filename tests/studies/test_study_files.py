@@ -127,6 +127,7 @@ def test_a_saved_address_has_no_user_or_query(study):
         ("step_limit: 0x10", "line 4, step_limit: '0x10' is not a whole number"),
         ("git: 2", "line 4, git: Input should be a valid boolean"),
         ("git: !!bool maybe", "is not valid YAML"),
+        ("max_cost:", "line 4, max_cost: give it a value, or null"),
         ("task: []", "line 4, task: it is empty"),
         ("subset: ''", "line 4, subset: it is empty"),
         ("arms: {a: {pairs: []}}", "line 4, arms.a.pairs: it is empty"),

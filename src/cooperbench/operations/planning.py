@@ -1,6 +1,7 @@
 """From a study's spec to a plan: each arm's experiment and pairs, checked before any is run."""
 
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -60,6 +61,8 @@ def plan_study(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> Planne
             experiments[name] = _experiment(name, spec, players[name], config, pairs[name])
     with study.about(first_arm), about("name"):
         name = _generated_name(study, experiments) if shared.name is None else shared.name
+        if not name.isascii() and sys.getfilesystemencoding() == "ascii":
+            raise InputError(f"{name!a} cannot name a folder in this locale. Set PYTHONUTF8=1.")
         run = RunDir.named(shared.log_dir, name)
 
     earlier = None if study.from_file else run.config()

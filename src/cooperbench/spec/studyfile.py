@@ -102,6 +102,8 @@ def _layer(file: YamlFile, label: str, options: object, keys: tuple[object, ...]
         raise InputError(f"{file.place(*keys)}: give it options, as in {{setting: coop}}.")
     for key, value in options.items():
         _check_key(key, file.place(*keys, key), shared=not keys)
+        if value is not None and inferred(value) is None:
+            raise InputError(f"{file.place(*keys, key)}: give it a value, or null for its default.")
         if any(map(FINGERPRINT.fullmatch, strings_in(value))):
             raise InputError(f"{file.place(*keys, key)}: a key was left out here. Fill it in.")
     return _Layer(label, options, {key: file.place(*keys, key) for key in options})

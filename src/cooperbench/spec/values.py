@@ -98,8 +98,12 @@ def agent_settings(value: Any) -> Any:
     settings = {str(key): inferred(each) for key, each in value.items()}
     if "config" in value:
         settings["config"] = agent_settings(value["config"])
-    if isinstance(environment := value.get("environment"), dict) and "env" in environment:
-        settings["environment"]["env"] = environment["env"]
+    match value:
+        case {"environment": {"env": dict() as variables}}:
+            settings["environment"]["env"] = {
+                str(name): str(each) if isinstance(each, str) else each
+                for name, each in variables.items()
+            }
     return settings
 
 
