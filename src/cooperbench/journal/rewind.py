@@ -127,7 +127,8 @@ class Past:
 
 
 def conditions_digest(experiment: Experiment, pair: Pair) -> str:
-    return digest(fingerprint(without(identity_of(experiment), GRADING)), pair.task.checksum)
+    identity = identity_of(experiment, by_value=False)  # as stored journals have it
+    return digest(fingerprint(without(identity, GRADING)), pair.task.checksum)
 
 
 def without_last_failures(entries: Sequence[Entry]) -> list[Entry]:

@@ -21,7 +21,10 @@ from cooperbench.spec.settings import SETTINGS
 _T = TypeVar("_T")
 # Options that their user gets as they were given. What is written holds no credential.
 _Options = Annotated[
-    dict[str, Any], PlainSerializer(lambda options: fingerprinted(to_jsonable_python(options)))
+    dict[str, Any],
+    PlainSerializer(
+        lambda given, info: fingerprinted(to_jsonable_python(given), **(info.context or {}))
+    ),
 ]
 Assignment = tuple[tuple[int, ...], ...]
 # Format 1 began without these. Where a record lacks one, what it was cannot be told.

@@ -27,11 +27,11 @@ TEAMS_ONLY = frozenset(
 )
 
 
-def identity_of(experiment: Experiment) -> Identity:
-    """The conditions of an arm as it is planned. No credential is among them."""
-    stored = experiment.model_dump(mode="json")
+def identity_of(experiment: Experiment, *, by_value: bool = True) -> Identity:
+    """The conditions of an arm as it is planned. Secrets are as `fingerprinted` gives them."""
+    stored = experiment.model_dump(mode="json", context={"by_value": by_value})
     limits, resources = experiment.limits, experiment.resources
-    players = [_player(each) for each in experiment.seats or experiment.players(1)]
+    players = [_player(each, by_value) for each in experiment.seats or experiment.players(1)]
     mixed = any(each != players[0] for each in players)
     identity = {
         "setting": experiment.setting,
@@ -150,7 +150,7 @@ def _digests_of(players: Sequence[Identity], digests: Mapping[str, str]) -> dict
     return {each["agent"]: digests[each["agent"]] for each in players if each["agent"] in digests}
 
 
-def _player(player: Player) -> Identity:
-    found = player.model_dump(mode="json")
+def _player(player: Player, by_value: bool) -> Identity:
+    found = player.model_dump(mode="json", context={"by_value": by_value})
     found["agent_options"].pop("agent_config", None)  # a file's path; its checksum is beside it
     return found
