@@ -169,5 +169,5 @@ def _wire(reply, request):
             choice["logprobs"] = {"content": tokens * len(choice["token_ids"])}
     if reply.usage:
         total = reply.usage["prompt_tokens"] + reply.usage["completion_tokens"]
-        body["usage"] = {**reply.usage, "total_tokens": total}
+        body["usage"] = {"total_tokens": total, **reply.usage}
     return 200, {}, body

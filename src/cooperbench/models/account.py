@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
+from cooperbench.errors import FatalFault
 from cooperbench.models.queue import CallQueue, QueueState
 from cooperbench.models.retries import duration
 
@@ -27,6 +28,7 @@ class Account:
     spent: float = 0.0  # all that is known to be
     unpriced_calls: int = 0
     dearest_call: float = 0.0
+    uncounted: str | None = None  # a model that gave a reply of unknown cost under a limit
     patience: float = PATIENCE_SECONDS  # with a provider that answers no call
     queues: defaultdict[str, CallQueue] = field(default_factory=lambda: defaultdict(CallQueue))
 
@@ -38,6 +40,16 @@ class Account:
     @property
     def exhausted(self) -> bool:
         return self.cap is not None and self.charged >= self.cap
+
+    def check(self) -> None:
+        """Raise if no more may be spent. It comes before a call, so no paid reply is lost."""
+        if self.exhausted:
+            raise FatalFault(f"The run has reached --max-cost ${self.cap:g}.")
+        if self.uncounted and not self.dearest_call:
+            raise FatalFault(
+                f"{self.uncounted} reported no token counts or no charge, so no cost limit can be "
+                "held. Run it with --cost-limit 0 and without --max-cost."
+            )
 
     def add(self, cost: float | None) -> None:
         """Count one call."""

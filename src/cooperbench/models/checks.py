@@ -1,8 +1,12 @@
 """What can be known to be wrong with a model before any call is made."""
 
+import json
 import os
 import re
+import shlex
+import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from cooperbench.errors import InputError
@@ -14,6 +18,27 @@ _WEB_MODELS = re.compile(
 _WEB_OPTIONS = re.compile(r"(?<!beam_)search|^(tools|plugins|mcp_servers)$", re.IGNORECASE)
 # These only run the weights, whatever a model's name says.
 _SELF_HOSTED = ("hosted_vllm/", "ollama/", "ollama_chat/", "lm_studio/", "llamafile/")
+
+# LiteLLM starts a login when it is so much as asked about these. Each keeps its token in a file.
+_LOGINS = {
+    "github_copilot": ("GITHUB_COPILOT_ACCESS_TOKEN_FILE", "access-token"),
+    "chatgpt": ("CHATGPT_AUTH_FILE", "auth.json"),
+}
+
+
+def login_provider(name: str) -> str | None:
+    """A model's provider, if it is one that takes a login. The user must have made it."""
+    if (provider := name.partition("/")[0]) not in _LOGINS:
+        return None
+    folder = os.environ.get(f"{provider.upper()}_TOKEN_DIR", f"~/.config/litellm/{provider}")
+    token = Path(folder, os.environ.get(*_LOGINS[provider])).expanduser()
+    if not token.exists():
+        code = f"import litellm; litellm.get_llm_provider({json.dumps(name)})"
+        raise InputError(
+            f"{name} needs a login, and {token} holds none. "
+            f"Log in with: {shlex.join([sys.executable, '-c', code])}"
+        )
+    return provider
 
 
 def refuse_web_search(name: str, options: Mapping[str, Any]) -> None:
@@ -27,6 +52,8 @@ def refuse_web_search(name: str, options: Mapping[str, Any]) -> None:
 
 def missing_keys(name: str, options: Mapping[str, Any]) -> list[str]:
     """The variables that a model needs and that are not set."""
+    if login_provider(name):
+        return []
     found = litellm().validate_environment(name, api_key=options.get("api_key"))
     if found["keys_in_environment"]:
         return []

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 
 import httpx
 
-from cooperbench.errors import Fault
 from cooperbench.models.answers import Action, Answer
 from cooperbench.models.library import litellm
 from cooperbench.models.protocol import (
@@ -23,6 +22,7 @@ from cooperbench.models.protocol import (
     StaleThinking,
     Unavailable,
     Unreachable,
+    Unreadable,
     Unusable,
 )
 
@@ -81,7 +81,7 @@ def error_without_answer(error: Exception, text: str) -> NoReply:
     return Rejected(f"The request could not be made. {text}")
 
 
-def error_for(action: Action | None, answer: Answer, text: str) -> Exception:
+def error_for(action: Action | None, answer: Answer, text: str) -> NoReply:
     """The error that makes the meter, the agent or the run take `action`."""
     match action:
         case "slow_down":
@@ -100,7 +100,7 @@ def error_for(action: Action | None, answer: Answer, text: str) -> Exception:
             return Unusable(f"The provider refuses the key, the account or the model. {text}")
         case "reject":
             return Rejected(text)
-    return Unavailable(text, answer.retry_after) if answer.status >= 500 else Fault(text)
+    return Unavailable(text, answer.retry_after) if answer.status >= 500 else Unreadable(text)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

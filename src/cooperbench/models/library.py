@@ -1,14 +1,36 @@
 """LiteLLM. No other module imports it."""
 
+import contextlib
 import functools
+import json
 import logging
 import os
 import warnings
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 from cooperbench.errors import InputError
 from cooperbench.records.base import read_json
+
+_RAW: ContextVar["RawResponse"] = ContextVar("raw_response")
+
+
+class RawResponse:
+    """A response's body as it came. LiteLLM's own lacks some errors, reasons and counts."""
+
+    text = ""
+
+    @classmethod
+    def of_next_call(cls) -> "RawResponse":
+        _RAW.set(raw := cls())
+        return raw
+
+    def body(self) -> dict[str, Any] | None:
+        with contextlib.suppress(ValueError):
+            body = json.loads(self.text)
+            return body if isinstance(body, dict) else {}
+        return None
 
 
 @functools.cache
@@ -23,6 +45,13 @@ def litellm() -> Any:
     module.suppress_debug_info = True
     if "LITELLM_LOG" not in os.environ:  # it would print responses, which may echo a key
         logging.getLogger("LiteLLM").setLevel(logging.CRITICAL)
+
+    class Listener(module.CustomLogger):  # type: ignore[name-defined,misc]
+        def log_post_api_call(self, kwargs: dict[str, Any], *_: object, **__: object) -> None:
+            if (raw := _RAW.get(None)) and isinstance(text := kwargs.get("original_response"), str):
+                raw.text = text
+
+    module.input_callback.append(Listener())  # Responses calls ignore a call's own `logger_fn`
     return module
 
 

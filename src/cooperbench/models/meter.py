@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
-from cooperbench.errors import CooperBenchError, FatalFault
+from cooperbench.errors import CooperBenchError
 from cooperbench.models.account import Account
 from cooperbench.models.clock import AgentClock
 from cooperbench.models.protocol import (
@@ -102,8 +102,7 @@ class Meter:
         while True:
             with delays.held_up():
                 await queue.wait_turn(self.began)
-            if self.account.exhausted:
-                raise FatalFault(f"The run has reached --max-cost ${self.account.cap:g}.")
+            self.account.check()
             started = asyncio.get_running_loop().time()
             try:
                 return await self._attempt_to_the_end(ask, purpose)
@@ -172,9 +171,6 @@ class Meter:
         """A reply without token counts is held against the limits as the run's dearest call."""
         if cost is None:
             cost = self.account.dearest_call
-            if not cost and (self.budget.limits.cost or self.account.cap):
-                raise FatalFault(
-                    f"{self.model.name} reported no token counts, so no cost limit can be held. "
-                    "Run it with --cost-limit 0 and without --max-cost."
-                )
+            if self.budget.limits.cost or self.account.cap:
+                self.account.uncounted = self.model.name
         self.budget.cost += cost

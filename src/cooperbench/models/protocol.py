@@ -66,6 +66,10 @@ class Unreachable(Unavailable):
     """No connection could be made."""
 
 
+class Unreadable(NoReply, Fault):
+    """The answer is of no known kind."""
+
+
 class Rejected(NoReply, Fault):
     """The request itself is at fault. An agent program may try another."""
 

@@ -1,9 +1,7 @@
 """Any provider's model, through LiteLLM."""
 
 import asyncio
-import contextlib
 import dataclasses
-import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -11,11 +9,11 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from cooperbench import redaction
-from cooperbench.errors import Fault, InputError, describe, unknown
+from cooperbench.errors import InputError, describe, unknown
 from cooperbench.models import checks, failures, thinking, variables
 from cooperbench.models.answers import NO_REPLY, Action, Answer, row_for
 from cooperbench.models.apis.base import Api, Json
-from cooperbench.models.library import litellm, register_models
+from cooperbench.models.library import RawResponse, litellm, register_models
 from cooperbench.models.pricing import Pricing
 from cooperbench.models.protocol import (
     Bill,
@@ -24,15 +22,14 @@ from cooperbench.models.protocol import (
     NoReply,
     StaleThinking,
     Tool,
+    Unreadable,
     encodable,
 )
 from cooperbench.records.config import Price
 from cooperbench.records.events import Finish, TokenIds
-from cooperbench.records.results import Usage
 
 _CALL_SECONDS = 1800
 _SHOWN = 600  # characters of an error
-_LEAST_KEY = 12  # a shorter one is a placeholder, and may be a word that a command needs
 _KEY_VARIABLES = ("_API_KEY", "_AUTH_TOKEN")
 _FINISHES: dict[Action | None, Finish] = {
     None: "whole",
@@ -40,6 +37,7 @@ _FINISHES: dict[Action | None, Finish] = {
     "tell_malformed": "malformed",
 }
 _SAID = ("content", "tool_calls", "reasoning_content")
+_Read = Callable[[Any, Bill], Completion]  # from LiteLLM's response
 
 
 class ProviderModel:
@@ -52,14 +50,9 @@ class ProviderModel:
         if registry := os.environ.get("LITELLM_MODEL_REGISTRY_PATH"):
             register_models(Path(registry))
         checks.refuse_web_search(name, options or {})
-        try:
-            bare, provider, _, _ = litellm().get_llm_provider(name)
-        except litellm().BadRequestError:
-            raise self._unknown("Name its provider, as in openai/NAME.") from None
+        provider = checks.login_provider(name) or self._provider()
         self._options = variables.access(provider) | dict(options or {})
-        names = name, f"{provider}/{bare}", bare
-        listed_as = next((each for each in names if each in litellm().model_cost), None)
-        self._pricing = Pricing(provider, listed_as, price)
+        self._pricing = Pricing.of(name, price, provider, self._options)
         if self._options.get("api_base"):
             self._use_own_server(provider)
         else:
@@ -95,11 +88,10 @@ class ProviderModel:
         if api.marks_its_own_cache:
             options.pop("cache_control_injection_points", None)
 
-        def read(answer: Any) -> Completion:
+        def read(answer: Any, bill: Bill) -> Completion:
             response = self._cleaned(_as_json(answer))
             for choice in response.get("choices") or []:
                 choice["message"] = _with_reasoning_details(choice["message"])
-            bill = self._pricing.bill(litellm().Usage(**api.counts(response.get("usage") or {})))
             ids = _token_ids(answer) if "choices" in response else None
             return Completion(api.reply(response), bill.usage, bill.cost, ids, response)
 
@@ -111,15 +103,12 @@ class ProviderModel:
             raise self._error(Answer(200, NO_REPLY), Bill(completion.usage, completion.cost))
         return completion
 
-    def _read_chat(self, response: Any) -> Completion:
+    def _read_chat(self, response: Any, bill: Bill) -> Completion:
         said = response.choices[0].message.model_dump(exclude_none=True) if response.choices else {}
         message = _with_reasoning_details(self._cleaned({"role": "assistant", **said}))
-        bill = self._pricing.bill(response.usage)
         return Completion(message, bill.usage, bill.cost, _token_ids(response))
 
-    async def _call(
-        self, function: str, request: Json, history: str, read: Callable[[Any], Completion]
-    ) -> Completion:
+    async def _call(self, function: str, request: Json, history: str, read: _Read) -> Completion:
         """`history` names the request's conversation. Thinking that is refused is left out."""
         messages = request[history]
         while True:
@@ -131,23 +120,25 @@ class ProviderModel:
                     raise
                 self._stale_thinking |= signatures
 
-    async def _send(
-        self, function: str, options: Json, read: Callable[[Any], Completion]
-    ) -> Completion:
-        raw = _RawResponse()
+    async def _send(self, function: str, options: Json, read: _Read) -> Completion:
+        raw = RawResponse.of_next_call()
         request = {"timeout": _CALL_SECONDS, **redaction.map_strings(options, encodable)}
-        request |= {"max_retries": 0, "stream": False, "logger_fn": raw.keep}
+        request |= {"max_retries": 0, "stream": False}
         try:
             # LiteLLM's own limit is on each read, which a server can renew for ever.
             async with asyncio.timeout(float(request["timeout"])):
                 response = await getattr(litellm(), function)(model=self.name, **request)
         except Exception as error:
             return self._after_error(error, raw.body(), request["timeout"])
+        # From Rust, a Messages call gives its body as the response, and shows it to no listener.
+        body = raw.body() or (response if isinstance(response, dict) else {})
+        bill = self._pricing.bill(body, response)
         try:
-            completion = read(response)
+            completion = read(response, bill)
         except Exception as error:  # it must not pass for a crash of the agent
-            raise Fault(self._shown(f"The response cannot be read. {describe(error)}")) from None
-        answer = Answer.of_body(raw.body() or {})
+            text = self._shown(f"The response cannot be read. {describe(error)}")
+            raise _billed(Unreadable(text), bill) from None
+        answer = Answer.of_body(body)
         if answer.status == 200 and not row_for(answer):  # it may be in a format unknown here
             answer = Answer.of_body(_as_json(response))
         return self._judged(answer, completion)
@@ -162,7 +153,9 @@ class ProviderModel:
         if answer is None:
             said = failures.text_of(error) or f"No answer in {seconds} seconds."
             raise failures.error_without_answer(error, self._shown(said)) from None
-        bill = self._pricing.bill_of_body(body or {}) or Bill(Usage(), 0.0 if self.priced else None)
+        bill = self._pricing.bill(body or {})
+        if self.priced and not bill.usage.input_tokens:  # an error that counts nothing is free
+            bill = Bill(bill.usage, bill.cost or 0.0)
         if (row := row_for(answer)) and row.action in _FINISHES:
             finish = _FINISHES[row.action]
             return Completion({"role": "assistant"}, bill.usage, bill.cost, finish=finish)
@@ -178,10 +171,7 @@ class ProviderModel:
     def _error(self, answer: Answer, bill: Bill) -> Exception:
         status = "" if answer.status == 200 else f"HTTP {answer.status}: "
         action = row.action if (row := row_for(answer)) else None
-        error = failures.error_for(action, answer, self._shown(status + answer.text))
-        if isinstance(error, NoReply) and bill.usage.input_tokens:
-            error.bill = bill
-        return error
+        return _billed(failures.error_for(action, answer, self._shown(status + answer.text)), bill)
 
     def _shown(self, text: str) -> str:
         """An error's text as it may be logged. The server may have echoed any header in it."""
@@ -192,9 +182,14 @@ class ProviderModel:
     def _cleaned(self, reply: Json) -> Json:
         """A reply as it may be logged and sent back. Only a key that a server saw is hidden."""
         sent = {name: text for name, text in os.environ.items() if name.endswith(_KEY_VARIABLES)}
-        secrets = redaction.credentials_in([self._options, sent])
-        keys = [each for each in secrets if len(each) >= _LEAST_KEY]
+        keys = redaction.keys_in([self._options, sent])
         return redaction.map_strings(redaction.redact(reply, keys), encodable)
+
+    def _provider(self) -> str:
+        try:
+            return str(litellm().get_llm_provider(self.name)[1])
+        except litellm().BadRequestError:
+            raise self._unknown("Name its provider, as in openai/NAME.") from None
 
     def _use_own_server(self, provider: str) -> None:
         if provider == "anthropic":
@@ -205,7 +200,7 @@ class ProviderModel:
             self._options["api_key"] = "none"
 
     def _check_access(self, provider: str) -> None:
-        if not (self._pricing.listed_as or self._pricing.price):
+        if not (self._pricing.is_listed or self.priced):
             raise self._unknown("If it is newer than LiteLLM's list, give its --price.")
         if missing := checks.missing_keys(self.name, self._options):
             raise InputError(
@@ -219,21 +214,10 @@ class ProviderModel:
         return InputError(f"{unknown('model', self.name, litellm().model_cost, 0)} {advice}")
 
 
-class _RawResponse:
-    """The body of a response as it came. LiteLLM drops errors and finish reasons from its own."""
-
-    def __init__(self) -> None:
-        self._text = ""
-
-    def keep(self, details: Mapping[str, Any]) -> None:
-        if isinstance(text := details.get("original_response"), str):
-            self._text = text
-
-    def body(self) -> Json | None:
-        with contextlib.suppress(ValueError):
-            body = json.loads(self._text)
-            return body if isinstance(body, dict) else {}
-        return None
+def _billed(error: NoReply, bill: Bill) -> NoReply:
+    if bill.usage.input_tokens or bill.cost:
+        error.bill = bill
+    return error
 
 
 def _is_blank(completion: Completion) -> bool:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from cooperbench.analysis import power
 from cooperbench.analysis.power import Pilot, Variation
-from cooperbench.models.pricing import cost_at, listed_price
+from cooperbench.models.pricing import Pricing
 from cooperbench.records.base import Record, total_cost
 from cooperbench.records.config import Player
 from cooperbench.records.episodes import player
@@ -19,6 +19,7 @@ Basis = Literal["pilot", "assumed"]
 ASSUMED_USAGE = Usage(
     input_tokens=1_000_000, cache_read_tokens=970_000, cache_write_tokens=30_000, output_tokens=9000
 )
+_ASSUMED_CALLS = 50
 
 
 class ArmForecast(Record):
@@ -87,5 +88,16 @@ def _arm(name: str, jobs: Sequence[Job], pilot: Pilot | None) -> ArmForecast:
 def _assumed_cost(seat: Player) -> float | None:
     if seat.model is None:
         return 0.0
-    price = seat.price or listed_price(seat.model)
-    return cost_at(price, ASSUMED_USAGE) if price else None
+    # Many models charge more for a long prompt, so the tokens are spread over a seat's calls.
+    call = {name: count // _ASSUMED_CALLS for name, count in ASSUMED_USAGE}
+    cache = {
+        "cached_tokens": call["cache_read_tokens"],
+        "cache_write_tokens": call["cache_write_tokens"],
+    }
+    usage = {
+        "prompt_tokens": call["input_tokens"],
+        "completion_tokens": call["output_tokens"],
+        "prompt_tokens_details": cache,
+    }
+    cost = Pricing.of(seat.model, seat.price).bill({"usage": usage}).cost
+    return cost and cost * _ASSUMED_CALLS

@@ -36,20 +36,6 @@ class AnthropicMessages(Api):
             [tool_call(b["id"], b["name"], b["input"]) for b in blocks if b["type"] == "tool_use"],
         )
 
-    def counts(self, usage: Json) -> Json:
-        """Here alone, the input count leaves out what the cache gave and took."""
-        read = usage.get("cache_read_input_tokens") or 0
-        written = usage.get("cache_creation_input_tokens") or 0
-        return {
-            "prompt_tokens": (usage.get("input_tokens") or 0) + read + written,
-            "completion_tokens": usage.get("output_tokens"),
-            "cache_creation_input_tokens": written,
-            "prompt_tokens_details": {
-                "cached_tokens": read,
-                "cache_creation_token_details": usage.get("cache_creation"),
-            },
-        }
-
     def events(self, response: Json) -> Iterator[str]:
         yield event("message_start", message={**response, "content": [], "stop_reason": None})
         for index, block in enumerate(response.get("content", [])):

@@ -79,10 +79,6 @@ class Api(ABC):
         """The model's answer in the Chat Completions form."""
 
     @abstractmethod
-    def counts(self, usage: Json) -> Json:
-        """A response's usage in the Chat Completions form."""
-
-    @abstractmethod
     def events(self, response: Json) -> Iterator[str]:
         """A whole response as the events of a stream."""
 

@@ -27,9 +27,6 @@ class ChatCompletions(Api):
         choices = response.get("choices")
         return {"role": "assistant", **(choices[0]["message"] if choices else {})}
 
-    def counts(self, usage: Json) -> Json:
-        return usage
-
     def events(self, response: Json) -> Iterator[str]:
         delta = self.reply(response)
         if calls := delta.get("tool_calls"):

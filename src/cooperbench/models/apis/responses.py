@@ -46,13 +46,6 @@ class Responses(Api):
                 calls.append(tool_call(item.get("call_id"), item.get("name", item["type"]), given))
         return assistant(text, thoughts, calls)
 
-    def counts(self, usage: Json) -> Json:
-        return {
-            "prompt_tokens": usage.get("input_tokens"),
-            "completion_tokens": usage.get("output_tokens"),
-            "prompt_tokens_details": usage.get("input_tokens_details"),
-        }
-
     def events(self, response: Json) -> Iterator[str]:
         status = response.get("status", "completed")
         begun: Json = {**response, "status": "in_progress", "output": [], "usage": None}
