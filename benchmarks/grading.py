@@ -27,8 +27,8 @@ from pathlib import Path
 
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.files import cache_dir
+from cooperbench.grading.collector import cores
 from cooperbench.grading.evidence import SuiteRun
-from cooperbench.grading.suites import cores
 from cooperbench.records.base import read_json
 from cooperbench.records.rundir import RunDir
 

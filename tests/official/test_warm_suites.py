@@ -9,7 +9,7 @@ from cooperbench.dataset import patchfile
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.environments.environment import Recipe
 from cooperbench.grading import suites
-from cooperbench.grading.collector import Grading
+from cooperbench.grading.collector import Grading, cores
 from cooperbench.grading.warm import WarmSuites
 from cooperbench.records.rundir import RunDir
 from cooperbench.runner.runtime import Runtime, for_each
@@ -49,9 +49,7 @@ async def compare(grader, task, episodes):
     assert not qualification.problem, f"{task.label}: {qualification.problem}"
     wanted = sorted({each for episode in episodes for each in await suites_of(episode, collector)})
     counts, differences = Counter(episodes=len(episodes)), []
-    warm_suites = WarmSuites(
-        collector.environment, qualification, suites.SuiteQueue(suites.cores())
-    )
+    warm_suites = WarmSuites(collector.environment, qualification, suites.SuiteQueue(cores()))
 
     async def compare_one(suite):
         tree, feature = suite[0], task.features[suite[1]]
@@ -68,7 +66,7 @@ async def compare(grader, task, episodes):
             differences.append((tree, feature.id, warm.tests.items() ^ cold.tests.items()))
 
     async with contextlib.aclosing(warm_suites):
-        await for_each(wanted, compare_one, suites.cores())
+        await for_each(wanted, compare_one, cores())
     print(task.label, dict(counts), differences, flush=True)
     return counts, differences
 
