@@ -208,10 +208,10 @@ class SeatJournal:
     @contextlib.asynccontextmanager
     async def command(self) -> AsyncIterator[None]:
         """While this lasts, the tree may be half changed, and is not for the journal."""
-        await self.wait_for_snapshot()
         self._commands += 1
         self._unchecked = True
         try:
+            await self.wait_for_snapshot()
             yield
         finally:
             self._commands -= 1
@@ -254,9 +254,9 @@ class SeatJournal:
         return None
 
     def record_call(self, args: Sequence[str], reply: Reply) -> None:
-        is_idle = not (self._commands or self._tools_running)
+        is_idle = not (self._commands or self.runs_own_tools)
         # A call from the background must not be taken for one of a command that runs again.
-        if is_idle and not self.runs_own_tools:
+        if is_idle:
             key = ""
         else:
             key = digest(*args) if self._parts.snapshots.processes else _call_key(args)
@@ -264,8 +264,8 @@ class SeatJournal:
         entry = entries.DoorAnswered(
             key=key, exit_code=reply.exit_code, stdout=stdout, stderr=reply.stderr
         )
-        if is_idle:  # with what its job has written, of which a message may speak
-            self._record_with_snapshot(entry)
+        if is_idle and (not self._snapshot or self._snapshot.done()):
+            self._record_with_snapshot(entry)  # a message may speak of what its job has written
         else:
             self.record(entry)
 
