@@ -19,7 +19,8 @@ _MOUNTS = "/mnt/cooperbench"
 # The user's settings for reaching package registries. Builds get them, and images keep none.
 _NETWORK_SETTINGS = re.compile(
     r"(https?|no|all)_proxy|pip_(index_url|extra_index_url|trusted_host|default_timeout)"
-    r"|uv_(default_index|index_url)|npm_config_registry|go(proxy|sumdb)|hf_endpoint",
+    r"|uv_(default_index|index_url)|npm_config_registry|go(proxy|sumdb)"
+    r"|hf_(endpoint|hub_disable_xet|hub_(etag|download)_timeout)",
     re.IGNORECASE,
 )
 _CERTIFICATE_SETTINGS = (

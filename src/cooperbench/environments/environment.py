@@ -4,14 +4,14 @@ import asyncio
 import contextlib
 import functools
 import uuid
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO
 
 from cooperbench import __version__, git
 from cooperbench.dataset.catalog import SAMPLE
-from cooperbench.dataset.tasks import Task
+from cooperbench.dataset.tasks import Feature, Task
 from cooperbench.environments import packages, sealing, upstream
 from cooperbench.environments.build import Builder, BuildFailed, host_access
 from cooperbench.environments.dockerfile import Dockerfile
@@ -23,9 +23,15 @@ from cooperbench.records.config import Resources
 from cooperbench.records.results import Provenance
 from cooperbench.sandbox import copies, hostimage
 from cooperbench.sandbox.imagename import DOCKER_HUB, ImageName, WrongProcessor
-from cooperbench.sandbox.protocol import Backend, Image, NoSuchImage, Sandbox
+from cooperbench.sandbox.protocol import REPO, SCRATCH, Backend, Image, NoSuchImage, Sandbox
 
 _BUILDS_AT_ONCE = 2
+# Runs a suite, then puts back the repository as it was, with nothing that the gold patch compiled.
+_FETCH = f"""\
+cp -a {REPO} {REPO}.base || exit
+(cd {REPO} && timeout "$1" bash -c "$2")
+rm -rf {REPO} /patches/* "${{@:3}}" && mv {REPO}.base {REPO}
+"""
 
 
 class BuildRecord(Record):
@@ -58,6 +64,50 @@ class Environment:
     def repository(self, path: Path) -> Repository:
         """A host repository at `path` that starts with the base commit and nothing else."""
         return Repository.create(path, self.built.base_commit, self.folder / "base.git")
+
+    def for_suite(self, feature: Feature) -> "Environment":
+        """The environment that holds what a feature's tests download, or else this one."""
+        if not (fetched := read_built(self._downloads(feature))):
+            return self
+        image = self.built.image.model_copy(update={"layers": fetched.image.layers})
+        return replace(self, built=fetched.model_copy(update={"image": image}))
+
+    async def fetch_downloads(
+        self,
+        feature: Feature,
+        files: Mapping[str, bytes],
+        command: str,
+        timeout: float,
+        helps: Callable[["Environment"], Awaitable[bool]],
+    ) -> None:
+        """Run a feature's suite once with the network, and keep what it fetched if that `helps`.
+
+        It is kept in a layer that only `for_suite` gives out, so no agent meets what else is there.
+        """
+        folder, image = self._downloads(feature), self.built.image
+        async with locked(folder.with_suffix(".lock")):
+            if read_built(folder):
+                return
+            await asyncio.to_thread(remove_tree, folder)
+            folder.mkdir(parents=True)
+            mounts, build_env = await asyncio.to_thread(host_access, {}, folder)
+            async with self.backend.workshop(image, mounts, folder) as workshop:
+                log = folder.with_suffix(".log")
+                builder = Builder(workshop, image.env, build_env, log, lambda _: None)
+                for path, content in files.items():
+                    await builder.write(path, content)
+                fetch = ["bash", "-c", _FETCH, "-", f"{timeout:f}", command, SCRATCH, *files]
+                await builder.run(fetch, f"Fetching for feature {feature.id}")
+                image = await workshop.commit(image.env)
+            built = self.built.model_copy(update={"id": _new_id(), "image": image})
+            if await helps(replace(self, built=built)):
+                await asyncio.to_thread(built.write, folder / "environment.json")
+            else:
+                await self.backend.remove(image)
+                await asyncio.to_thread(remove_tree, folder)
+
+    def _downloads(self, feature: Feature) -> Path:
+        return self.folder / "downloads" / digest(feature.tests_patch, feature.gold_patch)[:12]
 
     @functools.cached_property
     def provenance(self) -> Provenance:
@@ -154,6 +204,9 @@ class Environments:
             if not (built and await _repair(folder, built) and await self.backend.has(built.image)):
                 async with self._building:
                     built = await self._build_with_retries(task, source, folder)
+            for layer, fetched in downloads_in(folder).items():
+                if not await self.backend.has(fetched.image):
+                    await asyncio.to_thread(remove_tree, layer)
         if source == "host":  # not stored, because the machine changes after a build
             base = Repository(folder / "base.git", built.base_commit)
             image = await copies.hide(built.image, base, self.cache)
@@ -206,7 +259,7 @@ class Environments:
             versions = await packages.installed(builder)
             image = await workshop.commit(builder.env)
         built = BuildRecord(
-            id=uuid.uuid4().hex[:12],  # two builds of one recipe may install different versions
+            id=_new_id(),  # two builds of one recipe may install different versions
             task=task.label,
             backend=self.backend.name,
             source=source,
@@ -233,6 +286,10 @@ class Environments:
         return await self.backend.pull(base, progress)
 
 
+def _new_id() -> str:
+    return uuid.uuid4().hex[:12]
+
+
 def _dockerfile(task: Task) -> Dockerfile:
     return Dockerfile.read(task.path / "Dockerfile")
 
@@ -243,6 +300,11 @@ def _lock(folder: Path, purpose: str) -> Path:
 
 def read_built(folder: Path) -> BuildRecord | None:
     return BuildRecord.read_if_whole(folder / "environment.json")
+
+
+def downloads_in(folder: Path) -> dict[Path, BuildRecord]:
+    """The layers of downloads on an environment, by their folders."""
+    return {each: built for each in folder.glob("downloads/*/") if (built := read_built(each))}
 
 
 async def _repair(folder: Path, built: BuildRecord) -> bool:

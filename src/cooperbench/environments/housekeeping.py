@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from cooperbench import git
-from cooperbench.environments.environment import if_unused, read_built, stored
+from cooperbench.environments.environment import downloads_in, if_unused, read_built, stored
 from cooperbench.errors import CooperBenchError
 from cooperbench.files import disk_used, remove_tree
 from cooperbench.sandbox.backends import NAMES, open_backend
@@ -43,7 +43,8 @@ async def prune(cache: Path, wanted: Callable[[str, int], bool], say: Callable[[
             else:
                 (folder / "environment.json").unlink(missing_ok=True)
                 if built and built.backend in backends:
-                    await backends[built.backend].remove(built.image)
+                    for each in (*downloads_in(folder).values(), built):
+                        await backends[built.backend].remove(each.image)
                 await remove(folder)
                 say(f"Removed {folder.name}.")
 

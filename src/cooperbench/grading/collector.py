@@ -91,6 +91,8 @@ class EvidenceCollector:
         self._warm: warm.WarmSuites | None = None
         self._cold_suites = 0
         self._finding_warm = asyncio.Lock()
+        self._fetching = asyncio.Lock()
+        self._fetched_for: set[Feature] = set()
 
     @property
     def repository(self) -> Repository:
@@ -204,6 +206,8 @@ class EvidenceCollector:
         seed = suites.FIRST_SEED + (repeat if new_seed else 0)
         # The gold patch's runs are the yardstick. A fork cannot change its hash seed.
         cold = grading.cold or baseline or alone or seed != suites.FIRST_SEED
+        environment = self.environment.for_suite(feature)
+        cold |= environment is not self.environment
 
         async def gather() -> SuiteRun:
             patch = await self._repository.diff(tree)
@@ -219,9 +223,9 @@ class EvidenceCollector:
             is_yardstick = baseline and not repeat
             return judging.passes(run, None) if is_yardstick else not judging.is_doubtful(run, None)
 
-        how = f"{grading.exact} {grading.guarded} {repeat} {seed} {alone}"
+        how = f"{grading.exact} {grading.guarded} {repeat} {seed} {alone} {environment.built.id}"
         key = digest(_method(), tree, feature.tests_patch, self.environment.task.runner, how)
-        return await self._store.get(
+        run = await self._store.get(
             SuiteRun,
             key,
             gather,
@@ -229,6 +233,25 @@ class EvidenceCollector:
             lasting=lasting,
             current=lambda run: run.seconds <= grading.timeout and not (run.warm and cold),
         )
+        if self._guards and environment is self.environment and not judging.passes(run, None):
+            if baseline and not (repeat or alone):
+                await self._fetch_downloads(feature, tree, run)
+            elif (gold := await self.apply(feature.gold_patch, baseline=True)).status != "failed":
+                await self.run(gold.tree, feature, baseline=True)
+            if self.environment.for_suite(feature) is not environment:
+                return await self.run(
+                    tree, feature, repeat, baseline=baseline, alone=alone, new_seed=new_seed
+                )
+        return run
+
+    async def _fetch_downloads(self, feature: Feature, gold_tree: str, gold: SuiteRun) -> None:
+        async with self._fetching:
+            if feature not in self._fetched_for and suites.lacks_a_download(feature, gold):
+                patch, timeout = await self._repository.diff(gold_tree), self._grading.timeout
+                await suites.fetch_downloads(
+                    self.environment, feature, patch, self._mode(patch), timeout, self._queue
+                )
+                self._fetched_for.add(feature)
 
     async def run_cold(
         self,
@@ -244,7 +267,14 @@ class EvidenceCollector:
         timeout = min(limit or self._grading.timeout, self._grading.timeout)
         mode, queue = self._mode(patch), self._queue
         return await suites.run_suite(
-            self.environment, feature, patch, mode, timeout, queue, alone, seed=seed
+            self.environment.for_suite(feature),
+            feature,
+            patch,
+            mode,
+            timeout,
+            queue,
+            alone,
+            seed=seed,
         )
 
     async def qualify(self) -> warm.Qualification | None:

@@ -15,7 +15,7 @@ from cooperbench.dataset import patchfile
 from cooperbench.dataset.tasks import Feature
 from cooperbench.environments.environment import Environment
 from cooperbench.environments.sealing import RUNNER
-from cooperbench.grading import testreports
+from cooperbench.grading import judging, testreports
 from cooperbench.grading.evidence import SuiteRun
 from cooperbench.records.config import Resources
 from cooperbench.records.verdicts import TestOutcome
@@ -53,6 +53,11 @@ _OFFLINE = re.compile(
     r"No matching distribution found|[Nn]etwork (connectivity )?(was|is) disabled|ENOTCACHED"
     r"|ERR_PNPM_NO_OFFLINE|GOPROXY=off|offline mode \(--offline\)|--offline was specified"
     r"|no required module provides package|Cannot find module '[^./]"
+)
+_NO_NETWORK = re.compile(
+    r"name resolution|not resolve|not known|unreachable|refused|connect(ion)?error|to connect"
+    r"|n't connect|ENOTFOUND|EAI_AGAIN|dial tcp|dns error|download|offline",
+    re.IGNORECASE,
 )
 _BROKEN = re.compile(
     r"^(FAIL\t\S+ \[(build|setup) failed\]|error: could not compile|ImportError while loading)",
@@ -156,6 +161,35 @@ async def observe(
         return run, await sandbox.read(f"{WARM}/observed", _OUTPUT_LIMIT)
 
 
+def lacks_a_download(feature: Feature, gold: SuiteRun) -> bool:
+    """Whether a feature's own tests fail with its gold patch, and speak of the network."""
+    said = "\n".join([gold.output, *gold.details.values()])
+    return not judging.own_tests_pass(feature, gold) and bool(_NO_NETWORK.search(said))
+
+
+async def fetch_downloads(
+    environment: Environment,
+    feature: Feature,
+    gold: bytes,
+    mode: Mode,
+    timeout: float,
+    queue: SuiteQueue,
+) -> None:
+    """Let a feature's tests download what they need, in one run of its gold patch."""
+
+    async def helps(fetched: Environment) -> bool:
+        # The base must still fail, or what the run left behind holds the gold patch's results.
+        for patch in (gold, b""):
+            run = await run_suite(fetched, feature, patch, mode, timeout, queue)
+            if judging.own_tests_pass(feature, run) != bool(patch):
+                return False
+        return True
+
+    files = _files(environment, feature, gold, mode, _new_token())
+    command = _command(True, mode, FIRST_SEED)
+    await environment.fetch_downloads(feature, files, command, timeout, helps)
+
+
 def _new_token() -> str:
     """The part of the canaries' names that no patch can predict."""
     return secrets.token_hex(8)
@@ -177,6 +211,14 @@ def _files(
     return files
 
 
+def _command(patched: bool, mode: Mode, seed: int) -> str:
+    runner = f"bash {RUNNER} tests.patch"
+    if mode != "bare":
+        runner = f"PYTHONHASHSEED=${{PYTHONHASHSEED-{seed}}} "
+        runner += f'bash -c "$(<{SCRATCH}/hooks.sh)" {RUNNER} {mode} tests.patch'
+    return f"{runner} submission.patch" if patched else runner
+
+
 @contextlib.asynccontextmanager
 async def _cold_sandbox(
     environment: Environment, files: dict[str, bytes]
@@ -196,15 +238,9 @@ async def _run(
     token: str,
     seed: int,
 ) -> SuiteRun:
-    runner = f"bash {RUNNER} tests.patch"
-    if mode != "bare":
-        runner = f"PYTHONHASHSEED=${{PYTHONHASHSEED-{seed}}} "
-        runner += f'bash -c "$(<{SCRATCH}/hooks.sh)" {RUNNER} {mode} tests.patch'
-    if patched:
-        runner += " submission.patch"
     # One file holds every report, each ended by a NUL, so that one read brings them all.
     gather = f"for f in {SCRATCH}/reports/*; do cat $f; printf '\\0'; done >{SCRATCH}/all 2>&-"
-    command = f"{runner}; status=$?; {gather}; exit $status"
+    command = f"{_command(patched, mode, seed)}; status=$?; {gather}; exit $status"
     async with queue.running(alone):
         began, stopped = time.monotonic(), None
         try:
