@@ -18,8 +18,8 @@ from datetime import datetime
 from pathlib import Path
 
 from benchmarks.scale import megabytes
+from cooperbench.core.files import disk_used
 from cooperbench.dataset.catalog import SAMPLE
-from cooperbench.files import disk_used
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.summary import summarize
 from tests.support import eventually

@@ -11,9 +11,9 @@ import time
 from pathlib import Path
 
 from cooperbench.dataset.catalog import Dataset
-from cooperbench.environments.environment import Recipe
 from cooperbench.records.config import Resources
 from cooperbench.runner.runtime import Runtime
+from cooperbench.sandbox.environments.environment import Recipe
 
 
 async def median_ms(work, count):

@@ -11,10 +11,10 @@ from pathlib import Path
 from cooperbench.collab.channels import Channels
 from cooperbench.collab.protocols import protocol_class
 from cooperbench.dataset.catalog import Dataset
-from cooperbench.environments.environment import Recipe
 from cooperbench.records.config import Resources
 from cooperbench.records.events import EventLog
 from cooperbench.runner.runtime import Runtime
+from cooperbench.sandbox.environments.environment import Recipe
 
 SEATS = ("agent1", "agent2")
 FILE = "src/jinja2/loaders.py"

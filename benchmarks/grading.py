@@ -25,8 +25,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from cooperbench.core.files import cache_dir
 from cooperbench.dataset.catalog import Dataset
-from cooperbench.files import cache_dir
 from cooperbench.grading.collector import cores
 from cooperbench.grading.evidence import SuiteRun
 from cooperbench.records.base import read_json

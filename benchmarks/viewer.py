@@ -17,7 +17,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from cooperbench.files import disk_used
+from cooperbench.core.files import disk_used
 from cooperbench.records.rundir import RunDir
 from tests.support.runs import add_episode, calls, new_run
 

@@ -9,8 +9,8 @@ import pytest
 from cooperbench.cli.main import main
 from cooperbench.dataset.catalog import SAMPLE, Dataset
 from cooperbench.records.rundir import RunDir
+from cooperbench.records.spec.run import RunSpec
 from cooperbench.runner.runtime import Runtime
-from cooperbench.spec.run import RunSpec
 from tests.support.modelserver import ModelServer
 from tests.support.services import Engine, Redis
 

@@ -12,17 +12,17 @@ from typing import Any, Literal
 from cooperbench import api
 from cooperbench.api.blocking import wait_for
 from cooperbench.api.options import StrPath
+from cooperbench.core.errors import CooperBenchError, InputError
 from cooperbench.dataset.catalog import Dataset, Selection
 from cooperbench.dataset.tasks import Pair
-from cooperbench.errors import CooperBenchError, InputError
 from cooperbench.grading.patches import read_patch
 from cooperbench.operations.process import prepare_process
 from cooperbench.operations.resolve import grading_of, runtime_of
 from cooperbench.records.rundir import RunDir
+from cooperbench.records.spec.grading import GradeSpec
 from cooperbench.records.summary import summarize
 from cooperbench.records.verdicts import FeatureResult
 from cooperbench.report import console
-from cooperbench.spec.grading import GradeSpec
 from cooperbench.team_harness import TeamHarnessConfig
 
 Patch = str | Path | None

@@ -6,11 +6,11 @@ from typing import Any
 
 import verifiers.v1 as vf
 
+from cooperbench.agents.models.library import litellm
 from cooperbench.agents.protocol import Seat
+from cooperbench.core.errors import Fault, InputError
+from cooperbench.core.files import remove_tree
 from cooperbench.dataset.tasks import Pair
-from cooperbench.errors import Fault, InputError
-from cooperbench.files import remove_tree
-from cooperbench.models.library import litellm
 from cooperbench.records.events import Event, SeatEnded
 from cooperbench.records.results import EpisodeResult
 from cooperbench.records.rundir import EpisodeDir

@@ -6,10 +6,10 @@ from typing import Any
 
 import verifiers.v1 as vf
 
-from cooperbench.errors import InputError
-from cooperbench.models.meter import LimitReached
-from cooperbench.models.protocol import ChatMessage, Completion, NoReply, Tool
-from cooperbench.models.provider import ProviderModel
+from cooperbench.agents.models.meter import LimitReached
+from cooperbench.agents.models.protocol import ChatMessage, Completion, NoReply, Tool
+from cooperbench.agents.models.provider import ProviderModel
+from cooperbench.core.errors import InputError
 from cooperbench.records.config import Price
 from cooperbench.records.results import Ending
 from cooperbench.training.run import POLICY

@@ -6,8 +6,8 @@ from typing import Any
 import verifiers.v1 as vf
 
 from cooperbench import api
+from cooperbench.core.errors import InputError
 from cooperbench.dataset.tasks import Pair
-from cooperbench.errors import InputError
 
 
 class SeatState(vf.State):

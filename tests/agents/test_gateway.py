@@ -9,12 +9,12 @@ import openai
 import pytest
 
 from cooperbench.agents.gateway import Gateway
+from cooperbench.agents.models.meter import Account, Budget, Meter
+from cooperbench.agents.models.provider import ProviderModel
 from cooperbench.agents.protocol import Seat
 from cooperbench.collab.inboxes import EmbeddedInboxes
 from cooperbench.collab.messages import Messages
-from cooperbench.errors import InputError
-from cooperbench.models.meter import Account, Budget, Meter
-from cooperbench.models.provider import ProviderModel
+from cooperbench.core.errors import InputError
 from cooperbench.records.config import Experiment, Limits
 from cooperbench.records.events import EventLog
 from cooperbench.records.rundir import RunDir

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cooperbench.models.apis import BY_PATH
+from cooperbench.agents.models.apis import BY_PATH
 from cooperbench.records.events import ModelCall
 from tests.support import answers
 from tests.support.modelserver import SUBMIT, Refuse, Say, bash

@@ -8,7 +8,7 @@ import pytest
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.operations.selection import pairs_of
 from cooperbench.records.rundir import RunDir
-from cooperbench.spec.run import RunSpec
+from cooperbench.records.spec.run import RunSpec
 from tests.conftest import ON_SAMPLE
 from tests.support.tasks import make_task, write_files
 

@@ -12,11 +12,11 @@ import yaml
 from cooperbench.agents.configfile import AgentConfig, settings_in
 from cooperbench.cli.main import main
 from cooperbench.cli.parser import build_parser
+from cooperbench.core.errors import InputError
+from cooperbench.core.yamlfile import YamlFile, yaml_text
 from cooperbench.dataset.catalog import SAMPLE
-from cooperbench.errors import InputError
 from cooperbench.operations.planning import plan_study
-from cooperbench.spec.studyfile import read_study
-from cooperbench.yamlfile import YamlFile, yaml_text
+from cooperbench.records.spec.studyfile import read_study
 from tests.conftest import ON_SAMPLE
 
 COMMAND = [sys.executable, "-m", "cooperbench"]

@@ -11,11 +11,10 @@ from pathlib import Path
 
 import pytest
 
+from cooperbench.agents.models.protocol import Completion, RateLimited
+from cooperbench.core.errors import FatalFault
 from cooperbench.dataset.catalog import SAMPLE, Dataset, Selection
-from cooperbench.environments.environment import Recipe, stored
-from cooperbench.errors import FatalFault
 from cooperbench.grading.collector import Grading
-from cooperbench.models.protocol import Completion, RateLimited
 from cooperbench.records.config import Experiment, Limits
 from cooperbench.records.results import Usage
 from cooperbench.records.rundir import RunDir, logged_cost
@@ -23,6 +22,7 @@ from cooperbench.runner import evaluation, scheduler
 from cooperbench.runner.plan import ArmPlan, Plan
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.runtime import Cluster, Runtime
+from cooperbench.sandbox.environments.environment import Recipe, stored
 from tests.support.drill import LOG, CarefulTeam, calls_acted_on
 from tests.support.modelserver import SUBMIT, bash
 from tests.support.raycluster import RayCluster

@@ -13,7 +13,7 @@ from cooperbench.collab import messages as messaging
 from cooperbench.collab.channels import Channels
 from cooperbench.collab.inboxes import open_inboxes
 from cooperbench.collab.messages import Messages
-from cooperbench.errors import Fault, InputError
+from cooperbench.core.errors import Fault, InputError
 from cooperbench.records.config import Resources
 from cooperbench.records.events import EventLog, read_events
 from tests.support import free_port

@@ -5,7 +5,7 @@ import pytest
 
 from cooperbench.collab.protocols import Refused, TeamProtocol
 from cooperbench.collab.protocols.claims import Claim
-from cooperbench.errors import Fault
+from cooperbench.core.errors import Fault
 from tests.support.programs import apply
 
 

@@ -27,7 +27,7 @@ from cooperbench import api
 from cooperbench.api.blocking import wait_for
 from cooperbench.cli.parser import build_parser
 from cooperbench.dataset.catalog import SAMPLE, write_subset
-from cooperbench.environments.environment import Recipe
+from cooperbench.sandbox.environments.environment import Recipe
 from tests.release.surface import commands
 from tests.support.examples import blocks
 

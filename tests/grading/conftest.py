@@ -2,10 +2,10 @@ import contextlib
 
 import pytest
 
-from cooperbench.environments.environment import Recipe
 from cooperbench.grading.collector import Grading
 from cooperbench.grading.grader import Submission
 from cooperbench.runner.runtime import Runtime
+from cooperbench.sandbox.environments.environment import Recipe
 from tests.support.calc import FEATURES, FILES
 from tests.support.tasks import WITH_PYTEST, bring_pytest, make_task
 

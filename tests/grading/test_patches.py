@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
+from cooperbench.core.errors import InputError
 from cooperbench.dataset import patchfile
-from cooperbench.errors import InputError
 from cooperbench.grading import patches
 from tests.support.calc import FILES, ONE, TWO, patch
 from tests.support.tasks import GIT_ENV, git, write_files

@@ -7,7 +7,7 @@ import shlex
 
 import pytest
 
-from cooperbench.git import Repository
+from cooperbench.core.git import Repository
 from cooperbench.grading import merging
 from cooperbench.records.config import Resources
 from cooperbench.sandbox.capture import capture

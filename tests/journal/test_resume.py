@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from cooperbench.journal.rewind import Past
+from cooperbench.agents.journal.rewind import Past
 from cooperbench.records.journal import JOURNAL_FILE, read_journal
 from cooperbench.records.steps import EpisodeSteps, is_step
 from cooperbench.sandbox import processes

@@ -7,9 +7,9 @@ import time
 
 import pytest
 
-from cooperbench.journal import deltas, files
-from cooperbench.journal.errors import CannotResume
-from cooperbench.journal.snapshots import Snapshots
+from cooperbench.agents.journal import deltas, files
+from cooperbench.agents.journal.errors import CannotResume
+from cooperbench.agents.journal.snapshots import Snapshots
 from cooperbench.records.config import Resources
 from cooperbench.records.journal import Checkpoint, line_of, read_journal, unpack
 from cooperbench.records.steps import EpisodeSteps

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import pytest
 
+from cooperbench.agents.journal import deltas
 from cooperbench.collab.protocols import TeamProtocol, state
-from cooperbench.journal import deltas
 
 
 def any_json(rng, depth=3):

@@ -10,8 +10,8 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from cooperbench.models import protocol
-from cooperbench.models.provider import ProviderModel
+from cooperbench.agents.models import protocol
+from cooperbench.agents.models.provider import ProviderModel
 from tests.conftest import ON_SAMPLE
 from tests.support import answers, free_port
 from tests.support.answers import HI, check_example, examples

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from cooperbench.errors import InputError
-from cooperbench.models import protocol
-from cooperbench.models.answers import Action, table
-from cooperbench.models.apis import BY_PATH
-from cooperbench.models.provider import ProviderModel
+from cooperbench.agents.models import protocol
+from cooperbench.agents.models.answers import Action, table
+from cooperbench.agents.models.apis import BY_PATH
+from cooperbench.agents.models.provider import ProviderModel
+from cooperbench.core.errors import InputError
 from tests.support import answers, free_port
 from tests.support.answers import EXAMPLES, HI, check_example, examples, model_at
 from tests.support.modelserver import Drop, Raw

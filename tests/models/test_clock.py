@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from cooperbench.models.clock import AgentClock
+from cooperbench.agents.models.clock import AgentClock
 
 
 async def started(clock, limit):

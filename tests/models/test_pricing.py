@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from cooperbench.errors import InputError
-from cooperbench.models.apis import BY_PATH
-from cooperbench.models.library import litellm
-from cooperbench.models.protocol import NoReply
-from cooperbench.models.provider import ProviderModel
+from cooperbench.agents.models.apis import BY_PATH
+from cooperbench.agents.models.library import litellm
+from cooperbench.agents.models.protocol import NoReply
+from cooperbench.agents.models.provider import ProviderModel
+from cooperbench.core.errors import InputError
 from cooperbench.records.config import Price
 from tests.support.answers import HI, USAGE
 from tests.support.modelserver import CALL_COST

@@ -7,10 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from cooperbench.errors import FatalFault, Fault
-from cooperbench.models.account import Account
-from cooperbench.models.meter import Budget, Meter
-from cooperbench.models.protocol import (
+from cooperbench.agents.models.account import Account
+from cooperbench.agents.models.meter import Budget, Meter
+from cooperbench.agents.models.protocol import (
     Bill,
     Completion,
     RateLimited,
@@ -18,6 +17,7 @@ from cooperbench.models.protocol import (
     Unavailable,
     Unreachable,
 )
+from cooperbench.core.errors import FatalFault, Fault
 from cooperbench.records.config import Limits
 from cooperbench.records.results import Usage
 from cooperbench.runner.admission import Admission

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from cooperbench.redaction import (
+from cooperbench.core.redaction import (
     FINGERPRINT,
     credentials_in,
     fingerprinted,

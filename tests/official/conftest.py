@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from cooperbench.files import cache_dir
+from cooperbench.core.files import cache_dir
 
 _USERS_CACHE = cache_dir()  # before any fixture changes it
 

@@ -1,6 +1,6 @@
 import pytest
 
-from cooperbench.errors import InputError
+from cooperbench.core.errors import InputError
 from cooperbench.records.events import EventLog, MessageRead
 from cooperbench.records.journal import JOURNAL_FILE
 from cooperbench.records.rundir import RunDir

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from cooperbench import __version__, api
-from cooperbench.errors import InputError
+from cooperbench.core.errors import InputError
 from cooperbench.records import bundle
 from cooperbench.records.events import EventLog, ModelCall, TokenIds
 from cooperbench.records.results import Usage

@@ -9,7 +9,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
 from cooperbench.analysis.study import study
-from cooperbench.errors import InputError
+from cooperbench.core.errors import InputError
 from cooperbench.records.verdicts import Criteria
 from cooperbench.report import formats
 from cooperbench.report.charts import charts_of

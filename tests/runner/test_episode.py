@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from cooperbench.collab.channels import Channels
-from cooperbench.errors import Fault
-from cooperbench.files import cache_dir
+from cooperbench.core.errors import Fault
+from cooperbench.core.files import cache_dir
 from cooperbench.sandbox.owners import own_folder
 from tests.conftest import ON_SAMPLE
 from tests.support import eventually

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from cooperbench.agents.models import account, meter, retries
 from cooperbench.collab import messages
-from cooperbench.models import account, meter, retries
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.summary import summarize
 from tests.conftest import ON_SAMPLE

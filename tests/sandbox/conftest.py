@@ -3,10 +3,10 @@ import os
 
 import pytest
 
-from cooperbench.environments.environment import Recipe
-from cooperbench.files import cache_dir
+from cooperbench.core.files import cache_dir
 from cooperbench.records.config import Resources
 from cooperbench.runner.runtime import Runtime
+from cooperbench.sandbox.environments.environment import Recipe
 from tests.support import absent, images, need
 from tests.support.services import registry
 from tests.support.tasks import make_task

@@ -12,13 +12,13 @@ from pathlib import Path
 
 import pytest
 
-from cooperbench.environments import packages
-from cooperbench.environments.build import host_access
-from cooperbench.environments.dockerfile import Instruction
-from cooperbench.environments.environment import Recipe
-from cooperbench.errors import Fault, InputError
+from cooperbench.core.errors import Fault, InputError
 from cooperbench.records.config import Resources
 from cooperbench.runner.runtime import Runtime
+from cooperbench.sandbox.environments import packages
+from cooperbench.sandbox.environments.build import host_access
+from cooperbench.sandbox.environments.dockerfile import Instruction
+from cooperbench.sandbox.environments.environment import Recipe
 from cooperbench.sandbox.local import LocalBackend
 from tests.support.images import layer, push
 from tests.support.tasks import make_task

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from cooperbench.errors import Fault
+from cooperbench.core.errors import Fault
 from cooperbench.records.config import Resources
 from cooperbench.sandbox.capture import capture
 from cooperbench.sandbox.protocol import Reply, ResourceLimit, Result

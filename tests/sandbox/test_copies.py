@@ -8,10 +8,10 @@ import zipfile
 
 import pytest
 
-from cooperbench.environments.environment import Recipe
 from cooperbench.records.config import Resources
 from cooperbench.runner.runtime import Runtime
 from cooperbench.sandbox import toolchains
+from cooperbench.sandbox.environments.environment import Recipe
 from tests.support import need
 from tests.support.tasks import make_task, write_files
 

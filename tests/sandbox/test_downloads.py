@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from cooperbench.environments.environment import Recipe
 from cooperbench.records.config import Resources
 from cooperbench.runner.runtime import Runtime
+from cooperbench.sandbox.environments.environment import Recipe
 from tests.sandbox.test_builds import serving
 from tests.support.tasks import diff, make_task
 

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
+from cooperbench.core.errors import Fault, InputError
 from cooperbench.dataset.catalog import SAMPLE, Dataset
-from cooperbench.environments.dockerfile import Dockerfile
-from cooperbench.environments.environment import Recipe
-from cooperbench.errors import Fault, InputError
 from cooperbench.records.config import Resources
 from cooperbench.runner.runtime import Runtime
 from cooperbench.sandbox import hostimage, toolchains
+from cooperbench.sandbox.environments.dockerfile import Dockerfile
+from cooperbench.sandbox.environments.environment import Recipe
 from tests.support.tasks import git, make_task, write_files
 
 URL = "https://upstream.invalid/project.git"

@@ -15,11 +15,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from cooperbench.environments.environment import Recipe
-from cooperbench.errors import Fault, InputError
+from cooperbench.core.errors import Fault, InputError
 from cooperbench.records.rundir import RunDir
 from cooperbench.sandbox import layers
 from cooperbench.sandbox.docker import DockerBackend
+from cooperbench.sandbox.environments.environment import Recipe
 from cooperbench.sandbox.local import LocalBackend
 from cooperbench.sandbox.protocol import NoSuchImage
 from tests.support import free_port

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from cooperbench.errors import Fault, InputError
-from cooperbench.files import try_lock
+from cooperbench.core.errors import Fault, InputError
+from cooperbench.core.files import try_lock
 from cooperbench.records.config import Resources
 from cooperbench.sandbox.backends import open_backend
 from cooperbench.sandbox.protocol import NoSuchImage

@@ -2,7 +2,7 @@
 
 import time
 
-from cooperbench.journal.snapshots import Snapshots
+from cooperbench.agents.journal.snapshots import Snapshots
 from cooperbench.records.config import Resources
 
 COMMANDS = [

@@ -9,14 +9,14 @@ from pydantic import BaseModel
 from cooperbench import api
 from cooperbench.agents import AgentResult, reference, register
 from cooperbench.collab.protocols import TeamProtocol
+from cooperbench.core.errors import InputError
 from cooperbench.dataset.catalog import SAMPLE, write_subset
-from cooperbench.errors import InputError
 from cooperbench.operations.planning import plan_study
 from cooperbench.records.identity import identity_of
 from cooperbench.records.results import EpisodeResult
+from cooperbench.records.spec.run import RunSpec, StudySpec
+from cooperbench.records.spec.studyfile import read_study
 from cooperbench.records.verdicts import Evaluation
-from cooperbench.spec.run import RunSpec, StudySpec
-from cooperbench.spec.studyfile import read_study
 from tests.conftest import ON_SAMPLE
 from tests.studies.conftest import ON_SHOP
 
@@ -244,7 +244,7 @@ def test_a_plug_ins_code_is_a_condition(option, source):
 
 
 def test_a_class_in_a_script_is_known_by_its_own_code_alone():
-    from cooperbench.plugins import source_digest
+    from cooperbench.core.plugins import source_digest
 
     def digest_of(source):
         exec(source, names := {"__name__": "__main__"})

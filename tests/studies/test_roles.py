@@ -7,7 +7,7 @@ import pytest
 
 from cooperbench import api
 from cooperbench.operations.roles import roles_of
-from cooperbench.spec.run import RunSpec
+from cooperbench.records.spec.run import RunSpec
 from tests.studies.conftest import ON_SHOP
 from tests.support.gold import applying
 from tests.support.modelserver import seat_of

@@ -7,7 +7,7 @@ import pytest
 
 from cooperbench import api
 from cooperbench.operations.planning import plan_study
-from cooperbench.spec.studyfile import read_study
+from cooperbench.records.spec.studyfile import read_study
 from tests.conftest import ON_SAMPLE
 from tests.support.modelserver import CALL_COST
 

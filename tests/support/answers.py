@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from cooperbench.models import protocol
-from cooperbench.models.answers import table
-from cooperbench.models.provider import ProviderModel
+from cooperbench.agents.models import protocol
+from cooperbench.agents.models.answers import table
+from cooperbench.agents.models.provider import ProviderModel
 from cooperbench.records.config import Price
 
 MODELS = {

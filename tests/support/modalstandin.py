@@ -17,7 +17,7 @@ import modal
 from modal import exception, io_streams
 from modal.container_process import ContainerProcess
 
-from cooperbench.files import remove_tree
+from cooperbench.core.files import remove_tree
 from cooperbench.sandbox import processes, registry
 from cooperbench.sandbox.hostimage import SYSTEM_PATH
 

@@ -4,6 +4,6 @@ import openai.resources  # noqa: F401
 
 import cooperbench.cli.main
 import cooperbench.cli.run  # noqa: F401
-from cooperbench.models.library import litellm
+from cooperbench.agents.models.library import litellm
 
 litellm()

@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from cooperbench.files import remove_tree
+from cooperbench.core.files import remove_tree
 from tests.support import need
 
 _INSIDE = "COOPERBENCH_RAY_CONFINED"

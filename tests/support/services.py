@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from cooperbench.files import remove_tree
+from cooperbench.core.files import remove_tree
 from tests.support import absent, eventually, free_port, listening, need
 
 _QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "stdin": subprocess.DEVNULL}

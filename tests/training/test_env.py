@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from cooperbench import api, training
-from cooperbench.files import cache_dir
+from cooperbench.core.files import cache_dir
 from cooperbench.sandbox.owners import own_folder
 from cooperbench.training import SUBMIT
 from tests.support.gold import applying, gold_actions

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from cooperbench.agents.configfile import AgentConfig
-from cooperbench.models.provider import ProviderModel
+from cooperbench.agents.models.provider import ProviderModel
 from cooperbench.records.events import TokenIds
 from tests.support.modelserver import bash
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from cooperbench.agents.protocol import Seat
+from cooperbench.core.errors import Fault
 from cooperbench.dataset.patchfile import normalize
-from cooperbench.errors import Fault
 from cooperbench.sandbox.protocol import SCRATCH
 
 

@@ -7,10 +7,10 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import AfterValidator, BaseModel, Field
 
 from cooperbench.agents.history import History
+from cooperbench.agents.models.protocol import ChatMessage, Completion, ContextTooLong, encodable
 from cooperbench.agents.prompting import check_template, render, render_for
 from cooperbench.agents.protocol import Seat, checked_options
-from cooperbench.errors import CooperBenchError
-from cooperbench.models.protocol import ChatMessage, Completion, ContextTooLong, encodable
+from cooperbench.core.errors import CooperBenchError
 from cooperbench.sandbox.protocol import Result
 
 SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"

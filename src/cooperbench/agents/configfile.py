@@ -8,12 +8,11 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from cooperbench.dataset.catalog import first_problem
-from cooperbench.errors import InputError
+from cooperbench.core.errors import InputError, first_problem
+from cooperbench.core.redaction import separate
+from cooperbench.core.yamlfile import YamlFile
 from cooperbench.records.config import Limits, Price
-from cooperbench.redaction import separate
-from cooperbench.spec.values import Amount, Count, agent_settings
-from cooperbench.yamlfile import YamlFile
+from cooperbench.records.spec.values import Amount, Count, agent_settings
 
 
 def settings_in(config: Path | Mapping[str, Any]) -> dict[str, Any]:

@@ -7,8 +7,8 @@ its replies for the first outputs, so those are what it must go on seeing.
 import json
 from typing import Any
 
-from cooperbench.files import digest
-from cooperbench.models.apis.base import Api, Json
+from cooperbench.agents.models.apis.base import Api, Json
+from cooperbench.core.files import digest
 
 _OPENINGS = ("system", "instructions")  # the fields of a request that hold a system prompt
 

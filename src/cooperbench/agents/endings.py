@@ -3,9 +3,9 @@
 import errno
 import traceback
 
-from cooperbench.errors import Fault, InputError, describe
-from cooperbench.models.meter import LimitReached
-from cooperbench.models.protocol import ContextTooLong, PromptRefused
+from cooperbench.agents.models.meter import LimitReached
+from cooperbench.agents.models.protocol import ContextTooLong, PromptRefused
+from cooperbench.core.errors import Fault, InputError, describe
 from cooperbench.records.results import Ending
 from cooperbench.sandbox.protocol import ResourceLimit
 

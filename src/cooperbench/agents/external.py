@@ -13,11 +13,11 @@ import yaml
 from pydantic_core import to_jsonable_python
 
 from cooperbench.agents.configfile import settings_in
+from cooperbench.agents.models.meter import LimitReached
 from cooperbench.agents.protocol import Seat, SelfReport
 from cooperbench.agents.reference import AgentResult
 from cooperbench.collab.inboxes import RedisInboxes
-from cooperbench.errors import CooperBenchError, describe
-from cooperbench.models.meter import LimitReached
+from cooperbench.core.errors import CooperBenchError, describe
 from cooperbench.records.events import MessageSent
 from cooperbench.records.results import Ending, Usage
 from cooperbench.team_harness import TeamHarnessConfig

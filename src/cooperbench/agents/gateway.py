@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from cooperbench.agents.continuity import Originals
+from cooperbench.agents.models.apis import BY_PATH
+from cooperbench.agents.models.apis.base import Api, Json
+from cooperbench.agents.models.meter import Ask
+from cooperbench.agents.models.protocol import Completion, ContextTooLong, Rejected
+from cooperbench.agents.models.provider import ProviderModel
 from cooperbench.agents.protocol import Seat
-from cooperbench.errors import CooperBenchError, Fault, describe
-from cooperbench.models.apis import BY_PATH
-from cooperbench.models.apis.base import Api, Json
-from cooperbench.models.meter import Ask
-from cooperbench.models.protocol import Completion, ContextTooLong, Rejected
-from cooperbench.models.provider import ProviderModel
+from cooperbench.core.errors import CooperBenchError, Fault, describe
+from cooperbench.core.redaction import keys_in, redact
 from cooperbench.records.events import ModelRefused
-from cooperbench.redaction import keys_in, redact
 
 _T = TypeVar("_T")
 _FORWARDED = ("anthropic-beta", "x-openai-internal-codex-responses-lite")

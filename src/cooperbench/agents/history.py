@@ -3,10 +3,10 @@
 import contextlib
 from dataclasses import dataclass, field
 
+from cooperbench.agents.models import thinking
+from cooperbench.agents.models.protocol import ChatMessage, ContextTooLong
 from cooperbench.agents.prompting import render
 from cooperbench.agents.protocol import Seat
-from cooperbench.models import thinking
-from cooperbench.models.protocol import ChatMessage, ContextTooLong
 from cooperbench.records.results import Compaction
 
 _MESSAGE_SIZES = (None, 4000, 1000, 250)  # characters, for each attempt at a summary

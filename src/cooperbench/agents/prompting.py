@@ -8,7 +8,7 @@ import jinja2.meta
 import jinja2.sandbox
 
 from cooperbench.agents.protocol import Seat
-from cooperbench.spec.conditions import Role
+from cooperbench.records.spec.conditions import Role
 
 # A fork renders the templates of someone else's run, which must not run Python here.
 _TEMPLATES = jinja2.sandbox.SandboxedEnvironment(

@@ -10,16 +10,16 @@ from typing import Any, ClassVar, Protocol, TypeVar, runtime_checkable
 
 from pydantic import BaseModel
 
-from cooperbench import plugins
+from cooperbench.agents.journal.seat import SeatJournal
+from cooperbench.agents.models.meter import Meter
+from cooperbench.agents.models.protocol import ChatMessage, Completion, Tool
 from cooperbench.collab.channels import Channels
 from cooperbench.collab.inboxes import Inboxes
 from cooperbench.collab.messages import Messages
 from cooperbench.collab.scratchpad import TASKS
+from cooperbench.core import plugins
+from cooperbench.core.files import digest
 from cooperbench.dataset.tasks import Feature, Task
-from cooperbench.files import digest
-from cooperbench.journal.seat import SeatJournal
-from cooperbench.models.meter import Meter
-from cooperbench.models.protocol import ChatMessage, Completion, Tool
 from cooperbench.records.config import Experiment, Player
 from cooperbench.records.events import CommandRun, EventLog, Turn, read_events
 from cooperbench.records.results import LEAD, Compaction, Usage

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
-from cooperbench.errors import unknown
+from cooperbench.core.errors import unknown
 
 _C = TypeVar("_C", bound=type)
 

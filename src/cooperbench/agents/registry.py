@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from cooperbench.agents.reference import AgentRunner, register, registered, runner_class
-from cooperbench.errors import InputError
+from cooperbench.core.errors import InputError
 
 if TYPE_CHECKING:
     from cooperbench.agents.protocol import Agent
@@ -29,7 +29,7 @@ def canonical(name: str) -> str:
 
 
 def agent_class(name: str) -> "type[Agent]":
-    from cooperbench import plugins
+    from cooperbench.core import plugins
 
     if name in registered():
         from cooperbench.agents.external import External
@@ -50,13 +50,13 @@ def agent_class(name: str) -> "type[Agent]":
 
 def agent_digest(name: str) -> str | None:
     """A digest of a plug-in agent's code. The harness's own agents have none."""
-    from cooperbench import plugins
+    from cooperbench.core import plugins
 
     return plugins.source_digest(runner_class(name) if name in registered() else agent_class(name))
 
 
 def list_agents() -> list[str]:
-    from cooperbench import plugins
+    from cooperbench.core import plugins
 
     return sorted({*_OURS, *_ALIASES, *plugins.advertised("agent"), *registered()})
 

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
+from cooperbench.agents.models.meter import Meter
+from cooperbench.agents.models.protocol import ContextTooLong, PromptRefused
 from cooperbench.agents.prompting import render
-from cooperbench.models.meter import Meter
-from cooperbench.models.protocol import ContextTooLong, PromptRefused
 from cooperbench.records.events import Turn
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from cooperbench.analysis.estimates import Arms, changed_tasks, grouped
-from cooperbench.errors import InputError
-from cooperbench.files import digest
+from cooperbench.core.errors import InputError
+from cooperbench.core.files import digest
 from cooperbench.records.episodes import Episode
 from cooperbench.records.identity import (
     GRADING,

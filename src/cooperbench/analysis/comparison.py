@@ -20,8 +20,8 @@ from cooperbench.analysis.estimates import (
     tally,
 )
 from cooperbench.analysis.table import Scope, names_of
-from cooperbench.errors import InputError
-from cooperbench.files import digest
+from cooperbench.core.errors import InputError
+from cooperbench.core.files import digest
 from cooperbench.records.base import FORMAT, Record
 from cooperbench.records.episodes import Episode, pair_label
 from cooperbench.records.identity import Identity, without

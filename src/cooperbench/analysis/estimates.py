@@ -9,7 +9,7 @@ from typing import TypeVar
 from cooperbench.analysis import stats
 from cooperbench.analysis.metrics import Measure, passed
 from cooperbench.analysis.stats import Interval
-from cooperbench.errors import InputError
+from cooperbench.core.errors import InputError
 from cooperbench.records.base import Record
 from cooperbench.records.episodes import Episode, PairKey
 from cooperbench.records.summary import Tally

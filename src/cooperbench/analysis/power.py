@@ -11,10 +11,10 @@ from cooperbench.analysis import stats
 from cooperbench.analysis.arms import arms_of
 from cooperbench.analysis.deficit import Baselines
 from cooperbench.analysis.estimates import Match, grouped
-from cooperbench.errors import InputError
+from cooperbench.core.errors import InputError
 from cooperbench.records.base import Record
 from cooperbench.records.episodes import Episode, PairKey
-from cooperbench.spec.settings import SETTINGS
+from cooperbench.records.spec.settings import SETTINGS
 
 MIN_PILOT_TASKS = 5  # with fewer, a pilot says too little about how tasks differ
 TaskKey = tuple[str, int]

@@ -20,7 +20,7 @@ from cooperbench.analysis.deficit import Baselines, Deficit, parts_of
 from cooperbench.analysis.difficulty import Curve, by_difficulty, midpoints
 from cooperbench.analysis.estimates import Arms, Difference, Match, Rate, complete_pairs, grouped
 from cooperbench.analysis.table import Scope, names_of
-from cooperbench.errors import InputError
+from cooperbench.core.errors import InputError
 from cooperbench.records.base import FORMAT, Record
 from cooperbench.records.episodes import Episode
 from cooperbench.records.rundir import RunDir

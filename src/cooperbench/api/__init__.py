@@ -28,9 +28,9 @@ from cooperbench.api.planning import anew_subset, forecast, new_subset
 from cooperbench.api.reports import Comparison, Study, compare, report
 from cooperbench.api.runs import Run, RunStopped, load
 from cooperbench.api.shells import ashell, shell
+from cooperbench.core.errors import CooperBenchError, Fault, InputError
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.dataset.tasks import Feature, Pair, Task
-from cooperbench.errors import CooperBenchError, Fault, InputError
 from cooperbench.operations.check import Check
 from cooperbench.operations.export import Export
 from cooperbench.operations.forecast import Forecast
@@ -39,7 +39,7 @@ from cooperbench.operations.validate import Validation
 from cooperbench.records.episodes import Episode
 from cooperbench.records.summary import Tally
 from cooperbench.records.verdicts import Evaluation
-from cooperbench.shell.session import ShellResult
+from cooperbench.runner.shell.session import ShellResult
 
 __all__ = [
     "SAMPLE",

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, ParamSpec, TypeVar
 
-from cooperbench.errors import InputError
+from cooperbench.core.errors import InputError
 
 _THREAD = "cooperbench-api"
 _STARTING = threading.Lock()

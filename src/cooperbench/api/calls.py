@@ -9,9 +9,9 @@ from typing import Any
 from cooperbench.api.blocking import blocking
 from cooperbench.api.options import StrPath, dataset_of, with_pairs
 from cooperbench.api.runs import Run, RunStopped, find
+from cooperbench.core.errors import InputError
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.dataset.tasks import Pair
-from cooperbench.errors import InputError
 from cooperbench.operations import grading
 from cooperbench.operations import swap as swapping
 from cooperbench.operations import validate as validating
@@ -19,13 +19,13 @@ from cooperbench.operations.process import prepare_process
 from cooperbench.operations.resolve import selection_of
 from cooperbench.operations.run import ReadyRun, prepare_run
 from cooperbench.operations.validate import Validation
+from cooperbench.records.spec.grading import EvalSpec, GradeSpec, TasksSpec, ValidateSpec
+from cooperbench.records.spec.studyfile import study_of
+from cooperbench.records.spec.swap import SwapSpec
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.report import console
 from cooperbench.runner import batch
 from cooperbench.runner.progress import Progress
-from cooperbench.spec.grading import EvalSpec, GradeSpec, TasksSpec, ValidateSpec
-from cooperbench.spec.studyfile import study_of
-from cooperbench.spec.swap import SwapSpec
 
 Patch = str | bytes | Path  # only a Path names a file
 

@@ -8,9 +8,9 @@ from cooperbench.api.reports import StrPath
 from cooperbench.operations import check as operation
 from cooperbench.operations.check import Check
 from cooperbench.operations.process import prepare_process
+from cooperbench.records.spec.grading import EvalSpec
 from cooperbench.report import console
 from cooperbench.runner.progress import Progress
-from cooperbench.spec.grading import EvalSpec
 
 
 async def acheck(run: StrPath, *, quiet: bool = False, **options: Any) -> Check:

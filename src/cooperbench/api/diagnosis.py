@@ -7,8 +7,8 @@ from cooperbench.api.blocking import blocking
 from cooperbench.api.options import StrPath
 from cooperbench.operations import diagnose as operation
 from cooperbench.operations.process import prepare_process
+from cooperbench.records.spec.diagnose import DiagnoseSpec
 from cooperbench.report import console
-from cooperbench.spec.diagnose import DiagnoseSpec
 
 
 async def adiagnose(run: StrPath, *, quiet: bool = False, **options: Any) -> RunDiagnosis:

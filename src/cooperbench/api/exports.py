@@ -7,7 +7,7 @@ from cooperbench.api.reports import Runs, StrPath
 from cooperbench.operations import export as operation
 from cooperbench.operations.export import Export
 from cooperbench.operations.process import prepare_process
-from cooperbench.spec.export import ExportFormat, ExportSpec, Keep
+from cooperbench.records.spec.export import ExportFormat, ExportSpec, Keep
 
 
 class ExportOptions(TypedDict, total=False):

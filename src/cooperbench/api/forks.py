@@ -11,7 +11,7 @@ from cooperbench.api.runs import Run
 from cooperbench.operations.fork import prepare_fork
 from cooperbench.operations.process import prepare_process
 from cooperbench.records.episodes import Episode
-from cooperbench.spec.fork import ForkSpec
+from cooperbench.records.spec.fork import ForkSpec
 
 
 async def afork(

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
+from cooperbench.core.errors import InputError
 from cooperbench.dataset.tasks import Pair
-from cooperbench.errors import InputError
-from cooperbench.spec.grading import EvalSpec, GradeSpec
-from cooperbench.spec.options import Spec
-from cooperbench.spec.run import RunSpec
+from cooperbench.records.spec.grading import EvalSpec, GradeSpec
+from cooperbench.records.spec.options import Spec
+from cooperbench.records.spec.run import RunSpec
 
 StrPath = str | os.PathLike[str]
 

@@ -16,9 +16,9 @@ from cooperbench.operations.planning import plan_study
 from cooperbench.operations.process import prepare_process
 from cooperbench.operations.reading import pilot_of
 from cooperbench.operations.subset import DrawnSubset
+from cooperbench.records.spec.studyfile import study_of
+from cooperbench.records.spec.subset import SubsetSpec
 from cooperbench.report.console import say
-from cooperbench.spec.studyfile import study_of
-from cooperbench.spec.subset import SubsetSpec
 
 
 def forecast(

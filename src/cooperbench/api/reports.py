@@ -6,8 +6,8 @@ from typing import TypedDict, Unpack
 
 from cooperbench.analysis import comparison, study
 from cooperbench.operations import reports
+from cooperbench.records.spec.reports import CompareSpec, Format, ReportSpec
 from cooperbench.report import formats
-from cooperbench.spec.reports import CompareSpec, Format, ReportSpec
 
 StrPath = str | os.PathLike[str]
 Runs = StrPath | Sequence[StrPath]

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cooperbench.api.options import StrPath
-from cooperbench.errors import CooperBenchError
+from cooperbench.core.errors import CooperBenchError
 from cooperbench.operations.export import export
 from cooperbench.records.config import RunConfig
 from cooperbench.records.episodes import Episode
 from cooperbench.records.rundir import RunDir
+from cooperbench.records.spec.export import ExportSpec
 from cooperbench.records.summary import Summary, Tally, summarize
-from cooperbench.spec.export import ExportSpec
 
 if TYPE_CHECKING:
     import pandas

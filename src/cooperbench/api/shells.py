@@ -4,14 +4,14 @@ import os
 from collections.abc import Mapping, Sequence
 
 from cooperbench.api.blocking import blocking
-from cooperbench.errors import InputError
+from cooperbench.core.errors import InputError
 from cooperbench.operations.process import prepare_process
 from cooperbench.operations.shell import shell as open_shell
 from cooperbench.records.episodes import Episode
+from cooperbench.records.spec.shell import ShellSpec
 from cooperbench.report.console import say
+from cooperbench.runner.shell.session import ShellResult
 from cooperbench.sandbox.terminal import has_terminal
-from cooperbench.shell.session import ShellResult
-from cooperbench.spec.shell import ShellSpec
 
 
 async def ashell(

@@ -5,8 +5,8 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from cooperbench import syntax
 from cooperbench.authoring.drafts import BaseCommit, Draft, distinctive, tree_of
+from cooperbench.core import syntax
 from cooperbench.dataset.tasks import Feature
 from cooperbench.grading.collector import EvidenceCollector
 from cooperbench.grading.evidence import SuiteRun

@@ -11,8 +11,8 @@ from cooperbench.authoring.drafts import Draft
 from cooperbench.authoring.history import Contribution, GitHistory, contributions
 from cooperbench.authoring.moving import Unfit
 from cooperbench.authoring.splitting import Splitter
-from cooperbench.errors import Fault, InputError
-from cooperbench.spec.authoring import NewTaskSpec
+from cooperbench.core.errors import Fault, InputError
+from cooperbench.records.spec.authoring import NewTaskSpec
 
 
 @dataclass(frozen=True)

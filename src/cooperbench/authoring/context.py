@@ -23,7 +23,7 @@ from cooperbench.grading.fairness import find_unstated
 from cooperbench.grading.grader import Grader
 from cooperbench.grading.validation import TaskCheck
 from cooperbench.records.base import now
-from cooperbench.spec.authoring import ToolchainOptions
+from cooperbench.records.spec.authoring import ToolchainOptions
 
 _LICENCE = re.compile(r"(un)?licen[cs]e[^/]*|copying[^/]*|notice(\.\w+)?", re.IGNORECASE)
 

@@ -11,9 +11,9 @@ from cooperbench.authoring.history import Commit, Contribution
 from cooperbench.authoring.model import AuthoringModel
 from cooperbench.authoring.moving import Unfit
 from cooperbench.authoring.templating import render
+from cooperbench.core.git import ABSENT
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.tasks import Feature
-from cooperbench.git import ABSENT
 from cooperbench.grading.fairness import Unstated
 
 _SHORTEST_DESCRIPTION = 40

@@ -9,7 +9,7 @@ from cooperbench.authoring import paths
 from cooperbench.authoring.history import Contribution, Files, GitHistory, files_of
 from cooperbench.authoring.moving import Mover, Unfit
 from cooperbench.authoring.origins import Split
-from cooperbench.git import ABSENT, Change, Repository
+from cooperbench.core.git import ABSENT, Change, Repository
 
 NO_TESTS = "It brings no tests."
 _SHORTEST_LINE = 10  # `else:` and `return x` give nothing away

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cooperbench.agents.builtin import SUBMIT, Builtin
+from cooperbench.agents.models.meter import Budget, Meter
 from cooperbench.agents.protocol import Seat
 from cooperbench.authoring import layout, origins, paths
 from cooperbench.authoring.cases import NewTests
@@ -19,19 +20,18 @@ from cooperbench.authoring.moving import Mover, Unfit
 from cooperbench.authoring.origins import FeatureSource
 from cooperbench.authoring.templating import render
 from cooperbench.authoring.validator import REPEATS, first_defect
+from cooperbench.core.errors import CooperBenchError, Fault, InputError
+from cooperbench.core.files import write_atomically
+from cooperbench.core.git import Change, Repository
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.tasks import Feature, Task
-from cooperbench.environments.environment import Environment
-from cooperbench.errors import CooperBenchError, Fault, InputError
-from cooperbench.files import write_atomically
-from cooperbench.git import Change, Repository
 from cooperbench.grading import patches
 from cooperbench.grading.coordination import pairs_needing_coordination
 from cooperbench.grading.grader import Grader
 from cooperbench.grading.validation import TaskCheck, validate
-from cooperbench.models.meter import Budget, Meter
 from cooperbench.records.config import Experiment, Limits
 from cooperbench.sandbox.capture import capture
+from cooperbench.sandbox.environments.environment import Environment
 from cooperbench.sandbox.protocol import SCRATCH, Sandbox
 
 DESCRIPTION = "/tmp/feature.md"

@@ -8,14 +8,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from cooperbench import git
 from cooperbench.authoring import paths
+from cooperbench.core import git
+from cooperbench.core.errors import Fault, InputError
+from cooperbench.core.files import locked, remove_tree
+from cooperbench.core.git import Change, Repository
 from cooperbench.dataset import patchfile
-from cooperbench.environments import upstream
-from cooperbench.errors import Fault, InputError
-from cooperbench.files import locked, remove_tree
-from cooperbench.git import Change, Repository
 from cooperbench.sandbox import processes
+from cooperbench.sandbox.environments import upstream
 
 Files = Mapping[str, tuple[str, str]]  # the mode and the blob of each path
 

@@ -4,9 +4,9 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from cooperbench.core.errors import InputError
+from cooperbench.core.files import remove_tree, write_atomically
 from cooperbench.dataset.tasks import Task
-from cooperbench.errors import InputError
-from cooperbench.files import remove_tree, write_atomically
 
 
 def feature_files(number: int, description: str, gold: bytes, tests: bytes) -> dict[str, bytes]:

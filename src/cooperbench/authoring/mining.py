@@ -16,10 +16,10 @@ from cooperbench.authoring.origins import source_of
 from cooperbench.authoring.pools import CandidatePool, PoolFinder
 from cooperbench.authoring.screening import why_no_candidate
 from cooperbench.authoring.validator import DraftValidator, ValidatedDrafts
+from cooperbench.core.errors import FatalFault, Fault, InputError
 from cooperbench.dataset.tasks import Feature, numbered
-from cooperbench.errors import FatalFault, Fault, InputError
 from cooperbench.records.base import Record
-from cooperbench.spec.authoring import MineSpec
+from cooperbench.records.spec.authoring import MineSpec
 
 REPORT = "mining.json"
 _UNTRIED = "The search ended before its pool was tried."

@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from cooperbench.agents.models.meter import Meter
+from cooperbench.agents.models.protocol import ChatMessage, ContextTooLong, PromptRefused
 from cooperbench.authoring.moving import Unfit
-from cooperbench.models.meter import Meter
-from cooperbench.models.protocol import ChatMessage, ContextTooLong, PromptRefused
 from cooperbench.records.events import Turn
 
 _T = TypeVar("_T")

@@ -12,11 +12,11 @@ from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 from pathlib import Path
 
-from cooperbench import syntax
 from cooperbench.authoring import paths
 from cooperbench.authoring.history import Files
-from cooperbench.errors import CooperBenchError
-from cooperbench.git import ABSENT, Change, Repository
+from cooperbench.core import syntax
+from cooperbench.core.errors import CooperBenchError
+from cooperbench.core.git import ABSENT, Change, Repository
 
 NOTHING = ABSENT, "0" * 40
 _MARKER = 41  # longer than a heading's underline is likely to be, and an odd length for one

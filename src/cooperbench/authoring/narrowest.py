@@ -8,9 +8,9 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from cooperbench.core.errors import InputError
+from cooperbench.core.files import digest
 from cooperbench.dataset.tasks import Pair, Task
-from cooperbench.errors import InputError
-from cooperbench.files import digest
 
 Width = Callable[[Sequence[int]], float]  # of the interval, from each task's number of pairs
 

@@ -10,7 +10,7 @@ from cooperbench.authoring.drafts import BaseCommit, Draft
 from cooperbench.authoring.history import Contribution
 from cooperbench.authoring.moving import Conflict, Unfit
 from cooperbench.authoring.prerequisites import Prerequisites
-from cooperbench.git import Repository
+from cooperbench.core.git import Repository
 
 _NEIGHBOURS = 40  # the later candidates that are tried on one base
 _MOST_MISSES = 2  # bases in a row. The next base may be on another branch

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 from tree_sitter import Node
 
-from cooperbench import syntax
 from cooperbench.authoring import paths
 from cooperbench.authoring.history import Files
-from cooperbench.git import Change, Repository
+from cooperbench.core import syntax
+from cooperbench.core.git import Change, Repository
 
 _MOST_FILES_KEPT = 1000
 _WORD = re.compile(rb"\w+")

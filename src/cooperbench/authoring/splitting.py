@@ -14,7 +14,7 @@ from cooperbench.authoring.moving import Unfit
 from cooperbench.authoring.pieces import Piece, Pieces
 from cooperbench.authoring.templating import render
 from cooperbench.authoring.validator import DraftValidator
-from cooperbench.dataset.catalog import first_problem
+from cooperbench.core.errors import first_problem
 
 _MOST_RUNS = 200  # new tests times source pieces, which is about what a split by tests costs
 

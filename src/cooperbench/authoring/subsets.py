@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from cooperbench.authoring import paths
 from cooperbench.authoring.origins import source_of
+from cooperbench.core.errors import InputError
+from cooperbench.core.files import digest
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.conflicts import reported_conflicts
 from cooperbench.dataset.tasks import Pair, Task
-from cooperbench.errors import InputError
-from cooperbench.files import digest
 from cooperbench.grading.collector import EvidenceCollector
 
 Conflicts = Collection[tuple[int, int]]  # of one task's gold patches, the lower id first

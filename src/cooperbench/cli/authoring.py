@@ -10,9 +10,9 @@ from cooperbench.authoring.pools import CandidatePool
 from cooperbench.cli.signals import drive
 from cooperbench.cli.specs import spec_of
 from cooperbench.operations.authoring import MiningResult, grow_task, mine_tasks, new_task
+from cooperbench.records.spec.authoring import GrowSpec, MineSpec, NewTaskSpec
 from cooperbench.report.console import complain, out, say, show
 from cooperbench.report.terminal import table
-from cooperbench.spec.authoring import GrowSpec, MineSpec, NewTaskSpec
 
 
 def new(args: Namespace) -> int:

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from cooperbench.cli.signals import drive
 from cooperbench.operations import check as operation
 from cooperbench.operations.check import Check
+from cooperbench.records.spec.grading import EvalSpec
 from cooperbench.records.summary import Tally
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.report import console
 from cooperbench.report.tables import counted
 from cooperbench.report.terminal import table
 from cooperbench.runner.checking import CheckedEpisode
-from cooperbench.spec.grading import EvalSpec
 
 _STYLES = {"differs": "red", "unchecked": "yellow", "unclaimed": "yellow"}
 

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from cooperbench.errors import InputError
+from cooperbench.core.errors import InputError
 from cooperbench.sandbox.cloud import GCP_BY_RAY
 
 

@@ -6,11 +6,11 @@ from collections import Counter
 
 from cooperbench.cli.specs import spec_of
 from cooperbench.dataset.catalog import Dataset, Selection
+from cooperbench.records.spec.grading import TasksSpec
+from cooperbench.records.spec.groups import DatasetOptions
 from cooperbench.report import console
 from cooperbench.report.tables import counted
 from cooperbench.report.terminal import table
-from cooperbench.spec.grading import TasksSpec
-from cooperbench.spec.groups import DatasetOptions
 
 
 def prepare(args: Namespace) -> int:

@@ -8,13 +8,13 @@ from cooperbench.cli.specs import spec_of
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.grading.collector import Grading
 from cooperbench.records.rundir import RunDir
+from cooperbench.records.spec.groups import LogOptions
 from cooperbench.report import console
 from cooperbench.report.terminal import episode_line
 from cooperbench.runner import scheduler
 from cooperbench.runner.demo import Demo
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.runtime import Runtime
-from cooperbench.spec.groups import LogOptions
 
 
 def demo(args: Namespace) -> int:

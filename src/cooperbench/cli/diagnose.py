@@ -9,12 +9,12 @@ from cooperbench.cli.signals import drive
 from cooperbench.cli.specs import spec_of
 from cooperbench.operations import diagnose as operation
 from cooperbench.records.diagnosis import DETECTORS, Finding, Quote
+from cooperbench.records.spec.diagnose import DiagnoseSpec
 from cooperbench.report import console
 from cooperbench.report.arm_tables import conflict_tables, failure_tables
 from cooperbench.report.formats import print_table
 from cooperbench.report.tables import counted
 from cooperbench.report.terminal import dollars
-from cooperbench.spec.diagnose import DiagnoseSpec
 
 _CONFLICTS_SHOWN = 8  # of one episode; --json has them all
 _LONGEST_LINE = 300  # characters

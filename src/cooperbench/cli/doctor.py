@@ -5,9 +5,9 @@ from argparse import Namespace
 from cooperbench.cli.signals import drive
 from cooperbench.cli.specs import spec_of
 from cooperbench.operations.doctor import check_machine
+from cooperbench.records.spec.doctor import DoctorSpec
 from cooperbench.report import console
 from cooperbench.report.terminal import plain, table
-from cooperbench.spec.doctor import DoctorSpec
 
 _COLOURS = {"ok": "green", "fix": "red", "off": "yellow"}
 

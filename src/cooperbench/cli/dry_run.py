@@ -7,11 +7,11 @@ from cooperbench.operations.forecast import ASSUMED_USAGE, Forecast, forecast
 from cooperbench.operations.planning import plan_study
 from cooperbench.operations.reading import pilot_of
 from cooperbench.records.base import total_cost
+from cooperbench.records.spec.run import StudySpec
 from cooperbench.report import console
 from cooperbench.report.tables import detectable_line, detectable_points
 from cooperbench.report.terminal import dollars, table
 from cooperbench.runner.plan import Job, Plan
-from cooperbench.spec.run import StudySpec
 
 
 def describe(study: StudySpec, pilot_runs: Sequence[str]) -> None:

@@ -6,18 +6,18 @@ from argparse import Namespace
 
 from cooperbench.cli.signals import drive
 from cooperbench.cli.specs import spec_of
+from cooperbench.core.errors import CooperBenchError
+from cooperbench.core.files import cache_dir, disk_used
 from cooperbench.dataset.catalog import Dataset, Selection
 from cooperbench.dataset.tasks import Task
-from cooperbench.environments import housekeeping
-from cooperbench.environments.environment import read_built, stored
-from cooperbench.errors import CooperBenchError
-from cooperbench.files import cache_dir, disk_used
 from cooperbench.grading import judging
 from cooperbench.operations.resolve import grading_of, runtime_of, selection_of
+from cooperbench.records.spec.grading import BuildSpec
 from cooperbench.report import console
 from cooperbench.report.terminal import table
 from cooperbench.runner.runtime import for_each
-from cooperbench.spec.grading import BuildSpec
+from cooperbench.sandbox.environments import housekeeping
+from cooperbench.sandbox.environments.environment import read_built, stored
 
 
 def build(args: Namespace) -> int:

@@ -4,9 +4,9 @@ from argparse import Namespace
 
 from cooperbench.cli.specs import spec_of
 from cooperbench.operations import export as operation
+from cooperbench.records.spec.export import ExportSpec
 from cooperbench.report import console
 from cooperbench.report.tables import counted
-from cooperbench.spec.export import ExportSpec
 
 
 def export(args: Namespace) -> int:

@@ -6,18 +6,18 @@ from argparse import Namespace
 from cooperbench.cli.check import check
 from cooperbench.cli.signals import drive
 from cooperbench.cli.specs import spec_of
+from cooperbench.core.errors import InputError
 from cooperbench.dataset.catalog import Dataset
-from cooperbench.errors import InputError
 from cooperbench.operations import grading
 from cooperbench.records.bundle import BundledRun, find_runs
 from cooperbench.records.episodes import Standing, why_suspect
+from cooperbench.records.spec.grading import EvalSpec, GradeSpec, PatchSelection
 from cooperbench.records.summary import Tally
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.report import console
 from cooperbench.report.terminal import dollars, outcome_line
 from cooperbench.runner import batch
 from cooperbench.runner.progress import Progress
-from cooperbench.spec.grading import EvalSpec, GradeSpec, PatchSelection
 
 
 def evaluate(args: Namespace) -> int:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from cooperbench.cli.parser import build_parser
-from cooperbench.errors import CooperBenchError
+from cooperbench.core.errors import CooperBenchError
 
 USAGE = 2  # as argparse exits
 INTERRUPTED = 130
@@ -24,8 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     from cooperbench.cli.signals import silence_closed_outputs
     from cooperbench.operations.process import prepare_process
+    from cooperbench.records.spec.options import BadValue
     from cooperbench.report import console
-    from cooperbench.spec.options import BadValue
 
     module, function = args.handler.split(":")
     try:

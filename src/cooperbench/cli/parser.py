@@ -14,7 +14,7 @@ class _Command:
     name: str
     summary: str
     handler: str  # `module:function`, in this package
-    specs: str = ""  # `module:Class`, in `cooperbench.spec`, with spaces between them
+    specs: str = ""  # `module:Class`, in `cooperbench.records.spec`, with spaces between them
     extra_flags: Callable[[argparse.ArgumentParser], None] | None = None
 
 
@@ -176,6 +176,6 @@ def _add_flags(parser: argparse.ArgumentParser, command: _Command) -> None:
     from cooperbench.cli.specs import add_options
 
     for spec in command.specs.split():
-        add_options(parser, pkgutil.resolve_name(f"cooperbench.spec.{spec}"))
+        add_options(parser, pkgutil.resolve_name(f"cooperbench.records.spec.{spec}"))
     if command.extra_flags:
         command.extra_flags(parser)

@@ -12,9 +12,9 @@ from cooperbench.analysis.table import Scope
 from cooperbench.cli.specs import spec_of
 from cooperbench.operations import reports
 from cooperbench.records.rundir import RunDir
+from cooperbench.records.spec.reports import AnalysisOptions, CompareSpec, ReportSpec
 from cooperbench.report import console, formats
 from cooperbench.report.document import deficit_line, document_of
-from cooperbench.spec.reports import AnalysisOptions, CompareSpec, ReportSpec
 
 
 def report(args: Namespace) -> int:

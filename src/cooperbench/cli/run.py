@@ -8,13 +8,13 @@ from cooperbench.agents.registry import agent_class
 from cooperbench.cli.main import INTERRUPTED
 from cooperbench.cli.signals import drive
 from cooperbench.cli.specs import given_options
-from cooperbench.errors import InputError
-from cooperbench.files import cache_dir
+from cooperbench.core.errors import InputError
+from cooperbench.core.files import cache_dir
 from cooperbench.operations.run import ReadyRun, prepare_run
+from cooperbench.records.spec.run import RunSpec
+from cooperbench.records.spec.studyfile import study_of
 from cooperbench.report import console
 from cooperbench.runner import scheduler
-from cooperbench.spec.run import RunSpec
-from cooperbench.spec.studyfile import study_of
 
 
 def run(args: Namespace) -> int:

@@ -6,9 +6,9 @@ from argparse import Namespace
 from cooperbench.cli.signals import drive
 from cooperbench.cli.specs import spec_of
 from cooperbench.operations.shell import shell as open_shell
+from cooperbench.records.spec.shell import ShellSpec
 from cooperbench.report.console import say
 from cooperbench.sandbox.terminal import has_terminal
-from cooperbench.spec.shell import ShellSpec
 
 
 def shell(args: Namespace) -> int:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic.fields import FieldInfo
 
-from cooperbench.spec.options import Option, Spec
+from cooperbench.records.spec.options import Option, Spec
 
 _S = TypeVar("_S", bound=Spec)
 

@@ -6,10 +6,10 @@ from collections import Counter
 from cooperbench.cli.signals import drive
 from cooperbench.cli.specs import spec_of
 from cooperbench.operations.subset import new_subset
+from cooperbench.records.spec.subset import SubsetSpec
 from cooperbench.report import console
 from cooperbench.report.tables import counted, detectable_line
 from cooperbench.report.terminal import dollars, table
-from cooperbench.spec.subset import SubsetSpec
 
 
 def new(args: Namespace) -> int:

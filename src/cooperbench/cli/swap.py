@@ -5,8 +5,8 @@ from argparse import Namespace
 from cooperbench.cli.signals import drive
 from cooperbench.cli.specs import spec_of
 from cooperbench.operations import swap as swapping
+from cooperbench.records.spec.swap import SwapSpec
 from cooperbench.report import console
-from cooperbench.spec.swap import SwapSpec
 
 
 def swap(args: Namespace) -> int:

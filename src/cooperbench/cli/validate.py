@@ -7,9 +7,9 @@ from cooperbench.cli.signals import drive
 from cooperbench.cli.specs import spec_of
 from cooperbench.grading.validation import TaskCheck
 from cooperbench.operations import validate as validating
+from cooperbench.records.spec.grading import ValidateSpec
 from cooperbench.report import console
 from cooperbench.report.terminal import plain, table
-from cooperbench.spec.grading import ValidateSpec
 
 
 def validate(args: Namespace) -> int:

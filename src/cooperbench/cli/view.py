@@ -7,9 +7,9 @@ from argparse import Namespace
 
 from cooperbench.cli.specs import spec_of
 from cooperbench.operations.view import viewer_files
+from cooperbench.records.spec.view import ViewSpec
 from cooperbench.report import console
 from cooperbench.report.viewer.server import Server
-from cooperbench.spec.view import ViewSpec
 
 
 def view(args: Namespace) -> int:

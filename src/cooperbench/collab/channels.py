@@ -15,8 +15,8 @@ from cooperbench.collab.protocols import state as protocol_state
 from cooperbench.collab.recorder import Recorder
 from cooperbench.collab.remote import Remote
 from cooperbench.collab.scratchpad import SHARED, TASKS, Scratchpad
-from cooperbench.errors import Fault, describe
-from cooperbench.git import Repository
+from cooperbench.core.errors import Fault, describe
+from cooperbench.core.git import Repository
 from cooperbench.records.config import TeamFeatures
 from cooperbench.records.events import Event, EventLog, Notified, ProtocolNote
 from cooperbench.sandbox.protocol import SCRATCH, Reply, ResourceLimit, Sandbox

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Protocol
 from urllib.parse import urlsplit
 
-from cooperbench.errors import Fault, InputError
+from cooperbench.core.errors import Fault, InputError
 
 _KEEP_SECONDS = 7 * 24 * 3600  # so that a killed run leaves nothing in Redis for ever
 

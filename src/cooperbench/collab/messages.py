@@ -13,7 +13,7 @@ from typing import Any, Literal
 from cooperbench.collab.command import TEXT, failed, printed, text_of
 from cooperbench.collab.inboxes import Inboxes, Message
 from cooperbench.collab.mailbox import Mailbox, Post
-from cooperbench.errors import Fault
+from cooperbench.core.errors import Fault
 from cooperbench.records.base import now
 from cooperbench.records.events import (
     EventLog,

@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from cooperbench.git import GitError, Repository
+from cooperbench.core.git import GitError, Repository
 from cooperbench.records.events import EventLog, Fetched, PullRequestOpened, Pushed
 from cooperbench.sandbox.protocol import Reply
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cooperbench.collab.protocols.base import Team
-from cooperbench.errors import Fault
+from cooperbench.core.errors import Fault
 from cooperbench.sandbox.protocol import OUTPUT_LIMIT, ResourceLimit, Sandbox
 
 SHARED = "/workspace/shared"

@@ -11,9 +11,9 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError, model_validator
 
+from cooperbench.core.errors import InputError, first_problem, unknown
+from cooperbench.core.files import read_text, write_atomically
 from cooperbench.dataset.tasks import Pair, Task, numbered
-from cooperbench.errors import InputError, unknown
-from cooperbench.files import read_text, write_atomically
 
 SAMPLE = Path(__file__).with_name("sample")
 REVISION_FILE = "REVISION"
@@ -200,13 +200,3 @@ def write_subset(path: Path, pairs: Iterable[Pair]) -> None:
         grouped.setdefault(pair.task, []).append(list(pair.ids))
     tasks = [SubsetEntry(repo=t.repo, task_id=t.id, pairs=ids) for t, ids in grouped.items()]
     write_atomically(path, _Subset(tasks=tasks).model_dump_json(indent=1).encode())
-
-
-def first_problem(error: ValidationError) -> str:
-    """Where a file departs from its schema, in one line."""
-    problem = error.errors()[0]
-    place = ".".join(map(str, problem["loc"]))
-    message = problem["msg"].removeprefix("Value error, ")
-    if problem["type"] == "string_type" and isinstance(problem["input"], int | float):
-        message += ". Put it in quotes"
-    return f"{place}: {message}" if place else message

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from cooperbench.dataset.catalog import CONFLICT_REPORT, first_problem
-from cooperbench.errors import InputError
-from cooperbench.files import read_text
+from cooperbench.core.errors import InputError, first_problem
+from cooperbench.core.files import read_text
+from cooperbench.dataset.catalog import CONFLICT_REPORT
 
 
 class _Merge(BaseModel):

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import huggingface_hub
 
+from cooperbench.core.errors import InputError
+from cooperbench.core.files import remove_tree
 from cooperbench.dataset.catalog import REVISION_FILE, Dataset
-from cooperbench.errors import InputError
-from cooperbench.files import remove_tree
 
 REPOSITORY = "CooperBench/cooperbench-dataset"
 # The one that docs/measurements.md is about. The Hub takes no shortened hash.

@@ -5,8 +5,8 @@ import os
 import re
 from collections.abc import Callable
 
-from cooperbench.errors import InputError
-from cooperbench.files import not_utf8
+from cooperbench.core.errors import InputError
+from cooperbench.core.files import not_utf8
 
 _SECTION = re.compile(rb"^(?=diff --git )", re.MULTILINE)
 _HUNK = re.compile(rb"^@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@.*\n", re.MULTILINE)

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cooperbench.errors import InputError
-from cooperbench.files import digest, read_text
+from cooperbench.core.errors import InputError
+from cooperbench.core.files import digest, read_text
 
 _TASK_FILES = ("Dockerfile", "runner.sh", "combined.patch")
 _FEATURE_FILES = ("feature.md", "feature.patch", "tests.patch")

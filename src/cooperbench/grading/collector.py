@@ -8,27 +8,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cooperbench.core.errors import unknown
+from cooperbench.core.files import digest
+from cooperbench.core.git import Repository
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.tasks import Feature
-from cooperbench.environments.environment import Environment
-from cooperbench.errors import unknown
-from cooperbench.files import digest
-from cooperbench.git import Repository
 from cooperbench.grading import judging, merging, patches, reruns, suites, warm
 from cooperbench.grading.evidence import Applied, Merge, Strategy, SuiteRun, Ungradable
 from cooperbench.grading.guards import Guards
 from cooperbench.grading.rules import RULES
 from cooperbench.grading.store import Store
 from cooperbench.records.verdicts import Dropped, FeatureResult
+from cooperbench.sandbox.environments.environment import Environment
 
 _DIFF_SHOWN = 5000
 # An environment is qualified unasked once its cold suites have cost about as much as that will.
 _COLD_SUITES_FOR_A_FEATURE = 3
 _LEAST_COLD_SUITES = 20
-_METHOD_FILES = (
-    *("grading/*", "environments/*", "sandbox/**/*", "dataset/*", "records/*", "spec/*"),
-    *("errors.py", "files.py", "git.py", "redaction.py", "syntax.py", "union.gitattributes"),
-)
+_METHOD_FILES = ("grading/*", "sandbox/**/*", "dataset/*", "records/**/*", "core/*")
 
 
 def cores() -> int:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from cooperbench.errors import CooperBenchError
+from cooperbench.core.errors import CooperBenchError
 from cooperbench.records.base import Record
 from cooperbench.records.verdicts import Dropped, FeatureResult, Suspicion, TestOutcome
 

@@ -15,9 +15,9 @@ from typing import Literal
 
 from tree_sitter import Node
 
-from cooperbench import syntax
+from cooperbench.core import syntax
+from cooperbench.core.git import ABSENT, Repository
 from cooperbench.dataset.tasks import Feature
-from cooperbench.git import ABSENT, Repository
 from cooperbench.grading import judging
 from cooperbench.grading.collector import EvidenceCollector
 from cooperbench.grading.evidence import SuiteRun

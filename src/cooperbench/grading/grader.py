@@ -7,10 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from cooperbench.core.errors import InputError
+from cooperbench.core.files import digest
 from cooperbench.dataset.tasks import Pair, Task
-from cooperbench.environments.environment import Environments
-from cooperbench.errors import InputError
-from cooperbench.files import digest
 from cooperbench.grading import rules
 from cooperbench.grading.collector import EvidenceCollector, Grading, SeatHistory, cores
 from cooperbench.grading.evidence import Evidence, Missing, Ungradable
@@ -20,6 +19,7 @@ from cooperbench.grading.suites import SuiteQueue
 from cooperbench.records.base import FORMAT, now
 from cooperbench.records.results import SOLO, seat_ids
 from cooperbench.records.verdicts import Evaluation
+from cooperbench.sandbox.environments.environment import Environments
 
 VERSION = 1  # `Evaluation.grader`. Raise it when a mended fault may have decided earlier verdicts
 

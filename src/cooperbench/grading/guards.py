@@ -5,12 +5,12 @@ import posixpath
 import re
 from collections.abc import Iterator
 
+from cooperbench.core.git import ABSENT, FILE, LINK, SUBMODULE, Change, Repository
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.testfiles import is_test
-from cooperbench.environments.environment import Environment
-from cooperbench.git import ABSENT, FILE, LINK, SUBMODULE, Change, Repository
 from cooperbench.grading import sharedfiles
 from cooperbench.records.verdicts import Dropped
+from cooperbench.sandbox.environments.environment import Environment
 
 _BY_PATH = {
     "test runner configuration": (

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from cooperbench.git import EXECUTABLE, FILE, Merged, Repository
+from cooperbench.core.git import EXECUTABLE, FILE, Merged, Repository
 from cooperbench.grading.evidence import Strategy
 
 _CONTEXT_LINES = 5

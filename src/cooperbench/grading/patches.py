@@ -4,11 +4,11 @@ import asyncio
 import re
 from pathlib import Path
 
+from cooperbench.core.errors import FatalFault, InputError
+from cooperbench.core.files import digest
+from cooperbench.core.git import ABSENT, Repository
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.testfiles import is_reference_test
-from cooperbench.errors import FatalFault, InputError
-from cooperbench.files import digest
-from cooperbench.git import ABSENT, Repository
 from cooperbench.grading.evidence import Applied
 from cooperbench.grading.guards import Guards
 from cooperbench.grading.suspects import find_suspect_code

@@ -7,10 +7,10 @@ and in whether each patch must also pass its own tests alone.
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from cooperbench.errors import InputError, unknown
+from cooperbench.core.errors import InputError, unknown
 from cooperbench.grading.evidence import Evidence, Strategy
+from cooperbench.records.spec.options import OptionError
 from cooperbench.records.verdicts import Criteria, Criterion, Failure, FeatureResult, MergeResult
-from cooperbench.spec.options import OptionError
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from cooperbench.errors import InputError
+from cooperbench.core.errors import InputError
 from cooperbench.records.base import Record
 
 _R = TypeVar("_R", bound=Record)

@@ -13,12 +13,12 @@ from typing import Literal
 
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.tasks import Feature
-from cooperbench.environments.environment import Environment
-from cooperbench.environments.sealing import RUNNER
 from cooperbench.grading import judging, testreports
 from cooperbench.grading.evidence import SuiteRun
 from cooperbench.records.config import Resources
 from cooperbench.records.verdicts import TestOutcome
+from cooperbench.sandbox.environments.environment import Environment
+from cooperbench.sandbox.environments.sealing import RUNNER
 from cooperbench.sandbox.forkserver import WARM, ForkServer
 from cooperbench.sandbox.protocol import SCRATCH, ResourceLimit, Result, Sandbox, script
 

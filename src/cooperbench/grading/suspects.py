@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from cooperbench import syntax
+from cooperbench.core import syntax
+from cooperbench.core.git import Repository
 from cooperbench.dataset import patchfile
-from cooperbench.git import Repository
 from cooperbench.records.verdicts import Suspicion
 
 _EQUAL_TO_EVERYTHING = "an object that is equal to everything, or holds everything"

@@ -12,13 +12,13 @@ import re
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 
+from cooperbench.core.errors import Fault, is_fatal
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.tasks import Feature
-from cooperbench.environments.environment import Environment
-from cooperbench.errors import Fault, is_fatal
 from cooperbench.grading import suites
 from cooperbench.grading.evidence import SuiteRun
 from cooperbench.records.base import Record
+from cooperbench.sandbox.environments.environment import Environment
 from cooperbench.sandbox.forkserver import ForkServer, Start
 from cooperbench.sandbox.local import LocalBackend
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from cooperbench.agents.models.meter import Account, Budget, Meter
 from cooperbench.authoring import origins
 from cooperbench.authoring.composing import compose
 from cooperbench.authoring.context import AuthoringContext, WrittenTask
@@ -17,22 +18,21 @@ from cooperbench.authoring.mining import Miner, MiningReport
 from cooperbench.authoring.model import AuthoringModel
 from cooperbench.authoring.moving import Mover, Unfit
 from cooperbench.authoring.pools import CandidatePool
+from cooperbench.core.errors import CooperBenchError, FatalFault, InputError
 from cooperbench.dataset.catalog import SAMPLE, Dataset, Selection
-from cooperbench.errors import CooperBenchError, FatalFault, InputError
-from cooperbench.models.meter import Account, Budget, Meter
 from cooperbench.operations.resolve import grading_of, model_of, price_of, runtime_of
 from cooperbench.records.config import Limits
 from cooperbench.records.events import EventLog
-from cooperbench.report.terminal import dollars
-from cooperbench.runner.runtime import for_each
-from cooperbench.sandbox.owners import scratch_folder
-from cooperbench.spec.authoring import (
+from cooperbench.records.spec.authoring import (
     AuthoringOptions,
     GrowSpec,
     HistoryOptions,
     MineSpec,
     NewTaskSpec,
 )
+from cooperbench.report.terminal import dollars
+from cooperbench.runner.runtime import for_each
+from cooperbench.sandbox.owners import scratch_folder
 
 Say = Callable[[str], None]
 _REPOSITORIES_AT_ONCE = 4  # their builds and suites wait for a core as ever

@@ -6,22 +6,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from cooperbench.analysis.table import names_of
+from cooperbench.core.errors import InputError
 from cooperbench.dataset.catalog import Dataset
-from cooperbench.environments import packages
-from cooperbench.errors import InputError
 from cooperbench.operations import reading
 from cooperbench.operations.resolve import grading_of, model_of, price_of, runtime_of
 from cooperbench.records.bundle import BundledRun
 from cooperbench.records.config import RunConfig
 from cooperbench.records.locate import with_own_dataset
 from cooperbench.records.rundir import RunDir
+from cooperbench.records.spec.grading import EvalSpec
+from cooperbench.records.spec.reports import ReadingOptions
 from cooperbench.report.tables import counted
 from cooperbench.runner import checking
 from cooperbench.runner.checking import CheckedEpisode, Claim
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.runtime import Runtime
-from cooperbench.spec.grading import EvalSpec
-from cooperbench.spec.reports import ReadingOptions
+from cooperbench.sandbox.environments import packages
 
 
 @dataclass(frozen=True)

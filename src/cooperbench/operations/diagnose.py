@@ -5,16 +5,16 @@ import contextlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from cooperbench.agents.models.meter import Account
+from cooperbench.agents.models.protocol import Model
 from cooperbench.analysis.diagnosis import explain
 from cooperbench.analysis.diagnosis.causes import SoloResults
 from cooperbench.analysis.diagnosis.explain import Retested
 from cooperbench.analysis.diagnosis.judge import judge
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.analysis.diagnosis.summary import EpisodeDiagnosis, Gaps, RunDiagnosis
-from cooperbench.errors import FatalFault, Fault, InputError
+from cooperbench.core.errors import FatalFault, Fault, InputError
 from cooperbench.grading.evidence import Ungradable
-from cooperbench.models.meter import Account
-from cooperbench.models.protocol import Model
 from cooperbench.operations.resolve import model_of, price_of
 from cooperbench.records.bundle import BundledRun, find_runs
 from cooperbench.records.diagnosis import Diagnosis
@@ -22,9 +22,9 @@ from cooperbench.records.episodes import Standing, read_episode
 from cooperbench.records.locate import with_own_dataset
 from cooperbench.records.results import SOLO
 from cooperbench.records.rundir import EpisodeDir, RunDir
+from cooperbench.records.spec.diagnose import DiagnoseSpec
 from cooperbench.records.summary import Tally
 from cooperbench.runner.runtime import for_each
-from cooperbench.spec.diagnose import DiagnoseSpec
 
 
 async def diagnose(spec: DiagnoseSpec, say: Callable[[str], None]) -> RunDiagnosis:

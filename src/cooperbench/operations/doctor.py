@@ -11,26 +11,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, cast
 
-from cooperbench import git
 from cooperbench.agents.builtin import BASH, command_of
+from cooperbench.agents.models.meter import Account, Budget, Meter
+from cooperbench.agents.models.protocol import Model
 from cooperbench.collab.inboxes import open_inboxes
+from cooperbench.core import git
+from cooperbench.core.errors import CooperBenchError, InputError
+from cooperbench.core.files import cache_dir, digest
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.dataset.tasks import Task
-from cooperbench.environments.environment import Recipe, read_built, stored
-from cooperbench.errors import CooperBenchError, InputError
-from cooperbench.files import cache_dir, digest
-from cooperbench.models.meter import Account, Budget, Meter
-from cooperbench.models.protocol import Model
 from cooperbench.operations.resolve import model_of, price_of, runtime_of, selection_of
 from cooperbench.records.base import read_json, write_json
 from cooperbench.records.config import Limits
 from cooperbench.records.events import EventLog
+from cooperbench.records.spec.doctor import DoctorSpec
 from cooperbench.report.tables import counted
 from cooperbench.sandbox.backends import NAMES, open_backend
 from cooperbench.sandbox.docker import DockerBackend
+from cooperbench.sandbox.environments.environment import Recipe, read_built, stored
 from cooperbench.sandbox.imagename import ImageName, WrongProcessor, processor_name
 from cooperbench.sandbox.protocol import Backend, NoSuchImage
-from cooperbench.spec.doctor import DoctorSpec
 
 _WORKING_BYTES = 5e9  # for what live sandboxes write, and a download before it is unpacked
 _LEAST_CACHE_BYTES = 1e9  # for clones and evidence, where an engine keeps the rest

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cooperbench.analysis.table import Scope, names_of, rows_of
-from cooperbench.errors import InputError
-from cooperbench.files import write_atomically
+from cooperbench.core.errors import InputError
+from cooperbench.core.files import write_atomically
 from cooperbench.operations import reading
 from cooperbench.records import bundle
 from cooperbench.records.base import write_json
 from cooperbench.records.rundir import RunDir
+from cooperbench.records.spec.export import ExportSpec
 from cooperbench.report import atif, bundling, sft, spreadsheets
 from cooperbench.report.tables import counted
-from cooperbench.spec.export import ExportSpec
 
 _SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", bundle.SUFFIX: "bundle"}
 

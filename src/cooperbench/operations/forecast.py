@@ -4,9 +4,9 @@ import functools
 from collections.abc import Sequence
 from typing import Literal
 
+from cooperbench.agents.models.pricing import Pricing
 from cooperbench.analysis import power
 from cooperbench.analysis.power import Pilot, Variation
-from cooperbench.models.pricing import Pricing
 from cooperbench.records.base import Record, total_cost
 from cooperbench.records.config import Player
 from cooperbench.records.episodes import player

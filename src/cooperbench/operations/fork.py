@@ -6,10 +6,11 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from cooperbench import plugins
-from cooperbench.errors import InputError, unknown
-from cooperbench.journal.fork import Changes, forked
-from cooperbench.journal.rewind import Past
+from cooperbench.agents.journal.fork import Changes, forked
+from cooperbench.agents.journal.rewind import Past
+from cooperbench.core import plugins
+from cooperbench.core.errors import InputError, unknown
+from cooperbench.core.redaction import FINGERPRINT, strings_in
 from cooperbench.operations.planning import PlannedStudy
 from cooperbench.operations.repeating import NOT_SAVED
 from cooperbench.operations.resolve import price_of
@@ -18,14 +19,13 @@ from cooperbench.records.config import Experiment, Source, SourceEpisode
 from cooperbench.records.identity import GRADING, differences, flattened, identity_of, without
 from cooperbench.records.locate import find_episode, run_of, with_own_dataset
 from cooperbench.records.rundir import EpisodeDir, RunDir
-from cooperbench.redaction import FINGERPRINT, strings_in
+from cooperbench.records.spec.fork import ForkSpec
+from cooperbench.records.spec.groups import ClusterOptions
+from cooperbench.records.spec.run import RunSpec, StudySpec
+from cooperbench.records.spec.studyfile import saved_arms
 from cooperbench.runner.fork_plan import ForkPlan
 from cooperbench.runner.plan import SELECTION
 from cooperbench.sandbox.backends import NAMES as OUR_BACKENDS
-from cooperbench.spec.fork import ForkSpec
-from cooperbench.spec.groups import ClusterOptions
-from cooperbench.spec.run import RunSpec, StudySpec
-from cooperbench.spec.studyfile import saved_arms
 
 # LiteLLM's options that can say where a call, or a copy of it, goes.
 _SERVER_OPTION = re.compile("base|url|host|endpoint|proxy|callback|location|region", re.IGNORECASE)

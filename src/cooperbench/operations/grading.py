@@ -5,20 +5,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from cooperbench.agents.models.provider import ProviderModel
+from cooperbench.core.errors import InputError
 from cooperbench.dataset.catalog import Dataset
-from cooperbench.errors import InputError
 from cooperbench.grading.rules import rule_named
-from cooperbench.models.provider import ProviderModel
 from cooperbench.operations.resolve import grading_of, model_of, price_of, runtime_of, selection_of
 from cooperbench.records.config import RunConfig
 from cooperbench.records.locate import with_own_dataset
 from cooperbench.records.rundir import RunDir
+from cooperbench.records.spec.grading import EvalSpec, GradeSpec
 from cooperbench.records.summary import Summary
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.runner import batch, evaluation
 from cooperbench.runner.evaluation import ArmGrading
 from cooperbench.runner.progress import Progress
-from cooperbench.spec.grading import EvalSpec, GradeSpec
 
 
 async def evaluate(run: RunDir, spec: EvalSpec, progress: Progress) -> Summary:

@@ -6,16 +6,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cooperbench import plugins
 from cooperbench.agents.configfile import AgentConfig
+from cooperbench.agents.models import variables
 from cooperbench.agents.registry import agent_digest
 from cooperbench.collab.protocols import protocol_class
+from cooperbench.core import plugins
+from cooperbench.core.errors import InputError
+from cooperbench.core.files import digest
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.dataset.tasks import Pair, repo_slug
-from cooperbench.errors import InputError
-from cooperbench.files import digest
 from cooperbench.grading.rules import rule_named
-from cooperbench.models import variables
 from cooperbench.operations.players import ChosenPlayer, players_of
 from cooperbench.operations.repeating import options_to_repeat
 from cooperbench.operations.roles import roles_of, workload_of
@@ -24,11 +24,11 @@ from cooperbench.records.config import Experiment, Resources, TeamFeatures
 from cooperbench.records.identity import fingerprint, identity_of
 from cooperbench.records.results import seat_ids
 from cooperbench.records.rundir import RunDir
+from cooperbench.records.spec.conditions import Conditions
+from cooperbench.records.spec.options import OptionError, about
+from cooperbench.records.spec.run import RunSpec, StudySpec
+from cooperbench.records.spec.settings import SETTINGS
 from cooperbench.runner.plan import ArmPlan, Plan
-from cooperbench.spec.conditions import Conditions
-from cooperbench.spec.options import OptionError, about
-from cooperbench.spec.run import RunSpec, StudySpec
-from cooperbench.spec.settings import SETTINGS
 
 _USUAL_REDIS = "redis://localhost:6379"  # where the reference tool's agents expect it
 _NEED_A_SEAT = ("git", "message_budget", "message_delay", "step_limit", "cost_limit", "roles")

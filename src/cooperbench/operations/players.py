@@ -4,19 +4,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from cooperbench import redaction
 from cooperbench.agents.configfile import AgentConfig
 from cooperbench.agents.external import External
+from cooperbench.agents.models.provider import ProviderModel
 from cooperbench.agents.protocol import Agent
 from cooperbench.agents.registry import agent_class, canonical
-from cooperbench.errors import InputError
-from cooperbench.files import digest, read_text
-from cooperbench.models.provider import ProviderModel
+from cooperbench.core import redaction
+from cooperbench.core.errors import InputError
+from cooperbench.core.files import digest, read_text
 from cooperbench.operations.resolve import model_of, price_of
 from cooperbench.records.config import Player
-from cooperbench.spec.groups import ProviderOptions
-from cooperbench.spec.options import about
-from cooperbench.spec.run import RunSpec, SeatSpec
+from cooperbench.records.spec.groups import ProviderOptions
+from cooperbench.records.spec.options import about
+from cooperbench.records.spec.run import RunSpec, SeatSpec
 
 
 @dataclass(frozen=True)

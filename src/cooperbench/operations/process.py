@@ -5,7 +5,7 @@ import io
 import resource
 from pathlib import Path
 
-from cooperbench.files import read_text
+from cooperbench.core.files import read_text
 
 
 def prepare_process() -> None:

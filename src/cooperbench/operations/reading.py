@@ -9,15 +9,15 @@ from pathlib import Path
 
 from cooperbench.analysis.power import Pilot
 from cooperbench.analysis.table import Scope, names_of
+from cooperbench.core.errors import InputError
+from cooperbench.core.files import write_atomically
 from cooperbench.dataset.catalog import Dataset, Selection, read_subset
-from cooperbench.errors import InputError
-from cooperbench.files import write_atomically
 from cooperbench.records.bundle import SUFFIX, find_runs
 from cooperbench.records.episodes import PairKey
 from cooperbench.records.locate import with_own_dataset
 from cooperbench.records.rundir import RunDir
-from cooperbench.spec.groups import DatasetOptions
-from cooperbench.spec.reports import ArmOptions, ReadingOptions
+from cooperbench.records.spec.groups import DatasetOptions
+from cooperbench.records.spec.reports import ArmOptions, ReadingOptions
 
 
 def runs_named(names: Iterable[str], log_dir: Path) -> list[RunDir]:

@@ -7,12 +7,12 @@ from urllib.parse import urlsplit
 
 from pydantic_core import to_jsonable_python
 
-from cooperbench import redaction
 from cooperbench.agents.configfile import AgentConfig
+from cooperbench.core import redaction
 from cooperbench.dataset.tasks import Pair
 from cooperbench.operations.players import ChosenPlayer
+from cooperbench.records.spec.run import RunSpec
 from cooperbench.runner.plan import SELECTION
-from cooperbench.spec.run import RunSpec
 
 # Secrets, addresses that may hold one, and what was meant for one command alone.
 NOT_SAVED = {"auth_token", "redis", "ray_address", "registry_mirror", "force", "no_cache"}

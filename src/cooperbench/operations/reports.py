@@ -6,12 +6,12 @@ from cooperbench.analysis import comparison
 from cooperbench.analysis.comparison import Comparison
 from cooperbench.analysis.metrics import METRICS
 from cooperbench.analysis.study import Study, study
-from cooperbench.errors import unknown
+from cooperbench.core.errors import unknown
 from cooperbench.operations import reading
+from cooperbench.records.spec.reports import AnalysisOptions, CompareSpec, ReportSpec
 from cooperbench.report import formats
 from cooperbench.report.charts import charts_of
 from cooperbench.report.document import document_of
-from cooperbench.spec.reports import AnalysisOptions, CompareSpec, ReportSpec
 
 
 def report(spec: ReportSpec) -> Study:

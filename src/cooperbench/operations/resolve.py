@@ -5,14 +5,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from cooperbench.agents.models.provider import ProviderModel
+from cooperbench.core.errors import InputError
 from cooperbench.dataset.catalog import Selection
-from cooperbench.environments.environment import Recipe
-from cooperbench.errors import InputError
 from cooperbench.grading.collector import Grading, cores
-from cooperbench.models.provider import ProviderModel
 from cooperbench.records.config import Price
-from cooperbench.runner.runtime import Cluster, Runtime
-from cooperbench.spec.groups import (
+from cooperbench.records.spec.groups import (
     ClusterOptions,
     DatasetOptions,
     LogOptions,
@@ -21,6 +19,8 @@ from cooperbench.spec.groups import (
     SelectionOptions,
     SuiteOptions,
 )
+from cooperbench.runner.runtime import Cluster, Runtime
+from cooperbench.sandbox.environments.environment import Recipe
 
 
 def selection_of(spec: SelectionOptions) -> Selection:

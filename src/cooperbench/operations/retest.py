@@ -4,25 +4,25 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
+from cooperbench.agents.models.meter import Account, Budget, Meter
+from cooperbench.agents.models.protocol import Model
 from cooperbench.agents.resolver import ModelResolver
 from cooperbench.analysis.diagnosis import causes
 from cooperbench.analysis.diagnosis.explain import Retested
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.analysis.diagnosis.retest import Retester
+from cooperbench.core.errors import InputError
 from cooperbench.dataset.catalog import Dataset
-from cooperbench.environments.environment import Environments
-from cooperbench.errors import InputError
 from cooperbench.grading.collector import EvidenceCollector, Grading
 from cooperbench.grading.grader import Grader
-from cooperbench.models.meter import Account, Budget, Meter
-from cooperbench.models.protocol import Model
 from cooperbench.operations.resolve import runtime_of
 from cooperbench.records.config import Limits
 from cooperbench.records.events import EventLog
 from cooperbench.records.rundir import EpisodeDir
+from cooperbench.records.spec.diagnose import DiagnoseSpec
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.runner.submissions import read_submission
-from cooperbench.spec.diagnose import DiagnoseSpec
+from cooperbench.sandbox.environments.environment import Environments
 
 
 class Retests:

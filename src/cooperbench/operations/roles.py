@@ -1,9 +1,9 @@
 """How many seats and features an arm has, and which seat gets which."""
 
 from cooperbench.agents.prompting import check_template
-from cooperbench.spec.conditions import Role
-from cooperbench.spec.options import OptionError
-from cooperbench.spec.run import RunSpec
+from cooperbench.records.spec.conditions import Role
+from cooperbench.records.spec.options import OptionError
+from cooperbench.records.spec.run import RunSpec
 
 
 def workload_of(spec: RunSpec) -> int | None:

@@ -7,24 +7,24 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from cooperbench.agents.models.provider import ProviderModel
 from cooperbench.agents.programs.install import mounts_for
 from cooperbench.agents.protocol import Program
-from cooperbench.errors import InputError, need_extra
+from cooperbench.core.errors import InputError, need_extra
 from cooperbench.grading.collector import Grading, cores
-from cooperbench.models.provider import ProviderModel
 from cooperbench.operations.planning import PlannedStudy, plan_study
 from cooperbench.operations.players import ChosenPlayer
 from cooperbench.operations.resolve import model_of, price_of, runtime_of
 from cooperbench.records.config import Experiment
 from cooperbench.records.rundir import EpisodeDir
+from cooperbench.records.spec.options import about
+from cooperbench.records.spec.run import RunSpec, StudySpec
+from cooperbench.records.spec.settings import SETTINGS
 from cooperbench.runner import scheduler
 from cooperbench.runner.plan import Plan
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.runtime import Runtime
 from cooperbench.sandbox.backends import open_backend
-from cooperbench.spec.options import about
-from cooperbench.spec.run import RunSpec, StudySpec
-from cooperbench.spec.settings import SETTINGS
 
 _SHOW_MOUNTS = (None, "local", "docker")
 _Models = Mapping[str, Sequence[ProviderModel | None]]  # by arm, in the order of its players

@@ -6,12 +6,12 @@ import random
 import re
 from collections.abc import Sequence
 
+from cooperbench.core.errors import InputError
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.dataset.tasks import Pair
-from cooperbench.errors import InputError
 from cooperbench.operations.resolve import selection_of
-from cooperbench.spec.options import OptionError, about
-from cooperbench.spec.run import RunSpec
+from cooperbench.records.spec.options import OptionError, about
+from cooperbench.records.spec.run import RunSpec
 
 _USUAL_SAMPLE = 20  # from each task, of sets of three or more
 _MOST_SETS = 20_000

@@ -5,20 +5,20 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from cooperbench.core.errors import unknown
 from cooperbench.dataset.catalog import Dataset
-from cooperbench.environments.environment import Environment
-from cooperbench.errors import unknown
 from cooperbench.operations.resolve import runtime_of
 from cooperbench.records.config import Experiment
 from cooperbench.records.locate import find_episode, run_of, with_own_dataset
 from cooperbench.records.results import EpisodeResult, Provenance
 from cooperbench.records.rundir import EpisodeDir
+from cooperbench.records.spec.shell import ShellSpec
 from cooperbench.records.verdicts import Evaluation, FeatureResult
 from cooperbench.runner.runtime import Runtime
+from cooperbench.runner.shell import hidden_tests, session, trees
+from cooperbench.runner.shell.session import ShellResult
+from cooperbench.sandbox.environments.environment import Environment
 from cooperbench.sandbox.owners import scratch_folder
-from cooperbench.shell import hidden_tests, session, trees
-from cooperbench.shell.session import ShellResult
-from cooperbench.spec.shell import ShellSpec
 
 
 async def shell(

@@ -13,15 +13,15 @@ from cooperbench.analysis.power import Pilot
 from cooperbench.authoring import narrowest, subsets
 from cooperbench.authoring.subsets import Stratum
 from cooperbench.authoring.validator import REPEATS
+from cooperbench.core.errors import InputError
 from cooperbench.dataset.catalog import Dataset, write_subset
 from cooperbench.dataset.tasks import Pair, Task
-from cooperbench.errors import InputError
 from cooperbench.grading.coordination import pairs_needing_coordination
 from cooperbench.grading.validation import validate
 from cooperbench.operations.reading import pilot_of
 from cooperbench.operations.resolve import grading_of, runtime_of, selection_of
+from cooperbench.records.spec.subset import SubsetSpec
 from cooperbench.runner.runtime import for_each
-from cooperbench.spec.subset import SubsetSpec
 
 _TASKS_AT_ONCE = 2
 

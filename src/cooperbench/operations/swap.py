@@ -11,8 +11,8 @@ from pathlib import Path
 from cooperbench.analysis.arms import arms_of
 from cooperbench.analysis.estimates import grouped
 from cooperbench.analysis.table import names_of
-from cooperbench.errors import InputError
-from cooperbench.files import digest
+from cooperbench.core.errors import InputError
+from cooperbench.core.files import digest
 from cooperbench.operations import grading
 from cooperbench.operations.reading import runs_and_scope
 from cooperbench.records.base import FORMAT, now
@@ -20,12 +20,12 @@ from cooperbench.records.config import Experiment, RunConfig, Source, SourceEpis
 from cooperbench.records.episodes import Episode, PairKey
 from cooperbench.records.locate import with_own_dataset
 from cooperbench.records.rundir import EpisodeDir, RunDir
+from cooperbench.records.spec.grading import EvalSpec
+from cooperbench.records.spec.swap import SwapSpec
 from cooperbench.records.summary import Summary
 from cooperbench.runner.assembly import Part, assemble
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.submissions import read_submissions
-from cooperbench.spec.grading import EvalSpec
-from cooperbench.spec.swap import SwapSpec
 
 
 @dataclass(frozen=True, eq=False)

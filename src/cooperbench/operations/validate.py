@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from cooperbench.core.errors import CooperBenchError
 from cooperbench.dataset.catalog import Dataset, write_subset
 from cooperbench.dataset.tasks import Pair, Task
-from cooperbench.errors import CooperBenchError
 from cooperbench.grading import validation
 from cooperbench.grading.validation import TaskCheck
 from cooperbench.operations.resolve import grading_of, runtime_of, selection_of
+from cooperbench.records.spec.grading import ValidateSpec
 from cooperbench.runner.runtime import for_each
-from cooperbench.spec.grading import ValidateSpec
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """Opening runs in the viewer."""
 
 from cooperbench.operations.reading import runs_named
+from cooperbench.records.spec.view import ViewSpec
 from cooperbench.report.viewer.files import ViewerFiles
-from cooperbench.spec.view import ViewSpec
 
 
 def viewer_files(spec: ViewSpec) -> ViewerFiles:

@@ -8,9 +8,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from cooperbench.dataset.catalog import first_problem
-from cooperbench.errors import InputError
-from cooperbench.files import read_text, write_atomically
+from cooperbench.core.errors import InputError, first_problem
+from cooperbench.core.files import read_text, write_atomically
 
 FORMAT = 1  # of every file in a run. The reference tool's files have none, and read as 0.
 _JSON_LIMIT = 2 << 30  # a trajectory with token ids can take hundreds of megabytes

@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from cooperbench.errors import InputError, unknown
+from cooperbench.core.errors import InputError, unknown
 from cooperbench.records.base import FORMAT, Record
 from cooperbench.records.rundir import RunDir
 

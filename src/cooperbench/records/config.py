@@ -12,11 +12,11 @@ from pydantic import (
 )
 from pydantic_core import to_jsonable_python
 
+from cooperbench.core.redaction import fingerprinted
 from cooperbench.records.base import Record
-from cooperbench.redaction import fingerprinted
-from cooperbench.spec.conditions import Conditions
-from cooperbench.spec.groups import RuleConditions
-from cooperbench.spec.settings import SETTINGS
+from cooperbench.records.spec.conditions import Conditions
+from cooperbench.records.spec.groups import RuleConditions
+from cooperbench.records.spec.settings import SETTINGS
 
 _T = TypeVar("_T")
 # Options that their user gets as they were given. What is written holds no credential.

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from cooperbench.files import digest
+from cooperbench.core.files import digest
 from cooperbench.records.base import Record
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.verdicts import Evaluation

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from cooperbench.files import digest
+from cooperbench.core.files import digest
 from cooperbench.records.base import total_cost
 from cooperbench.records.config import RunConfig, Source
 from cooperbench.records.diagnosis import CauseKind, Diagnosis, Gap

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, TypeAdapter
 
-from cooperbench.errors import Fault
+from cooperbench.core.errors import Fault
 from cooperbench.records.base import FORMAT, Record, check_format
 from cooperbench.records.results import Ending, Usage
 

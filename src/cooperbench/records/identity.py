@@ -9,14 +9,14 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from cooperbench.files import digest
+from cooperbench.core.files import digest
 from cooperbench.records.config import LATER_CONDITIONS, Experiment, Player, RunConfig
 from cooperbench.records.results import SOLO, EpisodeResult
 from cooperbench.records.rundir import EpisodeDir
+from cooperbench.records.spec.conditions import Conditions
+from cooperbench.records.spec.groups import RuleConditions
+from cooperbench.records.spec.run import RunSpec
 from cooperbench.records.verdicts import Evaluation
-from cooperbench.spec.conditions import Conditions
-from cooperbench.spec.groups import RuleConditions
-from cooperbench.spec.run import RunSpec
 
 Identity = dict[str, Any]
 

@@ -6,11 +6,11 @@ import re
 from pathlib import Path
 from typing import TypeVar
 
+from cooperbench.core.errors import InputError
+from cooperbench.core.yamlfile import YamlFile
 from cooperbench.dataset.catalog import SAMPLE
-from cooperbench.errors import InputError
 from cooperbench.records.rundir import EpisodeDir, RunDir
-from cooperbench.spec.options import Spec
-from cooperbench.yamlfile import YamlFile
+from cooperbench.records.spec.options import Spec
 
 _S = TypeVar("_S", bound=Spec)
 

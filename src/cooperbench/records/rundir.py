@@ -8,15 +8,14 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from cooperbench.dataset.catalog import first_problem
-from cooperbench.errors import InputError, unknown
-from cooperbench.files import try_lock
+from cooperbench.core.errors import InputError, first_problem, unknown
+from cooperbench.core.files import try_lock
 from cooperbench.records.base import read_json, total_cost
 from cooperbench.records.config import Assignment, Experiment, RunConfig
 from cooperbench.records.events import Event, ModelCall, read_events
 from cooperbench.records.results import SOLO, EpisodeResult, Said, Trajectory, in_order, seat_ids
+from cooperbench.records.spec.settings import SETTINGS
 from cooperbench.records.verdicts import Evaluation
-from cooperbench.spec.settings import SETTINGS
 
 
 @dataclass(frozen=True)

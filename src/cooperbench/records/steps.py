@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from cooperbench import git
-from cooperbench.errors import InputError
+from cooperbench.core import git
+from cooperbench.core.errors import InputError
 from cooperbench.records.base import total_cost
 from cooperbench.records.events import Event, MessageRead
 from cooperbench.records.journal import (

@@ -9,6 +9,7 @@ from cooperbench.analysis.diagnosis.summary import Gaps
 from cooperbench.analysis.metrics import METRICS
 from cooperbench.records.diagnosis import Diagnosis
 from cooperbench.records.results import SOLO
+from cooperbench.records.spec.settings import SETTINGS
 from cooperbench.records.summary import Tally
 from cooperbench.report.tables import (
     BY_TASK,
@@ -24,7 +25,6 @@ from cooperbench.report.tables import (
     share,
 )
 from cooperbench.report.terminal import dollars
-from cooperbench.spec.settings import SETTINGS
 
 _ALL_EPISODES = "All episodes of each arm, matched or not."
 _ERROR_KINDS = {

@@ -17,16 +17,16 @@ from pathlib import Path
 from typing import Any
 
 import cooperbench
-from cooperbench import redaction
-from cooperbench.errors import InputError
-from cooperbench.files import digest
+from cooperbench.core import redaction
+from cooperbench.core.errors import InputError
+from cooperbench.core.files import digest
+from cooperbench.core.yamlfile import YamlFile, yaml_text
 from cooperbench.records.base import read_json
 from cooperbench.records.bundle import MANIFEST, Manifest, RunManifest, check_limits
 from cooperbench.records.config import Experiment, RunConfig
 from cooperbench.records.identity import without
 from cooperbench.records.journal import JOURNAL_FILE
 from cooperbench.records.rundir import EpisodeDir, RunDir
-from cooperbench.yamlfile import YamlFile, yaml_text
 
 _RECORDS = ("result.json", "eval.json", "eval.reference.json", "diagnosis.json")
 # Fields of those records that repeat what agents said, or what their code printed.

@@ -24,7 +24,7 @@ from matplotlib.patches import Patch
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from cooperbench.files import digest
+from cooperbench.core.files import digest
 from cooperbench.report.plots import (
     GRID,
     INK,

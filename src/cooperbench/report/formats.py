@@ -11,8 +11,8 @@ from rich.console import Console
 
 from cooperbench.analysis.comparison import Comparison
 from cooperbench.analysis.study import Study
-from cooperbench.errors import InputError
-from cooperbench.files import write_atomically
+from cooperbench.core.errors import InputError
+from cooperbench.core.files import write_atomically
 from cooperbench.report import latex, page, spreadsheets
 from cooperbench.report.charts import charts_of
 from cooperbench.report.document import document_of

@@ -10,7 +10,7 @@ import jinja2
 
 from cooperbench import __version__
 from cooperbench.analysis.study import Study
-from cooperbench.files import read_text
+from cooperbench.core.files import read_text
 from cooperbench.report.plots import GRID, INK, MUTED, PAPER, Chart
 from cooperbench.report.tables import (
     Document,

@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cooperbench import redaction
+from cooperbench.agents.models.protocol import ChatMessage, encodable
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.analysis.table import place_of
 from cooperbench.analysis.transcript import Step, steps_in
-from cooperbench.models.protocol import ChatMessage, encodable
+from cooperbench.core import redaction
 from cooperbench.records.episodes import Episode
 from cooperbench.records.events import Event, ModelCall
 from cooperbench.records.results import SOLO, Trajectory
 from cooperbench.records.rundir import EpisodeDir
+from cooperbench.records.spec.export import Keep
 from cooperbench.records.verdicts import Evaluation
-from cooperbench.spec.export import Keep
 
 Json = dict[str, Any]
 

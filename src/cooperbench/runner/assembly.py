@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from cooperbench.files import write_atomically
+from cooperbench.core.files import write_atomically
 from cooperbench.records.base import FORMAT, now, total_cost
 from cooperbench.records.config import Experiment, Source
 from cooperbench.records.results import EpisodeResult

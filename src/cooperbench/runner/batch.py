@@ -7,14 +7,14 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from cooperbench.dataset.catalog import Dataset, first_problem
+from cooperbench.agents.models.protocol import Model
+from cooperbench.core.errors import InputError, first_problem
+from cooperbench.core.files import read_lines
+from cooperbench.dataset.catalog import Dataset
 from cooperbench.dataset.tasks import Pair, Task
-from cooperbench.errors import InputError
-from cooperbench.files import read_lines
 from cooperbench.grading.collector import Grading
 from cooperbench.grading.grader import Submission
 from cooperbench.grading.patches import read_patch
-from cooperbench.models.protocol import Model
 from cooperbench.records.base import now
 from cooperbench.records.events import EventLog
 from cooperbench.records.verdicts import Evaluation

@@ -12,10 +12,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from cooperbench.agents.models.protocol import Model
 from cooperbench.dataset.tasks import Pair
 from cooperbench.grading.claims import disputes
 from cooperbench.grading.collector import Grading
-from cooperbench.models.protocol import Model
 from cooperbench.records.episodes import read_episode
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.verdicts import Evaluation

@@ -6,8 +6,8 @@ from typing import Any
 import yaml
 
 from cooperbench.agents.builtin import SUBMIT
+from cooperbench.agents.models.scripted import ScriptedModel
 from cooperbench.dataset.catalog import SAMPLE, Dataset
-from cooperbench.models.scripted import ScriptedModel
 from cooperbench.records.config import Experiment
 from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.runner.plan import ArmPlan, Plan

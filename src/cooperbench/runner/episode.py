@@ -9,6 +9,16 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from cooperbench.agents.external import External
+from cooperbench.agents.journal.episode import EpisodeJournal
+from cooperbench.agents.journal.errors import RetriedInPlace
+from cooperbench.agents.journal.rewind import Past, conditions_digest
+from cooperbench.agents.journal.sandbox import JournalledSandbox
+from cooperbench.agents.journal.seat import SeatParts
+from cooperbench.agents.journal.snapshots import Snapshots
+from cooperbench.agents.journal.writer import Replicate
+from cooperbench.agents.models.clock import AgentClock, Delays
+from cooperbench.agents.models.meter import Account, Budget, Meter
+from cooperbench.agents.models.protocol import Model
 from cooperbench.agents.programs.install import mounts_for
 from cooperbench.agents.protocol import Agent, EpisodeInfo, Program, Seat
 from cooperbench.agents.registry import agent_class
@@ -16,21 +26,10 @@ from cooperbench.collab.channels import Channels
 from cooperbench.collab.inboxes import Inboxes
 from cooperbench.collab.messages import Messages
 from cooperbench.collab.protocols import protocol_class
+from cooperbench.core.errors import describe
+from cooperbench.core.git import Repository
 from cooperbench.dataset.tasks import Pair
 from cooperbench.dataset.testfiles import is_test
-from cooperbench.environments.environment import Environment, Environments
-from cooperbench.errors import describe
-from cooperbench.git import Repository
-from cooperbench.journal.episode import EpisodeJournal
-from cooperbench.journal.errors import RetriedInPlace
-from cooperbench.journal.rewind import Past, conditions_digest
-from cooperbench.journal.sandbox import JournalledSandbox
-from cooperbench.journal.seat import SeatParts
-from cooperbench.journal.snapshots import Snapshots
-from cooperbench.journal.writer import Replicate
-from cooperbench.models.clock import AgentClock, Delays
-from cooperbench.models.meter import Account, Budget, Meter
-from cooperbench.models.protocol import Model
 from cooperbench.records import events
 from cooperbench.records.base import now
 from cooperbench.records.config import Experiment
@@ -39,6 +38,7 @@ from cooperbench.records.journal import Started
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.runner.recording import SeatOutcome, write_episode
 from cooperbench.runner.seat import EpisodeParts, Faults, SeatRunner
+from cooperbench.sandbox.environments.environment import Environment, Environments
 from cooperbench.sandbox.owners import scratch_folder
 
 ModelFor = Callable[[EpisodeDir, str], Model]  # for an episode and a seat in it

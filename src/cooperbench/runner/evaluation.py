@@ -4,16 +4,16 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from cooperbench.agents.models.meter import Account, Budget, Meter
+from cooperbench.agents.models.protocol import Model
 from cooperbench.agents.resolver import ModelResolver
+from cooperbench.core.errors import InputError, describe, is_fatal
+from cooperbench.core.files import write_atomically
 from cooperbench.dataset.catalog import Dataset, Selection
 from cooperbench.dataset.tasks import Pair
-from cooperbench.errors import InputError, describe, is_fatal
-from cooperbench.files import write_atomically
 from cooperbench.grading.collector import Grading
 from cooperbench.grading.grader import VERSION, Grader, Submission, fingerprint
 from cooperbench.grading.merging import Resolver
-from cooperbench.models.meter import Account, Budget, Meter
-from cooperbench.models.protocol import Model
 from cooperbench.records.config import Experiment, Limits
 from cooperbench.records.episodes import read_episode
 from cooperbench.records.events import EventLog

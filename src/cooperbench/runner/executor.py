@@ -7,19 +7,19 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from cooperbench.agents.journal.rewind import Past
+from cooperbench.agents.journal.writer import Replicate
 from cooperbench.agents.registry import agent_class
 from cooperbench.collab.inboxes import Inboxes, open_inboxes
-from cooperbench.environments.environment import Environments
-from cooperbench.errors import Fault
+from cooperbench.core.errors import Fault
 from cooperbench.grading.collector import Grading
 from cooperbench.grading.grader import Grader
-from cooperbench.journal.rewind import Past
-from cooperbench.journal.writer import Replicate
 from cooperbench.records.config import Experiment
 from cooperbench.runner.episode import EpisodeContext, EpisodeRunner, ModelFor
 from cooperbench.runner.plan import Job
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.runtime import Runtime
+from cooperbench.sandbox.environments.environment import Environments
 
 LOSSES = 5  # of the worker under one piece of work, before that work is taken for the cause
 

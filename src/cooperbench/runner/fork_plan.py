@@ -4,8 +4,8 @@ import dataclasses
 import secrets
 from dataclasses import dataclass, field
 
-from cooperbench.errors import InputError
-from cooperbench.journal.rewind import Past, conditions_digest
+from cooperbench.agents.journal.rewind import Past, conditions_digest
+from cooperbench.core.errors import InputError
 from cooperbench.records.base import FORMAT, now
 from cooperbench.records.config import RunConfig
 from cooperbench.runner.plan import Job, Plan

@@ -5,16 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from cooperbench.core.errors import InputError
+from cooperbench.core.files import write_atomically
 from cooperbench.dataset.tasks import Pair
-from cooperbench.errors import InputError
-from cooperbench.files import write_atomically
 from cooperbench.records.base import FORMAT, now
 from cooperbench.records.config import Experiment, RunConfig
 from cooperbench.records.events import ModelCall
 from cooperbench.records.identity import GRADING, TEAMS_ONLY, differences, identity_of, without
 from cooperbench.records.rundir import EpisodeDir, RunDir
-from cooperbench.spec.run import RunSpec
-from cooperbench.spec.studyfile import saved_arms, study_text
+from cooperbench.records.spec.run import RunSpec
+from cooperbench.records.spec.studyfile import saved_arms, study_text
 
 # Flags may change this in a run that exists: larger sets of features get folders of their own, and
 # a report keeps them apart. A study's arm may not: it would be two arms.

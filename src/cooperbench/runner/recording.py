@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from cooperbench.agents.models.meter import Meter
+from cooperbench.agents.models.protocol import ChatMessage, Tool
 from cooperbench.agents.protocol import SelfReport
 from cooperbench.collab.board import Board, metrics, task_log
-from cooperbench.models.meter import Meter
-from cooperbench.models.protocol import ChatMessage, Tool
 from cooperbench.records.base import now, write_json
 from cooperbench.records.config import Experiment, Source
 from cooperbench.records.events import EpisodeRestarted, EpisodeResumed, MessageSent

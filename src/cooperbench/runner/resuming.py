@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Callable
 
-from cooperbench.errors import InputError
-from cooperbench.journal.errors import CannotResume
-from cooperbench.journal.rewind import Past, conditions_digest
+from cooperbench.agents.journal.errors import CannotResume
+from cooperbench.agents.journal.rewind import Past, conditions_digest
+from cooperbench.core.errors import InputError
 from cooperbench.records.rundir import RunDir
 from cooperbench.runner.executor import Slot
 from cooperbench.runner.plan import Job

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from cooperbench import git
-from cooperbench.environments.environment import Environments, Recipe
-from cooperbench.errors import InputError
-from cooperbench.files import cache_dir
+from cooperbench.agents.models.account import PATIENCE_SECONDS
+from cooperbench.core import git
+from cooperbench.core.errors import InputError
+from cooperbench.core.files import cache_dir
 from cooperbench.grading.collector import Grading
 from cooperbench.grading.grader import Grader
-from cooperbench.models.account import PATIENCE_SECONDS
 from cooperbench.sandbox.backends import open_backend
+from cooperbench.sandbox.environments.environment import Environments, Recipe
 
 _T = TypeVar("_T")
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from cooperbench.errors import CooperBenchError, FatalFault, InputError, describe, is_fatal
+from cooperbench.agents.journal.errors import RetriedInPlace
+from cooperbench.agents.models.protocol import Model
+from cooperbench.core.errors import CooperBenchError, FatalFault, InputError, describe, is_fatal
 from cooperbench.grading.collector import Grading
-from cooperbench.journal.errors import RetriedInPlace
-from cooperbench.models.protocol import Model
 from cooperbench.records.base import now
 from cooperbench.records.episodes import read_episode
 from cooperbench.records.events import ModelCall

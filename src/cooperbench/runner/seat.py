@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 from cooperbench.agents.endings import ending_of
 from cooperbench.agents.external import External
+from cooperbench.agents.journal.episode import EpisodeJournal
+from cooperbench.agents.journal.errors import CannotResume
+from cooperbench.agents.journal.seat import SeatJournal
+from cooperbench.agents.models.clock import AgentClock
+from cooperbench.agents.models.meter import Account
+from cooperbench.agents.models.protocol import ContextTooLong
 from cooperbench.agents.protocol import Agent, Program, Seat, SelfReport
 from cooperbench.collab.channels import Channels
-from cooperbench.errors import FatalFault, Fault, describe
-from cooperbench.files import write_atomically
-from cooperbench.git import Repository
-from cooperbench.journal.episode import EpisodeJournal
-from cooperbench.journal.errors import CannotResume
-from cooperbench.journal.seat import SeatJournal
-from cooperbench.models.clock import AgentClock
-from cooperbench.models.meter import Account
-from cooperbench.models.protocol import ContextTooLong
+from cooperbench.core.errors import FatalFault, Fault, describe
+from cooperbench.core.files import write_atomically
+from cooperbench.core.git import Repository
 from cooperbench.records import events
 from cooperbench.records.results import Ending
 from cooperbench.records.rundir import EpisodeDir

@@ -1,7 +1,7 @@
 """Read back what an episode's seats submitted."""
 
+from cooperbench.core.errors import InputError
 from cooperbench.dataset import patchfile
-from cooperbench.errors import InputError
 from cooperbench.grading.collector import SeatHistory
 from cooperbench.grading.grader import Submission
 from cooperbench.grading.patches import PATCH_LIMIT, read_patch

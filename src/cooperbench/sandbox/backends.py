@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from cooperbench import plugins
-from cooperbench.errors import InputError
+from cooperbench.core import plugins
+from cooperbench.core.errors import InputError
 from cooperbench.sandbox.cloud import CLOUD_BACKENDS, cloud_backend
 from cooperbench.sandbox.docker import DockerBackend
 from cooperbench.sandbox.local import LocalBackend

@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from cooperbench.errors import Fault
-from cooperbench.git import ABSENT, SUBMODULE, GitError, Repository
+from cooperbench.core.errors import Fault
+from cooperbench.core.git import ABSENT, SUBMODULE, GitError, Repository
 from cooperbench.sandbox import leftout
 from cooperbench.sandbox.protocol import SCRATCH, Result, Sandbox, script
 

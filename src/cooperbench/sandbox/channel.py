@@ -19,7 +19,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mappi
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from cooperbench.errors import FatalFault, Fault, describe
+from cooperbench.core.errors import FatalFault, Fault, describe
 from cooperbench.records.config import Resources
 from cooperbench.sandbox.protocol import (
     OUTPUT_LIMIT,

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from cooperbench.errors import InputError
+from cooperbench.core.errors import InputError
 from cooperbench.sandbox.protocol import Backend
 
 CLOUD_BACKENDS = ("modal", "gcp")

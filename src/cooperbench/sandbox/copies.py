@@ -19,8 +19,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import cast
 
-from cooperbench.files import digest, write_atomically
-from cooperbench.git import Repository
+from cooperbench.core.files import digest, write_atomically
+from cooperbench.core.git import Repository
 from cooperbench.sandbox.protocol import Image
 
 _MANIFESTS = ("pyproject.toml", "setup.cfg", "setup.py", "package.json", "go.mod", "Cargo.toml")

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cooperbench.errors import Fault, InputError
-from cooperbench.files import locked
+from cooperbench.core.errors import Fault, InputError
+from cooperbench.core.files import locked
 from cooperbench.records.config import Resources
 from cooperbench.sandbox import processes
 from cooperbench.sandbox.channel import ChannelSandbox

@@ -10,7 +10,7 @@ from asyncio.subprocess import Process
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from cooperbench.errors import Fault
+from cooperbench.core.errors import Fault
 from cooperbench.records.base import Record
 from cooperbench.records.config import Resources
 from cooperbench.sandbox.local import LocalBackend

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from cooperbench.errors import InputError
+from cooperbench.core.errors import InputError
 
 DOCKER_HUB = "docker.io"
 BUSY_PAUSES = (1, 2, 4, 8, 15, 30, 60)  # seconds, before each new try at a busy registry

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import zstandard
 
-from cooperbench.errors import InputError
-from cooperbench.files import remove_tree
+from cooperbench.core.errors import InputError
+from cooperbench.core.files import remove_tree
 
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 _MOST_LINKS = 40

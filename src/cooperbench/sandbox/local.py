@@ -13,8 +13,8 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cooperbench.errors import InputError
-from cooperbench.files import disk_used
+from cooperbench.core.errors import InputError
+from cooperbench.core.files import disk_used
 from cooperbench.records.config import Resources
 from cooperbench.sandbox import hostimage, processes, terminal
 from cooperbench.sandbox.channel import ChannelSandbox

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
-from cooperbench.errors import FatalFault, Fault, InputError, describe
+from cooperbench.core.errors import FatalFault, Fault, InputError, describe
 from cooperbench.records.config import Resources
 from cooperbench.sandbox import registry
 from cooperbench.sandbox.channel import ChannelSandbox

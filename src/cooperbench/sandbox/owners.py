@@ -9,7 +9,7 @@ import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
-from cooperbench.files import remove_tree, try_lock
+from cooperbench.core.files import remove_tree, try_lock
 
 
 @functools.cache

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
-from cooperbench.errors import CooperBenchError, InputError
+from cooperbench.core.errors import CooperBenchError, InputError
 from cooperbench.records.base import Record
 from cooperbench.records.config import Resources
 

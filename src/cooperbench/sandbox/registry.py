@@ -20,8 +20,8 @@ from urllib3 import Retry
 from urllib3.exceptions import InvalidHeader
 from zstandard import ZstdError
 
-from cooperbench.errors import Fault, InputError
-from cooperbench.files import digest, locked, remove_tree
+from cooperbench.core.errors import Fault, InputError
+from cooperbench.core.files import digest, locked, remove_tree
 from cooperbench.sandbox import layers
 from cooperbench.sandbox.hostimage import SYSTEM_PATH
 from cooperbench.sandbox.imagename import (

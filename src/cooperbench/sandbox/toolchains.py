@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from cooperbench.errors import InputError
+from cooperbench.core.errors import InputError
 
 
 @dataclass(frozen=True)

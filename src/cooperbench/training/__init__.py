@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from cooperbench.agents.builtin import SUBMIT as _SUBMIT
-from cooperbench.errors import InputError
-from cooperbench.models.protocol import ContextTooLong
+from cooperbench.agents.models.protocol import ContextTooLong
+from cooperbench.core.errors import InputError
 from cooperbench.training.environment import AsyncEnv, EnvOptions
 from cooperbench.training.replies import Reply
 from cooperbench.training.rollout import Rollout, SeatRollout, arollouts, rollouts

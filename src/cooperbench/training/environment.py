@@ -5,13 +5,13 @@ import random
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+from cooperbench.agents.models.protocol import Completion, ContextTooLong, encodable
 from cooperbench.api.options import options_type
+from cooperbench.core.errors import Fault, InputError, unknown
+from cooperbench.core.files import remove_tree
 from cooperbench.dataset.tasks import Pair
-from cooperbench.errors import Fault, InputError, unknown
-from cooperbench.files import remove_tree
-from cooperbench.models.protocol import Completion, ContextTooLong, encodable
 from cooperbench.records.results import Usage
-from cooperbench.spec.run import EpisodeSpec
+from cooperbench.records.spec.run import EpisodeSpec
 from cooperbench.training.partners import Partner
 from cooperbench.training.replies import completion_of
 from cooperbench.training.rewards import Rewarding, RewardKind

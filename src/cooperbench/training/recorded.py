@@ -16,8 +16,8 @@ from pydantic import BaseModel
 from cooperbench.agents.protocol import Seat, checked_options
 from cooperbench.analysis.messages import LoggedMessage, messages_of
 from cooperbench.analysis.transcript import steps_of
+from cooperbench.core.errors import Fault, InputError
 from cooperbench.dataset.patchfile import normalize
-from cooperbench.errors import Fault, InputError
 from cooperbench.records.episodes import seat_error
 from cooperbench.records.events import Event, ModelCall, SeatEnded
 from cooperbench.records.rundir import EpisodeDir, RunDir

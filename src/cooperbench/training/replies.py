@@ -8,10 +8,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from cooperbench import redaction
-from cooperbench.dataset.catalog import first_problem
-from cooperbench.errors import InputError
-from cooperbench.models.protocol import ChatMessage, Completion, ContextTooLong, encodable
+from cooperbench.agents.models.protocol import ChatMessage, Completion, ContextTooLong, encodable
+from cooperbench.core import redaction
+from cooperbench.core.errors import InputError, first_problem
 from cooperbench.records.events import TokenIds
 from cooperbench.records.results import Usage
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from cooperbench.core.errors import Fault, InputError, is_fatal, unknown
 from cooperbench.dataset.tasks import Pair
-from cooperbench.errors import Fault, InputError, is_fatal, unknown
 from cooperbench.grading import rules
 from cooperbench.grading.collector import EvidenceCollector, SeatHistory
 from cooperbench.grading.evidence import Evidence, Missing, Ungradable

@@ -8,23 +8,23 @@ from typing import Any
 
 from cooperbench import api
 from cooperbench.agents.configfile import AgentConfig
+from cooperbench.agents.models.meter import Account
+from cooperbench.agents.models.protocol import ChatMessage, Tool
 from cooperbench.api.blocking import blocking
 from cooperbench.api.options import with_pairs
+from cooperbench.core.errors import Fault, InputError, is_fatal
 from cooperbench.dataset.tasks import Pair
-from cooperbench.errors import Fault, InputError, is_fatal
-from cooperbench.models.meter import Account
-from cooperbench.models.protocol import ChatMessage, Tool
 from cooperbench.operations.resolve import runtime_of
 from cooperbench.operations.run import resolver_of, run_grading
 from cooperbench.records.base import now
 from cooperbench.records.events import ModelCall, TokenIds
 from cooperbench.records.results import Ending
 from cooperbench.records.rundir import EpisodeDir, RunDir
+from cooperbench.records.spec.run import RunSpec
 from cooperbench.records.verdicts import Criteria
 from cooperbench.report import console
 from cooperbench.runner.evaluation import Evaluator, arm_grading
 from cooperbench.runner.runtime import for_each
-from cooperbench.spec.run import RunSpec
 from cooperbench.training.partners import Partner, seats_with
 from cooperbench.training.rewards import Rewarding, RewardKind, Rewards
 from cooperbench.training.tokens import TokenSequence, sequences_of

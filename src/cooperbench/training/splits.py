@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Literal
 
+from cooperbench.core.errors import InputError, unknown
+from cooperbench.core.files import digest
 from cooperbench.dataset.tasks import Pair
-from cooperbench.errors import InputError, unknown
-from cooperbench.files import digest
 
 
 def split(

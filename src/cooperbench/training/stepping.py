@@ -11,9 +11,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from cooperbench.agents.models.protocol import ChatMessage, Completion, ContextTooLong, Tool
 from cooperbench.agents.protocol import Seat
 from cooperbench.dataset.tasks import Pair
-from cooperbench.models.protocol import ChatMessage, Completion, ContextTooLong, Tool
 from cooperbench.records.events import Event, SeatEnded
 from cooperbench.records.results import Ending
 from cooperbench.training.run import POLICY, TrainingRun

@@ -5,7 +5,7 @@ import pytest
 from cooperbench import api
 from cooperbench.analysis.diagnosis.explain import diagnose
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
-from cooperbench.errors import InputError
+from cooperbench.core.errors import InputError
 from cooperbench.records.diagnosis import Diagnosis, basis_of
 from cooperbench.records.verdicts import FeatureResult, MergeResult
 from tests.support.runs import DISCOUNT, SHIPPING, add_episode, new_run

@@ -9,8 +9,8 @@ import pytest
 
 from cooperbench.analysis.diagnosis.retest import fewest_to_remove
 from cooperbench.analysis.diagnosis.wordmerge import merge_words, read_file
+from cooperbench.core.git import FILE, Repository
 from cooperbench.dataset.catalog import SAMPLE
-from cooperbench.git import FILE, Repository
 from cooperbench.records.verdicts import FeatureResult
 from tests.support.modelserver import Say
 from tests.support.runs import add_episode, edit, new_run

@@ -10,8 +10,8 @@ import urllib.request
 
 import pytest
 
+from cooperbench.core.files import cache_dir, remove_tree
 from cooperbench.dataset.catalog import SAMPLE
-from cooperbench.files import cache_dir, remove_tree
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.verdicts import Evaluation, Failure, FeatureResult
 from cooperbench.report.viewer.catalog import Catalog

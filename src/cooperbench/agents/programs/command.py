@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from cooperbench.agents.gateway import Gateway
 from cooperbench.agents.programs import in_sandbox
 from cooperbench.agents.protocol import Seat, checked_options
-from cooperbench.errors import InputError
+from cooperbench.core.errors import InputError
 
 
 class Options(BaseModel):

@@ -7,7 +7,7 @@ from pathlib import Path
 from cooperbench.agents.gateway import Gateway
 from cooperbench.agents.prompting import render_for
 from cooperbench.agents.protocol import Seat
-from cooperbench.errors import InputError
+from cooperbench.core.errors import InputError
 from cooperbench.sandbox.protocol import SCRATCH, Reply
 
 _PORT = 47615

@@ -9,8 +9,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from cooperbench.agents.protocol import Agent, Program
-from cooperbench.errors import InputError, need_extra
-from cooperbench.files import digest, locked, remove_tree
+from cooperbench.core.errors import InputError, need_extra
+from cooperbench.core.files import digest, locked, remove_tree
 from cooperbench.sandbox import processes
 from cooperbench.sandbox.imagename import processor_name
 from cooperbench.sandbox.protocol import Backend

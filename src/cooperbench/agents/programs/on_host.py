@@ -21,7 +21,7 @@ from cooperbench.agents.gateway import Gateway
 from cooperbench.agents.programs import install
 from cooperbench.agents.prompting import render_for
 from cooperbench.agents.protocol import Seat, checked_options
-from cooperbench.errors import Fault
+from cooperbench.core.errors import Fault
 from cooperbench.sandbox import processes
 from cooperbench.sandbox.protocol import SCRATCH
 

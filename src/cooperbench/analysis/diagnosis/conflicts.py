@@ -3,10 +3,10 @@
 import re
 from collections.abc import Mapping
 
-from cooperbench import syntax
 from cooperbench.analysis.diagnosis.diffs import Collision, LineChange, defined, indent
 from cooperbench.analysis.diagnosis.record import EpisodeRecord, quote_change
 from cooperbench.analysis.transcript import path_in
+from cooperbench.core import syntax
 from cooperbench.records.diagnosis import Conflict, Overlap
 
 _NUMBERED_LINE = re.compile(r"^ *(\d+)[\t→](.*)$", re.MULTILINE)  # as `cat -n` prints it

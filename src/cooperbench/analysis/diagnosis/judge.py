@@ -7,14 +7,14 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
 
+from cooperbench.agents.models.meter import Account, Budget, Meter
+from cooperbench.agents.models.protocol import ChatMessage, ContextTooLong, Model, PromptRefused
 from cooperbench.analysis.diagnosis.causes import describe_conflict
 from cooperbench.analysis.diagnosis.detectors import has_channel
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.analysis.messages import LoggedMessage
-from cooperbench.dataset.catalog import first_problem
-from cooperbench.files import digest, read_text
-from cooperbench.models.meter import Account, Budget, Meter
-from cooperbench.models.protocol import ChatMessage, ContextTooLong, Model, PromptRefused
+from cooperbench.core.errors import first_problem
+from cooperbench.core.files import digest, read_text
 from cooperbench.records.base import Record
 from cooperbench.records.config import Limits
 from cooperbench.records.diagnosis import Diagnosis, Finding, Gap, JudgeLabel, Quote

@@ -11,7 +11,7 @@ from cooperbench.analysis.diagnosis.diffs import Patch
 from cooperbench.analysis.diagnosis.explain import Retested
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.analysis.diagnosis.wordmerge import merge_words, read_file
-from cooperbench.git import Repository
+from cooperbench.core.git import Repository
 from cooperbench.grading.collector import EvidenceCollector
 from cooperbench.grading.grader import Submission
 from cooperbench.grading.merging import Resolver

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from cooperbench.git import FILE, Repository
+from cooperbench.core.git import FILE, Repository
 
 _WORD = re.compile(rb"\w+|[ \t]+|.", re.DOTALL)
 _MARKER = 31  # characters, so that no file's own text is taken for a marker

@@ -1,9 +1,9 @@
 """Ways to make a team cooperate, chosen with --protocol."""
 
-from cooperbench import plugins
 from cooperbench.collab.messages import Refused
 from cooperbench.collab.protocols.base import Team, TeamProtocol
-from cooperbench.errors import InputError
+from cooperbench.core import plugins
+from cooperbench.core.errors import InputError
 
 __all__ = ["Refused", "Team", "TeamProtocol", "protocol_class"]
 

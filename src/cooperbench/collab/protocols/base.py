@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
-from cooperbench import plugins
 from cooperbench.collab.command import Command
 from cooperbench.collab.messages import Messages
 from cooperbench.collab.recorder import Recorder
-from cooperbench.git import Repository
+from cooperbench.core import plugins
+from cooperbench.core.git import Repository
 from cooperbench.records.events import Event, EventLog, Notified, ProtocolNote
 from cooperbench.sandbox.protocol import ResourceLimit, Sandbox
 

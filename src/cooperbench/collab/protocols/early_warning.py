@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from cooperbench.collab.protocols.base import Team, TeamProtocol, instructions_beside
-from cooperbench.git import GitError
+from cooperbench.core.git import GitError
 from cooperbench.sandbox.protocol import SCRATCH
 
 _SNAPSHOT = Path(__file__).with_suffix(".sh").read_text()

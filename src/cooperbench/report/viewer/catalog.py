@@ -11,8 +11,8 @@ from pathlib import Path
 from cooperbench.analysis.arms import arms_of
 from cooperbench.analysis.metrics import METRICS
 from cooperbench.analysis.table import names_of, row_of
-from cooperbench.errors import InputError
-from cooperbench.files import digest
+from cooperbench.core.errors import InputError
+from cooperbench.core.files import digest
 from cooperbench.records.config import RunConfig
 from cooperbench.records.episodes import Episode, read_episode
 from cooperbench.records.rundir import EpisodeDir, RunDir

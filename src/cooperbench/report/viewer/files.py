@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cooperbench.errors import InputError
-from cooperbench.files import write_atomically
+from cooperbench.core.errors import InputError
+from cooperbench.core.files import write_atomically
 from cooperbench.records.rundir import RunDir
 from cooperbench.report.viewer.catalog import Catalog, Listing
 from cooperbench.report.viewer.detail import detail_of

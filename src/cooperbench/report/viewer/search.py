@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import cooperbench
-from cooperbench.files import cache_dir, digest, remove_tree, write_atomically
+from cooperbench.core.files import cache_dir, digest, remove_tree, write_atomically
 from cooperbench.records.bundle import BundledRun
 from cooperbench.records.rundir import RunDir
 

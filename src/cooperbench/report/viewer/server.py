@@ -11,7 +11,7 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
-from cooperbench.errors import CooperBenchError, InputError
+from cooperbench.core.errors import CooperBenchError, InputError
 from cooperbench.report.viewer.files import ViewerFiles
 
 _SCAN_SECONDS = 0.5  # the least time between two looks at the run's folders

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import cooperbench
-from cooperbench.files import digest, write_atomically
+from cooperbench.core.files import digest, write_atomically
 
 
 @dataclass(frozen=True)

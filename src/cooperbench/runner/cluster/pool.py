@@ -11,8 +11,8 @@ from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from typing import Any
 
+from cooperbench.core.errors import CooperBenchError, FatalFault, InputError, describe
 from cooperbench.dataset.tasks import Task
-from cooperbench.errors import CooperBenchError, FatalFault, InputError, describe
 from cooperbench.grading.merging import Resolver
 from cooperbench.runner.cluster import replication
 from cooperbench.runner.cluster.archives import code_digest

@@ -8,12 +8,12 @@ import math
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
+from cooperbench.agents.journal.rewind import Past
+from cooperbench.core.errors import CooperBenchError, FatalFault
 from cooperbench.dataset.tasks import Pair
-from cooperbench.errors import CooperBenchError, FatalFault
 from cooperbench.grading.collector import Grading
 from cooperbench.grading.grader import Grader, Submission
 from cooperbench.grading.merging import Resolver
-from cooperbench.journal.rewind import Past
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.runner.cluster.pool import WorkerHandle, WorkerPool
 from cooperbench.runner.cluster.worker import Played

@@ -16,15 +16,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from cooperbench.agents.journal.errors import CannotResume, RetriedInPlace
+from cooperbench.agents.journal.rewind import Past
+from cooperbench.agents.models.queue import QueueState
+from cooperbench.core.errors import FatalFault, Fault, InputError, describe, is_fatal
+from cooperbench.core.files import cache_dir
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.dataset.tasks import Task
-from cooperbench.errors import FatalFault, Fault, InputError, describe, is_fatal
-from cooperbench.files import cache_dir
 from cooperbench.grading.collector import Grading
 from cooperbench.grading.grader import Submission
-from cooperbench.journal.errors import CannotResume, RetriedInPlace
-from cooperbench.journal.rewind import Past
-from cooperbench.models.queue import QueueState
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.runner.cluster.archives import FolderArchive, code_digest

@@ -1,0 +1,106 @@
+"""One seat's part of a journal, handed back to its agent as the agent asks for it again."""
+
+import asyncio
+import contextlib
+import math
+from collections.abc import AsyncIterator, Sequence
+from typing import TypeVar
+
+from cooperbench.agents.journal.errors import CannotResume
+from cooperbench.records.journal import (
+    Action,
+    CommandRan,
+    DoorAnswered,
+    Entry,
+    InboxRead,
+    ProgramAsked,
+    Snapshot,
+    Told,
+)
+
+_A = TypeVar("_A", bound=Action)
+_STALL_SECONDS = 2.0  # for an agent that does several things at once to ask for the rest
+
+
+class Replay:
+    """Actions are found by kind and key, oldest first: those that overlapped may swap places."""
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        # Each by its place among the seat's entries:
+        self._actions = {n: e for n, e in enumerate(entries) if isinstance(e, Action)}
+        self._snapshots = {n: e.snapshot for n, e in enumerate(entries) if e.snapshot}
+        self._calls = {n: e for n, e in enumerate(entries) if isinstance(e, DoorAnswered)}
+        self._command_ends = {n for n, action in self._actions.items() if _ends_commands(action)}
+        self._last_answers: dict[str, DoorAnswered] = {}
+        self.repeating = 0  # actions that are being done again now
+        self.untold: list[str] = []  # what an earlier resume has yet to show the seat
+        for place, entry in enumerate(entries):
+            if isinstance(entry, InboxRead):
+                self.untold.clear()
+            elif isinstance(entry, Told):
+                self._place_notice(place, entry.text)
+
+    @property
+    def remaining(self) -> int:
+        return len(self._actions) + self.repeating
+
+    @contextlib.asynccontextmanager
+    async def take(self, kinds: tuple[type[_A], ...], key: str) -> AsyncIterator[_A | None]:
+        """The action's entry. None if it was under way when the journal ended."""
+        for place, entry in self._actions.items():
+            if isinstance(entry, kinds) and entry.key == key:
+                del self._actions[place]
+                self.repeating += 1
+                try:
+                    yield entry
+                finally:
+                    self.repeating -= 1
+                self._end_command(place)
+                return
+        while self._actions:
+            before = len(self._actions)
+            await asyncio.sleep(_STALL_SECONDS)
+            if len(self._actions) == before and not self.repeating:
+                raise CannotResume("its agent did not act as it had before")
+        yield None
+
+    def due_snapshots(self) -> list[Snapshot]:
+        """Those that were taken before the next action ended. Each is given once."""
+        limit = min(self._actions, default=math.inf)
+        return [self._snapshots.pop(place) for place in list(self._snapshots) if place < limit]
+
+    def take_call(self, *keys: str) -> DoorAnswered | None:
+        """The answer to a call through the door, from those of the command that is running.
+
+        If that command had ended, a loop in it that asks more often gets the last answer again.
+        If it had not, such a call is a new one.
+        """
+        end = min(self._command_ends, default=math.inf)
+        for place, call in self._calls.items():
+            if call.key in keys and place < end:
+                self._last_answers[keys[0]] = self._calls.pop(place)
+                return call
+        return self._last_answers.get(keys[0]) if self._command_ends else None
+
+    def forget_calls(self) -> None:
+        self._calls.clear()
+
+    def _place_notice(self, place: int, text: str) -> None:
+        """If the seat had just read its inbox, the notice was added to what it read."""
+        last = max((each for each in self._actions if each < place), default=0)
+        if isinstance(read := self._actions.get(last), InboxRead):
+            self._actions[last] = read.model_copy(update={"texts": [*read.texts, text]})
+        else:
+            self.untold.append(text)
+
+    def _end_command(self, place: int) -> None:
+        if place in self._command_ends:
+            self._command_ends.remove(place)
+            limit = min([place, *self._command_ends])
+            self._calls = {n: call for n, call in self._calls.items() if n > limit}
+
+
+def _ends_commands(entry: Action) -> bool:
+    return isinstance(entry, CommandRan | InboxRead) or (
+        isinstance(entry, ProgramAsked) and entry.main
+    )

@@ -1,0 +1,53 @@
+"""The conditions that an experiment records just as they were given.
+
+A field added to `Conditions` is a flag, a keyword and a study key. It is stored with each episode,
+is part of an arm's identity, and is `seat.experiment.NAME` to the code that uses it.
+"""
+
+import functools
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from cooperbench.records.spec.groups import RuleConditions
+from cooperbench.records.spec.options import Option
+from cooperbench.records.spec.values import Amount, Count, Name, Positive, Several
+
+team_option = functools.partial(Option, group="teams", teams_only=True)
+
+
+class Role(BaseModel):
+    """What one seat is given. A feature is named by its place in the episode, from 1."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    features: Several[Positive] | None = None  # those that it must build
+    shown: Literal["all"] | Several[Positive] = ()  # others, which it may only read
+    prompt: str | None = None  # text for the end of its task
+    task_template: str | None = None  # replaces the text that gives it its task
+
+
+class Conditions(RuleConditions):
+    git: Annotated[bool, team_option("give each team a shared git remote")] = False
+    protocol: Annotated[
+        Name, team_option("free, plan-first, claims, early-warning, instructed, or a plug-in")
+    ] = "free"
+    message_budget: Annotated[
+        Count, team_option("messages that each agent may send (default: any number)", metavar="N")
+    ] = 0
+    message_delay: Annotated[Amount, team_option("until one arrives", metavar="SECONDS")] = 0.0
+    hide_partners: Annotated[
+        bool, team_option("tell no agent that it has a partner, and give it no channel")
+    ] = False
+    workload: Annotated[
+        Positive | None,
+        Option("features in an episode (default: one for each agent)", metavar="K", group="teams"),
+    ] = None
+    roles: Annotated[Several[Role], team_option("each seat's features and prompt", flag=False)] = ()
+    both_orders: Annotated[
+        bool, Option("also play each pair with the seats reversed", group="teams")
+    ] = False
+    budget: Annotated[
+        Literal["agent", "team"],
+        team_option("whether the step and cost limits hold for each agent or a whole team"),
+    ] = "agent"

@@ -1,0 +1,140 @@
+"""Replay a Dockerfile in a workshop. Every backend and every `--env` builds this one way."""
+
+import asyncio
+import os
+import posixpath
+import re
+import shlex
+import shutil
+import ssl
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from cooperbench.core.errors import Fault
+from cooperbench.sandbox.environments.dockerfile import Dockerfile, Instruction
+from cooperbench.sandbox.processes import tar_of
+from cooperbench.sandbox.protocol import Env, ProcessResult, Workshop
+
+_MOUNTS = "/mnt/cooperbench"
+# The user's settings for reaching package registries. Builds get them, and images keep none.
+_NETWORK_SETTINGS = re.compile(
+    r"(https?|no|all)_proxy|pip_(index_url|extra_index_url|trusted_host|default_timeout)"
+    r"|uv_(default_index|index_url)|npm_config_registry|go(proxy|sumdb)"
+    r"|hf_(endpoint|hub_disable_xet|hub_(etag|download)_timeout)",
+    re.IGNORECASE,
+)
+_CERTIFICATE_SETTINGS = (
+    *("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"),
+    *("NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO"),
+)
+_PASSING_CAUSE = re.compile(
+    r"timed? ?out|ETIMEDOUT|ECONN|EAI_AGAIN|ENOTFOUND|socket hang up|temporar(y|ily)|try again"
+    r"|connection (reset|refused|aborted|closed|broken|error)|could not (resolve host|connect)"
+    r"|failed to (fetch|download|connect)|is unreachable|(unexpected|early) EOF|IncompleteRead"
+    r"|too many requests|bad gateway|service unavailable|internal server error|\bE(429|50[0234])\b"
+    r"|hash sum mismatch|Retrying \(|no space left|\bkilled\b",
+    re.IGNORECASE,
+)
+
+
+class BuildFailed(Fault):
+    """A step failed, and nothing that it printed says that another try could go better."""
+
+
+def host_access(
+    mirrors: Mapping[str, Path], folder: Path
+) -> tuple[dict[str, Path], dict[str, str]]:
+    """The mounts and variables that give a build the host's clones, proxies and certificates."""
+    env = {name: value for name, value in os.environ.items() if _NETWORK_SETTINGS.fullmatch(name)}
+    mounts = {}
+    if bundle := ssl.get_default_verify_paths().cafile:
+        # A copy, because Docker Desktop shares only some of the host's folders.
+        mounts[f"{_MOUNTS}/certificates.pem"] = shutil.copyfile(bundle, folder / "certificates.pem")
+        env |= dict.fromkeys(_CERTIFICATE_SETTINGS, f"{_MOUNTS}/certificates.pem")
+    if mirrors:
+        # A file, because git takes `safe.directory` from nowhere else when it serves a clone.
+        lines = ["[safe]", "directory = *"]
+        for url, clone in mirrors.items():
+            mounts[f"{_MOUNTS}/{clone.name}"] = clone
+            lines += [f'[url "{_MOUNTS}/{clone.name}"]', f'insteadOf = "{url}"']
+        (folder / "gitconfig").write_text("\n".join(lines))
+        mounts[f"{_MOUNTS}/gitconfig"] = folder / "gitconfig"
+        env["GIT_CONFIG_SYSTEM"] = f"{_MOUNTS}/gitconfig"
+    return mounts, env
+
+
+class Builder:
+    def __init__(
+        self,
+        workshop: Workshop,
+        env: Env,
+        build_env: Env,
+        log: Path,
+        progress: Callable[[str], None],
+    ) -> None:
+        self.env = dict(env)  # what the image keeps
+        self._build_env = dict(build_env)
+        self._workshop = workshop
+        self._log = log
+        self._progress = progress
+        self.folder = "/"
+        self._shell = ["/bin/sh", "-c"]
+
+    async def replay(self, dockerfile: Dockerfile) -> None:
+        for step in dockerfile.instructions:
+            variables = self._build_env | self.env
+            match step.keyword:
+                case "RUN":
+                    self._progress(" ".join(step.text.split()))
+                    await self.run(step.array() or [*self._shell, step.text], step.place)
+                case "WORKDIR":
+                    self.folder = posixpath.join(self.folder, " ".join(step.words(variables)))
+                case "ENV":
+                    self.env |= step.assignments(variables)
+                case "ARG":
+                    self._build_env |= step.assignments(variables)
+                case "SHELL":
+                    self._shell = step.words({})
+                case "COPY":
+                    await self._copy(dockerfile, step)
+
+    async def attempt(
+        self, argv: Sequence[str], stdin: bytes = b"", *, log: bool = True
+    ) -> ProcessResult:
+        enter = ["/bin/sh", "-c", 'mkdir -p "$0" && cd "$0" && exec "$@"', self.folder]
+        done = await self._workshop.run([*enter, *argv], self._build_env | self.env, stdin)
+        heading = f"\n$ {shlex.join(argv)[:400]}\n".encode()
+        with self._log.open("ab", buffering=0) as file:
+            entry = heading + (done.stdout if log else b"") + done.stderr
+            await asyncio.to_thread(file.write, entry)
+        return done
+
+    async def run(
+        self, argv: Sequence[str], what: str, stdin: bytes = b"", *, log: bool = True
+    ) -> bytes:
+        if (done := await self.attempt(argv, stdin, log=log)).exit_code:
+            raise self.failure(what, done)
+        return done.stdout
+
+    def failure(self, what: str, done: ProcessResult) -> Fault:
+        printed = (done.stdout[-2000:] + done.stderr).decode(errors="replace").strip()
+        tail = "\n".join(printed.splitlines()[-12:])
+        by_signal = not 0 < (done.exit_code or 0) < 128
+        kind = Fault if by_signal or _PASSING_CAUSE.search(printed) else BuildFailed
+        return kind(f"{what} failed with exit code {done.exit_code} (see {self._log}):\n{tail}")
+
+    async def write(self, path: str, content: bytes) -> None:
+        save = 'mkdir -p "${0%/*}" && cat >"$0" && chmod +x "$0"'
+        await self.run(["/bin/sh", "-c", save, path], f"Writing {path}", content)
+
+    async def _copy(self, dockerfile: Dockerfile, step: Instruction) -> None:
+        named = step.words(self._build_env | self.env)[-1]
+        target = posixpath.join(self.folder, named)
+        is_folder = (await self.attempt(["test", "-d", target])).exit_code == 0
+        into_folder = is_folder or named.endswith(("/", "."))
+        sources = [
+            (posixpath.join(target, path.name) if into_folder and path.is_file() else target, path)
+            for path in dockerfile.sources(step)
+        ]
+        archive = await asyncio.to_thread(tar_of, sources)
+        await self.run(["tar", "-xf", "-", "-C", "/"], step.place, archive)
