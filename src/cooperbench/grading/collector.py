@@ -258,14 +258,15 @@ class EvidenceCollector:
         alone: bool = False,
         limit: float | None = None,
         seed: int = suites.FIRST_SEED,
+        tests: Feature | None = None,
     ) -> SuiteRun:
-        """Run a suite now, with no shortcut and no record."""
+        """Run a suite now, with no shortcut and no record. `tests` stand in for the feature's."""
         patch = await self._repository.diff(tree)
         timeout = min(limit or self._grading.timeout, self._grading.timeout)
         mode, queue = self._mode(patch), self._queue
         return await suites.run_suite(
             self.environment.for_suite(feature),
-            feature,
+            tests or feature,
             patch,
             mode,
             timeout,

@@ -116,7 +116,8 @@ async def find_unstated(
         patch = await repository.diff(alike)
         with tempfile.TemporaryDirectory() as folder:
             await asyncio.to_thread(Path(folder, "tests.patch").write_bytes, patch)
-            control = await collector.run(changed, Feature(feature.id, Path(folder)))
+            changed_tests = Feature(feature.id, Path(folder))
+            control = await collector.run_cold(changed, feature, tests=changed_tests)
         if not judged(control).passed or control.passed < baseline.passed:
             return None
         if confirm:
