@@ -99,6 +99,33 @@ async def test_a_mirror_that_lacks_an_old_file_still_serves(tmp_path):
             assert (await sandbox.run("git log --format=%s")).text == "1\n"
 
 
+async def test_an_installed_release_of_the_repositorys_package_gives_no_answer(tmp_path):
+    files = {
+        "core/pyproject.toml": '[project]\nname = "own-core"\n',
+        "core/own/core/__init__.py": "SAYS = 'base'\n",
+        "tests/data/setup.py": "setup(name='other')\n",
+    }
+    install = 'mv /tmp/site/* /opt/venv/lib/*/site-packages && python -c "import own.core"'
+    extra = f"COPY site /tmp/site\nRUN {install}"
+    features = [({name: "x"}, {f"tests/{name}": "x"}) for name in "ab"]
+    task = make_task(tmp_path / "dataset", "own_task", files, features, "true", extra=extra)
+    for name, path in (("own_core", "own/core/__init__.py"), ("other", "other.py")):
+        release = {
+            path: f"SAYS = '{name} of tomorrow'\n",
+            f"{name}-2.dist-info/METADATA": f"Name: {name}\nVersion: 2\n",
+            f"{name}-2.dist-info/RECORD": f"{path},,\n",
+        }
+        write_files(task.path / "site", release)
+    async with on_host(tmp_path).environments(print) as environments:
+        environment = await environments.get(task)
+        async with environment.sandbox(Resources()) as sandbox:
+            found = await sandbox.run(
+                "grep -rl 'own_core of tomorrow' /opt/venv; "
+                "python -c 'import own.core, other; print(own.core.SAYS, other.SAYS)'"
+            )
+    assert found.text == "base other of tomorrow\n"
+
+
 def task_that_edits(tmp_path, resets):
     files = {"conf": "broken\n", "gone": "1\n", "f": "1\n"}
     features = [({"f": "2\n"}, {f"tests/{name}": "x"}) for name in "ab"]

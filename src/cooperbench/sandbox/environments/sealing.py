@@ -1,7 +1,7 @@
 """Seal a built image, so that no verdict depends on the network or the date.
 
 The commits after the base are removed, and the task's runner is rehearsed once on the base, with
-the network and without any hidden test. What it installs stays.
+the network and without any hidden test. What it installs stays, but for the repository's releases.
 """
 
 import json
@@ -67,6 +67,9 @@ async def seal(builder: Builder, runner: str, repository: Path) -> Sealed:
     if rehearsal.exit_code and installs and not installs.splitlines()[-1].startswith(b"0 "):
         raise builder.failure("An install in runner.sh", rehearsal)
     await builder.run(["bash", "-c", script("seal.sh")], "Sealing")
+    if not (await builder.attempt(["python3", "-c", "import importlib.metadata"])).exit_code:
+        forget = ["python3", "-I", "-c", script("forget_releases.py")]
+        await builder.run(forget, "Removing releases of the repository's own packages")
 
     base = (await builder.run(["git", "rev-parse", "HEAD"], "Reading the base")).decode().strip()
     objects = await builder.run(["git", "rev-list", "--objects", "-1", base], "Listing", log=False)
