@@ -7,22 +7,20 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 from cooperbench import api
-from cooperbench.api.blocking import wait_for
-from cooperbench.api.options import StrPath
+from cooperbench.api import keywords
+from cooperbench.api.calling import StrPath, spec_of, wait_for
+from cooperbench.api.grading import GradeSpec
 from cooperbench.core.errors import CooperBenchError, InputError
 from cooperbench.dataset.catalog import Dataset, Selection
 from cooperbench.dataset.tasks import Pair
 from cooperbench.grading.patches import read_patch
-from cooperbench.operations.process import prepare_process
-from cooperbench.operations.resolve import grading_of, runtime_of
 from cooperbench.records.rundir import RunDir
-from cooperbench.records.spec.grading import GradeSpec
-from cooperbench.records.summary import summarize
 from cooperbench.records.verdicts import FeatureResult
 from cooperbench.report import console
+from cooperbench.runner.runtime import grading_of, runtime_of
 from cooperbench.team_harness import TeamHarnessConfig
 
 Patch = str | Path | None
@@ -49,11 +47,11 @@ def run(
     dataset_dir: StrPath | None = None,
     logs_dir: StrPath | None = None,
     team_features: TeamHarnessConfig | None = None,
-    **options: Any,
+    **options: Unpack[keywords.ReferenceRun],
 ) -> None:
-    if team_features and setting == "team":
-        options |= {f"team_no_{name}": not on for name, on in vars(team_features).items()}
-    theirs: api.RunOptions = {
+    parts = vars(team_features) if team_features and setting == "team" else {}
+    theirs: dict[str, Any] = {
+        **{f"team_no_{name}": not on for name, on in parts.items()},
         "name": run_name,
         "subset": subset,
         "repo": repo,
@@ -74,7 +72,7 @@ def run(
         "dataset_dir": dataset_dir,
         "log_dir": logs_dir,
     }
-    _show(api.run(**theirs, **options))
+    console.show_summary(api.run(**theirs, **options).summary)
 
 
 def evaluate(
@@ -88,11 +86,12 @@ def evaluate(
     backend: str | None = None,
     dataset_dir: StrPath | None = None,
     logs_dir: StrPath | None = None,
-    **options: Any,
+    **options: Unpack[keywords.ReferenceEval],
 ) -> None:
-    options |= {"subset": subset, "repo": repo, "task": task_id, "features": features}
-    options |= {"concurrency": concurrency, "force": force, "backend": backend}
-    _show(api.evaluate(run_name, dataset_dir=dataset_dir, log_dir=logs_dir, **options))
+    theirs: dict[str, Any] = {"subset": subset, "repo": repo, "task": task_id, "features": features}
+    theirs |= {"concurrency": concurrency, "force": force, "backend": backend}
+    theirs |= {"dataset_dir": dataset_dir, "log_dir": logs_dir}
+    console.show_summary(api.evaluate(run_name, **theirs, **options).summary)
 
 
 def discover_tasks(
@@ -155,11 +154,11 @@ def test_merged(
     timeout: int = 600,
     backend: str | None = None,
     dataset_dir: StrPath | None = None,
-    **options: Any,
+    **options: Unpack[keywords.ReferenceGrade],
 ) -> dict[str, Any]:
-    options |= {"test_timeout": timeout, "backend": backend}
+    given = {**options, "test_timeout": timeout, "backend": backend}
     ids = [feature1_id, feature2_id]
-    result = _graded(dataset_dir, repo_name, task_id, ids, [patch1, patch2], options)
+    result = _graded(dataset_dir, repo_name, task_id, ids, [patch1, patch2], given)
     seats = ("agent1", "agent2")
     found = result.get("apply_status") or dict.fromkeys(seats, "unknown")
     statuses = [found[seats[sorted(ids).index(feature)]] for feature in ids]
@@ -178,10 +177,10 @@ def test_solo(
     timeout: int = 600,
     backend: str | None = None,
     dataset_dir: StrPath | None = None,
-    **options: Any,
+    **options: Unpack[keywords.ReferenceGrade],
 ) -> dict[str, Any]:
-    options |= {"test_timeout": timeout, "backend": backend}
-    result = _graded(dataset_dir, repo_name, task_id, [feature1_id, feature2_id], [patch], options)
+    given = {**options, "test_timeout": timeout, "backend": backend}
+    result = _graded(dataset_dir, repo_name, task_id, [feature1_id, feature2_id], [patch], given)
     lines = 0 if result["error"] else len(_read(patch).splitlines())
     return result | {"setting": "solo", "patch_lines": lines}
 
@@ -193,7 +192,7 @@ def evaluate_merge(
     feature2_id: int,
     patch1: Patch,
     patch2: Patch,
-    **options: Any,
+    **options: Unpack[keywords.ReferenceMerge],
 ) -> dict[str, Any]:
     result = test_merged(repo_name, task_id, feature1_id, feature2_id, patch1, patch2, **options)
     counts = {"error": result["error"]}
@@ -210,16 +209,16 @@ def run_patch_test(
     timeout: int = 600,
     backend: str | None = None,
     dataset_dir: StrPath | None = None,
-    **options: Any,
+    **options: Unpack[keywords.ReferenceGrade],
 ) -> dict[str, Any]:
     """Run one feature's tests on one patch. With None, that is the feature's gold patch."""
-    options |= {"test_timeout": timeout, "backend": backend}
+    given = {**options, "test_timeout": timeout, "backend": backend}
     try:
         pair = _dataset(dataset_dir).task(repo_name, task_id).pair([feature_id])
         patch = pair.features[0].gold_patch if agent_patch is None else _read(agent_patch)
         if not patch.strip():
             raise InputError("Agent patch is empty")
-        result, error = wait_for(_test_alone(pair, patch, options)), None
+        result, error = wait_for(_test_alone(pair, patch, given)), None
     except CooperBenchError as reason:
         result, error = FeatureResult(), str(reason)
     return {
@@ -233,8 +232,7 @@ def run_patch_test(
 
 
 async def _test_alone(pair: Pair, patch: bytes, options: dict[str, Any]) -> FeatureResult:
-    prepare_process()
-    spec = GradeSpec.of(options)
+    spec = spec_of(GradeSpec, options)
     runtime = replace(runtime_of(spec), dataset_dir=pair.task.dataset_dir)
     async with runtime.grader(grading_of(spec, spec.rule or "standard"), console.say) as grader:
         collector = await grader.collector(pair.task)
@@ -279,10 +277,6 @@ def _read(patch: Patch) -> bytes:
 
 def _dataset(folder: StrPath | None) -> Dataset:
     return Dataset(Path(folder or "dataset"))
-
-
-def _show(run: api.Run) -> None:
-    console.show_summary(summarize(RunDir(run.path)))
 
 
 # pytest would take these for tests in any file that imports them.

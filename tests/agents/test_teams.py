@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from cooperbench.dataset.catalog import Dataset
-from cooperbench.operations.selection import pairs_of
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.spec.run import RunSpec
+from cooperbench.runner.selection import pairs_of
 from tests.conftest import ON_SAMPLE
 from tests.support.tasks import make_task, write_files
 

@@ -6,7 +6,7 @@ import pytest
 
 from cooperbench.analysis.diagnosis.detectors import detect
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
-from cooperbench.cli.report import show_deficit
+from cooperbench.cli.results import show_deficit
 from cooperbench.records.rundir import RunDir
 from tests.support.modelserver import SUBMIT
 

@@ -12,7 +12,6 @@ import pytest
 
 from cooperbench import api
 from cooperbench.agents.baselines import Noop
-from cooperbench.cli.parser import build_parser
 from tests.conftest import ON_SAMPLE
 from tests.support import eventually
 from tests.support.modelserver import Refuse
@@ -28,18 +27,17 @@ def scripted(server):
     return {"model": "gpt-4o", "base_url": server.url, "auth_token": "sk-dummy-key", **LOCAL}
 
 
-@pytest.mark.parametrize(
-    ("command", "options", "apart"),
-    [
-        ("run", api.RunOptions, {"dry_run", "pilot", "study"}),
-        ("eval", api.EvaluateOptions, {"name"}),
-        ("grade", api.GradeOptions, {"batch", "json", "repo", "task", "features", "dataset_dir"}),
-    ],
-)
-def test_every_flag_is_a_typed_option(command, options, apart):
-    parser = build_parser()._subparsers._group_actions[0].choices[command]
-    flags = {f[2:].replace("-", "_") for f in parser._option_string_actions if f[:2] == "--"}
-    assert flags - apart - {"help"} == options.__annotations__.keys() - {"pairs", "roles"}
+def test_a_study_is_written_in_python():
+    arms = {"alone": {"setting": "solo"}, "together": {"setting": "coop"}}
+    run = api.run(shop(1, 2), arms=arms, grid={"agent": ["oracle", "noop"]}, **LOCAL)
+    assert dict(run.frame().set_index("arm").outcome) == {
+        "alone-oracle": "pass",
+        "alone-noop": "fail",
+        "together-oracle": "fail",
+        "together-noop": "fail",
+    }
+    with pytest.raises(api.InputError, match=r"arms.alone.modle: .*Did you mean model"):
+        api.run(arms={"alone": {"modle": "gpt-4o"}})
 
 
 def test_a_run_is_played_read_and_regraded():

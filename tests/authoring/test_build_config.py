@@ -10,9 +10,9 @@ from cooperbench.authoring.build_config import build_config_for
 from cooperbench.authoring.drafts import BaseCommit
 from cooperbench.authoring.history import GitHistory
 from cooperbench.authoring.moving import Mover
+from cooperbench.authoring.spec import ToolchainOptions
 from cooperbench.core.errors import InputError
 from cooperbench.dataset.catalog import Dataset
-from cooperbench.records.spec.authoring import ToolchainOptions
 from tests.support import need
 from tests.support.histories import Repo
 

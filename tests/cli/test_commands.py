@@ -91,7 +91,9 @@ def test_a_terminal_gets_the_live_display():
 
 
 def test_no_commands_flags_import_anything_heavy():
-    code = "import sys, cooperbench.cli.main as m; m.build_parser(); print(*sys.modules)"
+    code = (
+        "import sys, cooperbench.cli.main as m; m.build_parser(['run', '-h']); print(*sys.modules)"
+    )
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert not loaded & {"rich", "litellm", "numpy", "jinja2"}
 

@@ -24,7 +24,7 @@ from pathlib import Path
 import pytest
 
 from cooperbench import api
-from cooperbench.api.blocking import wait_for
+from cooperbench.api.calling import wait_for
 from cooperbench.cli.parser import build_parser
 from cooperbench.dataset.catalog import SAMPLE, write_subset
 from cooperbench.sandbox.environments.environment import Recipe

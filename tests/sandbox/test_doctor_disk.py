@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from cooperbench.operations import doctor
+from cooperbench.api import doctor
 from tests.support import free_port
 from tests.support.images import layer, push
 

@@ -11,12 +11,12 @@ from cooperbench.agents import AgentResult, reference, register
 from cooperbench.collab.protocols import TeamProtocol
 from cooperbench.core.errors import InputError
 from cooperbench.dataset.catalog import SAMPLE, write_subset
-from cooperbench.operations.planning import plan_study
 from cooperbench.records.identity import identity_of
 from cooperbench.records.results import EpisodeResult
 from cooperbench.records.spec.run import RunSpec, StudySpec
-from cooperbench.records.spec.studyfile import read_study
+from cooperbench.records.spec.studyfile import study_of
 from cooperbench.records.verdicts import Evaluation
+from cooperbench.runner.planning import plan_study
 from tests.conftest import ON_SAMPLE
 from tests.studies.conftest import ON_SHOP
 
@@ -131,7 +131,7 @@ def test_the_saved_study_file_gives_the_same_arm(field):
     value, *needs = CONDITIONS[field]
     plan = plan_of(**{**dict(*needs), field: value})
     plan.save()
-    again = plan_study(read_study(plan.run.study_file, {"name": "again"})).plan
+    again = plan_study(study_of({"study": plan.run.study_file, "name": "again"})).plan
     assert identity_of(again.experiments[0]) == identity_of(plan.experiments[0])
     assert again.pairs and [p.label for p in again.pairs] == [p.label for p in plan.pairs]
 

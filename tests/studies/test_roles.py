@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from cooperbench import api
-from cooperbench.operations.roles import roles_of
 from cooperbench.records.spec.run import RunSpec
+from cooperbench.runner.selection import roles_of
 from tests.studies.conftest import ON_SHOP
 from tests.support.gold import applying
 from tests.support.modelserver import seat_of

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from cooperbench import api
-from cooperbench.operations.planning import plan_study
-from cooperbench.records.spec.studyfile import read_study
+from cooperbench.records.spec.studyfile import study_of
+from cooperbench.runner.planning import plan_study
 from tests.conftest import ON_SAMPLE
 from tests.support.modelserver import CALL_COST
 
@@ -15,7 +15,7 @@ ARMS = {"solo": {"setting": "solo"}, "free": {}, "quiet": {"no_messaging": True}
 
 
 def arms_in(file, **overrides):
-    return plan_study(read_study(Path(file), overrides)).plan
+    return plan_study(study_of({"study": file, **overrides})).plan
 
 
 def test_a_study_stops_balanced_resumes_and_gains_an_arm(study, scripted, server, cli):

@@ -3,7 +3,7 @@
 import openai.resources  # noqa: F401
 
 import cooperbench.cli.main
-import cooperbench.cli.run  # noqa: F401
+import cooperbench.cli.running  # noqa: F401
 from cooperbench.agents.models.library import litellm
 
 litellm()

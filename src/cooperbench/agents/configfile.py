@@ -12,7 +12,7 @@ from cooperbench.core.errors import InputError, first_problem
 from cooperbench.core.redaction import separate
 from cooperbench.core.yamlfile import YamlFile
 from cooperbench.records.config import Limits, Price
-from cooperbench.records.spec.values import Amount, Count, agent_settings
+from cooperbench.records.spec.options import Amount, Count, agent_settings
 
 
 def settings_in(config: Path | Mapping[str, Any]) -> dict[str, Any]:

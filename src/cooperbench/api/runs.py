@@ -4,13 +4,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cooperbench.api.options import StrPath
+from cooperbench.api.calling import StrPath, run_names
 from cooperbench.core.errors import CooperBenchError
-from cooperbench.operations.export import export
 from cooperbench.records.config import RunConfig
 from cooperbench.records.episodes import Episode
 from cooperbench.records.rundir import RunDir
-from cooperbench.records.spec.export import ExportSpec
 from cooperbench.records.summary import Summary, Tally, summarize
 
 if TYPE_CHECKING:
@@ -25,17 +23,20 @@ class Run:
     cost: float | None  # all that it has paid, failed attempts included. None: unknown
     episodes: list[Episode] = field(repr=False)
     config: RunConfig | None = field(repr=False)
+    summary: Summary = field(repr=False)
 
     @classmethod
     def of(cls, summary: Summary) -> "Run":
-        run = summary.run
-        return cls(run.name, run.path, summary.groups(), summary.cost, summary.rows, run.config())
+        run, tallies = summary.run, summary.groups()
+        return cls(run.name, run.path, tallies, summary.cost, summary.rows, run.config(), summary)
 
     def frame(self) -> "pandas.DataFrame":
         """A row for each episode, with its arm: the table that `export` writes."""
-        import pandas  # it is slow to load
+        import pandas  # these are slow to load
 
-        return pandas.DataFrame(export(ExportSpec.of({"runs": [str(self.path.resolve())]})).rows)
+        from cooperbench.api.exporting import export
+
+        return pandas.DataFrame(export(self.path.resolve()).rows)
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -54,8 +55,4 @@ class RunStopped(CooperBenchError):
 
 def load(run: StrPath, *, log_dir: StrPath = "logs") -> Run:
     """A run by its name or its path, ours or the reference tool's."""
-    return Run.of(summarize(find(run, log_dir)))
-
-
-def find(run: StrPath, log_dir: StrPath) -> RunDir:
-    return RunDir.existing(Path(log_dir), run if isinstance(run, str) else str(Path(run).resolve()))
+    return Run.of(summarize(RunDir.existing(Path(log_dir), *run_names(run))))

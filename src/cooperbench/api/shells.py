@@ -1,45 +1,198 @@
-"""Step into one of an episode's trees."""
+"""`shell`: open a sandbox on one of an episode's trees. Nothing in the run is written."""
 
-import os
-from collections.abc import Mapping, Sequence
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Self, Unpack
 
-from cooperbench.api.blocking import blocking
-from cooperbench.core.errors import InputError
-from cooperbench.operations.process import prepare_process
-from cooperbench.operations.shell import shell as open_shell
+from pydantic import model_validator
+
+from cooperbench.api import keywords
+from cooperbench.api.calling import StrPath, blocking, spec_of
+from cooperbench.core.errors import InputError, unknown
+from cooperbench.dataset.catalog import Dataset
+from cooperbench.records.config import Experiment
 from cooperbench.records.episodes import Episode
-from cooperbench.records.spec.shell import ShellSpec
-from cooperbench.report.console import say
+from cooperbench.records.locate import find_episode, run_of, with_own_dataset
+from cooperbench.records.results import EpisodeResult, Provenance
+from cooperbench.records.rundir import EpisodeDir
+from cooperbench.records.spec.groups import DatasetOptions, LogOptions, SandboxOptions
+from cooperbench.records.spec.options import Count, Option, Several
+from cooperbench.records.verdicts import Evaluation, FeatureResult
+from cooperbench.report import console
+from cooperbench.runner.runtime import Runtime, runtime_of
+from cooperbench.runner.shell import hidden_tests, session, trees
 from cooperbench.runner.shell.session import ShellResult
+from cooperbench.sandbox.environments.environment import Environment
+from cooperbench.sandbox.owners import scratch_folder
 from cooperbench.sandbox.terminal import has_terminal
 
 
+class ShellSpec(SandboxOptions, DatasetOptions, LogOptions):
+    """Which of an episode's trees to open, and what to run in it."""
+
+    episode: Annotated[
+        Path,
+        Option("its folder, here or under --log-dir", metavar="EPISODE", positional=True),
+    ]
+    command: Annotated[
+        Several[str], Option("a program and its arguments", positional=True, flag=False)
+    ] = ()
+    seat: Annotated[str | None, Option("whose tree, or whose steps (default: the first)")] = None
+    step: Annotated[
+        Count | None, Option("the tree after the seat's Nth step (default: its end)", metavar="N")
+    ] = None
+    merged: Annotated[bool, Option("all seats' work merged, with its conflict markers")] = False
+    union: Annotated[bool, Option("as --merged, but keep both sides of each conflict")] = False
+    tests: Annotated[Count | None, Option("add this feature's hidden tests", metavar="FEATURE")] = (
+        None
+    )
+
+    @model_validator(mode="after")
+    def _one_tree(self) -> Self:
+        if (self.merged or self.union) and self.seat and self.step is None:
+            raise ValueError("A merged tree is no one seat's. Leave out --seat, or add --step.")
+        return self
+
+
 async def ashell(
-    episode: Episode | str | os.PathLike[str],
+    episode: Episode | StrPath,
     command: str | Sequence[str] = (),
     *,
-    seat: str | None = None,
-    step: int | None = None,
-    merged: bool = False,
-    union: bool = False,
-    tests: int | None = None,
     stdin: bytes = b"",
     quiet: bool = False,
-    **options: str | os.PathLike[str] | int | Mapping[str, str] | None,
+    **options: Unpack[keywords.Shell],
 ) -> ShellResult:
     """Run bash code, or a program with its arguments, on a tree as `cooperbench shell` does.
 
-    Without a command it opens a shell on the terminal. `options` are `backend`, `env`,
-    `dataset_dir` and the command's other flags.
+    Without a command it opens a shell on the terminal.
     """
-    prepare_process()
-    tree = {"seat": seat, "step": step, "merged": merged, "union": union, "tests": tests}
     path = episode.path if isinstance(episode, Episode) else episode
-    spec = ShellSpec.of({"episode": path, "command": command, **tree, **options})
+    spec = spec_of(ShellSpec, options, episode=path, command=command)
     if not spec.command and not has_terminal():
         raise InputError("There is no terminal here. Give a command to run.")
-    tell = (lambda _: None) if quiet else say
-    return await open_shell(spec, tell, on_terminal=not spec.command, stdin=stdin)
+    return await open_shell(spec, console.sayer(quiet), on_terminal=not spec.command, stdin=stdin)
 
 
 shell = blocking(ashell)
+
+
+async def open_shell(
+    spec: ShellSpec, say: Callable[[str], None], *, on_terminal: bool, stdin: bytes = b""
+) -> ShellResult:
+    """Run the spec's command, or else bash. Off a terminal, it reads `stdin` and is captured."""
+    episode = await asyncio.to_thread(find_episode, spec.log_dir, spec.episode)
+    result = await asyncio.to_thread(episode.result)
+    verdict = await asyncio.to_thread(episode.evaluation)
+    seat = spec.seat or episode.seats[0]
+    if seat not in episode.seats:
+        raise unknown("seat", seat, episode.seats)
+    merged = spec.merged or spec.union
+    seats = episode.seats if merged else [seat]
+    work = await asyncio.to_thread(trees.read_work, episode, result, seats, spec.step, seat)
+    spec = await asyncio.to_thread(with_own_dataset, spec, run_of(episode))
+    task = await asyncio.to_thread(Dataset(spec.dataset_dir).task, episode.repo, episode.task_id)
+    feature = None if spec.tests is None else task.pair([spec.tests]).features[0]
+    provenance = result.provenance if result else None
+    experiment = (result and result.experiment) or Experiment()
+
+    async with contextlib.AsyncExitStack() as stack:
+        environments = await stack.enter_async_context(_runtime(spec, result).environments(say))
+        environment = await environments.get(task)
+        scratch = scratch_folder(environments.cache, environment.backend.name)
+        repository = environment.repository(await stack.enter_async_context(scratch))
+        if merged:
+            rule = verdict.rule if verdict else experiment.rule or "standard"
+            checkout = await trees.merged_tree(
+                repository, environment, work, rule, union=spec.union
+            )
+        else:
+            checkout = await trees.seat_tree(repository, seat, work[seat])
+
+        lines = [
+            _heading(spec, episode, seat),
+            *_differences(environment, provenance),
+            *_omissions(result if spec.step is None else None, seats),
+            *checkout.notes,
+        ]
+        if checkout.conflicts:
+            lines.append(f"Conflicts: {trees.listing(list(checkout.conflicts))}.")
+        sandbox = await stack.enter_async_context(environment.sandbox(experiment.resources))
+        if feature:
+            changed = [change.path for change in await repository.changes(checkout.tree)]
+            await sandbox.write(hidden_tests.runner_files(task, changed))
+            tree, added = await hidden_tests.add_to(repository, checkout.tree, feature)
+            checkout = replace(checkout, tree=tree)
+            lines.append(f"Hidden tests added: {trees.listing(added)}.")
+            graded = _graded(spec, verdict, episode, seat)
+            lines += hidden_tests.instructions(feature, graded)
+        await session.check_out(sandbox, repository, checkout)
+
+        if on_terminal and not spec.command:
+            lines.append("`git diff` shows the work. There is no network, and nothing is kept.")
+        for line in lines:
+            say(line)
+        if on_terminal:
+            prompt = "merged" if merged else seat
+            return await session.run_on_terminal(sandbox, spec.command, prompt)
+        return await session.run_captured(sandbox, spec.command or ["bash"], stdin)
+
+
+def _runtime(spec: ShellSpec, result: EpisodeResult | None) -> Runtime:
+    """Where the episode was played, as far as the options leave that open."""
+    if result is None or result.provenance is None:
+        return runtime_of(spec)
+    provenance = result.provenance
+    played: dict[str, object] = {"env": provenance.env, "as_of": provenance.packages_as_of}
+    if result.experiment:
+        played["base_image"] = result.experiment.base_image
+    if provenance.backend == "local":
+        played["backend"] = "local"
+    # Asking for the published image again finds the environment that was built in its place.
+    if provenance.fallback or (provenance.env == "host" and spec.backend not in (None, "local")):
+        del played["env"]
+    left_open = {name: value for name, value in played.items() if not spec.given(name)}
+    return runtime_of(spec.model_copy(update=left_open))
+
+
+def _heading(spec: ShellSpec, episode: EpisodeDir, seat: str) -> str:
+    if spec.merged or spec.union:
+        tree = "the union merge" if spec.union else "the merged tree"
+        moment = "" if spec.step is None else f" after {seat}'s step {spec.step}"
+    else:
+        tree = f"{seat}'s tree"
+        moment = " at its end" if spec.step is None else f" after step {spec.step}"
+    return f"{episode.label}: {tree}{moment}."
+
+
+def _differences(environment: Environment, played: Provenance | None) -> Iterator[str]:
+    """How this environment differs from the episode's own."""
+    if played is None:
+        return
+    here = environment.provenance
+    if played.task_checksum != here.task_checksum:
+        yield "The task's files have changed since this episode was played."
+    if played.environment != here.environment:
+        yield (
+            f"The environment is another build than the episode's: {here.image}, "
+            f"where that was {played.image}."
+        )
+
+
+def _omissions(result: EpisodeResult | None, seats: list[str]) -> Iterator[str]:
+    for seat, recorded in result.seats.items() if result else ():
+        if seat in seats and recorded.left_out:
+            yield f"Left out of {seat}'s patch: {trees.listing(list(recorded.left_out))}."
+
+
+def _graded(
+    spec: ShellSpec, verdict: Evaluation | None, episode: EpisodeDir, seat: str
+) -> list[FeatureResult]:
+    """The verdict's test results for the tree that is open, if it has any."""
+    if verdict is None or spec.step is not None:
+        return []
+    if spec.merged or spec.union or len(episode.seats) == 1:
+        return verdict.merged
+    return [each for each in verdict.own if each.feature_id in episode.features_of(seat)]

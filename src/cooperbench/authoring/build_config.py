@@ -13,8 +13,8 @@ from typing import Any
 
 from cooperbench.authoring import paths
 from cooperbench.authoring.drafts import BaseCommit
+from cooperbench.authoring.spec import ToolchainOptions
 from cooperbench.core.errors import InputError
-from cooperbench.records.spec.authoring import ToolchainOptions
 
 _MANIFESTS = {
     "python": ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt"),

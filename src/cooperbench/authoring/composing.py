@@ -10,9 +10,9 @@ from cooperbench.authoring.context import AuthoringContext, WrittenTask
 from cooperbench.authoring.drafts import Draft
 from cooperbench.authoring.history import Contribution, GitHistory, contributions
 from cooperbench.authoring.moving import Unfit
+from cooperbench.authoring.spec import NewTaskSpec
 from cooperbench.authoring.splitting import Splitter
 from cooperbench.core.errors import Fault, InputError
-from cooperbench.records.spec.authoring import NewTaskSpec
 
 
 @dataclass(frozen=True)

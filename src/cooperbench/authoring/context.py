@@ -16,6 +16,7 @@ from cooperbench.authoring.history import Commit, Contribution, GitHistory
 from cooperbench.authoring.model import AuthoringModel
 from cooperbench.authoring.moving import Mover
 from cooperbench.authoring.origins import FeatureSource, Licence, SourceCommit, TaskSource
+from cooperbench.authoring.spec import ToolchainOptions
 from cooperbench.authoring.validator import DraftValidator, ValidatedDrafts
 from cooperbench.dataset.tasks import Task
 from cooperbench.grading.coordination import pairs_needing_coordination
@@ -23,7 +24,6 @@ from cooperbench.grading.fairness import find_unstated
 from cooperbench.grading.grader import Grader
 from cooperbench.grading.validation import TaskCheck
 from cooperbench.records.base import now
-from cooperbench.records.spec.authoring import ToolchainOptions
 
 _LICENCE = re.compile(r"(un)?licen[cs]e[^/]*|copying[^/]*|notice(\.\w+)?", re.IGNORECASE)
 

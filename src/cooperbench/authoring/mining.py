@@ -15,11 +15,11 @@ from cooperbench.authoring.moving import Unfit
 from cooperbench.authoring.origins import source_of
 from cooperbench.authoring.pools import CandidatePool, PoolFinder
 from cooperbench.authoring.screening import why_no_candidate
+from cooperbench.authoring.spec import MineSpec
 from cooperbench.authoring.validator import DraftValidator, ValidatedDrafts
 from cooperbench.core.errors import FatalFault, Fault, InputError
 from cooperbench.dataset.tasks import Feature, numbered
 from cooperbench.records.base import Record
-from cooperbench.records.spec.authoring import MineSpec
 
 REPORT = "mining.json"
 _UNTRIED = "The search ended before its pool was tried."

@@ -1,30 +1,29 @@
 """`task new`, `task mine` and `task grow`."""
 
 import re
-from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
+from cooperbench.api.authoring import MiningResult, grow_task, mine_tasks, new_task
 from cooperbench.authoring.context import WrittenTask
 from cooperbench.authoring.pools import CandidatePool
+from cooperbench.authoring.spec import GrowSpec, MineSpec, NewTaskSpec
 from cooperbench.cli.signals import drive
-from cooperbench.cli.specs import spec_of
-from cooperbench.operations.authoring import MiningResult, grow_task, mine_tasks, new_task
-from cooperbench.records.spec.authoring import GrowSpec, MineSpec, NewTaskSpec
 from cooperbench.report.console import complain, out, say, show
 from cooperbench.report.terminal import table
 
 
-def new(args: Namespace) -> int:
-    written = drive(new_task(spec_of(args, NewTaskSpec), say, show))
+def new(**options: Any) -> int:
+    written = drive(new_task(NewTaskSpec.of(options), say, show))
     _show_written([written])
     if len(written.task.features) < 2:
         show("One feature makes no pair. Name more changes, or add one with `task grow`.")
     return 0
 
 
-def grow(args: Namespace) -> int:
-    grown = drive(grow_task(spec_of(args, GrowSpec), say, show))
+def grow(**options: Any) -> int:
+    grown = drive(grow_task(GrowSpec.of(options), say, show))
     if not grown:
         return 1
     *others, number = sorted(grown.task.features)
@@ -36,8 +35,8 @@ def grow(args: Namespace) -> int:
     return 0
 
 
-def mine(args: Namespace) -> int:
-    spec = spec_of(args, MineSpec)
+def mine(**options: Any) -> int:
+    spec = MineSpec.of(options)
     results = drive(mine_tasks(spec, say, show))
     mined = {source: each for source, each in results.items() if isinstance(each, MiningResult)}
     for source, result in mined.items():

@@ -1,15 +1,13 @@
 """`diagnose`."""
 
 import json
-from argparse import Namespace
+from typing import Any
 
+from cooperbench import api
 from cooperbench.analysis.diagnosis.causes import describe_conflict
 from cooperbench.analysis.diagnosis.summary import EpisodeDiagnosis, RunDiagnosis
 from cooperbench.cli.signals import drive
-from cooperbench.cli.specs import spec_of
-from cooperbench.operations import diagnose as operation
 from cooperbench.records.diagnosis import DETECTORS, Finding, Quote
-from cooperbench.records.spec.diagnose import DiagnoseSpec
 from cooperbench.report import console
 from cooperbench.report.arm_tables import conflict_tables, failure_tables
 from cooperbench.report.formats import print_table
@@ -20,12 +18,12 @@ _CONFLICTS_SHOWN = 8  # of one episode; --json has them all
 _LONGEST_LINE = 300  # characters
 
 
-def diagnose(args: Namespace) -> int:
-    found = drive(operation.diagnose(spec_of(args, DiagnoseSpec), console.say))
-    if args.json:
+def diagnose(as_json: bool, summary: bool, **options: Any) -> int:
+    found = drive(api.adiagnose(**options))
+    if as_json:
         print(json.dumps(found.model_dump(), indent=2))
     else:
-        for episode in () if args.summary else found.episodes:
+        for episode in () if summary else found.episodes:
             _show_episode(episode)
         _show_sums(found)
     if found.unsaved:

@@ -3,20 +3,20 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from cooperbench.operations.forecast import ASSUMED_USAGE, Forecast, forecast
-from cooperbench.operations.planning import plan_study
-from cooperbench.operations.reading import pilot_of
+from cooperbench.api.forecasting import ASSUMED_USAGE, Forecast, forecast_of
+from cooperbench.api.reading import pilot_of
 from cooperbench.records.base import total_cost
 from cooperbench.records.spec.run import StudySpec
 from cooperbench.report import console
 from cooperbench.report.tables import detectable_line, detectable_points
 from cooperbench.report.terminal import dollars, table
 from cooperbench.runner.plan import Job, Plan
+from cooperbench.runner.planning import plan_study
 
 
 def describe(study: StudySpec, pilot_runs: Sequence[str]) -> None:
     plan = plan_study(study).plan
-    expected = forecast(plan, pilot_of(pilot_runs, study.shared.log_dir))
+    expected = forecast_of(plan, pilot_of(pilot_runs, study.shared.log_dir))
     jobs = plan.jobs()
     todo = [job for job in jobs if plan.force or not job.finished]
     to_play = plan.to_play()

@@ -1,42 +1,56 @@
-"""`eval` and `grade`."""
+"""`eval`, `grade` and `swap`."""
 
 import json
-from argparse import Namespace
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
 
-from cooperbench.cli.check import check
+from cooperbench import api
+from cooperbench.api.checking import Check
+from cooperbench.api.grading import GradeSpec, grade_entries
 from cooperbench.cli.signals import drive
-from cooperbench.cli.specs import spec_of
 from cooperbench.core.errors import InputError
 from cooperbench.dataset.catalog import Dataset
-from cooperbench.operations import grading
-from cooperbench.records.bundle import BundledRun, find_runs
 from cooperbench.records.episodes import Standing, why_suspect
-from cooperbench.records.spec.grading import EvalSpec, GradeSpec, PatchSelection
+from cooperbench.records.spec.groups import DatasetOptions, TaskOptions
+from cooperbench.records.spec.options import Option, Several
 from cooperbench.records.summary import Tally
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.report import console
-from cooperbench.report.terminal import dollars, outcome_line
+from cooperbench.report.tables import counted
+from cooperbench.report.terminal import dollars, outcome_line, table
 from cooperbench.runner import batch
+from cooperbench.runner.checking import CheckedEpisode
 from cooperbench.runner.progress import Progress
 
 
-def evaluate(args: Namespace) -> int:
-    if not args.name:
+class PatchSelection(DatasetOptions, TaskOptions):
+    """Which patch files to grade."""
+
+    patches: Annotated[
+        Several[Path],
+        Option(
+            "one for all features, or one for each, in -f's order", positional=True, repeatable=True
+        ),
+    ] = ()
+    batch: Annotated[Path | None, Option("a JSONL file of many pairs", metavar="FILE")] = None
+
+
+def evaluate(name: str | None, check: bool, **options: Any) -> int:
+    if not name:
         raise InputError("Name the run to grade with -n.")
-    spec = spec_of(args, EvalSpec)
-    if spec.check:
-        return check(args.name, spec)
-    run, *_ = find_runs(spec.log_dir, args.name)
-    if isinstance(run, BundledRun):
-        raise InputError("A bundle is never changed. Add --check, or unzip it and name a run.")
-    with console.watching() as progress:
-        summary = drive(grading.evaluate(run, spec, progress))
-    console.show_summary(summary)
+    if check:
+        found = drive(api.acheck(name, **options))
+        _show_check(found)
+        return 0 if found.holds else 1
+    console.show_summary(drive(api.aevaluate(name, **options)).summary)
     return 0
 
 
-def grade(args: Namespace) -> int:
-    spec, chosen = spec_of(args, GradeSpec), spec_of(args, PatchSelection)
+def grade(as_json: bool, **options: Any) -> int:
+    selecting = {name: options.pop(name) for name in PatchSelection.model_fields & options.keys()}
+    spec, chosen = GradeSpec.of(options), PatchSelection.of(selecting)
     dataset = Dataset(chosen.dataset_dir)
     repos, task_ids = chosen.repo or (), chosen.task or ()
     if chosen.batch and not (chosen.patches or repos or task_ids or chosen.features):
@@ -50,7 +64,7 @@ def grade(args: Namespace) -> int:
 
     def report(entry: batch.Entry, verdict: Evaluation) -> None:
         standings.append(verdict.outcome)
-        if args.json:
+        if as_json:
             fields = {"id": entry.id, "outcome": verdict.outcome, **verdict.model_dump()}
             print(json.dumps(fields), flush=True)
             return
@@ -64,10 +78,68 @@ def grade(args: Namespace) -> int:
                 console.show(f"      dropped from {seat}: {file.path} ({file.reason})", "dim")
 
     progress = Progress(console.say)
-    drive(grading.grade(entries, spec, progress, report, chosen.dataset_dir))
-    tell = console.say if args.json else console.show
+    drive(grade_entries(entries, spec, progress, report, chosen.dataset_dir))
+    tell = console.say if as_json else console.show
     tell(f"Passed under the {spec.rule or 'standard'} rule: {Tally.of(standings)}")
     if spec.resolver:
         account = progress.account
         tell(f"Resolver cost: {dollars(None if account.unpriced_calls else account.spent)}")
     return 1 if "error" in standings else 0
+
+
+_STYLES = {"differs": "red", "unchecked": "yellow", "unclaimed": "yellow"}
+
+
+def _show_check(check: Check) -> None:
+    groups = defaultdict(list)
+    for each in check.episodes:
+        groups[each.run, each.arm, each.rule].append(each)
+    rows = [
+        (*group, _tally([e.claimed for e in episodes]), _tally([e.recomputed for e in episodes]))
+        for group, episodes in groups.items()
+    ]
+    console.out.print(table(("Run", "Arm", "Rule", "Claimed", "Recomputed"), rows))
+    for each in check.episodes:
+        if each.status != "agrees":
+            console.show(_line(each), _STYLES[each.status])
+    for warning in check.warnings:
+        console.show(f"Note: {warning}", "yellow")
+    console.show(_conclusion(check), "bold")
+
+
+def _tally(verdicts: Sequence[Evaluation | None]) -> Tally:
+    return Tally.of([verdict.outcome if verdict else "ungraded" for verdict in verdicts])
+
+
+def _line(episode: CheckedEpisode) -> str:
+    repeat = f" (repeat {episode.repeat})" if episode.repeat > 1 else ""
+    reasons = episode.reasons or [f"no verdict is logged, recomputed {episode.recomputed.outcome}"]
+    why = " ".join("; ".join(reasons).split())
+    return f"{episode.status:<9} {episode.run} {episode.arm} {episode.pair}{repeat}  {why}"
+
+
+def _conclusion(check: Check) -> str:
+    counts = Counter(each.status for each in check.episodes)
+    claimed = len(check.episodes) - counts["unclaimed"]
+    parts = [f"Verdicts that hold: {counts['agrees']} of {claimed}."]
+    others = {
+        "Differ": counts["differs"],
+        "Could not be checked": counts["unchecked"],
+        "Episodes with no verdict": counts["unclaimed"],
+        "Unfinished": check.unfinished,
+        "Suspect": sum(bool(each.recomputed.suspect) for each in check.episodes),
+    }
+    parts += [f"{label}: {count}." for label, count in others.items() if count]
+    if check.missing:
+        parts.append(f"The bundle lacks {counted(check.missing, 'episode')} that it lists.")
+    return " ".join(parts)
+
+
+def swap(runs: Sequence[str] = (), **options: Any) -> int:
+    summary = drive(api.aswap(*runs, **options)).summary
+    tally = summary.tally
+    console.show(
+        f"{len(summary.rows)} teams, own and swapped: {tally.passed} pass, {tally.failed} fail and "
+        f"{tally.errors} are errors. `cooperbench report {summary.run.path}` compares them."
+    )
+    return 0

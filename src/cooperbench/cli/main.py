@@ -1,9 +1,9 @@
 """The `cooperbench` command."""
 
 import errno
-import importlib
 import io
 import os
+import pkgutil
 import sys
 from collections.abc import Sequence
 
@@ -22,15 +22,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     args = build_parser(argv).parse_args(argv)
 
+    from cooperbench.api.calling import prepare_process
     from cooperbench.cli.signals import silence_closed_outputs
-    from cooperbench.operations.process import prepare_process
     from cooperbench.records.spec.options import BadValue
     from cooperbench.report import console
 
-    module, function = args.handler.split(":")
+    options = {name: value for name, value in vars(args).items() if not name.startswith("_")}
     try:
         prepare_process()
-        status: int = getattr(importlib.import_module(f"cooperbench.cli.{module}"), function)(args)
+        status: int = pkgutil.resolve_name(args._handler)(**options)
         sys.stdout.flush()
     except BrokenPipeError:  # as in `cooperbench tasks | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

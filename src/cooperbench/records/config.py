@@ -184,11 +184,6 @@ class RunConfig(Record):
     messaging_mode: Any = Field(default=None, exclude_if=lambda value: value is None)
     message_schema: Any = Field(default=None, exclude_if=lambda value: value is None)
 
-    @property
-    def usual_rule(self) -> str | None:
-        """The rule of the arm that was run last, if it is not the standard one by default."""
-        return self.rule or ("reference" if self.setting == "team" else None)
-
     def rule_of(self, arm: str, setting: str) -> str:
         """The rule that grades an arm when no other is asked for."""
         experiment = self.experiments.get(arm)

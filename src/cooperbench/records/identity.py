@@ -4,6 +4,7 @@ This one identity decides whether a run may resume, which episodes are pooled, a
 be compared. A condition that a log does not record is absent from it, and so is unknown.
 """
 
+import functools
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,6 +26,12 @@ TEAMS_ONLY = frozenset(
     {"setting", "agents", "protocol_digest", "seat", "both_orders"}
     | {name for name, option in RunSpec.options().items() if option.teams_only}
 )
+# A condition that came after these is no part of a fingerprint while it has its default, so that
+# adding one leaves stored journals and earlier exports as they are.
+_FIRST_CONDITIONS = GRADING | {
+    *("git", "protocol", "message_budget", "message_delay", "hide_partners", "workload"),
+    *("roles", "both_orders", "budget"),
+}
 
 
 def identity_of(experiment: Experiment, *, by_value: bool = True) -> Identity:
@@ -112,7 +119,14 @@ def members(identity: Identity) -> list[Identity]:
 
 def fingerprint(identity: Identity) -> str:
     """Episodes are pooled if, and only if, this is the same for them."""
-    return digest(json.dumps(identity, sort_keys=True))
+    defaults = _later_defaults()
+    chosen = {k: v for k, v in identity.items() if k not in defaults or v != defaults[k]}
+    return digest(json.dumps(chosen, sort_keys=True))
+
+
+@functools.cache
+def _later_defaults() -> Identity:
+    return without(Conditions().model_dump(mode="json"), _FIRST_CONDITIONS)
 
 
 def flattened(identity: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

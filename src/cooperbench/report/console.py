@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -54,6 +54,10 @@ def say(text: str) -> None:
     err.print(plain(text, "dim"), soft_wrap=True)
 
 
+def sayer(quiet: bool) -> Callable[[str], None]:
+    return (lambda _: None) if quiet else say
+
+
 def complain(text: str) -> None:
     err.print(plain(text, "red"), soft_wrap=True)
 
@@ -73,7 +77,7 @@ def show_summary(summary: Summary) -> None:
 
 
 @contextlib.contextmanager
-def watching() -> Iterator["Progress"]:
+def watching(quiet: bool = False) -> Iterator["Progress"]:
     """A line for each episode that ends and, on a terminal, a live bar beneath them."""
     from rich.live import Live
 
@@ -83,8 +87,8 @@ def watching() -> Iterator["Progress"]:
         count = plain(f"[{len(progress.standings)}/{progress.total}] ", "dim")
         err.print(count + episode_line(row), soft_wrap=True)
 
-    progress = Progress(say, on_row)
-    if not err.is_terminal:
+    progress = Progress() if quiet else Progress(say, on_row)
+    if quiet or not err.is_terminal:
         yield progress
         return
     with Live(console=err, get_renderable=lambda: _status(progress), transient=True):

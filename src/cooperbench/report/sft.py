@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from cooperbench.agents.models.protocol import ChatMessage, encodable
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
@@ -13,10 +13,11 @@ from cooperbench.records.episodes import Episode
 from cooperbench.records.events import Event, ModelCall
 from cooperbench.records.results import SOLO, Trajectory
 from cooperbench.records.rundir import EpisodeDir
-from cooperbench.records.spec.export import Keep
 from cooperbench.records.verdicts import Evaluation
 
 Json = dict[str, Any]
+
+Keep = Literal["passed", "own-tests", "all"]
 
 
 @dataclass(frozen=True)

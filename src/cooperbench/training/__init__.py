@@ -1,11 +1,12 @@
 """Train agents to cooperate: an environment, batch rollouts, and splits that share no task."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 from cooperbench.agents.builtin import SUBMIT as _SUBMIT
 from cooperbench.agents.models.protocol import ContextTooLong
+from cooperbench.api import keywords
 from cooperbench.core.errors import InputError
-from cooperbench.training.environment import AsyncEnv, EnvOptions
+from cooperbench.training.environment import AsyncEnv
 from cooperbench.training.replies import Reply
 from cooperbench.training.rollout import Rollout, SeatRollout, arollouts, rollouts
 from cooperbench.training.splits import split
@@ -21,7 +22,6 @@ __all__ = [
     "SUBMIT",
     "AsyncEnv",
     "ContextTooLong",
-    "EnvOptions",
     "Reply",
     "Rollout",
     "SeatRollout",
@@ -35,7 +35,9 @@ __all__ = [
 SUBMIT = f"echo {_SUBMIT}"  # the action that ends a seat's work
 
 
-def parallel_env(pairs: "Iterable[Pair] | None" = None, **options: Any) -> "ParallelTeamEnv":
+def parallel_env(
+    pairs: "Iterable[Pair] | None" = None, **options: Unpack[keywords.Environment]
+) -> "ParallelTeamEnv":
     """`AsyncEnv` behind PettingZoo's parallel API."""
     try:
         from cooperbench.training.parallel import ParallelTeamEnv

@@ -3,15 +3,14 @@
 import asyncio
 import random
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self, Unpack
 
 from cooperbench.agents.models.protocol import Completion, ContextTooLong, encodable
-from cooperbench.api.options import options_type
+from cooperbench.api import keywords
 from cooperbench.core.errors import Fault, InputError, unknown
 from cooperbench.core.files import remove_tree
 from cooperbench.dataset.tasks import Pair
 from cooperbench.records.results import Usage
-from cooperbench.records.spec.run import EpisodeSpec
 from cooperbench.training.partners import Partner
 from cooperbench.training.replies import completion_of
 from cooperbench.training.rewards import Rewarding, RewardKind
@@ -23,22 +22,6 @@ Form = Literal["text", "chat"]
 Observations = dict[str, Any]  # text, or in the chat form a request. None: the seat is not acting
 Infos = dict[str, dict[str, Any]]
 StepResult = tuple[Observations, dict[str, float], dict[str, bool], dict[str, bool], Infos]
-
-
-if TYPE_CHECKING:
-    EnvOptions = dict[str, Any]
-else:
-    EnvOptions = options_type(
-        "EnvOptions",
-        EpisodeSpec,
-        form=Form,
-        partners=Mapping[str, Partner] | None,
-        reward=RewardKind,
-        stop_early=bool,
-        patience=float | None,
-        prefetch=bool,
-        cost_limit=float | None,
-    )
 
 
 class AsyncEnv:
@@ -57,7 +40,7 @@ class AsyncEnv:
         stop_early: bool = False,  # grade only until the reward is known
         patience: float | None = 10.0,  # seconds that a step waits for a slow seat. None: for ever
         prefetch: bool = True,  # start the next episode's sandboxes ahead of its reset
-        **options: Any,
+        **options: Unpack[keywords.Training],
     ) -> None:
         if form not in ("text", "chat"):
             raise unknown("form", str(form), ("text", "chat"))

@@ -6,7 +6,7 @@ from typing import Any, Self
 from gymnasium.spaces import Space, Text
 from pettingzoo import ParallelEnv
 
-from cooperbench.api.blocking import wait_for
+from cooperbench.api.calling import wait_for
 from cooperbench.core.errors import InputError
 from cooperbench.training.environment import AsyncEnv, Infos, Observations, StepResult
 from cooperbench.training.replies import completion_of

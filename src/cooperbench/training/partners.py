@@ -7,10 +7,9 @@ from typing import Any
 from cooperbench import api
 from cooperbench.core.errors import InputError, unknown
 from cooperbench.dataset.catalog import Dataset
-from cooperbench.operations.roles import roles_of, workload_of
-from cooperbench.operations.selection import pairs_of
 from cooperbench.records.results import seat_ids
 from cooperbench.records.spec.run import RunSpec, SeatSpec
+from cooperbench.runner.selection import pairs_of, roles_of, workload_of
 from cooperbench.training import recorded
 
 # What `--seat` takes, or else a recording: a run, an episode, or the folder of either.

@@ -4,18 +4,17 @@ import secrets
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Unpack
 
 from cooperbench import api
 from cooperbench.agents.configfile import AgentConfig
 from cooperbench.agents.models.meter import Account
 from cooperbench.agents.models.protocol import ChatMessage, Tool
-from cooperbench.api.blocking import blocking
-from cooperbench.api.options import with_pairs
+from cooperbench.api import keywords
+from cooperbench.api.calling import blocking, with_pairs
+from cooperbench.api.running import resolver_of, run_grading
 from cooperbench.core.errors import Fault, InputError, is_fatal
 from cooperbench.dataset.tasks import Pair
-from cooperbench.operations.resolve import runtime_of
-from cooperbench.operations.run import resolver_of, run_grading
 from cooperbench.records.base import now
 from cooperbench.records.events import ModelCall, TokenIds
 from cooperbench.records.results import Ending
@@ -24,7 +23,7 @@ from cooperbench.records.spec.run import RunSpec
 from cooperbench.records.verdicts import Criteria
 from cooperbench.report import console
 from cooperbench.runner.evaluation import Evaluator, arm_grading
-from cooperbench.runner.runtime import for_each
+from cooperbench.runner.runtime import for_each, runtime_of
 from cooperbench.training.partners import Partner, seats_with
 from cooperbench.training.rewards import Rewarding, RewardKind, Rewards
 from cooperbench.training.tokens import TokenSequence, sequences_of
@@ -61,7 +60,7 @@ async def arollouts(
     reward: RewardKind = "team",
     stop_early: bool = False,
     quiet: bool = True,
-    **options: Any,
+    **options: Unpack[keywords.Study],
 ) -> list[Rollout]:
     """Play each pair `repeats` times. The rollouts come in the order of `pairs`, then by repeat.
 
@@ -72,16 +71,17 @@ async def arollouts(
         raise InputError("A rollout's reward needs grading. Leave out no_auto_eval.")
     if options.get("name") is None:
         options["name"] = f"rollouts-{now()[:19].replace(':', '-')}-{secrets.token_hex(3)}"
-    if options.get("study") and (partners or stop_early or reward != "team"):
+    study = {"study", "arms", "grid"}
+    if study & options.keys() and (partners or stop_early or reward != "team"):
         raise InputError("partners, reward and stop_early cannot go with a study.")
-    keywords = {name: value for name, value in options.items() if name != "study"}
-    spec = RunSpec.of(with_pairs(keywords, chosen.values()))
+    shared = {name: value for name, value in options.items() if name not in study}
+    spec = RunSpec.of(with_pairs(shared, chosen.values()))
     if token_ids:
         config = AgentConfig.of(spec.agent_config or {})
         config.model.capture_token_ids = True
         options["agent_config"] = config.model_dump(exclude_defaults=True)
     if partners:
-        options["seat"] = seats_with(partners, spec)
+        options["seat"] = [dict(seat) for seat in seats_with(partners, spec)]
     if stop_early:
         options["no_auto_eval"] = True
     run = await api.arun(chosen.values(), quiet=quiet, **options)

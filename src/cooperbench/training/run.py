@@ -14,14 +14,10 @@ from cooperbench.agents.builtin import Builtin
 from cooperbench.agents.configfile import AgentConfig
 from cooperbench.agents.models.protocol import Model
 from cooperbench.agents.protocol import Seat
-from cooperbench.api.options import with_pairs
+from cooperbench.api.calling import prepare_process, with_pairs
+from cooperbench.api.running import checked_model, resolver_of, run_grading
 from cooperbench.core.errors import InputError
 from cooperbench.dataset.tasks import Pair
-from cooperbench.operations.planning import plan_study
-from cooperbench.operations.players import ChosenPlayer
-from cooperbench.operations.process import prepare_process
-from cooperbench.operations.resolve import runtime_of
-from cooperbench.operations.run import checked_model, resolver_of, run_grading
 from cooperbench.records.results import EpisodeResult, seat_ids
 from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.records.spec.run import EpisodeSpec, RunSpec, StudySpec
@@ -30,7 +26,10 @@ from cooperbench.report import console
 from cooperbench.runner.episode import EpisodeContext, EpisodeRunner
 from cooperbench.runner.evaluation import Evaluator, arm_grading
 from cooperbench.runner.executor import InProcess, RunSetup
+from cooperbench.runner.planning import plan_study
+from cooperbench.runner.players import ChosenPlayer
 from cooperbench.runner.progress import Progress
+from cooperbench.runner.runtime import runtime_of
 from cooperbench.training.partners import Partner, seats_with
 from cooperbench.training.rewards import Rewarding, Rewards
 

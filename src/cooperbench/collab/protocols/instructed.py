@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from cooperbench.collab.protocols.base import Team, TeamProtocol
-from cooperbench.records.spec.values import Several
+from cooperbench.records.spec.options import Several
 
 
 class Instructed(TeamProtocol):

@@ -10,8 +10,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict
 
 from cooperbench.records.spec.groups import RuleConditions
-from cooperbench.records.spec.options import Option
-from cooperbench.records.spec.values import Amount, Count, Name, Positive, Several
+from cooperbench.records.spec.options import Amount, Count, Name, Option, Positive, Several
 
 team_option = functools.partial(Option, group="teams", teams_only=True)
 

@@ -7,16 +7,18 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from cooperbench.records.spec.options import Option, Spec
-from cooperbench.records.spec.values import (
+from cooperbench.dataset.catalog import Selection
+from cooperbench.records.spec.options import (
     Assignments,
     Count,
     FeatureIds,
     Name,
+    Option,
     Positive,
     Prices,
     Selector,
     Several,
+    Spec,
 )
 
 _selection = functools.partial(Option, group="selection", logistics=True)
@@ -64,6 +66,10 @@ class SelectionOptions(TaskOptions):
         Selector[Name] | None,
         _selection("a subset's name, such as lite or flash, or a subset file", "-s"),
     ] = None
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(self.subset, self.repo, self.task, self.features)
 
 
 class ProviderOptions(Spec):

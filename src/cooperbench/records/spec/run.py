@@ -19,13 +19,14 @@ from cooperbench.records.spec.groups import (
     SandboxOptions,
     SelectionOptions,
 )
-from cooperbench.records.spec.options import Option, OptionError
-from cooperbench.records.spec.values import (
+from cooperbench.records.spec.options import (
     AgentSettings,
     Amount,
     Assignments,
     Count,
     Name,
+    Option,
+    OptionError,
     Positive,
     Selector,
     Several,
@@ -72,7 +73,7 @@ class EpisodeSpec(
 
     pairs: Annotated[
         Selector[Several[str]],
-        _selection("just these, such as pallets_jinja_task/1621/1,2", flag=False),
+        _selection("just these, such as pallets_jinja_task/1621/1,2", positional=True, flag=False),
     ] = ()
     sample: Annotated[
         Count | None,

@@ -39,14 +39,30 @@ class _Layer:
     places: Mapping[str, str] = field(default_factory=dict)
 
 
-def study_of(path: Path | None, options: Mapping[str, Any]) -> StudySpec:
-    """The study in a file, or else the one that flags or keywords alone give."""
-    return read_study(path, options) if path else StudySpec.of(RunSpec.of(options))
+class _Keywords(YamlFile):
+    """A study that is written in Python."""
+
+    def place(self, *keys: object) -> str:
+        return ".".join(map(str, keys))
 
 
-def read_study(path: Path, overrides: Mapping[str, Any]) -> StudySpec:
+def study_of(options: Mapping[str, Any]) -> StudySpec:
+    """The study that flags or keywords give: with a file as `study`, with `arms`, or alone."""
+    others = dict(options)
+    path = others.pop("study", None)
+    parts = {key: value for key in ("arms", "grid") if (value := others.pop(key, None)) is not None}
+    if path and parts:
+        raise InputError("Give either a study file, or arms and grid.")
+    if path:
+        return _study(YamlFile.read(Path(path)), others)
+    if parts:
+        return _study(_Keywords(Path("study"), parts, {}), others)
+    return StudySpec.of(RunSpec.of(others))
+
+
+def _study(file: YamlFile, overrides: Mapping[str, Any]) -> StudySpec:
     """`overrides`, which are flags or keywords, replace the file's shared keys."""
-    file = YamlFile.read(path)
+    path = file.path
     top = {key: value for key, value in file.written.items() if key not in ("arms", "grid")}
     given = {key: value for key, value in overrides.items() if value is not None}
     RunSpec.of(given)
@@ -151,7 +167,7 @@ def _axes(file: YamlFile) -> list[list[_Layer]]:
                 _layer(file, _label(file, "grid", key, name), options or {}, ("grid", key, name))
                 for name, options in values.items()
             ]
-        elif isinstance(values, list) and values:
+        elif isinstance(values, list | tuple) and values:
             _check_key(key, place, shared=False)
             axis = [
                 _Layer(_value_label(key, inferred(value), place), {key: value}, {key: place})
@@ -166,6 +182,7 @@ def _axes(file: YamlFile) -> list[list[_Layer]]:
 def _value_label(key: str, value: object, place: str) -> str:
     if isinstance(value, dict | list):
         raise InputError(f"{place}: these values need names, as in {{NAME: {{{key}: …}}}}.")
+    value = value.__name__ if isinstance(value, type) else value
     text = value if isinstance(value, str) else f"{key}-{json.dumps(value, default=str)}"
     return re.sub(r"[^\w.+-]+", "-", text).strip("-")[-100:]
 

@@ -1,0 +1,295 @@
+"""Diagnose each failed team of a run, and save what was found beside it."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Self, Unpack
+
+from pydantic import model_validator
+
+from cooperbench.agents.models.meter import Account, Budget, Meter
+from cooperbench.agents.models.protocol import Model
+from cooperbench.agents.resolver import ModelResolver
+from cooperbench.analysis.diagnosis import causes, explain
+from cooperbench.analysis.diagnosis.causes import SoloResults
+from cooperbench.analysis.diagnosis.explain import Retested
+from cooperbench.analysis.diagnosis.judge import judge
+from cooperbench.analysis.diagnosis.record import EpisodeRecord
+from cooperbench.analysis.diagnosis.retest import Retester
+from cooperbench.analysis.diagnosis.summary import EpisodeDiagnosis, Gaps, RunDiagnosis
+from cooperbench.api import keywords
+from cooperbench.api.calling import StrPath, blocking, spec_of
+from cooperbench.core.errors import FatalFault, Fault, InputError
+from cooperbench.dataset.catalog import Dataset
+from cooperbench.grading.collector import EvidenceCollector, Grading
+from cooperbench.grading.evidence import Ungradable
+from cooperbench.grading.grader import Grader
+from cooperbench.records.bundle import BundledRun, find_runs
+from cooperbench.records.config import Limits
+from cooperbench.records.diagnosis import Diagnosis
+from cooperbench.records.episodes import Standing, read_episode
+from cooperbench.records.events import EventLog
+from cooperbench.records.locate import with_own_dataset
+from cooperbench.records.results import SOLO
+from cooperbench.records.rundir import EpisodeDir, RunDir
+from cooperbench.records.spec.groups import (
+    DatasetOptions,
+    LogOptions,
+    ProviderOptions,
+    SandboxOptions,
+)
+from cooperbench.records.spec.options import Amount, Name, Option, Positive, Several
+from cooperbench.records.summary import Tally
+from cooperbench.records.verdicts import Evaluation
+from cooperbench.report import console
+from cooperbench.runner.runtime import for_each, model_of, price_of, runtime_of
+from cooperbench.runner.submissions import read_submission
+from cooperbench.sandbox.environments.environment import Environments
+
+_tests = functools.partial(Option, group="test suites")
+_models = functools.partial(Option, group="models")
+
+
+class DiagnoseSpec(SandboxOptions, DatasetOptions, ProviderOptions, LogOptions):
+    """Which run to diagnose, and what may be spent on it."""
+
+    run: Annotated[
+        Name,
+        Option(
+            "a run's name under --log-dir, its path or a bundle", metavar="RUN", positional=True
+        ),
+    ]
+    solo: Annotated[
+        Several[Name],
+        Option("count this run's solo attempts too", metavar="RUN", repeatable=True),
+    ] = ()
+    concurrency: Annotated[Positive, Option("episodes at once", "-c", "N", logistics=True)] = 8
+    retest: Annotated[
+        bool, _tests("run tests, to find each conflict's remedy and the hunks that break a merge")
+    ] = False
+    test_timeout: Annotated[Positive, _tests("for one suite", metavar="SECONDS")] = 600
+    judge: Annotated[
+        str | None, _models("add this model's label for each failure", metavar="MODEL")
+    ] = None
+    resolver: Annotated[
+        str | None, _models("with --retest, try this model as the last remedy", metavar="MODEL")
+    ] = None
+    max_cost: Annotated[Amount | None, _models("stop asking them past this sum", metavar="USD")] = (
+        None
+    )
+
+    @model_validator(mode="after")
+    def _resolver_needs_tests(self) -> Self:
+        if self.resolver and not self.retest:
+            raise ValueError("--resolver needs --retest: only tests show whether it helped.")
+        return self
+
+
+async def adiagnose(
+    run: StrPath, *, quiet: bool = False, **options: Unpack[keywords.Diagnose]
+) -> RunDiagnosis:
+    """Say why each team failed, as `cooperbench diagnose --json` does."""
+    spec, say = spec_of(DiagnoseSpec, options, run=run), console.sayer(quiet)
+    folder, teams, solo = await asyncio.to_thread(_find_episodes, spec)
+    async with contextlib.AsyncExitStack() as stack:
+        diagnoser = _Diagnoser(with_own_dataset(spec, folder), solo, stack, say)
+        # Without a model or a sandbox to wait for, threads would only contend for the interpreter.
+        at_once = spec.concurrency if spec.judge or spec.retest else 1
+        await for_each(teams, diagnoser.diagnose, at_once)
+
+    def gaps_of(episodes: Sequence[EpisodeDir]) -> Gaps:
+        found = [diagnoser.found.get(e) for e in episodes if diagnoser.standings[e] == "fail"]
+        return Gaps.of(
+            [(each.gap, each.source) if each else (None, None) for each in found],
+            [each.cause.kind for each in found if each and each.cause],
+        )
+
+    arms = dict.fromkeys(each.arm for each in teams)
+    return RunDiagnosis(
+        run=folder.name,
+        counts=Tally.of(list(diagnoser.standings.values())),
+        gaps=gaps_of(teams),
+        arms={arm: gaps_of([each for each in teams if each.arm == arm]) for arm in arms},
+        judge_cost=None if diagnoser.account.unpriced_calls else diagnoser.account.spent,
+        episodes=[
+            EpisodeDiagnosis(
+                arm=each.arm,
+                setting=each.setting,
+                pair=each.label,
+                repeat=each.repeat,
+                **dict(diagnoser.found[each]),
+            )
+            for each in teams
+            if each in diagnoser.found
+        ],
+        problems=sorted(diagnoser.problems),
+        unsaved="a bundle is never changed"
+        if isinstance(folder, BundledRun)
+        else diagnoser.unsaved,
+    )
+
+
+diagnose = blocking(adiagnose)
+
+
+def _find_episodes(spec: DiagnoseSpec) -> tuple[RunDir, list[EpisodeDir], SoloResults]:
+    """The run, its teams, and the solo attempts in it, in its bundle and in those of `--solo`."""
+    runs = find_runs(spec.log_dir, spec.run)
+    teams = {run: [each for each in run.episodes() if each.setting != SOLO] for run in runs}
+    with_teams = [run for run in runs if teams[run]]
+    if not with_teams:
+        raise InputError(f"The run {spec.run!r} has no team episodes, and only teams have gaps.")
+    run, *others = with_teams
+    if others:
+        names = ", ".join(str(Path(spec.run, each.name)) for each in with_teams)
+        raise InputError(f"{spec.run} holds several runs of teams. Name one of: {names}.")
+    for name in spec.solo:
+        found = find_runs(spec.log_dir, name)
+        if not any(each.setting == SOLO for other in found for each in other.episodes()):
+            raise InputError(f"--solo: the run {name!r} has no solo episodes.")
+        runs += found
+    distinct = {each.path.resolve(): each for each in runs}.values()
+    return run, teams[run], SoloResults(each for other in distinct for each in other.episodes())
+
+
+class _Diagnoser:
+    def __init__(
+        self,
+        spec: DiagnoseSpec,
+        solo: SoloResults,
+        stack: contextlib.AsyncExitStack,
+        say: Callable[[str], None],
+    ) -> None:
+        self.found: dict[EpisodeDir, Diagnosis] = {}
+        self.standings: dict[EpisodeDir, Standing] = {}
+        self.problems: set[str] = set()
+        self.unsaved: str | None = None
+        self.account = Account(cap=spec.max_cost or None)
+        self._solo = solo
+        self._judge = _model(spec, spec.judge)
+        self._retests = None
+        if spec.retest:
+            resolver = _model(spec, spec.resolver)
+            self._retests = Retests(spec, stack, say, resolver, self.account)
+
+    async def diagnose(self, episode: EpisodeDir) -> None:
+        record = EpisodeRecord(episode)
+        self.standings[episode] = (await asyncio.to_thread(read_episode, episode)).outcome
+        if not record.failed_team:
+            return
+        try:
+            retested = await self._retest(record)
+            found = await asyncio.to_thread(self._explain, record, retested)
+            if self._judge and not (record.seats_in_error or record.lacks_messages):
+                found = await self._ask_judge(self._judge, record, found)
+        except InputError as error:  # one damaged episode does not hide the others
+            self.problems.add(str(error))
+            return
+        self.found[episode] = found
+        try:
+            await asyncio.to_thread(found.save, episode)
+        except OSError as error:
+            self.unsaved = error.strerror
+
+    def _explain(self, record: EpisodeRecord, retested: Retested | None) -> Diagnosis:
+        found = explain.diagnose(record, retested)
+        assert found and found.cause
+        return explain.with_solo(found, self._solo.attempts(record, found.cause))
+
+    async def _ask_judge(self, model: Model, record: EpisodeRecord, found: Diagnosis) -> Diagnosis:
+        try:
+            return explain.with_label(found, await judge(record, found, model, self.account))
+        except FatalFault as error:
+            self._judge = None
+            self.problems.add(f"The judge stopped. {error}")
+        except Fault as error:
+            self.problems.add(f"The judge gave no label for {record.episode.label}. {error}")
+        return found
+
+    async def _retest(self, record: EpisodeRecord) -> Retested | None:
+        if not self._retests:
+            return None
+        episode = record.episode
+        try:
+            return await self._retests.retest(record)
+        except FatalFault as error:
+            self._retests = None
+            self.problems.add(f"--retest stopped. {error}")
+        except (Fault, InputError, Ungradable) as error:
+            self.problems.add(f"{episode.repo}/{episode.task_id} could not be retested. {error}")
+        return None
+
+
+def _model(spec: DiagnoseSpec, name: str | None) -> Model | None:
+    if not name:
+        return None
+    model = model_of(spec, name, price_of(spec))
+    if spec.max_cost and not model.priced:
+        raise InputError(f"{model.name} has no known price, so --max-cost cannot be held.")
+    return model
+
+
+class Retests:
+    """Runs tests as each verdict did: under its rule, and in its kind of environment."""
+
+    def __init__(
+        self,
+        spec: DiagnoseSpec,
+        stack: contextlib.AsyncExitStack,
+        say: Callable[[str], None],
+        resolver: Model | None,
+        account: Account,
+    ) -> None:
+        self._spec = spec
+        self._stack = stack
+        self._say = say
+        self._resolver = resolver
+        self._account = account
+        self._dataset = Dataset(spec.dataset_dir)
+        self._opening = asyncio.Lock()
+        self._environments: dict[str | None, Environments] = {}
+        self._graders: dict[tuple[str | None, Grading], Grader] = {}
+
+    async def retest(self, record: EpisodeRecord) -> Retested | None:
+        """None where tests can add nothing."""
+        episode, verdict = record.episode, record.verdict
+        if not verdict or causes.unfinished_work(record, verdict):
+            return None
+        if not all(episode.patch_file(seat).exists() for seat in episode.seats):
+            return None
+        submissions = [
+            await asyncio.to_thread(read_submission, episode, record.result, seat)
+            for seat in episode.seats
+        ]
+        await asyncio.to_thread(lambda: record.collisions)  # parses the patches off the loop
+        collector = await self._collector(verdict)
+        return await Retester(
+            record, verdict, submissions, collector, self._resolver_for(episode)
+        ).run()
+
+    def _resolver_for(self, episode: EpisodeDir) -> ModelResolver | None:
+        if not self._resolver:
+            return None
+        # Apart from resolver.jsonl, whose calls are part of the episode's cost.
+        (episode.path / "judge").mkdir(exist_ok=True)
+        log, budget = EventLog(episode.path / "judge/calls.jsonl"), Budget(Limits(steps=0, cost=0))
+        return ModelResolver(Meter(self._resolver, None, log, budget, self._account))
+
+    async def _collector(self, verdict: Evaluation) -> EvidenceCollector:
+        spec, task = self._spec, self._dataset.task(verdict.repo, verdict.task_id)
+        if verdict.provenance and verdict.provenance.task_checksum != task.checksum:
+            raise InputError("The task has changed since its verdict. Run `eval` first.")
+        env = spec.env or (verdict.provenance.env if verdict.provenance else None)
+        grading = Grading(
+            verdict.rule, verdict.exact, spec.test_timeout, reuse=not spec.no_cache, cold=spec.cold
+        )
+        async with self._opening:
+            if env not in self._environments:
+                opened = runtime_of(spec, env).environments(self._say)
+                self._environments[env] = await self._stack.enter_async_context(opened)
+            if (env, grading) not in self._graders:
+                self._graders[env, grading] = grader = Grader(self._environments[env], grading)
+                self._stack.push_async_callback(grader.aclose)
+        return await self._graders[env, grading].collector(task)

@@ -1,0 +1,197 @@
+"""`run`: play a study's episodes, and grade each as it ends."""
+
+import asyncio
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
+
+from cooperbench.agents.models.provider import ProviderModel
+from cooperbench.agents.programs.install import mounts_for
+from cooperbench.agents.protocol import Program
+from cooperbench.api import keywords
+from cooperbench.api.calling import blocking, prepare_process, with_pairs
+from cooperbench.api.runs import Run, RunStopped
+from cooperbench.core.errors import InputError, need_extra
+from cooperbench.dataset.tasks import Pair
+from cooperbench.grading.collector import Grading, cores
+from cooperbench.records.config import Experiment
+from cooperbench.records.rundir import EpisodeDir
+from cooperbench.records.spec.options import about
+from cooperbench.records.spec.run import RunSpec, StudySpec
+from cooperbench.records.spec.settings import SETTINGS
+from cooperbench.records.spec.studyfile import study_of
+from cooperbench.report import console
+from cooperbench.runner import scheduler
+from cooperbench.runner.plan import Plan
+from cooperbench.runner.planning import PlannedStudy, plan_study
+from cooperbench.runner.players import ChosenPlayer
+from cooperbench.runner.progress import Progress
+from cooperbench.runner.runtime import Runtime, model_of, price_of, runtime_of
+from cooperbench.sandbox.backends import open_backend
+
+_SHOW_MOUNTS = (None, "local", "docker")
+_Models = Mapping[str, Sequence[ProviderModel | None]]  # by arm, in the order of its players
+
+
+@dataclass(frozen=True)
+class ReadyRun:
+    """A study that has passed every check that costs nothing."""
+
+    planned: PlannedStudy
+    runtime: Runtime
+    models: _Models
+    resolvers: Mapping[str, ProviderModel]  # by arm
+
+    async def play(self, progress: Progress, stop: asyncio.Event) -> scheduler.Ended:
+        plan, shared = self.planned.plan, self.planned.spec.shared
+        players = [each for arm in self.planned.players.values() for each in arm]
+        await _install(players, self.runtime, progress)
+        experiments = {each.arm: each for each in plan.experiments}
+        with _access_exported(self.planned):
+            return await scheduler.run(
+                plan,
+                self.runtime,
+                progress,
+                grading=None if shared.no_auto_eval else run_grading(shared),
+                model_for=functools.partial(_model_for, experiments, self.models),
+                resolvers=self.resolvers,
+                stop=stop,
+            )
+
+
+async def arun(
+    pairs: Iterable[Pair | str] | None = None,
+    *,
+    quiet: bool = False,
+    **options: Unpack[keywords.Study],
+) -> Run:
+    """Run agents on `pairs`, or on what the options select, as `cooperbench run` does.
+
+    `arms` and `grid` make it a study. With a `study` file, the options replace its shared keys. If
+    it is cancelled or interrupted it first saves the agents' patches. The same call resumes it.
+    """
+    return await play(await asyncio.to_thread(prepare_run, study_given(pairs, options)), quiet)
+
+
+run = blocking(arun)
+
+
+def study_given(pairs: Iterable[Pair | str] | None, options: Mapping[str, Any]) -> StudySpec:
+    prepare_process()
+    return study_of(with_pairs(options, pairs))
+
+
+async def play(ready: ReadyRun, quiet: bool) -> Run:
+    stop = asyncio.Event()
+    with console.watching(quiet) as progress:
+        playing = asyncio.create_task(ready.play(progress, stop))
+        try:
+            ended = await asyncio.shield(playing)
+        except asyncio.CancelledError:
+            stop.set()
+            await playing
+            raise
+    if ended.stopped:
+        raise RunStopped(ended.stopped, Run.of(ended.summary))
+    return Run.of(ended.summary)
+
+
+def prepare_run(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> ReadyRun:
+    """This blocks: checking a model takes seconds."""
+    planned = plan_study(study, new_plan)
+    plan, models, resolvers = planned.plan, {}, {}
+    for experiment in plan.experiments:
+        arm = experiment.arm
+        spec, players = study.arms[arm], planned.players[arm]
+        with study.about(arm):
+            with about("seat" if spec.seat else "model"):
+                limited = bool(experiment.limits.cost or plan.max_cost)
+                models[arm] = [checked_model(player, limited=limited) for player in players]
+            with about("resolver"):
+                resolver = resolver_of(spec)
+                if resolver and plan.max_cost and not resolver.priced:
+                    raise InputError(
+                        f"{resolver.name} has no known price, so --max-cost cannot be held."
+                    )
+        if resolver:
+            resolvers[arm] = resolver
+        has_lead = SETTINGS[experiment.setting].has_lead
+        offers_mcp = has_lead and experiment.messaging and experiment.team_features.mcp
+        if offers_mcp and any(isinstance(player.agent, Program) for player in players):
+            need_extra("agents", "mcp", "Without --team-no-mcp, a team of agent programs")
+    runtime = replace(runtime_of(study.shared), provider_wait=study.shared.provider_wait)
+    return ReadyRun(planned, runtime, models, resolvers)
+
+
+def run_grading(spec: RunSpec) -> Grading:
+    """What all arms' grading shares. Each arm's experiment has its rule."""
+    return Grading(
+        workers=spec.eval_concurrency or cores(), reuse=not spec.no_cache, cold=spec.cold
+    )
+
+
+def resolver_of(spec: RunSpec) -> ProviderModel | None:
+    """--price is for the agents' model, and so for a resolver only if it is that."""
+    if not spec.resolver:
+        return None
+    return model_of(spec, spec.resolver, price_of(spec) if spec.resolver == spec.model else None)
+
+
+def checked_model(player: ChosenPlayer, *, limited: bool) -> ProviderModel | None:
+    if (model := player.model()) and limited and not model.priced:
+        raise InputError(
+            f"{model.name} has no known price, so a cost limit cannot be held. Give --price IN,OUT "
+            "in dollars for a million tokens, or run with --cost-limit 0 and no --max-cost."
+        )
+    return model
+
+
+def _model_for(
+    experiments: Mapping[str, Experiment], models: _Models, folder: EpisodeDir, seat: str
+) -> ProviderModel:
+    experiment = experiments[folder.arm]
+    place = folder.seats.index(seat) if experiment.seats else 0
+    model = experiment.seating(models[folder.arm], folder.repeat)[place]
+    assert model
+    return model
+
+
+async def _install(players: Sequence[ChosenPlayer], runtime: Runtime, progress: Progress) -> None:
+    """So that a program that cannot be had stops the run, and does not fail each episode."""
+    programs = {
+        (each.player.agent, each.agent.version): each.agent
+        for each in players
+        if isinstance(each.agent, Program)
+    }
+    for (name, version), program in programs.items():
+        if version:
+            progress.say(f"Getting {name} {version} ready.")
+        if await program.install(runtime.cache) and runtime.backend not in _SHOW_MOUNTS:
+            backend = await open_backend(runtime.backend, runtime.cache)
+            await mounts_for(program, backend, runtime.cache)
+
+
+@contextlib.contextmanager
+def _access_exported(planned: PlannedStudy) -> Iterator[None]:
+    """The reference tool's agents find --base-url and --auth-token in these variables."""
+    servers = {
+        (spec.base_url, spec.auth_token)
+        for arm, spec in planned.spec.arms.items()
+        if any(player.external for player in planned.players[arm])
+    }
+    if len(servers) > 1:
+        raise InputError("Agents that make their own sandboxes must share base_url and auth_token.")
+    url, token = servers.pop() if servers else (None, None)
+    wanted = {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_AUTH_TOKEN": token}
+    given = {name: value for name, value in wanted.items() if value}
+    before = {name: os.environ[name] for name in given if name in os.environ}
+    os.environ.update(given)
+    try:
+        yield
+    finally:  # or a later call of the API would go to this server
+        for name in given:
+            os.environ.pop(name, None)
+        os.environ.update(before)

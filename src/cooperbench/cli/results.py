@@ -1,0 +1,121 @@
+"""`report`, `compare`, `export` and `view`."""
+
+import contextlib
+import threading
+import webbrowser
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from cooperbench import api
+from cooperbench.analysis.arms import arms_of
+from cooperbench.analysis.comparison import Comparison
+from cooperbench.analysis.contrasts import name_of
+from cooperbench.analysis.deficit import Baselines
+from cooperbench.analysis.estimates import Difference
+from cooperbench.analysis.study import Study
+from cooperbench.analysis.table import Scope
+from cooperbench.api.reading import runs_named
+from cooperbench.api.reporting import AnalysisOptions, CompareSpec, ReportSpec
+from cooperbench.records.rundir import RunDir
+from cooperbench.records.spec.groups import LogOptions
+from cooperbench.records.spec.options import Count, Name, Option, Several
+from cooperbench.report import console, formats
+from cooperbench.report.document import deficit_line, document_of
+from cooperbench.report.tables import counted
+from cooperbench.report.viewer.files import ViewerFiles
+from cooperbench.report.viewer.server import Server
+
+
+class ViewSpec(LogOptions):
+    """Which runs to open in a browser, and how to deliver them."""
+
+    runs: Annotated[
+        Several[Name],
+        Option(
+            "a run's name under --log-dir, its path, a glob, a folder of runs or a bundle",
+            metavar="RUN",
+            positional=True,
+            repeatable=True,
+            logistics=True,
+        ),
+    ]
+    export: Annotated[
+        Path | None, Option("write static files, and end", metavar="DIR", logistics=True)
+    ] = None
+    port: Annotated[Count, Option("(default: any free one)", logistics=True)] = 0
+    no_browser: Annotated[bool, Option("only print the address", logistics=True)] = False
+
+
+def report(runs: Sequence[str] = (), **options: Any) -> int:
+    _show(ReportSpec.of(options), api.report(*runs, **options))
+    return 0
+
+
+def compare(**options: Any) -> int:
+    _show(CompareSpec.of(options), api.compare(**options))
+    return 0
+
+
+def show_deficit(run: RunDir) -> None:
+    """A line for each team that has graded solo episodes beside it."""
+    if not run.episodes():
+        return
+    baselines = Baselines.of(arms_of(Scope().read([run])))
+    for team, match in baselines.matches.items():
+        console.show(deficit_line(team, name_of(match.first), Difference.of(match)), "bold")
+    for warning in baselines.warnings:
+        console.show(warning, "yellow")
+
+
+def _show(spec: AnalysisOptions, found: Study | Comparison) -> None:
+    if spec.form == "terminal" and not spec.output:
+        formats.print_document(console.out, document_of(found))
+    else:
+        for warning in found.warnings:
+            console.complain(f"Warning: {warning}")
+        if not spec.output:
+            console.print_text(formats.text_of(found, spec.form))
+    if spec.output and spec.output.is_file():
+        console.say(f"Wrote {spec.output}")
+    if spec.figures:
+        console.say(f"Wrote the figures and tables in {spec.figures}")
+
+
+def export(runs: Sequence[str] = (), **options: Any) -> int:
+    found, output = api.export(*runs, **options), options.get("output")
+    for warning in found.warnings:
+        console.complain(f"Warning: {warning}")
+    if found.format == "bundle":
+        (file,) = found.files
+        size = f"{counted(found.episodes, 'episode')}, {file.stat().st_size / 1000:,.0f} KB"
+        console.show(f"Wrote {file}: {size}. SHA-256: {found.sha256}")
+    elif found.format == "atif":
+        console.show(f"Wrote {counted(len(found.files), 'file')} under {output}.")
+    elif found.format == "sft" and output:
+        rows, episodes = (
+            counted(len(found.rows), "conversation"),
+            counted(found.episodes, "episode"),
+        )
+        console.show(f"Wrote {output}: {rows} from {episodes}.")
+    elif output:
+        console.say(f"Wrote {output}")
+    else:
+        console.print_text(found.text)
+    return 0
+
+
+def view(**options: Any) -> int:
+    spec = ViewSpec.of(options)
+    files = ViewerFiles(runs_named(spec.runs, spec.log_dir))  # a bad run is refused here
+    if spec.export:
+        files.export(spec.export)
+        console.show(f"Open {spec.export / 'index.html'}")
+        return 0
+    with Server(files, spec.port) as server, contextlib.suppress(KeyboardInterrupt):
+        console.show(server.url)
+        console.say("The page follows the run. Press Ctrl-C to stop serving it.")
+        if not spec.no_browser:  # in a thread, since some browsers return only when they close
+            threading.Thread(target=webbrowser.open, args=(server.url,), daemon=True).start()
+        server.serve_forever()
+    return 0

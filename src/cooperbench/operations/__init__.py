@@ -1,1 +1,0 @@
-"""What the commands and the Python API do. Each takes a spec, and gives back a record."""

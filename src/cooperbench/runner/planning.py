@@ -1,0 +1,285 @@
+"""From a study's spec to a plan: each arm's experiment and pairs, checked before any is run."""
+
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from pydantic_core import to_jsonable_python
+
+from cooperbench.agents.configfile import AgentConfig
+from cooperbench.agents.models import variables
+from cooperbench.agents.registry import agent_digest
+from cooperbench.collab.protocols import protocol_class
+from cooperbench.core import plugins, redaction
+from cooperbench.core.errors import InputError
+from cooperbench.core.files import digest
+from cooperbench.dataset.catalog import Dataset
+from cooperbench.dataset.tasks import Pair, repo_slug
+from cooperbench.grading.rules import rule_named
+from cooperbench.records.config import Experiment, Resources, TeamFeatures
+from cooperbench.records.identity import fingerprint, identity_of
+from cooperbench.records.results import seat_ids
+from cooperbench.records.rundir import RunDir
+from cooperbench.records.spec.conditions import Conditions
+from cooperbench.records.spec.options import OptionError, about
+from cooperbench.records.spec.run import RunSpec, StudySpec
+from cooperbench.records.spec.settings import SETTINGS
+from cooperbench.runner.plan import SELECTION, ArmPlan, Plan
+from cooperbench.runner.players import ChosenPlayer, players_of
+from cooperbench.runner.selection import pairs_of, roles_of, workload_of
+
+_USUAL_REDIS = "redis://localhost:6379"  # where the reference tool's agents expect it
+_NEED_A_SEAT = ("git", "message_budget", "message_delay", "step_limit", "cost_limit", "roles")
+_SHORT_NAMES = {
+    "builtin": "msa_v2",
+    "mini_swe_agent": "msa",
+    "claude_code": "cc",
+    "codex": "cx",
+    "openhands_sdk": "oh",
+}
+
+
+@dataclass(frozen=True)
+class PlannedStudy:
+    spec: StudySpec
+    plan: Plan
+    players: Mapping[str, Sequence[ChosenPlayer]]  # by arm
+
+
+def plan_study(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> PlannedStudy:
+    """It needs no key. A run whose folder was made under other conditions is refused."""
+    shared, first_arm = study.shared, next(iter(study.arms))
+    with study.about(first_arm), about("dataset_dir"):
+        dataset = Dataset(shared.dataset_dir)
+    players, experiments, pairs = {}, {}, {}
+    for name, spec in study.arms.items():
+        with study.about(name):
+            players[name], config = players_of(spec)
+            pairs[name] = pairs_of(spec, dataset, workload_of(spec))
+            experiments[name] = _experiment(name, spec, players[name], config, pairs[name])
+    with study.about(first_arm), about("name"):
+        name = _generated_name(study, experiments) if shared.name is None else shared.name
+        if not name.isascii() and sys.getfilesystemencoding() == "ascii":
+            raise InputError(f"{name!a} cannot name a folder in this locale. Set PYTHONUTF8=1.")
+        run = RunDir.named(shared.log_dir, name)
+
+    earlier = None if study.from_file else run.config()
+    arms = []
+    for name, spec in study.arms.items():
+        rule = spec.rule or SETTINGS[spec.setting].rule
+        if not spec.rule and earlier and name in earlier.experiments:
+            rule = earlier.rule_of(name, spec.setting)
+        with study.about(name), about("resolver" if spec.resolver else "rule"):
+            rule_named(rule).check_resolver(spec.resolver)
+        experiment = experiments[name].model_copy(update={"rule": rule})
+        options = options_to_repeat(spec, run.name, rule, pairs[name], players[name])
+        arms.append(ArmPlan(experiment, pairs[name], spec.repeats, options))
+    _check_distinct(study, arms)
+
+    needs_redis = any(
+        player.external and (each.messaging or SETTINGS[each.setting].has_lead)
+        for name, each in experiments.items()
+        for player in players[name]
+    )
+    plan = new_plan(
+        run,
+        arms,
+        is_study=study.from_file,
+        concurrency=shared.concurrency,
+        force=shared.force,
+        max_cost=(variables.max_cost() if shared.max_cost is None else shared.max_cost) or None,
+        redis_url=shared.redis or (_USUAL_REDIS if needs_redis else None),
+    )
+    plan.config()
+    return PlannedStudy(study, plan, players)
+
+
+def _experiment(
+    name: str,
+    spec: RunSpec,
+    players: Sequence[ChosenPlayer],
+    config: AgentConfig,
+    pairs: Sequence[Pair],
+) -> Experiment:
+    setting, roles = SETTINGS[spec.setting], roles_of(spec)
+    sizes = {len(pair.ids) for pair in pairs}
+    _check_teamwork(spec, players)
+    _check_protocol(spec, seats=len(roles) or min(sizes))
+    if setting.builds_once and (roles or spec.seat):
+        message = "In the independent setting, one kind of agent builds each feature alone."
+        raise OptionError(message, "seat" if spec.seat else "setting")
+    if not setting.is_team or setting.builds_once:
+        options = RunSpec.options()
+        ignored = {key for key in options if options[key].teams_only} - {"rule", "resolver"}
+        defaults = {key: RunSpec.model_fields[key].default for key in ignored}
+        spec, roles = spec.model_copy(update=defaults | {"no_messaging": True}), ()
+    elif roles and any(player.external for player in players):
+        raise _out_of_reach("workload")
+    limits = {
+        "steps": spec.step_limit,
+        "cost": spec.cost_limit,
+        "seconds": spec.time_limit,
+        "command_seconds": spec.command_timeout,
+    }
+    if all(player.external for player in players):
+        limits |= {"steps": 0, "cost": 0}  # the harness never sees their calls
+    parts_off = [part for part in TeamFeatures.model_fields if getattr(spec, f"team_no_{part}")]
+    agents = [each.player.agent for each in players]
+    conditions: dict[str, Any] = {key: getattr(spec, key) for key in Conditions.model_fields}
+    conditions["roles"] = roles
+    conditions["workload"] = sizes.pop() if len(sizes) == 1 else None
+    return Experiment(
+        **conditions,
+        **dict(players[0].player),
+        arm=name,
+        setting=spec.setting,
+        messaging=not (spec.no_messaging or spec.hide_partners or setting.builds_once),
+        protocol_options=spec.protocol_option,
+        team_features=TeamFeatures(**dict.fromkeys(parts_off if setting.has_lead else [], False)),
+        seats=[each.player for each in players] if spec.seat else [],
+        limits=config.limits(limits),
+        resources=Resources(memory_mb=spec.memory, processes=spec.processes, disk_mb=spec.disk),
+        sandbox_env=config.sandbox_env,
+        env=spec.env or "published",
+        base_image=spec.base_image,
+        as_of=spec.as_of,
+        agent_digests={agent: found for agent in agents if (found := agent_digest(agent))},
+        protocol_digest=plugins.source_digest(protocol_class(spec.protocol)),
+    )
+
+
+def _check_teamwork(spec: RunSpec, players: Sequence[ChosenPlayer]) -> None:
+    if spec.both_orders and not spec.seat:
+        message = "--both-orders reverses a mixed team. Give one with --seat."
+        raise OptionError(message, "both_orders")
+    if spec.no_messaging and (spec.message_budget or spec.message_delay):
+        raise OptionError("--no-messaging leaves no messages to limit or delay.", "no_messaging")
+    channels = [key for key in ("git", "message_budget", "message_delay") if getattr(spec, key)]
+    if spec.protocol != "free":
+        channels.append("protocol")
+    if SETTINGS[spec.setting].has_lead:
+        channels.append("setting")
+    if spec.hide_partners and channels:
+        message = (
+            f"--hide-partners cannot go with this {_flag(channels[0])}, which would show them."
+        )
+        raise OptionError(message, "hide_partners")
+    if any(player.external for player in players):
+        for key in _NEED_A_SEAT:
+            if getattr(spec, key):
+                raise _out_of_reach(key)
+        if spec.protocol != "free":
+            raise _out_of_reach("protocol")
+
+
+def _check_protocol(spec: RunSpec, seats: int) -> None:
+    with about("protocol"):
+        protocol = protocol_class(spec.protocol)
+    with about("protocol_option"):
+        options = plugins.checked("protocol", protocol.Options, spec.protocol_option)
+    setting = SETTINGS[spec.setting]
+    if setting.is_team and not setting.builds_once:
+        try:
+            protocol.check_options(options, seat_ids(spec.setting, seats))
+        except ValueError as error:
+            raise OptionError(str(error), "protocol_option") from None
+
+
+def _out_of_reach(option: str) -> OptionError:
+    return OptionError(
+        f"{_flag(option)} cannot reach an agent that makes its own sandbox. "
+        "Leave it out, or write the agent as a plug-in that acts in a seat (docs/plugins.md).",
+        option,
+    )
+
+
+def _flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"
+
+
+def _check_distinct(study: StudySpec, arms: Sequence[ArmPlan]) -> None:
+    names: dict[str, str] = {}
+    for experiment in (arm.experiment for arm in arms):
+        twin = names.setdefault(fingerprint(identity_of(experiment)), experiment.arm)
+        if twin != experiment.arm:
+            with study.about(experiment.arm):
+                raise InputError(
+                    f"The arms {twin} and {experiment.arm} have the same conditions, so they are "
+                    "one arm. For more episodes of it, use repeats."
+                )
+
+
+def _generated_name(study: StudySpec, experiments: Mapping[str, Experiment]) -> str:
+    """The name that the reference tool gives to a run that has none, with our additions."""
+    spec, experiment = study.shared, list(experiments.values())[-1]
+    players = experiment.seats or experiment.players(1)
+    agents = [each.agent.rpartition(":")[2] for each in players]
+    parts = ["both" if len(experiments) > 1 else experiment.setting]
+    parts += [_SHORT_NAMES.get(agent, agent[:2].lower()) for agent in agents]
+    if experiment.git:
+        parts.append("git")
+    for model in dict.fromkeys(each.model for each in players if each.model):
+        parts.append(_slug(re.sub(r"-(preview|latest|turbo)$", "", model.rpartition("/")[2])))
+    if experiment.protocol != "free":
+        parts.append(_slug(experiment.protocol.rpartition(":")[2]))
+    if (size := workload_of(spec) or len(spec.features or ())) > 2:
+        parts.append(f"x{size}")
+    if spec.pairs:
+        parts.append(f"pairs-{digest(*sorted(set(spec.pairs)))[:8]}")
+    if spec.subset:
+        parts.append(spec.subset.rpartition("/")[2].removesuffix(".json"))
+    parts += map(repo_slug, sorted(set(spec.repo or ())))
+    parts += map(str, sorted(set(spec.task or ())))
+    return "-".join(parts)
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
+
+
+# Secrets, addresses that may hold one, and what was meant for one command alone.
+NOT_SAVED = {"auth_token", "redis", "ray_address", "registry_mirror", "force", "no_cache"}
+
+
+def options_to_repeat(
+    spec: RunSpec, name: str, rule: str, pairs: Sequence[Pair], players: Sequence[ChosenPlayer]
+) -> dict[str, Any]:
+    """An option that is at its default is left out."""
+    options: dict[str, Any] = {"name": name, "setting": spec.setting}
+    options |= spec.model_dump(mode="json", exclude_defaults=True, exclude=NOT_SAVED)
+    options["rule"] = rule
+    if spec.subset and spec.subset.lower().endswith((".json", ".jsonl")):  # it may go or change
+        options = {key: value for key, value in options.items() if key not in SELECTION}
+        options["pairs"] = [pair.label for pair in pairs]
+    if spec.base_url:
+        options["base_url"] = _bare(spec.base_url)
+    if spec.agent_config:
+        as_given = any(player.external for player in players)
+        options["agent_config"] = _config(spec.agent_config, as_given=as_given)
+    for seat, saved, player in zip(spec.seat, options.get("seat", ()), players, strict=False):
+        if seat.agent_config is not None:
+            saved["agent_config"] = _config(seat.agent_config, as_given=player.external)
+    return redaction.fingerprinted(options)
+
+
+def _config(given: Path | dict[str, Any], *, as_given: bool) -> object:
+    """`as_given` is for an agent of the reference's, in whose file we cannot tell the secrets."""
+    if as_given:
+        return to_jsonable_python(given)
+    config = AgentConfig.of(given)
+    saved = config.model_dump(mode="json", exclude_defaults=True)
+    if config.model.model_kwargs:
+        public, access = redaction.separate(saved["model"]["model_kwargs"])
+        servers = {key: _bare(access[key]) for key in ("api_base", "base_url") if key in access}
+        saved["model"]["model_kwargs"] = public | servers
+    return saved
+
+
+def _bare(url: str) -> str:
+    """Without a user, a password or a query."""
+    parts = urlsplit(url)
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
