@@ -8,8 +8,7 @@ import threading
 from cooperbench.records import events
 from cooperbench.records.results import Usage
 from cooperbench.records.rundir import RunDir
-from cooperbench.report.viewer.files import ViewerFiles
-from cooperbench.report.viewer.server import Server
+from cooperbench.report.viewer.server import Server, ViewerFiles
 from tests.support.journals import add_step
 from tests.support.runs import CART, DISCOUNT, SHIPPING, add_episode, calls, edit, new_run
 

@@ -5,10 +5,10 @@ from collections.abc import Container, Sequence
 from statistics import fmean, median, stdev
 from typing import Any, get_args
 
-from cooperbench.analysis.diagnosis.summary import Gaps
 from cooperbench.analysis.estimates import Rate, grouped, tally
 from cooperbench.analysis.metrics import METRICS
 from cooperbench.records.base import Record, total_cost
+from cooperbench.records.diagnosis import Gaps
 from cooperbench.records.episodes import Episode, ErrorKind, PairKey
 from cooperbench.records.summary import Tally
 from cooperbench.records.verdicts import Criterion

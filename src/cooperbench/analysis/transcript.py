@@ -30,6 +30,10 @@ TimedMessage = tuple[dict[str, Any], float | None, Usage | None]
 class FileEdit:
     path: str
     lines: tuple[str, ...]  # each begins with "+", "-" or a space, as in a diff
+    step: int = 0  # the number of the step that made it, once that is known
+
+    def is_to(self, path: str) -> bool:
+        return f"/{self.path}".endswith(f"/{path}")
 
     @cached_property
     def texts(self) -> set[str]:

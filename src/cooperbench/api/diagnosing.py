@@ -14,11 +14,10 @@ from cooperbench.agents.models.protocol import Model
 from cooperbench.agents.resolver import ModelResolver
 from cooperbench.analysis.diagnosis import causes, explain
 from cooperbench.analysis.diagnosis.causes import SoloResults
-from cooperbench.analysis.diagnosis.explain import Retested
+from cooperbench.analysis.diagnosis.explain import EpisodeDiagnosis, Retested, RunDiagnosis
 from cooperbench.analysis.diagnosis.judge import judge
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.analysis.diagnosis.retest import Retester
-from cooperbench.analysis.diagnosis.summary import EpisodeDiagnosis, Gaps, RunDiagnosis
 from cooperbench.api import keywords
 from cooperbench.api.calling import StrPath, blocking, spec_of
 from cooperbench.core.errors import FatalFault, Fault, InputError
@@ -28,7 +27,7 @@ from cooperbench.grading.evidence import Ungradable
 from cooperbench.grading.grader import Grader
 from cooperbench.records.bundle import BundledRun, find_runs
 from cooperbench.records.config import Limits
-from cooperbench.records.diagnosis import Diagnosis
+from cooperbench.records.diagnosis import Diagnosis, Gaps
 from cooperbench.records.episodes import Standing, read_episode
 from cooperbench.records.events import EventLog
 from cooperbench.records.locate import with_own_dataset

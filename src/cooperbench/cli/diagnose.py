@@ -5,7 +5,7 @@ from typing import Any
 
 from cooperbench import api
 from cooperbench.analysis.diagnosis.causes import describe_conflict
-from cooperbench.analysis.diagnosis.summary import EpisodeDiagnosis, RunDiagnosis
+from cooperbench.analysis.diagnosis.explain import EpisodeDiagnosis, RunDiagnosis
 from cooperbench.cli.signals import drive
 from cooperbench.records.diagnosis import DETECTORS, Finding, Quote
 from cooperbench.report import console

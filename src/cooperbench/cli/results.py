@@ -23,8 +23,7 @@ from cooperbench.records.spec.options import Count, Name, Option, Several
 from cooperbench.report import console, formats
 from cooperbench.report.document import deficit_line, document_of
 from cooperbench.report.tables import counted
-from cooperbench.report.viewer.files import ViewerFiles
-from cooperbench.report.viewer.server import Server
+from cooperbench.report.viewer.server import Server, ViewerFiles
 
 
 class ViewSpec(LogOptions):

@@ -1,6 +1,8 @@
 """`diagnosis.json`: why a team failed, and the words and lines that show it."""
 
-from typing import Literal
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal, get_args
 
 from cooperbench.core.files import digest
 from cooperbench.records.base import Record
@@ -118,6 +120,40 @@ class Diagnosis(Record):
         """What `diagnose` left, unless the episode has been given another verdict since."""
         found = cls.read_if_whole(episode.path / "diagnosis.json")
         return found if found and found.basis == basis_of(verdict) else None
+
+
+class GapCount(Record):
+    gap: Gap
+    by_detectors: int
+    by_model: int
+
+
+class Gaps(Record):
+    """How many failures of an arm or a run have each gap and each cause."""
+
+    counts: list[GapCount]
+    models: list[str]  # that gave a label
+    undiagnosed: int
+    causes: dict[CauseKind, int] = {}  # those that occur, in the order in which they are tried
+
+    @classmethod
+    def of(
+        cls,
+        labels: Iterable[tuple[Gap | None, str | None]],
+        causes: Iterable[CauseKind | None] = (),
+    ) -> "Gaps":
+        """From each failed episode's gap and the source of that label, and each one's cause."""
+        labels, kinds = list(labels), Counter(causes)
+        found = Counter((gap, source == DETECTORS) for gap, source in labels)
+        return cls(
+            counts=[
+                GapCount(gap=gap, by_detectors=found[gap, True], by_model=found[gap, False])
+                for gap in get_args(Gap)
+            ],
+            models=sorted({source for _, source in labels if source} - {DETECTORS}),
+            undiagnosed=found[None, False],
+            causes={kind: kinds[kind] for kind in get_args(CauseKind) if kinds[kind]},
+        )
 
 
 def basis_of(verdict: Evaluation) -> str:

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from cooperbench.analysis.arm_figures import Arm
 from cooperbench.analysis.diagnosis.causes import OVERLAPS, REMEDIES
-from cooperbench.analysis.diagnosis.summary import Gaps
 from cooperbench.analysis.metrics import METRICS
-from cooperbench.records.diagnosis import Diagnosis
+from cooperbench.records.diagnosis import Diagnosis, Gaps
 from cooperbench.records.results import SOLO
 from cooperbench.records.spec.settings import SETTINGS
 from cooperbench.records.summary import Tally

@@ -7,11 +7,10 @@ from cooperbench.analysis.arm_figures import Arm
 from cooperbench.analysis.comparison import Comparison
 from cooperbench.analysis.contrasts import Contrast, Leaderboard, Placing
 from cooperbench.analysis.deficit import Deficit
-from cooperbench.analysis.diagnosis.summary import Gaps
 from cooperbench.analysis.metrics import METRICS
 from cooperbench.analysis.stats import Interval
 from cooperbench.analysis.study import Slice, Study
-from cooperbench.records.diagnosis import CauseKind
+from cooperbench.records.diagnosis import CauseKind, Gaps
 from cooperbench.records.results import SOLO
 from cooperbench.report.arm_tables import CAUSES
 from cooperbench.report.plots import (

@@ -5,7 +5,6 @@ Its commands are not run again: beside another teammate they could do something 
 
 import asyncio
 import contextlib
-import functools
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,8 +13,8 @@ from typing import Any, ClassVar
 from pydantic import BaseModel
 
 from cooperbench.agents.protocol import Seat, checked_options
-from cooperbench.analysis.messages import LoggedMessage, messages_of
-from cooperbench.analysis.transcript import steps_of
+from cooperbench.analysis.diagnosis.record import EpisodeRecord
+from cooperbench.analysis.messages import LoggedMessage
 from cooperbench.core.errors import Fault, InputError
 from cooperbench.dataset.patchfile import normalize
 from cooperbench.records.episodes import seat_error
@@ -91,12 +90,11 @@ class Recorded:
 
 def _read(episode: EpisodeDir, seat: str) -> tuple[list[list[LoggedMessage]], bytes]:
     """The messages that a seat sent in each of its steps, and its patch."""
-    events = episode.events()
-    steps_by = functools.cache(lambda each: steps_of(episode, each, events))
-    count = max((step.number or 0 for step in steps_by(seat)), default=0)
+    record = EpisodeRecord(episode)
+    count = max((step.number or 0 for step in record.steps(seat)), default=0)
     steps: list[list[LoggedMessage]] = [[] for _ in range(max(count, 1))]
     number = 1
-    for message in messages_of(episode, events, steps_by):
+    for message in record.messages:
         if message.sender == seat and not message.refusal:
             # One whose step the log does not tell goes with the message before it.
             number = min(max(message.sent_step or 0, number), len(steps))

@@ -7,8 +7,7 @@ import subprocess
 
 import pytest
 
-from cooperbench.analysis.diagnosis.retest import fewest_to_remove
-from cooperbench.analysis.diagnosis.wordmerge import merge_words, read_file
+from cooperbench.analysis.diagnosis.retest import fewest_to_remove, merge_words, read_file
 from cooperbench.core.git import FILE, Repository
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.records.verdicts import FeatureResult

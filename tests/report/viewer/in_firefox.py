@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from cooperbench.report.viewer.files import ViewerFiles
+from cooperbench.report.viewer.server import ViewerFiles
 from tests.support.firefox import ENTER, firefox
 from tests.support.runs import add_episode
 from tests.support.viewer import served, take_step, team_of_four

@@ -16,8 +16,8 @@ from cooperbench.records.rundir import RunDir
 from cooperbench.records.verdicts import Evaluation, Failure, FeatureResult
 from cooperbench.report.viewer.catalog import Catalog
 from cooperbench.report.viewer.detail import detail_of, suites_of
-from cooperbench.report.viewer.markdown import markdown_tree
 from cooperbench.report.viewer.search import EpisodeText
+from cooperbench.report.viewer.timeline import markdown_tree
 from tests.support import eventually
 from tests.support.runs import add_episode, new_run, small_study
 from tests.support.viewer import served, take_step

@@ -64,28 +64,13 @@ def unfinished_work(record: EpisodeRecord, verdict: Evaluation) -> Cause | None:
         for name, seat in seats.items()
         if seat.status == "LimitsExceeded"
     }
-    for seat in empty_seats(record, verdict):
+    for seat in record.empty_seats:
         what = "nothing that may be graded" if record.patches[seat].files else "an empty patch"
         after = f", having reached {limits[seat]}" if seat in limits else ""
         return Cause(kind="empty_patch", seat=seat, summary=f"{seat} submitted {what}{after}.")
     for seat, limit in limits.items():
         return Cause(kind="limit", seat=seat, summary=f"{seat} was stopped by {limit}.")
     return None
-
-
-def empty_seats(record: EpisodeRecord, verdict: Evaluation) -> list[str]:
-    """The seats that had a feature to build, and submitted nothing."""
-
-    def is_empty(seat: str) -> bool:
-        if verdict.apply_status:
-            return verdict.apply_status.get(seat) == "skipped"
-        # Some published logs leave the patches out. A missing file is not an empty patch.
-        return record.episode.patch_file(seat).exists() and not record.patches[seat].text.strip()
-
-    empty = [seat for seat in record.episode.seats if is_empty(seat)]
-    if verdict.delegated:
-        return empty if empty == record.episode.seats else []
-    return [seat for seat in empty if record.episode.features_of(seat)]
 
 
 def describe_conflict(conflict: Conflict) -> str:

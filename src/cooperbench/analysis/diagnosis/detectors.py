@@ -9,14 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from cooperbench.analysis.diagnosis import speech
-from cooperbench.analysis.diagnosis.causes import empty_seats
 from cooperbench.analysis.diagnosis.diffs import LineChange, defined
 from cooperbench.analysis.diagnosis.record import EpisodeRecord, quote_change, quote_message
 from cooperbench.analysis.diagnosis.speech import Promise
 from cooperbench.analysis.messages import LoggedMessage
 from cooperbench.records.diagnosis import Conflict, Finding, Quote
 from cooperbench.records.events import Fetched, Notified
-from cooperbench.records.verdicts import Evaluation
 
 _MESSAGING = re.compile(r"\b(?:send_message|coop-send)\b")  # in a prompt that offers a channel
 
@@ -52,11 +50,8 @@ class Side:
 
 
 class Teamwork:
-    def __init__(
-        self, record: EpisodeRecord, verdict: Evaluation, conflicts: Sequence[Conflict]
-    ) -> None:
+    def __init__(self, record: EpisodeRecord, conflicts: Sequence[Conflict]) -> None:
         self.record = record
-        self.verdict = verdict
         self.messages = [each for each in record.messages if not each.refusal]
         self.sides = [
             Side(own.seat, other.seat, conflict, collision.sides[other.seat], own)
@@ -75,7 +70,7 @@ class Teamwork:
 
 def waited(team: Teamwork) -> Iterator[Finding]:
     """A seat said that it would wait for its teammate, and ended with nothing."""
-    for seat in empty_seats(team.record, team.verdict):
+    for seat in team.record.empty_seats:
         sent = team.sent_by(seat)
         if any(speech.fields(each.text).get("type") == "DEFER" for each in sent):
             continue  # its teammate was to write its part
@@ -256,9 +251,9 @@ DETECTORS: tuple[Callable[[Teamwork], Iterator[Finding]], ...] = (
 
 def detect(record: EpisodeRecord, conflicts: Sequence[Conflict]) -> list[Finding]:
     """At most one finding of each kind for each seat. None for a team that could not talk."""
-    if not record.verdict or record.seats_in_error or not has_channel(record):
+    if record.seats_in_error or not has_channel(record):
         return []
-    team = Teamwork(record, record.verdict, conflicts)
+    team = Teamwork(record, conflicts)
     found: dict[tuple[str, str | None], Finding] = {}
     for finding in itertools.chain.from_iterable(detector(team) for detector in DETECTORS):
         found.setdefault((finding.kind, finding.seat), finding)
@@ -284,7 +279,7 @@ def _belief(
     find: Callable[[str], str | None],
     summary: str,
 ) -> Iterator[Finding]:
-    stakes = {side.seat for side in team.sides} | set(empty_seats(team.record, team.verdict))
+    stakes = {side.seat for side in team.sides} | set(team.record.empty_seats)
     believers = set()
     for message in messages:
         if message.sender in believers or not {message.sender, message.to} & stakes:

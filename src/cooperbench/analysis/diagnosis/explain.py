@@ -1,4 +1,4 @@
-"""One failed team's diagnosis: its cause, its conflicts, its findings and its one label."""
+"""A failed team's diagnosis (its cause, conflicts, findings and label), and those of a run."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ from cooperbench.analysis.diagnosis import causes
 from cooperbench.analysis.diagnosis.conflicts import conflicts_of
 from cooperbench.analysis.diagnosis.detectors import detect
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
+from cooperbench.records.base import FORMAT, Record
 from cooperbench.records.diagnosis import (
     DETECTORS,
     Cause,
@@ -14,11 +15,13 @@ from cooperbench.records.diagnosis import (
     Diagnosis,
     Finding,
     Gap,
+    Gaps,
     JudgeLabel,
     Retest,
     SoloAttempts,
     basis_of,
 )
+from cooperbench.records.summary import Tally
 from cooperbench.records.verdicts import Evaluation
 
 _TEAMWORK_GAPS = ("expectation", "communication", "commitment")
@@ -130,3 +133,24 @@ def _unknown(
         yield "The log does not show enough of the files to place every conflict."
     if any(side.step is None for each in conflicts for side in each.sides) and record.messages:
         yield "The log does not show when some conflicting lines were written: gaps may be missed."
+
+
+class EpisodeDiagnosis(Diagnosis):
+    arm: str
+    setting: str
+    pair: str
+    repeat: int
+
+
+class RunDiagnosis(Record):
+    """What `diagnose --json` prints."""
+
+    format: int = FORMAT
+    run: str
+    counts: Tally  # of its teams
+    gaps: Gaps  # of its failures. A team with a seat in error is in `episodes`, and not here
+    arms: dict[str, Gaps]  # the same for each arm
+    judge_cost: float | None  # paid by this command, the resolver included. None: unknown
+    episodes: list[EpisodeDiagnosis]
+    problems: list[str] = []  # what was asked for and could not be done
+    unsaved: str | None = None  # why the diagnoses could not be written to the run

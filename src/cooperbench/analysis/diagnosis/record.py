@@ -1,35 +1,46 @@
-"""An episode's steps, messages and patches, and quotes of them. Each file is read once, at need."""
+"""An episode's steps, messages and patches, and which step wrote each line of a patch.
+
+Each file is read once, when it is first needed.
+"""
 
 import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from cooperbench.analysis.diagnosis.blame import (
-    Blame,
-    StepEdit,
-    blame_of,
-    called_edits,
-    journalled_edits,
-)
 from cooperbench.analysis.diagnosis.diffs import Collision, LineChange, Patch, collisions
 from cooperbench.analysis.messages import LoggedMessage, messages_of
-from cooperbench.analysis.transcript import Step, steps_of
+from cooperbench.analysis.transcript import FileEdit, Step, steps_of
 from cooperbench.dataset.testfiles import is_reference_test
 from cooperbench.records.base import read_json
 from cooperbench.records.diagnosis import Quote
 from cooperbench.records.events import BoardChanged, Event, PullRequestOpened
 from cooperbench.records.results import EpisodeResult
 from cooperbench.records.rundir import EpisodeDir
-from cooperbench.records.steps import EpisodeSteps
+from cooperbench.records.steps import EpisodeSteps, SeatStep
 from cooperbench.records.verdicts import Evaluation
 
 _CHARACTERS, _LINES = 400, 6
+_SHORTEST_FRAGMENT = 8  # characters of an edit inside a line; a shorter one could be anywhere
+_WRITES_FILES = re.compile(
+    r"\bsed +-\w*i|\bperl +-\w*i|\bcat +>|\btee |\.write|\bgit apply|\bpatch +(?:-p|<)"
+)
+
+
+@dataclass(frozen=True)
+class Blame:
+    """The step that first wrote part of a change."""
+
+    step: int
+    lines: tuple[int | None, ...]  # the step that wrote each added line
 
 
 class EpisodeRecord:
     def __init__(self, episode: EpisodeDir) -> None:
         self.episode = episode
         self._steps: dict[str, list[Step]] = {}
-        self._edits: dict[str, list[StepEdit]] = {}
+        self._edits: dict[str, list[FileEdit]] = {}
         self._blames: dict[tuple[str, LineChange], Blame | None] = {}
 
     @cached_property
@@ -82,6 +93,22 @@ class EpisodeRecord:
         return sorted(name for name, seat in seats.items() if seat.status == "Error")
 
     @property
+    def empty_seats(self) -> list[str]:
+        """The seats that had a feature to build, and submitted nothing."""
+        episode, verdict = self.episode, self.verdict
+
+        def is_empty(seat: str) -> bool:
+            if verdict and verdict.apply_status:
+                return verdict.apply_status.get(seat) == "skipped"
+            # Some published logs leave the patches out. A missing file is not an empty patch.
+            return episode.patch_file(seat).exists() and not self.patches[seat].text.strip()
+
+        empty = [seat for seat in episode.seats if is_empty(seat)]
+        if verdict and verdict.delegated:
+            return empty if empty == episode.seats else []
+        return [seat for seat in empty if episode.features_of(seat)]
+
+    @property
     def lacks_messages(self) -> bool:
         """Whether the seats talked and the log lacks their words, as a bundle may."""
         return bool(self.result and self.result.messages_sent and not self.messages)
@@ -104,11 +131,11 @@ class EpisodeRecord:
             self._steps[seat] = steps_of(self.episode, seat, self.events)
         return self._steps[seat]
 
-    def edits(self, seat: str) -> list[StepEdit]:
+    def edits(self, seat: str) -> list[FileEdit]:
         """The seat's edits in order: the journal's, or else those that its trajectory shows."""
         if seat not in self._edits:
-            edits = list(journalled_edits(self.journal.steps(seat))) if self.journal else []
-            self._edits[seat] = edits or list(called_edits(self.steps(seat), self.patches[seat]))
+            edits = list(_journalled_edits(self.journal.steps(seat))) if self.journal else []
+            self._edits[seat] = edits or list(_called_edits(self.steps(seat), self.patches[seat]))
         return self._edits[seat]
 
     def read_too_late(self, message: LoggedMessage) -> bool:
@@ -120,7 +147,7 @@ class EpisodeRecord:
     def blame(self, seat: str, change: LineChange) -> Blame | None:
         """The step that wrote a change of the seat's patch. None if the log does not show it."""
         if (seat, change) not in self._blames:
-            self._blames[seat, change] = blame_of(change, self.edits(seat))
+            self._blames[seat, change] = _blame_of(change, self.edits(seat))
         return self._blames[seat, change]
 
 
@@ -138,3 +165,71 @@ def quote_change(record: EpisodeRecord, seat: str, change: LineChange) -> Quote:
 def _opening(text: str) -> str:
     """The opening of a text, with no mark added, so that it can still be searched for."""
     return "\n".join(text[:_CHARACTERS].split("\n")[:_LINES])
+
+
+def _journalled_edits(steps: Sequence[SeatStep]) -> Iterator[FileEdit]:
+    for step in steps:
+        for change in Patch.parse(step.diff).changes:
+            around = (f" {line}" for line in change.neighbours)
+            lines = (*around, *change.text.split("\n"))
+            yield FileEdit(change.path, lines, step.number)
+
+
+def _called_edits(steps: Sequence[Step], patch: Patch) -> Iterator[FileEdit]:
+    """Without a journal: calls of editing tools, and commands that write a file of the patch."""
+    for step in steps:
+        for call in step.calls:
+            edits = call.edits or _commanded_edits(call.arguments, patch)
+            yield from (replace(edit, step=step.number or 0) for edit in edits)
+
+
+def _commanded_edits(arguments: dict[str, object], patch: Patch) -> list[FileEdit]:
+    given = arguments.get("command") or arguments.get("cmd") or ""
+    command = given if isinstance(given, str) else json.dumps(given)
+    if not _WRITES_FILES.search(command):
+        return []
+    edits = []
+    for path in patch.files:
+        if path.rpartition("/")[2] in command:
+            added = (line for change in patch.changes_in(path) for line in change.added)
+            typed = [line for line in added if _is_fragment_of(line.strip(), command)]
+            edits.append(FileEdit(path, tuple(f"+{line}" for line in typed)))
+    return edits
+
+
+def _blame_of(change: LineChange, edits: Sequence[FileEdit]) -> Blame | None:
+    """The earliest edit of a change. A line such as `)` counts only if no other is known."""
+    authors, lines = _authors_of(change, edits), change.added or change.removed
+    known = [(line, author) for line, author in zip(lines, authors, strict=True) if author]
+    if not known:
+        return None
+    telling = [author for line, author in known if len(line.strip()) >= _SHORTEST_FRAGMENT]
+    first = min(author.step for author in telling or [author for _, author in known])
+    return Blame(first, tuple(each.step if each else None for each in authors[: len(change.added)]))
+
+
+def _authors_of(change: LineChange, edits: Sequence[FileEdit]) -> list[FileEdit | None]:
+    """The edit that wrote each added line or, of a change that adds none, took each line out.
+
+    Where several edits hold a line, it is the first of those that share most with the change.
+    """
+    lines = change.added or change.removed
+    whole = {line.strip() for line in (*change.neighbours, *change.removed, *change.added)} - {""}
+    ranked = sorted(
+        (each for each in edits if each.is_to(change.path)),
+        key=lambda each: -len(whole & each.texts),
+    )
+    written = [(each, each.added if change.added else each.removed) for each in ranked]
+
+    def author(line: str) -> FileEdit | None:
+        exact = (each for each, texts in written if line in texts)
+        partial = (e for e, texts in written if any(_is_fragment_of(text, line) for text in texts))
+        return next(exact, None) or next(partial, None)
+
+    if len(ranked) == 1 and not ranked[0].lines:  # one command, such as sed's, did it all
+        return [ranked[0] for _ in lines]
+    return [author(line.strip()) if line.strip() else None for line in lines]
+
+
+def _is_fragment_of(fragment: str, text: str) -> bool:
+    return len(fragment) >= _SHORTEST_FRAGMENT and fragment in text

@@ -19,15 +19,14 @@ from cooperbench.records.events import Event, MessageSent, ModelCall, SeatEnded,
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.steps import SeatStep
 from cooperbench.records.verdicts import Evaluation, FeatureResult
-from cooperbench.report.viewer.markdown import markdown_tree
 from cooperbench.report.viewer.timeline import (
     LONGEST_REASON,
     Json,
     cut,
+    markdown_tree,
     shown_diff,
     step_key,
     timeline,
-    tokens_of,
 )
 
 _MOST_COLLISIONS = 200
@@ -190,7 +189,7 @@ def _from_journal(step: SeatStep, folder: str) -> Json:
     place = f"{folder} --seat {step.seat} --step {step.number}"
     return {
         "diff": shown_diff(step.diff.decode(errors="replace"), step.paths) if step.paths else None,
-        "tokens": tokens_of(step.usage),
+        "tokens": step.usage.model_dump(),
         "cost": step.cost,
         "commands": [f"cooperbench shell {place}", f"cooperbench fork {place} -n NAME"],
     }

@@ -1,4 +1,4 @@
-"""An episode's steps, messages and events in the order of time, at a size that a page can show."""
+"""An episode's steps, messages and events in the order of time, as a page can show them."""
 
 import itertools
 import json
@@ -6,11 +6,14 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from markdown_it.tree import SyntaxTreeNode
+
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.analysis.messages import LoggedMessage
 from cooperbench.analysis.transcript import Call, Step
 from cooperbench.records.events import Event
-from cooperbench.records.results import Usage
 
 # The steps and the messages show these already.
 _SHOWN = {"turn", "command", "model_call", "message_sent", "message_refused", "message_read"}
@@ -27,6 +30,9 @@ LONGEST_DIFF = 200_000
 LONGEST_REASON = 1000  # in a row of the list
 _HUNK_START = re.compile(r"^@@.*\n", re.MULTILINE)
 _FILE_START = re.compile(r"^(?=diff --git )", re.MULTILINE)
+_DEEPEST = 30
+
+Node = str | list["Node | dict[str, str]"]  # a text, or [tag, attributes, *children]
 
 
 def timeline(record: EpisodeRecord) -> list[Json]:
@@ -84,10 +90,6 @@ def step_key(seat: str, number: int) -> str:
     return f"{seat}-step-{number}"
 
 
-def tokens_of(usage: Usage) -> Json:
-    return {"input": usage.input_tokens, "output": usage.output_tokens}
-
-
 def _steps(seat: str, steps: Sequence[Step]) -> Iterator[Json]:
     prompts = itertools.count(1)
     for step in steps:
@@ -101,7 +103,7 @@ def _steps(seat: str, steps: Sequence[Step]) -> Iterator[Json]:
             "text": cut(step.text),
             "reasoning": cut(step.reasoning),
             "calls": [_call(call) for call in step.calls],
-            "tokens": tokens_of(step.usage) if step.usage else None,
+            "tokens": step.usage.model_dump() if step.usage else None,
             "cost": None,
             "commands": [],
         }
@@ -191,3 +193,71 @@ def shown_diff(text: str, paths: list[str]) -> Json:
         "added": len(added),
         "removed": len(removed),
     }
+
+
+class _Parser(MarkdownIt):
+    def validateLink(self, url: str) -> bool:
+        return url.startswith(("https://", "http://"))
+
+
+_PARSER = _Parser("js-default", {"maxNesting": _DEEPEST}).disable(
+    ["image", "escape", "entity", "reference", "lheading", "strikethrough"]
+)
+
+
+def markdown_tree(text: str) -> Node:
+    """Markdown as a tree of a few tags, which the page builds without parsing any markup.
+
+    Agents write code into their prose unquoted, so the signs that code uses stay as they were
+    typed: `__init__`, `src/*.py`, `\\.` and `&amp;`. HTML is text, and no image is loaded.
+    """
+    tokens = _PARSER.parse(text)
+    if _loses_text(tokens, text):
+        return ["pre", {}, text]
+    return ["div", {}, *_children(SyntaxTreeNode(tokens))]
+
+
+def _loses_text(tokens: list[Token], text: str) -> bool:
+    """Markdown drops what is nested too deep, and a row's cells beyond the table's heading."""
+    inline = [child for token in tokens for child in token.children or []]
+    if any(token.level >= _DEEPEST - 1 for token in tokens + inline):
+        return True
+    kept = "".join(token.content + token.info for token in tokens)
+    return sum(map(str.isalpha, kept)) < sum(map(str.isalpha, text))
+
+
+def _children(parent: SyntaxTreeNode) -> list[Node]:
+    return [part for child in parent.children for part in _nodes(child)]
+
+
+def _nodes(node: SyntaxTreeNode) -> list[Node]:
+    match node.type:
+        case "text":
+            return [node.content]
+        case "softbreak" | "hardbreak":
+            return [["br", {}], "\n"]
+        case "code_inline":
+            return [["code", {}, node.content]]
+        case "fence" | "code_block":
+            return [["pre", {}, node.content]]
+        case "inline":
+            return _children(node)
+        case "link" if not node.attrs["href"]:
+            return ["[", *_children(node), "]()"]
+        case "em" | "strong" if not _is_emphasis(node):
+            return [node.markup, *_children(node), node.markup]
+    tag = "h4" if node.type == "heading" else node.tag
+    attributes: dict[str, str] = {}
+    if node.type == "link":
+        address = str(node.attrs["href"])
+        attributes = {"href": address, "title": address, "rel": "noreferrer", "target": "_blank"}
+    elif "start" in node.attrs:
+        attributes = {"start": str(node.attrs["start"])}
+    return [[tag, attributes, *_children(node)]]
+
+
+def _is_emphasis(node: SyntaxTreeNode) -> bool:
+    """Only stars that begin a word are. Others belong to a name, a pattern or a product."""
+    before = node.previous_sibling
+    previous = before.content[-1:] if before and before.type == "text" else ""
+    return node.markup.startswith("*") and previous in ("", " ", "(", '"')

@@ -71,7 +71,7 @@ const lineCounts = ({ added, removed }) => h("span.counts", h("span.plus", `+${a
 function stepFacts({ number, tokens, cost }) {
   return h("p.muted", dotted(
     `Step ${number}`,
-    tokens ? `${thousands(tokens.input)} tokens in, ${thousands(tokens.output)} out` : "tokens not recorded",
+    tokens ? `${thousands(tokens.input_tokens)} tokens in, ${thousands(tokens.output_tokens)} out` : "tokens not recorded",
     cost === null ? "cost not recorded" : dollars(cost, 4)));
 }
 
