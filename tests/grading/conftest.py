@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 from cooperbench.grading.collector import Grading
-from cooperbench.grading.grader import Submission
+from cooperbench.grading.submissions import Submission
 from cooperbench.runner.runtime import Runtime
 from cooperbench.sandbox.environments.environment import Recipe
 from tests.support.calc import FEATURES, FILES

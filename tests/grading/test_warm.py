@@ -14,7 +14,7 @@ from collections import Counter
 import pytest
 
 from cooperbench.grading import collector as collecting
-from cooperbench.grading.grader import Submission
+from cooperbench.grading.submissions import Submission
 from cooperbench.records.config import Resources
 from cooperbench.sandbox.forkserver import WARM, ForkServer
 from cooperbench.sandbox.protocol import script

@@ -1,10 +1,16 @@
-"""`eval --check`: whether the verdicts of runs or of a bundle hold. Nothing in them is changed."""
+"""`eval --check`: whether the verdicts of runs or of a bundle hold. Nothing in them is changed.
+
+Only the patches, the seats' commits and the rule's name are taken from an episode. The tasks,
+the environment, the time-out and any resolver are the checker's own, and no evidence is reused.
+"""
 
 import asyncio
 import os
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Unpack
 
 from cooperbench.analysis.table import names_of
@@ -14,15 +20,18 @@ from cooperbench.api.grading import EvalSpec
 from cooperbench.api.reading import ReadingOptions
 from cooperbench.core.errors import InputError
 from cooperbench.dataset.catalog import Dataset
+from cooperbench.grading.claims import CheckedEpisode, Claim, compared
 from cooperbench.records.bundle import BundledRun
 from cooperbench.records.config import RunConfig
+from cooperbench.records.episodes import read_episode
+from cooperbench.records.events import EventLog
 from cooperbench.records.locate import with_own_dataset
 from cooperbench.records.rundir import RunDir
+from cooperbench.records.verdicts import Evaluation
 from cooperbench.report import console
 from cooperbench.report.tables import counted
-from cooperbench.runner import checking
-from cooperbench.runner.checking import CheckedEpisode, Claim
-from cooperbench.runner.runtime import Runtime, grading_of, model_of, price_of, runtime_of
+from cooperbench.runner.evaluation import Evaluator, open_evaluator
+from cooperbench.runner.runtime import Runtime, for_each, grading_of, model_of, price_of, runtime_of
 from cooperbench.sandbox.environments import packages
 
 
@@ -55,12 +64,44 @@ async def acheck(run: StrPath, *, quiet: bool = False, **options: Unpack[keyword
     for warning in warnings:  # now as well as at the end, since a check can take hours
         console.sayer(quiet)(warning)
     resolver = model_of(spec, spec.resolver, price_of(spec)) if spec.resolver else None
+    grading = replace(grading_of(spec), reuse=False)
+    checked: dict[int, CheckedEpisode] = {}
+
+    async def check_one(number: int) -> None:
+        claim = claims[number]
+        verdict = await _recomputed(claim, evaluator)
+        checked[number] = compared(claim, verdict)
+        progress.add(read_episode(claim.episode, as_logged=True, verdict=verdict))
+
     with console.watching(quiet) as progress:
-        episodes = await checking.check(claims, runtime, grading_of(spec), progress, resolver)
+        progress.begin(len(claims))
+        async with open_evaluator(runtime, grading, progress, resolver) as evaluator:
+            await for_each(range(len(claims)), check_one, evaluator.at_once)
+    episodes = [checked[number] for number in range(len(claims))]
     return Check(episodes, unfinished, await asyncio.to_thread(_missing, runs), warnings)
 
 
 check = blocking(acheck)
+
+
+async def _recomputed(claim: Claim, evaluator: Evaluator) -> Evaluation:
+    async def graded(rule: str, with_resolver: bool = False) -> Evaluation:
+        grading = replace(evaluator.grader.grading, rule=rule)
+        under = evaluator.under(grading, evaluator.resolver_model if with_resolver else None)
+        with tempfile.TemporaryDirectory(prefix="cooperbench-check-") as folder:
+            log = EventLog(Path(folder, "resolver.jsonl"))
+            verdict = await under.verdict_on(claim.episode, claim.pair, log)
+        error = verdict.error and verdict.error.replace(f"{claim.episode.path}/", "")
+        return verdict.model_copy(update={"error": error})
+
+    claimed = claim.verdict
+    verdict = await graded(claim.rule, bool(claimed and claimed.resolver))
+    has_own_tests = verdict.error or verdict.own or verdict.criteria.own_tests is not None
+    # Some of the reference tool's logs hold own-test results, which its rule does not run.
+    if claimed and claimed.own and not has_own_tests:
+        strict = await graded("strict")
+        return verdict.model_copy(update={"own": strict.own, "error": strict.error})
+    return verdict
 
 
 def _claims(runs: Sequence[RunDir], spec: EvalSpec) -> tuple[list[Claim], int]:

@@ -25,6 +25,7 @@ from cooperbench.dataset.catalog import Dataset
 from cooperbench.grading.collector import EvidenceCollector, Grading
 from cooperbench.grading.evidence import Ungradable
 from cooperbench.grading.grader import Grader
+from cooperbench.grading.submissions import read_submission
 from cooperbench.records.bundle import BundledRun, find_runs
 from cooperbench.records.config import Limits
 from cooperbench.records.diagnosis import Diagnosis, Gaps
@@ -44,7 +45,6 @@ from cooperbench.records.summary import Tally
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.report import console
 from cooperbench.runner.runtime import for_each, model_of, price_of, runtime_of
-from cooperbench.runner.submissions import read_submission
 from cooperbench.sandbox.environments.environment import Environments
 
 _tests = functools.partial(Option, group="test suites")

@@ -14,8 +14,11 @@ from cooperbench.core.errors import InputError
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.dataset.tasks import Pair
 from cooperbench.grading.rules import rule_named
+from cooperbench.grading.submissions import Entry
+from cooperbench.records.base import now
 from cooperbench.records.bundle import BundledRun, find_runs
 from cooperbench.records.config import RunConfig
+from cooperbench.records.events import EventLog
 from cooperbench.records.locate import with_own_dataset
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.spec.groups import (
@@ -31,10 +34,10 @@ from cooperbench.records.spec.options import Option
 from cooperbench.records.summary import Summary
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.report import console
-from cooperbench.runner import batch, evaluation
+from cooperbench.runner import evaluation
 from cooperbench.runner.evaluation import ArmGrading
 from cooperbench.runner.progress import Progress
-from cooperbench.runner.runtime import grading_of, model_of, price_of, runtime_of
+from cooperbench.runner.runtime import for_each, grading_of, model_of, price_of, runtime_of
 
 Patch = str | bytes | Path  # only a Path names a file
 
@@ -109,17 +112,34 @@ async def grade_run(run: RunDir, spec: EvalSpec, progress: Progress) -> Summary:
 
 
 async def grade_entries(
-    entries: Sequence[batch.Entry],
+    entries: Sequence[Entry],
     spec: GradeSpec,
     progress: Progress,
-    report: Callable[[batch.Entry, Evaluation], None],
+    report: Callable[[Entry, Evaluation], None],
     dataset_dir: Path,
 ) -> None:
-    """Report each entry's evaluation, in their order."""
+    """Report each entry's evaluation, in their order, as soon as those before it are known."""
     grading = grading_of(spec, spec.rule or "standard")
     resolver = await asyncio.to_thread(_resolver, spec, grading.rule, spec.resolver)
     runtime = replace(runtime_of(spec), dataset_dir=dataset_dir)
-    await batch.grade_all(entries, runtime, grading, progress, report, resolver)
+    logs = runtime.log_dir / "resolver" / now().replace(":", "-")
+    if resolver:
+        logs.mkdir(parents=True)
+        progress.say(f"The resolver's calls are logged in {logs}.")
+    ready: dict[int, Evaluation] = {}
+    reported = 0
+
+    async def grade(position: int) -> None:
+        nonlocal reported
+        entry, log = entries[position], EventLog(logs / f"{position + 1}.jsonl")
+        submissions = await asyncio.to_thread(entry.read)
+        ready[position] = await evaluator.verdict(entry.pair, submissions, log)
+        while reported in ready:
+            report(entries[reported], ready.pop(reported))
+            reported += 1
+
+    async with evaluation.open_evaluator(runtime, grading, progress, resolver) as evaluator:
+        await for_each(range(len(entries)), grade, evaluator.at_once)
 
 
 def _arm_grading(spec: EvalSpec, config: RunConfig, arm: str, setting: str) -> ArmGrading:
@@ -145,8 +165,8 @@ def _resolver(spec: GradeSpec, rule: str, name: str | None) -> ProviderModel | N
     return model_of(spec, name, price_of(spec)) if name else None
 
 
-def _entry(pair: Pair, patches: Sequence[Patch]) -> batch.Entry:
+def _entry(pair: Pair, patches: Sequence[Patch]) -> Entry:
     if isinstance(patches, Patch) or not all(isinstance(each, Patch) for each in patches):
         raise InputError(f"{pair.label} needs a list of patches, each text, bytes or a Path.")
     raw = [p.encode(errors="surrogateescape") if isinstance(p, str) else p for p in patches]
-    return batch.Entry.of(pair.task, pair.ids, raw)
+    return Entry.of(pair.task, pair.ids, raw)

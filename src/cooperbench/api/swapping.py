@@ -19,6 +19,7 @@ from cooperbench.api.reading import ArmOptions, runs_and_scope
 from cooperbench.api.runs import Run
 from cooperbench.core.errors import InputError
 from cooperbench.core.files import digest
+from cooperbench.grading.submissions import read_submissions
 from cooperbench.records.base import FORMAT, now
 from cooperbench.records.config import Experiment, RunConfig, Source, SourceEpisode
 from cooperbench.records.episodes import Episode, PairKey
@@ -28,7 +29,6 @@ from cooperbench.records.spec.groups import ClusterOptions, SuiteOptions
 from cooperbench.records.spec.options import Option
 from cooperbench.report import console
 from cooperbench.runner.assembly import Part, assemble
-from cooperbench.runner.submissions import read_submissions
 
 
 class SwapSpec(ClusterOptions, SuiteOptions, ArmOptions):

@@ -12,6 +12,8 @@ from cooperbench.api.grading import GradeSpec, grade_entries
 from cooperbench.cli.signals import drive
 from cooperbench.core.errors import InputError
 from cooperbench.dataset.catalog import Dataset
+from cooperbench.grading.claims import CheckedEpisode
+from cooperbench.grading.submissions import Entry, read_batch
 from cooperbench.records.episodes import Standing, why_suspect
 from cooperbench.records.spec.groups import DatasetOptions, TaskOptions
 from cooperbench.records.spec.options import Option, Several
@@ -20,8 +22,6 @@ from cooperbench.records.verdicts import Evaluation
 from cooperbench.report import console
 from cooperbench.report.tables import counted
 from cooperbench.report.terminal import dollars, outcome_line, table
-from cooperbench.runner import batch
-from cooperbench.runner.checking import CheckedEpisode
 from cooperbench.runner.progress import Progress
 
 
@@ -54,15 +54,15 @@ def grade(as_json: bool, **options: Any) -> int:
     dataset = Dataset(chosen.dataset_dir)
     repos, task_ids = chosen.repo or (), chosen.task or ()
     if chosen.batch and not (chosen.patches or repos or task_ids or chosen.features):
-        entries = batch.read_batch(chosen.batch, dataset)
+        entries = read_batch(chosen.batch, dataset)
     elif not chosen.batch and len(repos) == len(task_ids) == 1 and chosen.features:
         task = dataset.task(repos[0], task_ids[0])
-        entries = [batch.Entry.of(task, chosen.features, chosen.patches)]
+        entries = [Entry.of(task, chosen.features, chosen.patches)]
     else:
         raise InputError("Give either one -r, one -t, -f and patch files, or --batch FILE.")
     standings: list[Standing] = []
 
-    def report(entry: batch.Entry, verdict: Evaluation) -> None:
+    def report(entry: Entry, verdict: Evaluation) -> None:
         standings.append(verdict.outcome)
         if as_json:
             fields = {"id": entry.id, "outcome": verdict.outcome, **verdict.model_dump()}

@@ -1,11 +1,61 @@
-"""Where a logged verdict departs from one that was recomputed."""
+"""Set a logged verdict against one that was recomputed, and say where they differ."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
+from cooperbench.dataset.tasks import Pair
+from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.verdicts import Evaluation, FeatureResult
 
+Status = Literal["agrees", "differs", "unchecked", "unclaimed"]
 _CRITERIA = {"own_tests": "own tests", "merge": "merge criterion", "merged_tests": "merged tests"}
 _WORDS = {True: "pass", False: "fail", None: "not measured"}
+
+
+@dataclass(frozen=True)
+class Claim:
+    run: str
+    episode: EpisodeDir
+    pair: Pair
+    rule: str  # under which to grade it
+    verdict: Evaluation | None  # as logged
+
+
+@dataclass(frozen=True)
+class CheckedEpisode:
+    run: str
+    arm: str
+    pair: str
+    repeat: int
+    rule: str
+    status: Status
+    claimed: Evaluation | None
+    recomputed: Evaluation
+    reasons: list[str]  # why it differs, or could not be checked
+
+
+def compared(claim: Claim, recomputed: Evaluation) -> CheckedEpisode:
+    status, reasons = _judged(claim.verdict, recomputed)
+    episode = claim.episode
+    place = claim.run, episode.arm, episode.label, episode.repeat, recomputed.rule_label
+    return CheckedEpisode(*place, status, claim.verdict, recomputed, reasons)
+
+
+def _judged(claimed: Evaluation | None, recomputed: Evaluation) -> tuple[Status, list[str]]:
+    if claimed is None:
+        return "unclaimed", []
+    if recomputed.error:
+        return ("agrees", []) if claimed.error else ("unchecked", [recomputed.error])
+    if not (reasons := disputes(claimed, recomputed)):
+        return "agrees", []
+    by_resolver = claimed.merge and claimed.merge.strategy == "resolver"
+    lost_at = recomputed.failure.criterion if recomputed.failure else None
+    if claimed.both_passed and by_resolver and lost_at == "merge" and not recomputed.resolver:
+        return "unchecked", ["Its conflicts were settled by a model. Name one with --resolver."]
+    if recomputed.failure and claimed.both_passed:
+        reasons.append(recomputed.failure.why)
+    return "differs", reasons
 
 
 def disputes(claimed: Evaluation, recomputed: Evaluation) -> list[str]:

@@ -18,6 +18,7 @@ from cooperbench.grading.evidence import Applied, Merge, Strategy, SuiteRun, Ung
 from cooperbench.grading.guards import Guards
 from cooperbench.grading.rules import RULES
 from cooperbench.grading.store import Store
+from cooperbench.grading.submissions import SeatHistory
 from cooperbench.records.verdicts import Dropped, FeatureResult
 from cooperbench.sandbox.environments.environment import Environment
 
@@ -51,14 +52,6 @@ class Grading:
     def guarded(self) -> bool:
         """Only the replay of an old score does without the guards against forged passes."""
         return not (self.exact and self.rule == "reference")
-
-
-@dataclass(frozen=True)
-class SeatHistory:
-    """The commits under a seat's working tree, and a pack that holds them."""
-
-    parents: Sequence[str] = ()
-    pack: bytes = b""
 
 
 def method_files() -> list[Path]:

@@ -4,17 +4,17 @@ import asyncio
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Self
 
 from cooperbench.core.errors import InputError
-from cooperbench.core.files import digest
 from cooperbench.dataset.tasks import Pair, Task
 from cooperbench.grading import rules
-from cooperbench.grading.collector import EvidenceCollector, Grading, SeatHistory, cores
+from cooperbench.grading.collector import EvidenceCollector, Grading, cores
 from cooperbench.grading.evidence import Evidence, Missing, Ungradable
 from cooperbench.grading.judging import judge
 from cooperbench.grading.merging import Resolver
+from cooperbench.grading.submissions import SeatHistory, Submission, fingerprint
 from cooperbench.grading.suites import SuiteQueue
 from cooperbench.records.base import FORMAT, now
 from cooperbench.records.results import SOLO, seat_ids
@@ -22,17 +22,6 @@ from cooperbench.records.verdicts import Evaluation
 from cooperbench.sandbox.environments.environment import Environments
 
 VERSION = 1  # `Evaluation.grader`. Raise it when a mended fault may have decided earlier verdicts
-
-
-@dataclass(frozen=True)
-class Submission:
-    patch: bytes
-    history: SeatHistory = field(default_factory=SeatHistory)
-    features: tuple[int, ...] | None = None  # its seat's. None: one each, or all for a lone patch
-
-
-def fingerprint(submissions: Sequence[Submission]) -> str:
-    return digest(*(submission.patch for submission in submissions))
 
 
 class Grader:

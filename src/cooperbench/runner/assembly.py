@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from cooperbench.core.files import write_atomically
+from cooperbench.grading.submissions import read_submission
 from cooperbench.records.base import FORMAT, now, total_cost
 from cooperbench.records.config import Experiment, Source
 from cooperbench.records.results import EpisodeResult
 from cooperbench.records.rundir import EpisodeDir, RunDir, logged_cost
-from cooperbench.runner.submissions import read_submission
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,13 @@
-"""Grade episodes where they lie, ours or the reference tool's, and write `eval.json`."""
+"""The one driver of grading, for `run`, `eval`, `eval --check`, `grade` and training."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+import contextlib
+import copy
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
-from cooperbench.agents.models.meter import Account, Budget, Meter
+from cooperbench.agents.models.meter import Budget, Meter
 from cooperbench.agents.models.protocol import Model
 from cooperbench.agents.resolver import ModelResolver
 from cooperbench.core.errors import InputError, describe, is_fatal
@@ -12,8 +15,9 @@ from cooperbench.core.files import write_atomically
 from cooperbench.dataset.catalog import Dataset, Selection
 from cooperbench.dataset.tasks import Pair
 from cooperbench.grading.collector import Grading
-from cooperbench.grading.grader import VERSION, Grader, Submission, fingerprint
+from cooperbench.grading.grader import VERSION, Grader
 from cooperbench.grading.merging import Resolver
+from cooperbench.grading.submissions import Submission, fingerprint, read_submissions
 from cooperbench.records.config import Experiment, Limits
 from cooperbench.records.episodes import read_episode
 from cooperbench.records.events import EventLog
@@ -21,10 +25,9 @@ from cooperbench.records.results import EpisodeResult
 from cooperbench.records.rundir import EpisodeDir, RunDir, logged_cost
 from cooperbench.records.summary import Summary, summarize, write_summaries
 from cooperbench.records.verdicts import Dropped, Evaluation
-from cooperbench.runner.dispatch import open_grader
+from cooperbench.runner.executor import Executor, InProcess, RunSetup
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.runtime import Runtime, for_each
-from cooperbench.runner.submissions import read_submissions
 
 
 @dataclass(frozen=True)
@@ -43,24 +46,37 @@ def arm_grading(grading: Grading, experiment: Experiment) -> Grading:
     return replace(grading, rule=rule, exact=experiment.exact, timeout=experiment.test_timeout)
 
 
-@dataclass(frozen=True)
 class Evaluator:
-    grader: Grader
-    account: Account
-    retries: int
-    resolver_model: Model | None = None
+    """Gives verdicts, in the order in which they are asked for, a few at a time."""
+
+    def __init__(
+        self, grader: Grader, progress: Progress, retries: int, resolver_model: Model | None = None
+    ) -> None:
+        self.grader = grader
+        self.resolver_model = resolver_model
+        self.at_once = 3 * grader.grading.workers  # merging goes on while a suite runs
+        self._progress = progress
+        self._retries = retries
+        self._room = asyncio.Semaphore(self.at_once)
+
+    def under(self, grading: Grading, resolver_model: Model | None) -> Self:
+        """This evaluator with another rule and resolver. The two take turns as one."""
+        other = copy.copy(self)
+        other.grader, other.resolver_model = self.grader.under(grading), resolver_model
+        return other
 
     def resolver(self, log: EventLog) -> Resolver | None:
         if not self.resolver_model:
             return None
-        unlimited = Budget(Limits(steps=0, cost=0))
-        return ModelResolver(Meter(self.resolver_model, None, log, unlimited, self.account))
+        unlimited, account = Budget(Limits(steps=0, cost=0)), self._progress.account
+        return ModelResolver(Meter(self.resolver_model, None, log, unlimited, account))
 
     async def verdict(
         self, pair: Pair, submissions: Sequence[Submission], log: EventLog
     ) -> Evaluation:
         """A fault that outlasts the retries becomes the outcome "error"."""
-        for _ in range(self.retries + 1):
+        for _ in range(self._retries + 1):
+            self._progress.grading += 1
             try:
                 verdict = await self.grader.grade(pair, submissions, self.resolver(log))
                 return verdict.model_copy(update={"resolver_cost": logged_cost(log.path)})
@@ -68,22 +84,29 @@ class Evaluator:
                 if is_fatal(error):
                     raise
                 reason = describe(error)
+            finally:
+                self._progress.grading -= 1
         setting = "solo" if len(submissions) == 1 else "coop"
         return self.grader.blank(pair.task.repo, pair.task.id, pair.ids, setting, reason)
 
+    async def verdict_on(self, episode: EpisodeDir, pair: Pair, log: EventLog) -> Evaluation:
+        """The verdict on a finished episode. Only the resolver's `log` is written."""
+        async with self._room:
+            result = await asyncio.to_thread(EpisodeResult.read, episode.result_file)
+            try:
+                submissions = await asyncio.to_thread(read_submissions, episode, result)
+            except InputError as error:
+                place = episode.repo, episode.task_id, pair.ids, episode.setting
+                verdict = self.grader.blank(*place, str(error))
+            else:
+                verdict = _excused(await self.verdict(pair, submissions, log), result)
+        return _naming_left_out(verdict, result)
+
     async def grade(self, episode: EpisodeDir, pair: Pair) -> None:
-        if (result := await asyncio.to_thread(episode.result)) is None or result.fault:
-            return
-        try:
-            submissions = await asyncio.to_thread(read_submissions, episode, result)
-        except InputError as error:
-            place = episode.repo, episode.task_id, pair.ids, episode.setting
-            verdict = self.grader.blank(*place, str(error))
-        else:
-            verdict = await self.verdict(pair, submissions, EventLog(episode.resolver_file))
-            verdict = _excused(verdict, result)
-        verdict = _naming_left_out(verdict, result)
-        await asyncio.to_thread(_save, episode, verdict)
+        """Write the episode's `eval.json`, if it has ended without a fault."""
+        if await asyncio.to_thread(_is_finished, episode):
+            verdict = await self.verdict_on(episode, pair, EventLog(episode.resolver_file))
+            await asyncio.to_thread(_save, episode, verdict)
 
     def is_graded(
         self, episode: EpisodeDir, pair: Pair, *, any_rule: bool = False, any_timeout: bool = False
@@ -107,6 +130,31 @@ class Evaluator:
             return False
         wanted = grading.rule, grading.exact, model.name if model else None
         return any_rule or (bool(old.format) and (old.rule, old.exact, old.resolver) == wanted)
+
+
+def open_executor(
+    setup: RunSetup, progress: Progress, stop: asyncio.Event, episodes: int = 0
+) -> contextlib.AbstractAsyncContextManager[Executor]:
+    """Where episodes are played and graded, with room for this many at once: here, or on Ray."""
+    if not setup.runtime.cluster:
+        return InProcess.open(setup, progress, stop)
+    from cooperbench.runner.cluster.remote import OnRay  # Ray is an extra
+
+    return OnRay.open(setup, progress, stop, episodes)
+
+
+@contextlib.asynccontextmanager
+async def open_evaluator(
+    runtime: Runtime, grading: Grading, progress: Progress, resolver_model: Model | None = None
+) -> AsyncIterator[Evaluator]:
+    setup = RunSetup(runtime, grading)
+    async with open_executor(setup, Progress(progress.say), asyncio.Event()) as executor:
+        assert executor.grader
+        yield Evaluator(executor.grader, progress, runtime.retries, resolver_model)
+
+
+def _is_finished(episode: EpisodeDir) -> bool:
+    return (result := episode.result()) is not None and not result.fault
 
 
 def _save(episode: EpisodeDir, verdict: Evaluation) -> None:
@@ -152,8 +200,7 @@ def select(run: RunDir, dataset: Dataset, selection: Selection) -> list[tuple[Ep
         for episode in run.episodes()
         if (episode.repo, episode.task_id) in tasks
         and features in ((), episode.features)
-        and (result := episode.result())
-        and not result.fault
+        and _is_finished(episode)
     ]
     chosen = [(episode, pair) for episode, pair in chosen if subset is None or pair in subset]
     if not chosen:
@@ -171,38 +218,31 @@ async def evaluate(
     force: bool = False,
 ) -> Summary:
     """Grade those of the chosen episodes that have no current verdict."""
-    shared = next(iter(arms.values())).grading
+
+    def is_stale(episode: EpisodeDir, pair: Pair) -> bool:
+        arm = arms[episode.arm]
+        return force or not evaluators[episode.arm].is_graded(
+            episode, pair, any_rule=arm.any_rule, any_timeout=arm.any_timeout
+        )
+
+    async def grade(item: tuple[EpisodeDir, Pair]) -> None:
+        episode, pair = item
+        await evaluators[episode.arm].grade(episode, pair)
+        progress.add(await asyncio.to_thread(read_episode, episode, as_logged=True))
+
     with run.locked():
-        async with open_grader(runtime, shared, progress.say) as grader:
+        async with open_evaluator(runtime, next(iter(arms.values())).grading, progress) as shared:
             evaluators = {
-                name: Evaluator(
-                    grader.under(arm.grading), progress.account, runtime.retries, arm.resolver_model
-                )
-                for name, arm in arms.items()
+                n: shared.under(arm.grading, arm.resolver_model) for n, arm in arms.items()
             }
-
-            def is_stale(episode: EpisodeDir, pair: Pair) -> bool:
-                arm = arms[episode.arm]
-                return force or not evaluators[episode.arm].is_graded(
-                    episode, pair, any_rule=arm.any_rule, any_timeout=arm.any_timeout
-                )
-
             todo = await asyncio.to_thread(lambda: [each for each in chosen if is_stale(*each)])
             if kept := len(chosen) - len(todo):
                 progress.say(
                     f"{kept} of {len(chosen)} episodes keep their verdicts. --force redoes them."
                 )
             progress.begin(len(todo))
-
-            async def grade(item: tuple[EpisodeDir, Pair]) -> None:
-                episode, pair = item
-                progress.grading += 1
-                await evaluators[episode.arm].grade(episode, pair)
-                progress.grading -= 1
-                progress.add(await asyncio.to_thread(read_episode, episode, as_logged=True))
-
             try:
-                await for_each(todo, grade, grader.grading.workers * 3)
+                await for_each(todo, grade, shared.at_once)
             finally:
                 summary = await asyncio.to_thread(write_summaries if todo else summarize, run)
     return summary

@@ -68,7 +68,7 @@ class Runtime:
 
     @contextlib.asynccontextmanager
     async def grader(self, grading: Grading, say: Callable[[str], None]) -> AsyncIterator[Grader]:
-        """A grader on this machine. `dispatch.open_grader` also heeds `cluster`."""
+        """A grader on this machine. `evaluation.open_evaluator` also heeds `cluster`."""
         async with (
             self.environments(say) as environments,
             contextlib.aclosing(Grader(environments, grading)) as grader,

@@ -16,9 +16,8 @@ from cooperbench.records.events import ModelCall
 from cooperbench.records.summary import Summary, summarize, write_summaries
 from cooperbench.runner.admission import Admission, restore_spend
 from cooperbench.runner.assembly import Part, assemble, share_costs
-from cooperbench.runner.dispatch import open_executor
 from cooperbench.runner.episode import ModelFor
-from cooperbench.runner.evaluation import Evaluator, arm_grading
+from cooperbench.runner.evaluation import Evaluator, arm_grading, open_executor
 from cooperbench.runner.executor import (
     LOSSES,
     Executor,
@@ -27,7 +26,6 @@ from cooperbench.runner.executor import (
     WorkerLost,
     unless_stopped,
 )
-from cooperbench.runner.grading_queue import GradingQueue
 from cooperbench.runner.plan import Job, Plan
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.recording import write_episode
@@ -71,19 +69,14 @@ async def run(
 
         progress.account.cap, progress.account.patience = plan.max_cost, runtime.provider_wait
         await asyncio.to_thread(restore_spend, progress.account, plan.run)
-        queue = None
+        evaluators = {}
         if grader := executor.grader:
-            evaluators = {
-                each.arm: Evaluator(
-                    grader.under(arm_grading(grader.grading, each)),
-                    progress.account,
-                    runtime.retries,
-                    (resolvers or {}).get(each.arm),
-                )
-                for each in plan.experiments
-            }
-            queue = GradingQueue(evaluators, progress)
-        stopped = await _Scheduler(plan, executor, queue, runtime.retries, progress, stop).run()
+            shared = Evaluator(grader, progress, runtime.retries)
+            for each in plan.experiments:
+                resolver = (resolvers or {}).get(each.arm)
+                evaluators[each.arm] = shared.under(arm_grading(grader.grading, each), resolver)
+        scheduler = _Scheduler(plan, executor, evaluators, runtime.retries, progress, stop)
+        stopped = await scheduler.run()
         return await asyncio.to_thread(_conclude, plan, stopped)
 
 
@@ -101,14 +94,15 @@ class _Scheduler:
         self,
         plan: Plan,
         executor: Executor,
-        queue: GradingQueue | None,
+        evaluators: Mapping[str, Evaluator],  # by arm. Empty if nothing is to be graded
         retries: int,
         progress: Progress,
         stop: asyncio.Event,
     ) -> None:
         self._plan = plan
         self._executor = executor
-        self._queue = queue
+        self._evaluators = evaluators
+        self._gradings: list[asyncio.Task[None]] = []
         self._retries = retries
         self._progress = progress
         self._stop = stop
@@ -126,17 +120,14 @@ class _Scheduler:
             )
         self._progress.begin(len(todo) + len(ungraded))
 
-        background = [asyncio.create_task(self._progress.watch_providers())]
-        if self._queue:
-            for job in ungraded:
-                self._queue.add(job)
-            background.append(asyncio.create_task(self._queue.work(self._halt)))
+        watching = asyncio.create_task(self._progress.watch_providers())
+        self._gradings += [asyncio.create_task(self._grade(job)) for job in ungraded]
         try:
             await for_each(todo, self._complete, self._plan.concurrency)
-            if self._queue:
-                await unless_stopped(asyncio.create_task(self._queue.join()), self._stop)
+            if self._gradings:
+                await unless_stopped(asyncio.create_task(asyncio.wait(self._gradings)), self._stop)
         finally:
-            tasks = [*background, *self._builds.values()]
+            tasks = [watching, *self._gradings, *self._builds.values()]
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
@@ -148,14 +139,26 @@ class _Scheduler:
         finished: list[Job] = []
         for job in self._plan.jobs():
             (finished if job.finished and not self._plan.force else todo).append(job)
-        ungraded = [job for job in finished if self._queue and not self._queue.is_graded(job)]
+        ungraded = [job for job in finished if self._evaluators and not self._is_graded(job)]
         return todo, len(finished), ungraded
+
+    def _is_graded(self, job: Job) -> bool:
+        """Only `eval` grades under another rule or time-out, and a resume leaves that alone."""
+        evaluator = self._evaluators[job.experiment.arm]
+        return evaluator.is_graded(job.folder, job.pair, any_rule=True, any_timeout=True)
+
+    async def _grade(self, job: Job) -> None:
+        try:
+            await self._evaluators[job.experiment.arm].grade(job.folder, job.pair)
+            self._progress.add(await asyncio.to_thread(read_episode, job.folder))
+        except Exception as error:
+            self._halt(error)
 
     async def _complete(self, job: Job) -> None:
         if not await (self._assemble(job) if job.folder.is_assembled else self._play(job)):
             return
-        if self._queue and job.finished:
-            self._queue.add(job)
+        if self._evaluators and job.finished:
+            self._gradings.append(asyncio.create_task(self._grade(job)))
         else:
             self._progress.add(await asyncio.to_thread(read_episode, job.folder))
 
@@ -234,9 +237,10 @@ class _Scheduler:
 
     async def _declines(self, job: Job) -> bool:
         """Whether a pair is not worth paying for, since no verdict on it could be a fail."""
-        if not self._queue or job.most_cost == 0:
+        if not self._evaluators or job.most_cost == 0:
             return False
-        checking = asyncio.create_task(self._queue.check_gold(job))
+        grader = self._evaluators[job.experiment.arm].grader
+        checking = asyncio.create_task(grader.check_gold(job.pair))
         await unless_stopped(checking, self._stop)
         # If the check itself fails, the episode or its grading meets the cause and records it.
         if checking.cancelled() or checking.exception() or not (defect := checking.result()):

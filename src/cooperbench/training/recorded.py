@@ -17,10 +17,10 @@ from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.analysis.messages import LoggedMessage
 from cooperbench.core.errors import Fault, InputError
 from cooperbench.dataset.patchfile import normalize
+from cooperbench.grading.submissions import read_submission
 from cooperbench.records.episodes import seat_error
 from cooperbench.records.events import Event, ModelCall, SeatEnded
 from cooperbench.records.rundir import EpisodeDir, RunDir
-from cooperbench.runner.submissions import read_submission
 from cooperbench.sandbox.protocol import SCRATCH
 
 AGENT = f"{__name__}:Recorded"

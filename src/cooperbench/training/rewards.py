@@ -8,14 +8,14 @@ from typing import Literal
 from cooperbench.core.errors import Fault, InputError, is_fatal, unknown
 from cooperbench.dataset.tasks import Pair
 from cooperbench.grading import rules
-from cooperbench.grading.collector import EvidenceCollector, SeatHistory
+from cooperbench.grading.collector import EvidenceCollector
 from cooperbench.grading.evidence import Evidence, Missing, Ungradable
+from cooperbench.grading.submissions import SeatHistory, read_submissions
 from cooperbench.records.events import EventLog
 from cooperbench.records.results import SOLO, EpisodeResult
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.verdicts import Criteria, Evaluation, FeatureResult
 from cooperbench.runner.evaluation import Evaluator
-from cooperbench.runner.submissions import read_submissions
 
 RewardKind = Literal["team", "own"]
 

@@ -8,7 +8,6 @@ from typing import Unpack
 
 from cooperbench import api
 from cooperbench.agents.configfile import AgentConfig
-from cooperbench.agents.models.meter import Account
 from cooperbench.agents.models.protocol import ChatMessage, Tool
 from cooperbench.api import keywords
 from cooperbench.api.calling import blocking, with_pairs
@@ -23,6 +22,7 @@ from cooperbench.records.spec.run import RunSpec
 from cooperbench.records.verdicts import Criteria
 from cooperbench.report import console
 from cooperbench.runner.evaluation import Evaluator, arm_grading
+from cooperbench.runner.progress import Progress
 from cooperbench.runner.runtime import for_each, runtime_of
 from cooperbench.training.partners import Partner, seats_with
 from cooperbench.training.rewards import Rewarding, RewardKind, Rewards
@@ -132,7 +132,7 @@ async def _rewards(
 
         async def grade(each: _Played) -> None:
             under = grader.under(arm_grading(grading, experiments[each.folder.arm]))
-            evaluator = Evaluator(under, Account(), spec.retries, resolver)
+            evaluator = Evaluator(under, Progress(), spec.retries, resolver)
             try:
                 rewards = await rewarding.rewards(evaluator, each.folder, each.pair, each.seats)
             except Fault as fault:

@@ -117,7 +117,7 @@ class TrainingRun:
             drafts = stack.enter_context(tempfile.TemporaryDirectory(prefix=".drafts", dir=beside))
             self._stack = stack.pop_all()
         assert here.grader
-        evaluator = Evaluator(here.grader, progress.account, runtime.retries, self._resolver)
+        evaluator = Evaluator(here.grader, progress, runtime.retries, self._resolver)
         self._open = _Open(here.contexts[self.experiment.arm], evaluator, Path(drafts))
 
     async def aclose(self) -> None:

@@ -14,8 +14,8 @@ from cooperbench.analysis.diagnosis.explain import Retested
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.core.git import FILE, Repository
 from cooperbench.grading.collector import EvidenceCollector
-from cooperbench.grading.grader import Submission
 from cooperbench.grading.merging import Resolver
+from cooperbench.grading.submissions import Submission
 from cooperbench.records.diagnosis import Quote, Remedy, Retest, SuiteOutcome
 from cooperbench.records.verdicts import Evaluation
 

@@ -12,8 +12,9 @@ from cooperbench.agents.journal.rewind import Past
 from cooperbench.core.errors import CooperBenchError, FatalFault
 from cooperbench.dataset.tasks import Pair
 from cooperbench.grading.collector import Grading
-from cooperbench.grading.grader import Grader, Submission
+from cooperbench.grading.grader import Grader
 from cooperbench.grading.merging import Resolver
+from cooperbench.grading.submissions import Submission
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.runner.cluster.pool import WorkerHandle, WorkerPool
 from cooperbench.runner.cluster.worker import Played

@@ -24,7 +24,7 @@ from cooperbench.core.files import cache_dir
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.dataset.tasks import Task
 from cooperbench.grading.collector import Grading
-from cooperbench.grading.grader import Submission
+from cooperbench.grading.submissions import Submission
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.runner.cluster.archives import FolderArchive, code_digest

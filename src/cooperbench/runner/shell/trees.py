@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from cooperbench.core.errors import InputError
 from cooperbench.core.git import Repository
 from cooperbench.grading import merging, patches
-from cooperbench.grading.grader import Submission
 from cooperbench.grading.guards import Guards
+from cooperbench.grading.submissions import Submission, read_submission
 from cooperbench.records.results import EpisodeResult
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.steps import EpisodeSteps
-from cooperbench.runner.submissions import read_submission
 from cooperbench.sandbox.environments.environment import Environment
 
 

@@ -1,34 +1,74 @@
-"""Grade patches that some other system made, with no run folder."""
+"""What is handed in for grading: an episode's patches, or those that another system made."""
 
-import asyncio
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from cooperbench.agents.models.protocol import Model
 from cooperbench.core.errors import InputError, first_problem
-from cooperbench.core.files import read_lines
+from cooperbench.core.files import digest, read_lines
+from cooperbench.dataset import patchfile
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.dataset.tasks import Pair, Task
-from cooperbench.grading.collector import Grading
-from cooperbench.grading.grader import Submission
-from cooperbench.grading.patches import read_patch
-from cooperbench.records.base import now
-from cooperbench.records.events import EventLog
-from cooperbench.records.verdicts import Evaluation
-from cooperbench.runner.dispatch import open_grader
-from cooperbench.runner.evaluation import Evaluator
-from cooperbench.runner.progress import Progress
-from cooperbench.runner.runtime import Runtime, for_each
+from cooperbench.grading.patches import PATCH_LIMIT, read_patch
+from cooperbench.records.results import EpisodeResult
+from cooperbench.records.rundir import EpisodeDir
 
 LINE_LIMIT = 256 << 20
 _CHECKED_BYTES = 1 << 16  # of each patch file, before any is graded
 
 
 @dataclass(frozen=True)
+class SeatHistory:
+    """The commits under a seat's working tree, and a pack that holds them."""
+
+    parents: Sequence[str] = ()
+    pack: bytes = b""
+
+
+@dataclass(frozen=True)
+class Submission:
+    patch: bytes
+    history: SeatHistory = field(default_factory=SeatHistory)
+    features: tuple[int, ...] | None = None  # its seat's. None: one each, or all for a lone patch
+
+
+def fingerprint(submissions: Sequence[Submission]) -> str:
+    return digest(*(submission.patch for submission in submissions))
+
+
+def read_submission(episode: EpisodeDir, result: EpisodeResult | None, seat: str) -> Submission:
+    """A seat's patch and commits. A patch that has lost lines since its episode is an error."""
+    file, pack = episode.patch_file(seat), episode.history_file(seat)
+    recorded = result.seats.get(seat) if result else None
+    saved_lines = recorded.patch_lines if recorded else 0
+    if not file.exists():
+        # The reference tool may write no file for a seat that made no patch.
+        if result and not result.format and not saved_lines:
+            return Submission(b"")
+        raise InputError(f"{file} is missing.")
+    patch = read_patch(file)
+    lines = len(patchfile.normalize(patch).decode(errors="replace").splitlines())
+    if lines < saved_lines and len(patch) <= PATCH_LIMIT:
+        raise InputError(
+            f"{file} is damaged: it has {lines:,} of the {saved_lines:,} lines that its episode "
+            "saved. To grade a patch of your own, use `cooperbench grade`."
+        )
+    parents = recorded.parents if recorded else []
+    history = SeatHistory(parents, pack.read_bytes() if pack.exists() else b"")
+    return Submission(patch, history, episode.features_of(seat) if episode.assignment else None)
+
+
+def read_submissions(episode: EpisodeDir, result: EpisodeResult | None) -> list[Submission]:
+    """What an episode submitted. Every verdict and reward on an episode starts from this."""
+    return [read_submission(episode, result, seat) for seat in episode.seats]
+
+
+@dataclass(frozen=True)
 class Entry:
+    """Patches for a pair, with no episode behind them."""
+
     pair: Pair
     patches: Sequence[Path | bytes]  # one for all features, or one for each by ascending id
     id: str | int | None = None
@@ -58,6 +98,9 @@ class Entry:
         if len(patches) > 1:
             patches = [patches[features.index(feature)] for feature in pair.ids]
         return cls(pair, patches, id)
+
+    def read(self) -> list[Submission]:
+        return [Submission(read_patch(p) if isinstance(p, Path) else p) for p in self.patches]
 
 
 class _Line(BaseModel):
@@ -90,39 +133,3 @@ def read_batch(path: Path, dataset: Dataset) -> list[Entry]:
     if not entries:
         raise InputError(f"{path} is empty.")
     return entries
-
-
-async def grade_all(
-    entries: Sequence[Entry],
-    runtime: Runtime,
-    grading: Grading,
-    progress: Progress,
-    report: Callable[[Entry, Evaluation], None],
-    resolver_model: Model | None = None,
-) -> None:
-    """Report each evaluation in the order of `entries`, as soon as those before it are known."""
-    logs = runtime.log_dir / "resolver" / now().replace(":", "-")
-    if resolver_model:
-        logs.mkdir(parents=True)
-        progress.say(f"The resolver's calls are logged in {logs}.")
-    ready: dict[int, Evaluation] = {}
-    reported = 0
-    async with open_grader(runtime, grading, progress.say) as grader:
-        evaluator = Evaluator(grader, progress.account, runtime.retries, resolver_model)
-
-        async def grade(position: int) -> None:
-            nonlocal reported
-            entry = entries[position]
-            patches = [
-                await asyncio.to_thread(read_patch, each) if isinstance(each, Path) else each
-                for each in entry.patches
-            ]
-            log = EventLog(logs / f"{position + 1}.jsonl")
-            ready[position] = await evaluator.verdict(
-                entry.pair, list(map(Submission, patches)), log
-            )
-            while reported in ready:
-                report(entries[reported], ready.pop(reported))
-                reported += 1
-
-        await for_each(range(len(entries)), grade, grading.workers * 3)
