@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from cooperbench.runner.cluster.archives import FolderArchive
+from cooperbench.runner.cluster.transfer import FolderArchive
 from tests.conftest import ON_SAMPLE
 from tests.support import absent
 from tests.support.raycluster import confined

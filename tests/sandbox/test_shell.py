@@ -16,7 +16,7 @@ from cooperbench.api import shell
 from cooperbench.core.errors import InputError
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.records.rundir import RunDir
-from cooperbench.runner.shell.hidden_tests import command_for
+from cooperbench.runner.shell import command_for
 from tests.sandbox.conftest import FILES
 from tests.support import eventually
 from tests.support.journals import add_step

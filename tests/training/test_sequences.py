@@ -5,7 +5,7 @@ import pytest
 from cooperbench import training
 from cooperbench.records.events import ModelCall, TokenIds
 from cooperbench.records.results import Usage
-from cooperbench.training.tokens import sequences_of
+from cooperbench.training.replies import sequences_of
 
 
 def call(prompt, completion, seat="agent1", purpose="step"):

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Self, Unpack
 
@@ -23,8 +22,14 @@ from cooperbench.records.spec.options import Count, Option, Several
 from cooperbench.records.verdicts import Evaluation, FeatureResult
 from cooperbench.report import console
 from cooperbench.runner.runtime import Runtime, runtime_of
-from cooperbench.runner.shell import hidden_tests, session, trees
-from cooperbench.runner.shell.session import ShellResult
+from cooperbench.runner.shell import (
+    Checkout,
+    ShellResult,
+    listing,
+    read_work,
+    run_captured,
+    run_on_terminal,
+)
 from cooperbench.sandbox.environments.environment import Environment
 from cooperbench.sandbox.owners import scratch_folder
 from cooperbench.sandbox.terminal import has_terminal
@@ -91,7 +96,7 @@ async def open_shell(
         raise unknown("seat", seat, episode.seats)
     merged = spec.merged or spec.union
     seats = episode.seats if merged else [seat]
-    work = await asyncio.to_thread(trees.read_work, episode, result, seats, spec.step, seat)
+    work = await asyncio.to_thread(read_work, episode, result, seats, spec.step, seat)
     spec = await asyncio.to_thread(with_own_dataset, spec, run_of(episode))
     task = await asyncio.to_thread(Dataset(spec.dataset_dir).task, episode.repo, episode.task_id)
     feature = None if spec.tests is None else task.pair([spec.tests]).features[0]
@@ -105,11 +110,13 @@ async def open_shell(
         repository = environment.repository(await stack.enter_async_context(scratch))
         if merged:
             rule = verdict.rule if verdict else experiment.rule or "standard"
-            checkout = await trees.merged_tree(
-                repository, environment, work, rule, union=spec.union
-            )
+            checkout = await Checkout.merged(repository, environment, work, rule, union=spec.union)
         else:
-            checkout = await trees.seat_tree(repository, seat, work[seat])
+            checkout = await Checkout.of_seat(repository, seat, work[seat])
+        sandbox = await stack.enter_async_context(environment.sandbox(experiment.resources))
+        if feature:
+            await checkout.add_tests(sandbox, task, feature, _graded(spec, verdict, episode, seat))
+        await checkout.put_into(sandbox)
 
         lines = [
             _heading(spec, episode, seat),
@@ -117,27 +124,14 @@ async def open_shell(
             *_omissions(result if spec.step is None else None, seats),
             *checkout.notes,
         ]
-        if checkout.conflicts:
-            lines.append(f"Conflicts: {trees.listing(list(checkout.conflicts))}.")
-        sandbox = await stack.enter_async_context(environment.sandbox(experiment.resources))
-        if feature:
-            changed = [change.path for change in await repository.changes(checkout.tree)]
-            await sandbox.write(hidden_tests.runner_files(task, changed))
-            tree, added = await hidden_tests.add_to(repository, checkout.tree, feature)
-            checkout = replace(checkout, tree=tree)
-            lines.append(f"Hidden tests added: {trees.listing(added)}.")
-            graded = _graded(spec, verdict, episode, seat)
-            lines += hidden_tests.instructions(feature, graded)
-        await session.check_out(sandbox, repository, checkout)
-
         if on_terminal and not spec.command:
             lines.append("`git diff` shows the work. There is no network, and nothing is kept.")
         for line in lines:
             say(line)
         if on_terminal:
             prompt = "merged" if merged else seat
-            return await session.run_on_terminal(sandbox, spec.command, prompt)
-        return await session.run_captured(sandbox, spec.command or ["bash"], stdin)
+            return await run_on_terminal(sandbox, spec.command, prompt)
+        return await run_captured(sandbox, spec.command or ["bash"], stdin)
 
 
 def _runtime(spec: ShellSpec, result: EpisodeResult | None) -> Runtime:
@@ -184,7 +178,7 @@ def _differences(environment: Environment, played: Provenance | None) -> Iterato
 def _omissions(result: EpisodeResult | None, seats: list[str]) -> Iterator[str]:
     for seat, recorded in result.seats.items() if result else ():
         if seat in seats and recorded.left_out:
-            yield f"Left out of {seat}'s patch: {trees.listing(list(recorded.left_out))}."
+            yield f"Left out of {seat}'s patch: {listing(list(recorded.left_out))}."
 
 
 def _graded(

@@ -138,7 +138,7 @@ def open_executor(
     """Where episodes are played and graded, with room for this many at once: here, or on Ray."""
     if not setup.runtime.cluster:
         return InProcess.open(setup, progress, stop)
-    from cooperbench.runner.cluster.remote import OnRay  # Ray is an extra
+    from cooperbench.runner.cluster.driver import OnRay  # Ray is an extra
 
     return OnRay.open(setup, progress, stop, episodes)
 

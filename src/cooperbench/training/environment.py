@@ -11,12 +11,10 @@ from cooperbench.core.errors import Fault, InputError, unknown
 from cooperbench.core.files import remove_tree
 from cooperbench.dataset.tasks import Pair
 from cooperbench.records.results import Usage
-from cooperbench.training.partners import Partner
-from cooperbench.training.replies import completion_of
+from cooperbench.training.replies import completion_of, sequences_of
 from cooperbench.training.rewards import Rewarding, RewardKind
-from cooperbench.training.run import TrainingRun
+from cooperbench.training.run import Partner, TrainingRun
 from cooperbench.training.stepping import SteppedEpisode
-from cooperbench.training.tokens import sequences_of
 
 Form = Literal["text", "chat"]
 Observations = dict[str, Any]  # text, or in the chat form a request. None: the seat is not acting

@@ -1,8 +1,8 @@
-"""An action of the chat form, read as the completion that a provider would have given."""
+"""A policy's replies: read as a provider's completions, and joined into sequences of tokens."""
 
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from cooperbench.agents.models.protocol import ChatMessage, Completion, ContextTooLong, encodable
 from cooperbench.core import redaction
 from cooperbench.core.errors import InputError, first_problem
-from cooperbench.records.events import TokenIds
+from cooperbench.records.events import Event, ModelCall, TokenIds
 from cooperbench.records.results import Usage
 
 
@@ -131,3 +131,49 @@ def _sendable(message: _Message) -> ChatMessage:
         if not isinstance(arguments := call["function"]["arguments"], str):
             call["function"]["arguments"] = json.dumps(arguments, ensure_ascii=False)
     return redaction.map_strings(fields, encodable)
+
+
+@dataclass(frozen=True)
+class TokenSequence:
+    """Calls that each went on from the one before. The three lists have the same length."""
+
+    ids: list[int] = field(repr=False)
+    loss_mask: list[int] = field(repr=False)  # 1 for a token that the seat's model sampled, else 0
+    logprobs: list[float] | None = field(repr=False)  # 0 under a mask of 0. None: a call gave none
+    purpose: str = "step"  # or "compaction", for a summary that the model wrote
+
+
+def sequences_of(events: Iterable[Event], seat: str) -> list[TokenSequence] | None:
+    """The steps' sequences, and then the summaries'. None if any call has no token ids."""
+    calls: dict[str, list[TokenIds]] = {"step": [], "compaction": []}
+    for event in events:
+        if isinstance(event, ModelCall) and event.seat == seat and event.purpose in calls:
+            if event.token_ids is None:
+                return None
+            calls[event.purpose].append(event.token_ids)
+    return [_joined(chain, purpose) for purpose, each in calls.items() for chain in _chains(each)]
+
+
+def _chains(calls: Iterable[TokenIds]) -> list[list[TokenIds]]:
+    """A chain ends where the next prompt does not begin with all of its tokens."""
+    chains: list[list[TokenIds]] = []
+    so_far: list[int] = []
+    for call in calls:
+        if chains and call.prompt[: len(so_far)] == so_far:
+            chains[-1].append(call)
+        else:
+            chains.append([call])
+        so_far = call.prompt + call.completion
+    return chains
+
+
+def _joined(chain: Sequence[TokenIds], purpose: str) -> TokenSequence:
+    ids = chain[-1].prompt + chain[-1].completion
+    mask, logprobs = [0] * len(ids), [0.0] * len(ids)
+    has_logprobs = all(len(call.logprobs or ()) == len(call.completion) for call in chain)
+    for call in chain:
+        sampled = slice(len(call.prompt), len(call.prompt) + len(call.completion))
+        mask[sampled] = [1] * len(call.completion)
+        if has_logprobs:
+            logprobs[sampled] = call.logprobs or ()
+    return TokenSequence(ids, mask, logprobs if has_logprobs else None, purpose)

@@ -37,6 +37,16 @@ class Rewards:
     def criteria(self) -> Criteria:
         return self.evaluation.criteria if self.evaluation else Criteria()
 
+    def lacking(self, folder: EpisodeDir, seats: Iterable[str]) -> list[str]:
+        """The seats whose own tests are still to be run."""
+        wanted = filter(folder.features_of, seats) if self.kind == "own" else ()
+        return [seat for seat in wanted if seat not in self.own]
+
+    def is_complete(self, folder: EpisodeDir, seats: Iterable[str]) -> bool:
+        """Whether the verdict alone gives each of `seats` its reward."""
+        verdict = self.evaluation
+        return bool(verdict and not (verdict.suspect or self.lacking(folder, seats)))
+
 
 @dataclass(frozen=True)
 class Rewarding:
@@ -49,8 +59,10 @@ class Rewarding:
         if self.kind not in ("team", "own"):
             raise unknown("reward", str(self.kind), ("team", "own"))
 
-    def from_verdict(self, folder: EpisodeDir, verdict: Evaluation) -> Rewards:
-        """All that a verdict tells. Only some rules test each patch alone."""
+    def known(self, folder: EpisodeDir) -> Rewards:
+        """All that the episode's verdict tells, if it has one. Few rules test each patch alone."""
+        if not (verdict := folder.evaluation()) or verdict.error:
+            return Rewards(self.kind, evaluation=verdict)
         team, own = float(verdict.both_passed), {}
         if folder.setting == SOLO:
             own[SOLO] = team
@@ -60,24 +72,17 @@ class Rewarding:
                 own[seat] = float(all(passed[each] for each in folder.features_of(seat)))
         return Rewards(self.kind, team, own, verdict)
 
-    def lacking(self, known: Rewards, folder: EpisodeDir, seats: Iterable[str]) -> list[str]:
-        """The seats whose own tests are still to be run."""
-        wanted = filter(folder.features_of, seats) if self.kind == "own" else ()
-        return [seat for seat in wanted if seat not in known.own]
-
     async def rewards(
         self, evaluator: Evaluator, folder: EpisodeDir, pair: Pair, seats: Sequence[str]
     ) -> Rewards:
         """With a reward for each of `seats`. An episode that has no true one raises a Fault."""
-        known = Rewards(self.kind)
-        if not self.stop_early:
-            if not folder.evaluation():
-                await evaluator.grade(folder, pair)
-            if (verdict := Evaluation.read(folder.eval_file)).error:
-                raise Fault(f"{pair.label} has no verdict. {verdict.error}")
-            known = self.from_verdict(folder, verdict)
-            if not (self.lacking(known, folder, seats) or verdict.suspect):
-                return known
+        if not (self.stop_early or folder.evaluation()):
+            await evaluator.grade(folder, pair)
+        known = self.known(folder)
+        if known.evaluation and known.evaluation.error:
+            raise Fault(f"{pair.label} has no verdict. {known.evaluation.error}")
+        if known.is_complete(folder, seats):
+            return known
         retries = evaluator.retries
         while True:
             try:
@@ -107,7 +112,7 @@ class Rewarding:
             has_resolver=evaluator.resolver_model is not None,
         )
         team, own = known.team, dict(known.own)
-        for seat in self.lacking(known, folder, seats):
+        for seat in known.lacking(folder, seats):
             own[seat] = float(await _passes_alone(collector, evidence, folder, seat))
         if team is None and (self.kind == "team" or any(seat not in own for seat in seats)):
             histories = [each.history for each in submissions]

@@ -2,7 +2,7 @@
 
 import secrets
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Unpack
 
@@ -17,16 +17,15 @@ from cooperbench.dataset.tasks import Pair
 from cooperbench.records.base import now
 from cooperbench.records.events import ModelCall, TokenIds
 from cooperbench.records.results import Ending
-from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.records.spec.run import RunSpec
 from cooperbench.records.verdicts import Criteria
 from cooperbench.report import console
 from cooperbench.runner.evaluation import Evaluator, arm_grading
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.runtime import for_each, runtime_of
-from cooperbench.training.partners import Partner, seats_with
+from cooperbench.training.replies import TokenSequence, sequences_of
 from cooperbench.training.rewards import Rewarding, RewardKind, Rewards
-from cooperbench.training.tokens import TokenSequence, sequences_of
+from cooperbench.training.run import Partner, seats_with
 
 
 @dataclass(frozen=True)
@@ -86,71 +85,49 @@ async def arollouts(
         options["no_auto_eval"] = True
     run = await api.arun(chosen.values(), quiet=quiet, **options)
 
-    folders = {each.path: each for each in RunDir(run.path).episodes()}
-    groups: dict[str, list[_Played]] = {label: [] for label in chosen}
-    for episode in run.episodes:
-        if pair := chosen.get(episode.label):
-            seats = [seat for seat in episode.seats if seat not in (partners or ())]
-            groups[pair.label].append(_Played(pair, episode, folders[episode.path], seats))
-    played = [each for group in groups.values() for each in group]
-    rewards = await _rewards(played, rewarding, spec, run)
-    return [_rollout(each, rewards[each.folder]) for each in played]
+    place = {label: number for number, label in enumerate(chosen)}
+    episodes = sorted((e for e in run.episodes if e.label in chosen), key=lambda e: place[e.label])
+
+    def seats_in(episode: api.Episode) -> list[str]:
+        return [seat for seat in episode.seats if seat not in (partners or ())]
+
+    rewards, lacking = {}, []
+    for each in episodes:
+        known = rewarding.known(each.folder)
+        rewards[each.path] = Rewards(reward, evaluation=known.evaluation)  # as for an error
+        if each.outcome != "error" and known.is_complete(each.folder, seats_in(each)):
+            rewards[each.path] = known
+        elif each.outcome != "error" and (known.evaluation or stop_early):
+            lacking.append(each)
+    if lacking and run.config:  # what the run's verdicts do not tell is graded here
+        grading, experiments = run_grading(spec), run.config.experiments
+        resolver = resolver_of(spec)
+        async with runtime_of(spec).grader(grading, lambda _: None) as grader:
+
+            async def grade(each: api.Episode) -> None:
+                under = grader.under(arm_grading(grading, experiments[each.folder.arm]))
+                evaluator = Evaluator(under, Progress(), spec.retries, resolver)
+                try:
+                    rewards[each.path] = await rewarding.rewards(
+                        evaluator, each.folder, chosen[each.label], seats_in(each)
+                    )
+                except Fault as fault:
+                    if is_fatal(fault):
+                        raise
+                    console.complain(f"Warning: {fault}")
+
+            await for_each(lacking, grade, grading.workers * 3)
+    return [_rollout(chosen[e.label], e, seats_in(e), rewards[e.path]) for e in episodes]
 
 
 rollouts = blocking(arollouts)
 
 
-@dataclass(frozen=True)
-class _Played:
-    pair: Pair
-    episode: api.Episode
-    folder: EpisodeDir
-    seats: list[str]  # the policy's
-
-
-async def _rewards(
-    played: Sequence[_Played], rewarding: Rewarding, spec: RunSpec, run: api.Run
-) -> dict[EpisodeDir, Rewards]:
-    """From the run's verdicts, with whatever they lack graded here. An error has no rewards."""
-    found, lacking = {}, []
-    for each in played:
-        found[each.folder] = Rewards(rewarding.kind, evaluation=each.folder.evaluation())
-        if each.episode.outcome == "error":
-            continue
-        if verdict := found[each.folder].evaluation:
-            known = rewarding.from_verdict(each.folder, verdict)
-            if not (rewarding.lacking(known, each.folder, each.seats) or verdict.suspect):
-                found[each.folder] = known
-                continue
-        if verdict or rewarding.stop_early:
-            lacking.append(each)
-    if not (lacking and run.config):
-        return found
-
-    grading, experiments, resolver = run_grading(spec), run.config.experiments, resolver_of(spec)
-    async with runtime_of(spec).grader(grading, lambda _: None) as grader:
-
-        async def grade(each: _Played) -> None:
-            under = grader.under(arm_grading(grading, experiments[each.folder.arm]))
-            evaluator = Evaluator(under, Progress(), spec.retries, resolver)
-            try:
-                rewards = await rewarding.rewards(evaluator, each.folder, each.pair, each.seats)
-            except Fault as fault:
-                if is_fatal(fault):
-                    raise
-                console.complain(f"Warning: {fault}")
-            else:
-                found[each.folder] = rewards
-
-        await for_each(lacking, grade, grading.workers * 3)
-    return found
-
-
-def _rollout(played: _Played, rewards: Rewards) -> Rollout:
-    result, events, seats = played.folder.result(), played.folder.events(), {}
+def _rollout(pair: Pair, episode: api.Episode, trained: list[str], rewards: Rewards) -> Rollout:
+    result, events, seats = episode.result(), episode.events(), {}
     steps = [e for e in events if isinstance(e, ModelCall) and e.purpose == "step"]
-    for seat in played.seats:
-        trajectory = played.folder.trajectory(seat)
+    for seat in trained:
+        trajectory = episode.folder.trajectory(seat)
         seats[seat] = SeatRollout(
             rewards.of(seat),
             result.seats[seat].ending if result and seat in result.seats else None,
@@ -163,4 +140,4 @@ def _rollout(played: _Played, rewards: Rewards) -> Rollout:
         )
     earned = [each.reward for each in seats.values() if each.reward is not None]
     reward = statistics.fmean(earned) if earned else None
-    return Rollout(played.pair, reward, rewards.criteria, seats, played.episode)
+    return Rollout(pair, reward, rewards.criteria, seats, episode)

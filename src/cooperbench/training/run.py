@@ -10,17 +10,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from cooperbench import api
 from cooperbench.agents.builtin import Builtin
 from cooperbench.agents.configfile import AgentConfig
 from cooperbench.agents.models.protocol import Model
 from cooperbench.agents.protocol import Seat
 from cooperbench.api.calling import prepare_process, with_pairs
 from cooperbench.api.running import checked_model, resolver_of, run_grading
-from cooperbench.core.errors import InputError
+from cooperbench.core.errors import InputError, unknown
+from cooperbench.dataset.catalog import Dataset
 from cooperbench.dataset.tasks import Pair
 from cooperbench.records.results import EpisodeResult, seat_ids
 from cooperbench.records.rundir import EpisodeDir, RunDir
-from cooperbench.records.spec.run import EpisodeSpec, RunSpec, StudySpec
+from cooperbench.records.spec.run import EpisodeSpec, RunSpec, SeatSpec, StudySpec
 from cooperbench.records.summary import write_summaries
 from cooperbench.report import console
 from cooperbench.runner.episode import EpisodeContext, EpisodeRunner
@@ -30,10 +32,13 @@ from cooperbench.runner.planning import plan_study
 from cooperbench.runner.players import ChosenPlayer
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.runtime import runtime_of
-from cooperbench.training.partners import Partner, seats_with
+from cooperbench.runner.selection import pairs_of, roles_of, workload_of
+from cooperbench.training import recorded
 from cooperbench.training.rewards import Rewarding, Rewards
 
 POLICY = "policy"  # the model's name in the logs
+# What `--seat` takes, or else a recording: a run, an episode, or the folder of either.
+Partner = str | type | Mapping[str, Any] | api.Run | api.Episode | Path
 
 
 @dataclass(frozen=True)
@@ -74,9 +79,9 @@ class TrainingRun:
             # The clock would count the policy's own time, and a pause between two steps.
             "time_limit": given.time_limit or 0,
         }
-        spec = RunSpec.of(dict(given) | ours)
+        spec = RunSpec.of(options | ours)
         if partners:
-            spec = RunSpec.of(dict(spec) | {"seat": seats_with(partners, spec)})
+            spec = RunSpec.of(options | ours | {"seat": seats_with(partners, spec)})
         planned = plan_study(StudySpec.of(spec))
         self._plan = planned.plan
         (self.experiment,) = self._plan.experiments
@@ -185,3 +190,41 @@ def _predates_formats(spec: EpisodeSpec) -> bool:
     config = RunDir.named(spec.log_dir, spec.name).config() if spec.name is not None else None
     arm = config.experiments.get(spec.setting) if config else None
     return arm is not None and not arm.seats and "reply_format" not in arm.agent_options
+
+
+def seats_with(partners: Mapping[str, Partner], spec: RunSpec) -> list[SeatSpec]:
+    """The option `seat` for a team in which the policy plays every seat but those of `partners`."""
+    if not isinstance(partners, Mapping):
+        raise InputError(
+            f"partners names the seats, as in {{'agent2': 'oracle'}}, not {partners!r}."
+        )
+    if spec.setting not in ("coop", "team"):
+        raise InputError(f"Partners are for the settings coop and team, not {spec.setting}.")
+    if spec.seat or spec.both_orders:
+        raise InputError("partners says who sits where. Leave out seat and both_orders.")
+    pairs = pairs_of(spec, Dataset(spec.dataset_dir), workload_of(spec))
+    roles = roles_of(spec)
+    seats = seat_ids(spec.setting, len(roles) or len(pairs[0].ids))
+    for seat in partners.keys() - {*seats}:
+        raise unknown("seat", str(seat), seats)
+    if len(partners) == len(seats):
+        raise InputError("Every seat has a partner in it, so none is left for the policy.")
+
+    chosen = []
+    for place, seat in enumerate(seats):
+        partner = partners.get(seat)
+        if isinstance(partner, api.Run | api.Episode | Path):
+            path = (partner if isinstance(partner, Path) else partner.path).resolve()
+            recordings = recorded.Recordings(path)
+            for pair in pairs:
+                places = roles[place].features if roles else [place + 1]
+                recordings.find(pair.label, seat, [pair.ids[n - 1] for n in places or ()])
+            options = {"agent": {"recording": str(path)}}
+            chosen.append(SeatSpec(agent=recorded.AGENT, agent_config=options))
+        elif seat in partners:
+            (given,) = RunSpec.of({"seat": [partner]}).seat
+            # The policy's own settings must not reach it.
+            chosen.append(given.model_copy(update={"agent_config": given.agent_config or {}}))
+        else:
+            chosen.append(SeatSpec())
+    return chosen

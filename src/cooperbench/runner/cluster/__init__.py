@@ -1,1 +1,1 @@
-"""The Ray executor. Only `pool` imports Ray."""
+"""The Ray executor. Only `driver` imports Ray."""

@@ -27,8 +27,7 @@ from cooperbench.grading.collector import Grading
 from cooperbench.grading.submissions import Submission
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.verdicts import Evaluation
-from cooperbench.runner.cluster.archives import FolderArchive, code_digest
-from cooperbench.runner.cluster.replication import Growth, Replication
+from cooperbench.runner.cluster.transfer import FolderArchive, Growth, Replication, code_digest
 from cooperbench.runner.executor import InProcess, RunSetup
 from cooperbench.runner.plan import Job
 from cooperbench.runner.progress import Progress
@@ -164,20 +163,18 @@ class Worker:
     ) -> Played:
         self._adopt(state)
         experiment = self._executor.contexts[theirs.arm].experiment
-        async with contextlib.AsyncExitStack() as stack:
-            environments = self._executor.environments
-            scratch = scratch_folder(environments.cache, environments.backend.name)
-            path = await stack.enter_async_context(scratch) / theirs.path.name
-            folder = dataclasses.replace(theirs, path=path)
+        environments = self._executor.environments
+        async with scratch_folder(environments.cache, environments.backend.name) as scratch:
+            folder = dataclasses.replace(theirs, path=scratch / theirs.path.name)
             if past.events:
                 await asyncio.to_thread(past.write, folder)
-            stack.enter_context(self._replication.following(ticket, folder))
             job = Job(experiment, self._task(task).pair(folder.features), folder)
-            fault = await self._executor.play(job, past, self._replication.wait)
-            if result := folder.result():
-                moved = result.model_copy(update={"log_dir": str(theirs.path)})
-                moved.write(folder.result_file, durable=False)
-            archive = await asyncio.to_thread(FolderArchive.of, path)
+            with self._replication.following(ticket, folder):
+                fault = await self._executor.play(job, past, self._replication.wait)
+                if result := folder.result():
+                    moved = result.model_copy(update={"log_dir": str(theirs.path)})
+                    moved.write(folder.result_file, durable=False)
+                archive = await asyncio.to_thread(FolderArchive.of, folder.path)
         return Played(self._spend(), archive, portable(fault) if fault else None)
 
     async def grade(
@@ -185,23 +182,21 @@ class Worker:
         ticket: int,
         task: PortableTask,
         features: Sequence[int],
+        grading: Grading,
         submissions: Sequence[Submission],
         resolver: str | None,
-        grading: Grading,
     ) -> Evaluation:
         assert self._executor.grader
         proxy = _DriversResolver(resolver, ticket, self) if resolver else None
-        return await self._executor.grader.under(grading).grade(
-            self._task(task).pair(features), submissions, proxy
-        )
+        pair = self._task(task).pair(features)
+        return await self._executor.grader.under(grading).grade(pair, submissions, proxy)
 
     async def check_gold(
-        self, task: PortableTask, features: Sequence[int], grading: Grading
+        self, ticket: int, task: PortableTask, features: Sequence[int], grading: Grading
     ) -> str | None:
         assert self._executor.grader
-        return await self._executor.grader.under(grading).check_gold(
-            self._task(task).pair(features)
-        )
+        pair = self._task(task).pair(features)
+        return await self._executor.grader.under(grading).check_gold(pair)
 
     async def update(self, state: RunState) -> WorkerUpdate:
         """Answers as soon as there is something to tell, and after a second in any case."""

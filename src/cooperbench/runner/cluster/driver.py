@@ -1,22 +1,33 @@
-"""The driver's workers: Ray actors of one CPU each, replaced when they are lost."""
+"""The driver hands episodes and grading to Ray actors of one CPU each, and replaces lost ones.
+
+The run's folder stays with the driver.
+"""
 
 import asyncio
 import contextlib
 import dataclasses
+import functools
 import itertools
 import logging
+import math
 import os
 import re
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from cooperbench.agents.journal.rewind import Past
 from cooperbench.core.errors import CooperBenchError, FatalFault, InputError, describe
-from cooperbench.dataset.tasks import Task
+from cooperbench.dataset.tasks import Pair, Task
+from cooperbench.grading.collector import Grading
+from cooperbench.grading.grader import Grader
 from cooperbench.grading.merging import Resolver
-from cooperbench.runner.cluster import replication
-from cooperbench.runner.cluster.archives import code_digest
+from cooperbench.grading.submissions import Submission
+from cooperbench.records.verdicts import Evaluation
+from cooperbench.runner.cluster.transfer import append_growth, code_digest
 from cooperbench.runner.cluster.worker import (
+    Played,
     PortableTask,
     RunState,
     Spend,
@@ -24,7 +35,8 @@ from cooperbench.runner.cluster.worker import (
     WorkerUpdate,
     portable,
 )
-from cooperbench.runner.executor import RunSetup, WorkerLost, unless_stopped
+from cooperbench.runner.executor import LOSSES, RunSetup, Slot, WorkerLost, unless_stopped
+from cooperbench.runner.plan import Job
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.runtime import Cluster
 
@@ -114,7 +126,7 @@ class WorkerHandle:
         self._account.unpriced_calls += now.unpriced_calls - was.unpriced_calls
         self._account.dearest_call = max(self._account.dearest_call, spend.dearest_call)
 
-    async def listen(self, said: "_DistinctLines") -> None:
+    async def listen(self, said: Callable[[str], None]) -> None:
         """Take in the worker's update until it is lost."""
         async with asyncio.TaskGroup() as group:
             with contextlib.suppress(WorkerLost):
@@ -132,7 +144,7 @@ class WorkerHandle:
             self._account.hear(self, update.queues)
         for ticket, growth in update.logs.items():
             if isinstance(folder := self._open.get(ticket), Path):
-                replication.append(folder, growth)
+                append_growth(folder, growth)
 
     async def _resolve(self, ticket: int, number: int, conflict: tuple[str, ...]) -> None:
         resolver = self._open.get(ticket)
@@ -147,19 +159,6 @@ class WorkerHandle:
             await self.call("answer", number, answer)
 
 
-class _DistinctLines:
-    """Says each line once: the workers of one node have much the same to tell."""
-
-    def __init__(self, progress: Progress) -> None:
-        self._say = progress.say
-        self._said: set[str] = set()
-
-    def __call__(self, line: str) -> None:
-        if line not in self._said:
-            self._said.add(line)
-            self._say(line)
-
-
 Slots = asyncio.Queue[WorkerHandle | None]  # a worker stands in it once for each free slot
 
 
@@ -171,7 +170,7 @@ class WorkerPool:
         self._setup = setup
         self._progress = progress
         self._stop = stop
-        self._say_once = _DistinctLines(progress)
+        self._say_once = functools.cache(progress.say)  # a node's workers say much the same
         self._workers: set[WorkerHandle] = set()
         self._tasks: dict[Task, Any] = {}
         self._failure: Exception | None = None
@@ -311,3 +310,105 @@ async def _connected(address: str | None) -> AsyncIterator[bool]:
         yield address == "local"
     finally:
         await asyncio.to_thread(ray.shutdown)
+
+
+class RemoteGrader(Grader):
+    """It sends its work away. It has no environments here, and so no collectors."""
+
+    def __init__(self, pool: WorkerPool, grading: Grading) -> None:
+        self.grading = grading
+        self._pool = pool
+        self._collectors = {}
+
+    async def grade(
+        self, pair: Pair, submissions: Sequence[Submission], resolver: Resolver | None = None
+    ) -> Evaluation:
+        name = resolver.name if resolver else None
+        return cast(Evaluation, await self._send("grade", pair, resolver, submissions, name))
+
+    async def check_gold(self, pair: Pair) -> str | None:
+        return cast(str | None, await self._send("check_gold", pair, None))
+
+    async def _send(self, method: str, pair: Pair, resolver: Resolver | None, *args: object) -> Any:
+        """Call a worker's grader, and another's if that worker is lost."""
+        task, losses = self._pool.portable_task(pair.task), 0
+        while True:
+            worker = await self._pool.take(self._pool.grading)
+            try:
+                with worker.ticket(resolver) as ticket:
+                    return await worker.call(method, ticket, task, pair.ids, self.grading, *args)
+            except WorkerLost:
+                if (losses := losses + 1) == LOSSES:
+                    raise
+            finally:
+                self._pool.grading.put_nowait(worker)
+
+
+@dataclass(frozen=True)
+class OnRay:
+    pool: WorkerPool
+    grader: Grader | None
+    stop: asyncio.Event
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def open(
+        cls, setup: RunSetup, progress: Progress, stop: asyncio.Event, episodes: int = 0
+    ) -> AsyncIterator["OnRay"]:
+        """With workers enough for `episodes` at once, and for the suites that grading asks for."""
+        cluster, grading = setup.runtime.cluster, setup.grading
+        assert cluster
+        workers = max(
+            math.ceil(episodes / cluster.episodes_per_cpu), grading.workers if grading else 1
+        )
+        pool = WorkerPool(cluster, setup, progress, stop)
+        grader = None
+        if grading:
+            grader = RemoteGrader(pool, dataclasses.replace(grading, workers=workers))
+        async with pool.running(workers):
+            yield cls(pool, grader, stop)
+
+    @contextlib.asynccontextmanager
+    async def slot(self, job: Job) -> AsyncIterator[Slot | None]:
+        finding = asyncio.create_task(self._find(job))
+        await unless_stopped(finding, self.stop)
+        if finding.cancelled():
+            yield None
+            return
+        worker, built = finding.result()
+        try:
+            play = functools.partial(self._play, worker, job)
+            yield Slot(built, play, functools.partial(_check, worker))
+        finally:
+            self.pool.playing.put_nowait(worker)
+
+    async def _find(self, job: Job) -> tuple[WorkerHandle, bool]:
+        """A slot on a worker that has built the task's environment, or has tried to."""
+        while True:
+            worker = await self.pool.take(self.pool.playing)
+            with contextlib.suppress(WorkerLost):
+                return worker, await worker.call("build", self.pool.portable_task(job.pair.task))
+
+    async def _play(self, worker: WorkerHandle, job: Job, past: Past) -> Exception | None:
+        folder, task = job.folder, self.pool.portable_task(job.pair.task)
+        folder.path.mkdir(parents=True, exist_ok=True)
+        try:
+            # If the worker is lost, the episode resumes from the journal that has arrived.
+            with worker.ticket(folder.path) as ticket:
+                played: Played = await worker.call(
+                    "play", ticket, task, folder, past, worker.state()
+                )
+        except WorkerLost as lost:
+            return lost
+        worker.bill(played.spend)
+        await asyncio.to_thread(played.folder.unpack, folder.path, last=folder.result_file.name)
+        return played.fault
+
+
+async def _check(worker: WorkerHandle) -> None:
+    try:
+        await worker.call("check")
+    except WorkerLost:
+        return  # the other workers are none the worse
+    except CooperBenchError as error:
+        raise FatalFault(f"On {worker.host}: {error}") from error

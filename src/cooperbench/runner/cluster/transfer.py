@@ -1,10 +1,18 @@
-"""Copy the logs of the episodes under way from a worker to the driver, as they grow."""
+"""How files travel between the driver and its workers, which share no disk.
+
+A folder goes whole. The logs of an episode under way are copied as they grow.
+"""
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+import functools
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
+import cooperbench
+from cooperbench.core.files import digest, write_atomically
 from cooperbench.records.journal import JOURNAL_FILE
 from cooperbench.records.rundir import EpisodeDir
 
@@ -58,8 +66,39 @@ def _growth(sent: dict[Path, int]) -> Growth:
     return growth
 
 
-def append(folder: Path, growth: Growth) -> None:
+def append_growth(folder: Path, growth: Growth) -> None:
     """The driver's end. A full disk is met again, and reported, when the whole folder arrives."""
     for name in reversed(growth):
         with contextlib.suppress(OSError), (folder / name).open("ab") as file:
             file.write(growth[name])
+
+
+@dataclass(frozen=True)
+class FolderArchive:
+    files: dict[str, tuple[int, bytes]]  # mode and content, by relative path
+
+    @classmethod
+    def of(cls, folder: Path, wanted: Callable[[Path], bool] = lambda _: True) -> "FolderArchive":
+        paths = [Path(at, n) for at, _, names in os.walk(folder, followlinks=True) for n in names]
+        return cls(
+            {
+                str(path.relative_to(folder)): (path.stat().st_mode & 0o777, path.read_bytes())
+                for path in paths
+                if path.is_file() and wanted(path)
+            }
+        )
+
+    def unpack(self, folder: Path, *, last: str = "", durable: bool = True) -> None:
+        """`last` names the file that marks the folder as whole."""
+        for name in sorted(self.files, key=lambda name: name == last):
+            mode, content = self.files[name]
+            write_atomically(folder / name, content, durable=durable)
+            (folder / name).chmod(mode)
+
+
+@functools.cache
+def code_digest() -> str:
+    """Names this installation's code, prompts and sample. Other code might give other verdicts."""
+    package = Path(cooperbench.__file__).parent
+    files = FolderArchive.of(package, lambda path: "__pycache__" not in path.parts).files
+    return digest(*(part for name in sorted(files) for part in (name, files[name][1])))
