@@ -23,7 +23,7 @@ class Run:
     cost: float | None  # all that it has paid, failed attempts included. None: unknown
     episodes: list[Episode] = field(repr=False)
     config: RunConfig | None = field(repr=False)
-    summary: Summary = field(repr=False)
+    summary: Summary = field(repr=False, compare=False)
 
     @classmethod
     def of(cls, summary: Summary) -> "Run":
