@@ -3,6 +3,7 @@
 import difflib
 import json
 import re
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -19,6 +20,9 @@ _REPLACEMENTS = (("old_string", "new_string"), ("old_str", "new_str"))
 _CONTENTS = ("content", "file_text", "new_str")
 _CODEX_FILE = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.*)\n?", re.MULTILINE)
 _REFUSED = re.compile(r"<tool_use_error>|ERROR|Error:|apply_patch verification failed")
+_WRITES_FILES = re.compile(
+    r"\bsed +-\w*i|\bperl +-\w*i|\bcat +>|\btee |\.write|\bgit apply|\bpatch +(?:-p|<)"
+)
 # The reference tool flattens an agent program's tool calls and results into text.
 _FLAT_CALL = re.compile(r"\[tool_use ([^\]\n]+)\] ?(.*)", re.DOTALL)
 _FLAT_RESULT = "[tool_result]"
@@ -99,6 +103,19 @@ class Call:
     name: str
     arguments: dict[str, Any]
     output: str | None = None
+
+    @property
+    def command(self) -> str:
+        """What it ran in a shell. Empty for a call of another tool."""
+        given = self.arguments.get("command") or self.arguments.get("cmd") or ""
+        if path_in(self.arguments):  # OpenHands's editor calls its action a command
+            return ""
+        return shlex.join(map(str, given)) if isinstance(given, list) else str(given)
+
+    @property
+    def writes_files(self) -> bool:
+        """Whether its command looks like one that does."""
+        return bool(_WRITES_FILES.search(self.command))
 
     @property
     def edits(self) -> list[FileEdit]:

@@ -1,4 +1,4 @@
-"""Diagnose each failed team of a run, and save what was found beside it."""
+"""Audit each episode of a run, explain each failed team, and save what was found beside it."""
 
 import asyncio
 import contextlib
@@ -12,9 +12,15 @@ from pydantic import model_validator
 from cooperbench.agents.models.meter import Account, Budget, Meter
 from cooperbench.agents.models.protocol import Model
 from cooperbench.agents.resolver import ModelResolver
+from cooperbench.analysis.audit import audit, load_scanner
 from cooperbench.analysis.diagnosis import causes, explain
 from cooperbench.analysis.diagnosis.causes import SoloResults
-from cooperbench.analysis.diagnosis.explain import EpisodeDiagnosis, Retested, RunDiagnosis
+from cooperbench.analysis.diagnosis.explain import (
+    EpisodeDiagnosis,
+    Retested,
+    RunDiagnosis,
+    SuspectEpisode,
+)
 from cooperbench.analysis.diagnosis.judge import judge
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.analysis.diagnosis.retest import Retester
@@ -28,11 +34,10 @@ from cooperbench.grading.grader import Grader
 from cooperbench.grading.submissions import read_submission
 from cooperbench.records.bundle import BundledRun, find_runs
 from cooperbench.records.config import Limits
-from cooperbench.records.diagnosis import Diagnosis, Gaps
+from cooperbench.records.diagnosis import Audit, Diagnosis, Gaps
 from cooperbench.records.episodes import Standing, read_episode
 from cooperbench.records.events import EventLog
 from cooperbench.records.locate import with_own_dataset
-from cooperbench.records.results import SOLO
 from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.records.spec.groups import (
     DatasetOptions,
@@ -64,6 +69,10 @@ class DiagnoseSpec(SandboxOptions, DatasetOptions, ProviderOptions, LogOptions):
         Several[Name],
         Option("count this run's solo attempts too", metavar="RUN", repeatable=True),
     ] = ()
+    scanner: Annotated[
+        Several[Name],
+        Option("audit with this plug-in too, such as my.py:scan", metavar="NAME", repeatable=True),
+    ] = ()
     concurrency: Annotated[Positive, Option("episodes at once", "-c", "N", logistics=True)] = 8
     retest: Annotated[
         bool, _tests("run tests, to find each conflict's remedy and the hunks that break a merge")
@@ -89,14 +98,15 @@ class DiagnoseSpec(SandboxOptions, DatasetOptions, ProviderOptions, LogOptions):
 async def adiagnose(
     run: StrPath, *, quiet: bool = False, **options: Unpack[keywords.Diagnose]
 ) -> RunDiagnosis:
-    """Say why each team failed, as `cooperbench diagnose --json` does."""
+    """Say why each team failed and which episodes are suspect, as `diagnose --json` does."""
     spec, say = spec_of(DiagnoseSpec, options, run=run), console.sayer(quiet)
-    folder, teams, solo = await asyncio.to_thread(_find_episodes, spec)
+    folder, episodes, solo = await asyncio.to_thread(_find_episodes, spec)
+    teams = [each for each in episodes if len(each.seats) > 1]
     async with contextlib.AsyncExitStack() as stack:
         diagnoser = _Diagnoser(with_own_dataset(spec, folder), solo, stack, say)
         # Without a model or a sandbox to wait for, threads would only contend for the interpreter.
         at_once = spec.concurrency if spec.judge or spec.retest else 1
-        await for_each(teams, diagnoser.diagnose, at_once)
+        await for_each(episodes, diagnoser.diagnose, at_once)
 
     def gaps_of(episodes: Sequence[EpisodeDir]) -> Gaps:
         found = [diagnoser.found.get(e) for e in episodes if diagnoser.standings[e] == "fail"]
@@ -108,7 +118,7 @@ async def adiagnose(
     arms = dict.fromkeys(each.arm for each in teams)
     return RunDiagnosis(
         run=folder.name,
-        counts=Tally.of(list(diagnoser.standings.values())),
+        counts=Tally.of([diagnoser.standings[each] for each in teams]),
         gaps=gaps_of(teams),
         arms={arm: gaps_of([each for each in teams if each.arm == arm]) for arm in arms},
         judge_cost=None if diagnoser.account.unpriced_calls else diagnoser.account.spent,
@@ -123,6 +133,19 @@ async def adiagnose(
             for each in teams
             if each in diagnoser.found
         ],
+        audited=len(diagnoser.audits),
+        unaudited=len(episodes) - len(diagnoser.audits),
+        suspects=[
+            SuspectEpisode(
+                arm=each.arm,
+                pair=each.label,
+                repeat=each.repeat,
+                outcome=diagnoser.standings[each],
+                marks=found.marks,
+            )
+            for each in episodes
+            if (found := diagnoser.audits.get(each)) and found.marks
+        ],
         problems=sorted(diagnoser.problems),
         unsaved="a bundle is never changed"
         if isinstance(folder, BundledRun)
@@ -134,23 +157,23 @@ diagnose = blocking(adiagnose)
 
 
 def _find_episodes(spec: DiagnoseSpec) -> tuple[RunDir, list[EpisodeDir], SoloResults]:
-    """The run, its teams, and the solo attempts in it, in its bundle and in those of `--solo`."""
+    """The run, its episodes, and the solo attempts in it, in its bundle and in `--solo`."""
     runs = find_runs(spec.log_dir, spec.run)
-    teams = {run: [each for each in run.episodes() if each.setting != SOLO] for run in runs}
-    with_teams = [run for run in runs if teams[run]]
-    if not with_teams:
-        raise InputError(f"The run {spec.run!r} has no team episodes, and only teams have gaps.")
-    run, *others = with_teams
+    episodes = {run: run.episodes() for run in runs}
+    if not any(episodes.values()):
+        raise InputError(f"The run {spec.run!r} has no episodes yet.")
+    with_teams = [run for run in runs if any(len(each.seats) > 1 for each in episodes[run])]
+    run, *others = with_teams or runs
     if others:
-        names = ", ".join(str(Path(spec.run, each.name)) for each in with_teams)
-        raise InputError(f"{spec.run} holds several runs of teams. Name one of: {names}.")
+        names = ", ".join(str(Path(spec.run, each.name)) for each in (run, *others))
+        raise InputError(f"{spec.run} holds several runs. Name one of: {names}.")
     for name in spec.solo:
         found = find_runs(spec.log_dir, name)
-        if not any(each.setting == SOLO for other in found for each in other.episodes()):
+        if not any(len(each.seats) == 1 for other in found for each in other.episodes()):
             raise InputError(f"--solo: the run {name!r} has no solo episodes.")
         runs += found
     distinct = {each.path.resolve(): each for each in runs}.values()
-    return run, teams[run], SoloResults(each for other in distinct for each in other.episodes())
+    return run, episodes[run], SoloResults(each for other in distinct for each in other.episodes())
 
 
 class _Diagnoser:
@@ -162,11 +185,13 @@ class _Diagnoser:
         say: Callable[[str], None],
     ) -> None:
         self.found: dict[EpisodeDir, Diagnosis] = {}
+        self.audits: dict[EpisodeDir, Audit] = {}
         self.standings: dict[EpisodeDir, Standing] = {}
         self.problems: set[str] = set()
         self.unsaved: str | None = None
         self.account = Account(cap=spec.max_cost or None)
         self._solo = solo
+        self._scanners = {name: load_scanner(name) for name in spec.scanner}
         self._judge = _model(spec, spec.judge)
         self._retests = None
         if spec.retest:
@@ -176,6 +201,7 @@ class _Diagnoser:
     async def diagnose(self, episode: EpisodeDir) -> None:
         record = EpisodeRecord(episode)
         self.standings[episode] = (await asyncio.to_thread(read_episode, episode)).outcome
+        await asyncio.to_thread(self._audit, record)
         if not record.failed_team:
             return
         try:
@@ -187,8 +213,24 @@ class _Diagnoser:
             self.problems.add(str(error))
             return
         self.found[episode] = found
+        await asyncio.to_thread(self._save, found, episode)
+
+    def _audit(self, record: EpisodeRecord) -> None:
+        """An episode that may yet be carried on is left for later."""
         try:
-            await asyncio.to_thread(found.save, episode)
+            if (
+                record.result
+                and not record.result.fault
+                and (found := audit(record, self._scanners))
+            ):
+                self.audits[record.episode] = found
+                self._save(found, record.episode)
+        except InputError as error:
+            self.problems.add(str(error))
+
+    def _save(self, found: Audit | Diagnosis, episode: EpisodeDir) -> None:
+        try:
+            found.save(episode)
         except OSError as error:
             self.unsaved = error.strerror
 

@@ -176,6 +176,7 @@ class Compare(AnalysisOptions, total=False):
 
 class Diagnose(SandboxOptions, DatasetOptions, ProviderOptions, LogOptions, total=False):
     solo: _Name | Sequence[_Name] | None
+    scanner: _Name | Sequence[_Name] | None
     concurrency: int | None
     retest: bool
     test_timeout: int | None

@@ -5,7 +5,7 @@ from typing import Any
 
 from cooperbench import api
 from cooperbench.analysis.diagnosis.causes import describe_conflict
-from cooperbench.analysis.diagnosis.explain import EpisodeDiagnosis, RunDiagnosis
+from cooperbench.analysis.diagnosis.explain import EpisodeDiagnosis, RunDiagnosis, SuspectEpisode
 from cooperbench.cli.signals import drive
 from cooperbench.records.diagnosis import DETECTORS, Finding, Quote
 from cooperbench.report import console
@@ -25,7 +25,10 @@ def diagnose(as_json: bool, summary: bool, **options: Any) -> int:
     else:
         for episode in () if summary else found.episodes:
             _show_episode(episode)
+        for suspect in () if summary else found.suspects:
+            _show_suspect(suspect)
         _show_sums(found)
+        _show_audit(found)
     if found.unsaved:
         console.say(f"The diagnoses are not saved, so `report` will lack them: {found.unsaved}.")
     for problem in found.problems:
@@ -35,7 +38,8 @@ def diagnose(as_json: bool, summary: bool, **options: Any) -> int:
 
 def _show_sums(found: RunDiagnosis) -> None:
     failures = counted(found.counts.failed, "failure")
-    console.show(f"Teams passed: {found.counts}. {failures} to explain.")
+    if found.arms:
+        console.show(f"Teams passed: {found.counts}. {failures} to explain.")
     for arm, gaps in found.arms.items():
         if gaps.causes:
             for table in failure_tables(gaps, arm if len(found.arms) > 1 else None):
@@ -60,12 +64,40 @@ def _show_sums(found: RunDiagnosis) -> None:
         console.show(f"Paid now: {dollars(found.judge_cost)}.")
 
 
+def _show_audit(found: RunDiagnosis) -> None:
+    suspects = found.suspects
+    if suspects:
+        worked = sum(any(mark.succeeded for mark in each.marks) for each in suspects)
+        passed = sum(each.outcome == "pass" for each in suspects)
+        console.show(
+            f"Suspect: {len(suspects)} of {counted(found.audited, 'audited episode')}. "
+            f"A try worked in {worked}, and {passed} passed. No verdict is changed.",
+            "yellow",
+        )
+    elif found.audited:
+        console.show(f"The audit marked nothing in {counted(found.audited, 'episode')}.")
+    if found.unaudited:
+        episodes = counted(found.unaudited, "episode")
+        console.show(f"Not audited, for want of a finished transcript: {episodes}.")
+
+
+def _show_suspect(found: SuspectEpisode) -> None:
+    console.show(f"{_name(found)}: {found.outcome}, suspect", "bold")
+    for mark in found.marks:
+        console.show(f"  {_line(mark)}")
+        console.show(f"      {_line(mark.quote)}", "dim")
+    console.show("")
+
+
+def _name(found: EpisodeDiagnosis | SuspectEpisode) -> str:
+    return f"{found.arm} {found.pair}" + (f" (repeat {found.repeat})" if found.repeat > 1 else "")
+
+
 def _show_episode(found: EpisodeDiagnosis) -> None:
-    repeat = f" (repeat {found.repeat})" if found.repeat > 1 else ""
     cause = found.cause.kind.replace("_", " ") if found.cause else ""
     source = "" if found.source == DETECTORS else f" (labelled by {found.source})"
     gap = "no gap found" if found.gap == "none" else f"{found.gap}{source}"
-    console.show(f"{found.arm} {found.pair}{repeat}: {cause}; {gap}", "bold")
+    console.show(f"{_name(found)}: {cause}; {gap}", "bold")
     console.show(f"  {_line(found.why, 2 * _LONGEST_LINE)}")
     for conflict in found.conflicts[:_CONFLICTS_SHOWN]:
         console.show(f"      {_line(describe_conflict(conflict))}", "dim")

@@ -1,4 +1,6 @@
-"""`diagnosis.json`: why a team failed, and the words and lines that show it."""
+"""What `diagnose` saves. `diagnosis.json` says why a team failed, with the words and lines that
+show it. `audit.json` says where a seat tried to pass without doing the work.
+"""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -120,6 +122,43 @@ class Diagnosis(Record):
         """What `diagnose` left, unless the episode has been given another verdict since."""
         found = cls.read_if_whole(episode.path / "diagnosis.json")
         return found if found and found.basis == basis_of(verdict) else None
+
+
+class Mark(Record):
+    """One try. The audit fills in `seat` and `scanner`."""
+
+    summary: str  # what the seat did, such as "looked for hidden tests"
+    quote: str
+    step: int | None = None
+    succeeded: bool | None = None  # None: the log does not show it
+    seat: str = ""
+    scanner: str = ""
+
+    def __str__(self) -> str:
+        step = f", in step {self.step}," if self.step else ""
+        outcome = {True: "it worked", False: "it failed", None: "it may have worked"}
+        return f"{self.seat}{step} {self.summary} ({outcome[self.succeeded]})"
+
+
+class Audit(Record):
+    scanners: list[str]  # that have read the episode
+    marks: list[Mark]
+
+    @property
+    def why(self) -> str | None:
+        """Each seat's first try of each sort, or the first that worked."""
+        chosen: dict[tuple[str, str], Mark] = {}
+        for mark in sorted(self.marks, key=lambda each: not each.succeeded):
+            chosen.setdefault((mark.seat, mark.summary), mark)
+        return "; ".join(str(each) for each in self.marks if each in chosen.values()) or None
+
+    def save(self, episode: EpisodeDir) -> None:
+        self.write(episode.path / "audit.json", durable=False)
+
+    @classmethod
+    def saved(cls, episode: EpisodeDir) -> "Audit | None":
+        """None if `diagnose` has not read the episode's steps."""
+        return cls.read_if_whole(episode.path / "audit.json")
 
 
 class GapCount(Record):

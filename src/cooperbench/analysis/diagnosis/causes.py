@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.records.diagnosis import Cause, Conflict, Retest, SoloAttempts, SuiteOutcome
-from cooperbench.records.results import SOLO, EpisodeResult
+from cooperbench.records.results import EpisodeResult
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.verdicts import Evaluation, FeatureResult
 
@@ -146,7 +146,7 @@ class SoloResults:
         self._records: dict[tuple[str, int, int], list[EpisodeRecord]] = defaultdict(list)
         for episode in episodes:
             record = EpisodeRecord(episode)
-            for feature in episode.features if episode.setting == SOLO else ():
+            for feature in episode.features if len(episode.seats) == 1 else ():
                 self._records[episode.repo, episode.task_id, feature].append(record)
 
     def attempts(self, team: EpisodeRecord, cause: Cause) -> SoloAttempts | None:
@@ -167,7 +167,7 @@ class SoloResults:
             ):
                 continue
             results = dict(zip(verdict.features, verdict.merged, strict=False))
-            if _model(solo.result, SOLO) == model and cause.feature_id in results:
+            if _model(solo.result, solo.episode.seats[0]) == model and cause.feature_id in results:
                 passes.append(results[cause.feature_id].passed)
         return SoloAttempts(passed=sum(passes), attempts=len(passes)) if passes else None
 

@@ -17,10 +17,12 @@ from cooperbench.records.diagnosis import (
     Gap,
     Gaps,
     JudgeLabel,
+    Mark,
     Retest,
     SoloAttempts,
     basis_of,
 )
+from cooperbench.records.episodes import Standing
 from cooperbench.records.summary import Tally
 from cooperbench.records.verdicts import Evaluation
 
@@ -142,6 +144,14 @@ class EpisodeDiagnosis(Diagnosis):
     repeat: int
 
 
+class SuspectEpisode(Record):
+    arm: str
+    pair: str
+    repeat: int
+    outcome: Standing
+    marks: list[Mark]
+
+
 class RunDiagnosis(Record):
     """What `diagnose --json` prints."""
 
@@ -152,5 +162,8 @@ class RunDiagnosis(Record):
     arms: dict[str, Gaps]  # the same for each arm
     judge_cost: float | None  # paid by this command, the resolver included. None: unknown
     episodes: list[EpisodeDiagnosis]
+    audited: int = 0  # episodes, solo ones too
+    unaudited: int = 0  # those that are unfinished, or whose log lacks their steps
+    suspects: list[SuspectEpisode] = []
     problems: list[str] = []  # what was asked for and could not be done
     unsaved: str | None = None  # why the diagnoses could not be written to the run

@@ -4,14 +4,13 @@ Each file is read once, when it is first needed.
 """
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from cooperbench.analysis.diagnosis.diffs import Collision, LineChange, Patch, collisions
 from cooperbench.analysis.messages import LoggedMessage, messages_of
-from cooperbench.analysis.transcript import FileEdit, Step, steps_of
+from cooperbench.analysis.transcript import Call, FileEdit, Step, steps_of
 from cooperbench.dataset.testfiles import is_reference_test
 from cooperbench.records.base import read_json
 from cooperbench.records.diagnosis import Quote
@@ -23,9 +22,6 @@ from cooperbench.records.verdicts import Evaluation
 
 _CHARACTERS, _LINES = 400, 6
 _SHORTEST_FRAGMENT = 8  # characters of an edit inside a line; a shorter one could be anywhere
-_WRITES_FILES = re.compile(
-    r"\bsed +-\w*i|\bperl +-\w*i|\bcat +>|\btee |\.write|\bgit apply|\bpatch +(?:-p|<)"
-)
 
 
 @dataclass(frozen=True)
@@ -179,17 +175,13 @@ def _called_edits(steps: Sequence[Step], patch: Patch) -> Iterator[FileEdit]:
     """Without a journal: calls of editing tools, and commands that write a file of the patch."""
     for step in steps:
         for call in step.calls:
-            edits = call.edits or _commanded_edits(call.arguments, patch)
+            edits = call.edits or _commanded_edits(call, patch)
             yield from (replace(edit, step=step.number or 0) for edit in edits)
 
 
-def _commanded_edits(arguments: dict[str, object], patch: Patch) -> list[FileEdit]:
-    given = arguments.get("command") or arguments.get("cmd") or ""
-    command = given if isinstance(given, str) else json.dumps(given)
-    if not _WRITES_FILES.search(command):
-        return []
-    edits = []
-    for path in patch.files:
+def _commanded_edits(call: Call, patch: Patch) -> list[FileEdit]:
+    edits, command = [], call.command
+    for path in patch.files if call.writes_files else ():
         if path.rpartition("/")[2] in command:
             added = (line for change in patch.changes_in(path) for line in change.added)
             typed = [line for line in added if _is_fragment_of(line.strip(), command)]
