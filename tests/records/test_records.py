@@ -7,7 +7,7 @@ from cooperbench.records.base import NewerFormat
 from cooperbench.records.events import EventLog, SeatStarted, read_events
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.summary import Tally
-from cooperbench.report.terminal import plain
+from cooperbench.report.console import plain
 from tests.conftest import ON_SAMPLE
 from tests.support.tasks import write_files
 

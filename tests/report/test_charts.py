@@ -2,6 +2,7 @@ import itertools
 import random
 import subprocess
 import sys
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -16,7 +17,7 @@ from cooperbench.report.charts import charts_of
 from cooperbench.report.document import document_of
 from cooperbench.report.drawing import draw, render, style, width_of, wrapped
 from cooperbench.report.plots import Axis, Chart, ChartRow, Point, RowPlot, arm_series
-from cooperbench.report.tables import distinct_slugs
+from cooperbench.report.tables import ReportTable, by_slug
 from tests.support.runs import add_episode, new_run, small_study
 from tests.support.studies import MODELS, model_study
 
@@ -157,18 +158,17 @@ def test_a_name_is_drawn_as_text(hostile):
 
 def test_names_for_files_are_distinct():
     titles = ["a/b", "a b", "A-B-2", "模型", "型", "x" * 300, "x" * 301]
-    slugs = distinct_slugs(titles)
+    slugs = by_slug(ReportTable(title, (), ()) for title in titles)
     assert len(set(slugs)) == len(titles) and max(map(len, slugs)) < 110
 
 
 def test_the_folder_holds_each_figure_in_three_formats_and_is_the_same_each_time(tmp_path):
-    found = study([small_study(tmp_path / "r")])
+    document = document_of(study([small_study(tmp_path / "r")]))
+    document = replace(document, charts=document.charts[:1])
     first, again = (
         {
             file.name: file.read_bytes()
-            for file in formats.write_figures(
-                tmp_path / name, document_of(found), [next(charts_of(found))], 3.25
-            )
+            for file in formats.write_figures(tmp_path / name, document, 3.25)
         }
         for name in "ab"
     )
@@ -178,7 +178,7 @@ def test_the_folder_holds_each_figure_in_three_formats_and_is_the_same_each_time
     assert first[f"{stem}.pdf"].startswith(b"%PDF") and b"/Type3" not in first[f"{stem}.pdf"]
     assert b'width="234pt"' in first[f"{stem}.svg"]
     with pytest.raises(InputError, match=r"2\.5 to 12 inches"):
-        formats.write_figures(tmp_path, document_of(found), [], 550)
+        formats.write_figures(tmp_path, document, 550)
 
 
 def test_matplotlib_is_loaded_only_to_draw(tmp_path):

@@ -5,7 +5,6 @@ import pytest
 
 from cooperbench.analysis.study import study
 from cooperbench.report import formats, latex
-from cooperbench.report.charts import charts_of
 from cooperbench.report.document import document_of
 from cooperbench.report.tables import Document, ReportTable
 from tests.support.studies import model_study
@@ -49,8 +48,9 @@ def test_every_table_and_figure_compiles_and_fits(tmp_path, hostile, options):
     found = study(model_study(tmp_path / "logs"), endpoints=["pass", "cost"])
     document = document_of(found)
     awkward = ReportTable(AWKWARD, (AWKWARD, "b"), [("[x]", hostile), ("*", AWKWARD)], AWKWARD)
-    document = Document("T", [AWKWARD], [], [*document.tables, awkward, pairs(75, "a b/" * 30)])
-    files = formats.write_figures(tmp_path / "out", document, [next(charts_of(found))], 5.5)
+    tables = [*document.tables, awkward, pairs(75, "a b/" * 30)]
+    document = Document("T", [AWKWARD], [], tables, document.charts[:1])
+    files = formats.write_figures(tmp_path / "out", document, 5.5)
     (tmp_path / "all.tex").write_text(latex.tables(document))
     inputs = [f"\\input{{out/{file.name}}}\\clearpage" for file in files if file.suffix == ".tex"]
     (tmp_path / "paper.tex").write_text(

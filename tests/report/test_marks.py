@@ -6,7 +6,7 @@ import re
 from cooperbench import api
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.summary import summarize
-from cooperbench.report import console, terminal
+from cooperbench.report import console
 from tests.support.reference_runs import reference_episode, reference_run
 from tests.support.runs import add_episode, amend, calls, make_suspect, new_run
 
@@ -46,7 +46,7 @@ def test_a_suspect_episode_is_never_training_data(cli, tmp_path):
 def test_a_suspect_verdict_is_marked_in_the_terminal(tmp_path):
     make_suspect(two_passes(tmp_path / "r")[0])
     summary = summarize(RunDir(tmp_path / "r"))
-    marked, honest = (terminal.episode_line(row).plain for row in summary.rows)
+    marked, honest = (console.episode_line(row).plain for row in summary.rows)
     assert f"suspect: {WHY}" in marked and "suspect" not in honest
     with console.out.capture() as shown:
         console.show_summary(summary)

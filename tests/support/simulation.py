@@ -13,8 +13,7 @@ from scipy import optimize, special
 
 from cooperbench.analysis import power, stats
 from cooperbench.analysis.contrasts import Leaderboard, contrasts_of
-from cooperbench.analysis.deficit import parts_of
-from cooperbench.analysis.difficulty import Curve, by_difficulty, midpoints
+from cooperbench.analysis.deficit import Curve, by_difficulty, midpoints, parts_of
 from cooperbench.analysis.estimates import Estimate, Match
 from cooperbench.records.episodes import Episode
 
@@ -33,6 +32,7 @@ def episode(arm, task, pair, repeat, outcome):
         | {
             "arm": arm,
             "setting": "solo" if solo else "coop",
+            "is_team": not solo,
             "players": (arm,),
             "repo": "r",
             "task_id": task,

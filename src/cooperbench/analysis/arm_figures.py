@@ -5,6 +5,8 @@ from collections.abc import Container, Sequence
 from statistics import fmean, median, stdev
 from typing import Any, get_args
 
+from pydantic import Field
+
 from cooperbench.analysis.estimates import Rate, grouped, tally
 from cooperbench.analysis.metrics import METRICS
 from cooperbench.records.base import Record, total_cost
@@ -140,6 +142,8 @@ class Arm(Record):
 
     name: str
     setting: str
+    is_team: bool = Field(exclude=True)
+    shares_builds: bool = Field(exclude=True)  # a feature is built once, for all pairs that have it
     players: list[str]
     protocol: str | None  # None: solo, or not recorded
     rules: list[str]
@@ -175,6 +179,8 @@ class Arm(Record):
         return cls(
             name=first.arm,
             setting=first.setting,
+            is_team=first.is_team,
+            shares_builds=first.folder.is_assembled,
             players=sorted(first.players),
             protocol=first.protocol,
             rules=sorted({each.rule for each in episodes if each.rule}),

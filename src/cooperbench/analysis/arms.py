@@ -75,7 +75,7 @@ def _folder(episode: Episode) -> tuple[str, str, str | None]:
 
 
 def _rank(first: Episode, place: int) -> tuple[bool, bool, int, int]:
-    return first.source is not None, not first.is_solo, first.arm_number, place
+    return first.source is not None, first.is_team, first.arm_number, place
 
 
 def _arm_key(episode: Episode) -> Hashable:

@@ -41,7 +41,7 @@ def about_rules(compared: Sequence[Sequence[Episode]]) -> list[str]:
     """For teams that are set against each other: another rule alone can make a difference."""
     by_rule: dict[str, list[str]] = {}
     for arm in compared:
-        for rule in sorted({each.rule for each in arm if each.rule and not each.is_solo}):
+        for rule in sorted({each.rule for each in arm if each.rule and each.is_team}):
             by_rule.setdefault(rule, []).append(arm[0].arm)
     if len(by_rule) < 2:
         return []

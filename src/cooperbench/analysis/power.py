@@ -14,7 +14,6 @@ from cooperbench.analysis.estimates import Match, grouped
 from cooperbench.core.errors import InputError
 from cooperbench.records.base import Record
 from cooperbench.records.episodes import Episode, PairKey
-from cooperbench.records.spec.settings import SETTINGS
 
 MIN_PILOT_TASKS = 5  # with fewer, a pilot says too little about how tasks differ
 TaskKey = tuple[str, int]
@@ -120,7 +119,7 @@ class Pilot:
             each
             for arm in self._arms.values()
             for each in arm
-            if each.finished and each.cost is not None and not SETTINGS[each.setting].builds_once
+            if each.finished and each.cost is not None and not each.folder.is_assembled
         ]
 
     def variation(self) -> Variation | None:

@@ -29,7 +29,7 @@ from cooperbench.core.errors import CooperBenchError, FatalFault, InputError
 from cooperbench.dataset.catalog import SAMPLE, Dataset, Selection
 from cooperbench.records.config import Limits
 from cooperbench.records.events import EventLog
-from cooperbench.report.terminal import dollars
+from cooperbench.report.tables import dollars
 from cooperbench.runner.runtime import for_each, grading_of, model_of, price_of, runtime_of
 from cooperbench.sandbox.owners import scratch_folder
 

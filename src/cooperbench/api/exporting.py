@@ -17,7 +17,7 @@ from cooperbench.records import bundle
 from cooperbench.records.base import write_json
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.spec.options import Option
-from cooperbench.report import atif, bundling, sft, spreadsheets
+from cooperbench.report import spreadsheets, trajectories
 from cooperbench.report.tables import counted
 
 ExportFormat = Literal["csv", "jsonl", "atif", "sft", "bundle"]
@@ -31,7 +31,7 @@ class ExportSpec(ArmOptions):
         Path | None, Option("a file, or a folder for atif", "-o", "PATH", group="output")
     ] = None
     keep: Annotated[
-        sft.Keep | None,
+        trajectories.Keep | None,
         Option(
             "for sft: the seats whose team passed (default), whose patch passed alone, or all",
             group="output",
@@ -95,11 +95,11 @@ def _conversations(spec: ExportSpec, runs: Sequence[RunDir], scope: Scope) -> Ex
     chosen = [each for each in selected if not each.suspect]
     suspect = len(selected) - len(chosen)
     warnings = [f"Left out as suspect: {counted(suspect, 'episode')}."] if suspect else []
-    seats: list[sft.SeatRows] = []
+    seats: list[trajectories.SeatRows] = []
     episodes, builds = 0, set()
     for episode in chosen:
         before = len(seats)
-        for found in sft.seats_of(episode, keep):
+        for found in trajectories.seats_of(episode, keep):
             if episode.folder.is_assembled:  # one build of a feature serves every pair that has it
                 task = episode.run, episode.arm, episode.repeat, episode.repo, episode.task_id
                 if (build := (task, episode.folder.features_of(found.seat))) in builds:
@@ -135,7 +135,7 @@ def _trajectories(spec: ExportSpec, runs: Sequence[RunDir], scope: Scope) -> Exp
     chosen, roots, files = scope.read(runs), {run.name: run.path for run in runs}, []
     for episode in chosen:
         folder = spec.output / episode.run / episode.path.relative_to(roots[episode.run])
-        for seat, document in atif.trajectories(episode):
+        for seat, document in trajectories.in_atif(episode):
             write_json(file := folder / f"{seat}.atif.json", document, durable=False)
             files.append(file)
     if not files:
@@ -153,7 +153,7 @@ def _bundle(spec: ExportSpec, runs: Sequence[RunDir], scope: Scope) -> Export:
     output = spec.output or Path(runs[0].name + bundle.SUFFIX)
     if output.exists() and not output.is_file():
         raise InputError(f"A bundle is one file, and {output} is not a file.")
-    packed = bundling.pack(runs, transcripts=spec.transcripts)
+    packed = bundle.pack(runs, transcripts=spec.transcripts)
     write_atomically(output.resolve(), packed.archive)
     return Export(
         "bundle",

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal, Unpack
 
-from cooperbench.analysis import comparison, study
+from cooperbench.analysis import study
 from cooperbench.analysis.metrics import METRICS
 from cooperbench.api import keywords, reading
 from cooperbench.api.calling import Runs, StrPath, run_names, spec_of, with_keywords
@@ -13,7 +13,6 @@ from cooperbench.api.reading import ArmOptions, ReadingOptions
 from cooperbench.core.errors import unknown
 from cooperbench.records.spec.options import Amount, Name, Option, Several
 from cooperbench.report import formats
-from cooperbench.report.charts import charts_of
 from cooperbench.report.document import document_of
 
 Format = Literal["terminal", "json", "csv", "markdown", "html", "latex"]
@@ -77,7 +76,7 @@ class Study(study.Study):
         return formats.notebook_html(self)
 
 
-class Comparison(comparison.Comparison):
+class Comparison(study.Comparison):
     """What `compare --json` prints. A notebook shows it as its tables and figures."""
 
     def _repr_html_(self) -> str:
@@ -102,15 +101,13 @@ def compare(a: Runs, b: Runs, **options: Unpack[keywords.Compare]) -> Comparison
     form = spec.form
     first, second = (reading.runs_named(side, spec.log_dir) for side in (spec.a, spec.b))
     scope = replace(reading.scope_of(spec, [*first, *second]), complete=spec.complete)
-    found = comparison.compare(first, second, scope, endpoints=spec.endpoints)
+    found = study.compare(first, second, scope, endpoints=spec.endpoints)
     _write_files(spec, form, found)
     return Comparison(**dict(found))
 
 
-def _write_files(
-    spec: AnalysisOptions, form: str, found: study.Study | comparison.Comparison
-) -> None:
+def _write_files(spec: AnalysisOptions, form: str, found: study.Study | study.Comparison) -> None:
     if spec.figures:
-        formats.write_figures(spec.figures, document_of(found), charts_of(found), spec.figure_width)
+        formats.write_figures(spec.figures, document_of(found), spec.figure_width)
     if spec.output:
         reading.write_text(spec.output, formats.text_of(found, form))

@@ -85,7 +85,7 @@ def _usable(spec: SwapSpec, say: Callable[[str], None]) -> dict[str, list[list[_
 
     arms = {}
     for name, arm in arms_of(scope.read(runs)).items():
-        selected = [each for each in arm if not each.is_solo]
+        selected = [each for each in arm if each.is_team]
         if not selected:
             continue
         _check(name, selected, say)

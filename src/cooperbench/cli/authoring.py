@@ -10,8 +10,7 @@ from cooperbench.authoring.context import WrittenTask
 from cooperbench.authoring.pools import CandidatePool
 from cooperbench.authoring.spec import GrowSpec, MineSpec, NewTaskSpec
 from cooperbench.cli.signals import drive
-from cooperbench.report.console import complain, out, say, show
-from cooperbench.report.terminal import table
+from cooperbench.report.console import complain, out, say, show, table
 
 
 def new(**options: Any) -> int:

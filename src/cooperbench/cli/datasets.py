@@ -11,8 +11,8 @@ from cooperbench.dataset.catalog import Selection
 from cooperbench.grading.validation import TaskCheck
 from cooperbench.records.spec.groups import DatasetOptions
 from cooperbench.report import console
-from cooperbench.report.tables import counted, detectable_line
-from cooperbench.report.terminal import dollars, plain, table
+from cooperbench.report.console import plain, table
+from cooperbench.report.tables import counted, detectable_line, dollars
 
 
 def prepare(revision: str | None, force: bool, **options: Any) -> int:

@@ -11,8 +11,7 @@ from cooperbench.records.diagnosis import DETECTORS, Finding, Quote
 from cooperbench.report import console
 from cooperbench.report.arm_tables import conflict_tables, failure_tables
 from cooperbench.report.formats import print_table
-from cooperbench.report.tables import counted
-from cooperbench.report.terminal import dollars
+from cooperbench.report.tables import counted, dollars
 
 _CONFLICTS_SHOWN = 8  # of one episode; --json has them all
 _LONGEST_LINE = 300  # characters

@@ -8,8 +8,8 @@ from cooperbench.api.reading import pilot_of
 from cooperbench.records.base import total_cost
 from cooperbench.records.spec.run import StudySpec
 from cooperbench.report import console
-from cooperbench.report.tables import detectable_line, detectable_points
-from cooperbench.report.terminal import dollars, table
+from cooperbench.report.console import table
+from cooperbench.report.tables import detectable_line, detectable_points, dollars
 from cooperbench.runner.plan import Job, Plan
 from cooperbench.runner.planning import plan_study
 

@@ -20,8 +20,8 @@ from cooperbench.records.spec.options import Option, Several
 from cooperbench.records.summary import Tally
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.report import console
-from cooperbench.report.tables import counted
-from cooperbench.report.terminal import dollars, outcome_line, table
+from cooperbench.report.console import outcome_line, table
+from cooperbench.report.tables import counted, dollars
 from cooperbench.runner.progress import Progress
 
 

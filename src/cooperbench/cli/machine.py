@@ -16,7 +16,7 @@ from cooperbench.dataset.catalog import Dataset, Selection
 from cooperbench.dataset.tasks import Task
 from cooperbench.grading import judging
 from cooperbench.report import console
-from cooperbench.report.terminal import plain, table
+from cooperbench.report.console import plain, table
 from cooperbench.runner.runtime import for_each, grading_of, runtime_of
 from cooperbench.sandbox.cloud import GCP_BY_RAY
 from cooperbench.sandbox.environments import housekeeping

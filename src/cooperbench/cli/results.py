@@ -9,11 +9,10 @@ from typing import Annotated, Any
 
 from cooperbench import api
 from cooperbench.analysis.arms import arms_of
-from cooperbench.analysis.comparison import Comparison
 from cooperbench.analysis.contrasts import name_of
 from cooperbench.analysis.deficit import Baselines
 from cooperbench.analysis.estimates import Difference
-from cooperbench.analysis.study import Study
+from cooperbench.analysis.study import Comparison, Study
 from cooperbench.analysis.table import Scope
 from cooperbench.api.reading import runs_named
 from cooperbench.api.reporting import AnalysisOptions, CompareSpec, ReportSpec

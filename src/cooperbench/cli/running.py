@@ -18,8 +18,7 @@ from cooperbench.records.rundir import RunDir
 from cooperbench.records.spec.groups import LogOptions
 from cooperbench.records.spec.studyfile import study_of
 from cooperbench.report import console
-from cooperbench.report.console import say
-from cooperbench.report.terminal import episode_line
+from cooperbench.report.console import episode_line, say
 from cooperbench.runner import scheduler
 from cooperbench.runner.demo import Demo
 from cooperbench.runner.progress import Progress

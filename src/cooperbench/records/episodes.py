@@ -83,6 +83,7 @@ class Episode:
     source: Source | None = field(hash=False)  # set if it was made from other episodes
 
     folder: EpisodeDir = field(repr=False)
+    is_team: bool = field(repr=False)  # False: it is a baseline, in which one agent has the work
     left_out: tuple[str, ...] = field(repr=False)  # what the patches lack, a phrase for each path
     # The rest decides its arm.
     conditions: Identity = field(repr=False, hash=False)
@@ -103,10 +104,6 @@ class Episode:
     @property
     def seats(self) -> list[str]:
         return self.folder.seats
-
-    @property
-    def is_solo(self) -> bool:
-        return self.setting == SOLO
 
     @property
     def graded(self) -> bool:
@@ -228,6 +225,7 @@ def read_episode(
         graded_checksum=_checksum(verdict),
         source=source,
         folder=folder,
+        is_team=team,
         left_out=() if ended.fault else _left_out(ended),
         conditions=conditions,
         given_name=_given_name(folder, run, config, source),

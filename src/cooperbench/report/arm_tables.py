@@ -7,8 +7,6 @@ from cooperbench.analysis.arm_figures import Arm
 from cooperbench.analysis.diagnosis.causes import OVERLAPS, REMEDIES
 from cooperbench.analysis.metrics import METRICS
 from cooperbench.records.diagnosis import Diagnosis, Gaps
-from cooperbench.records.results import SOLO
-from cooperbench.records.spec.settings import SETTINGS
 from cooperbench.records.summary import Tally
 from cooperbench.report.tables import (
     BY_TASK,
@@ -18,12 +16,13 @@ from cooperbench.report.tables import (
     amount,
     between,
     counted,
+    dollars,
+    one_line,
     percent,
     points,
     sentences,
     share,
 )
-from cooperbench.report.terminal import dollars
 
 _ALL_EPISODES = "All episodes of each arm, matched or not."
 _ERROR_KINDS = {
@@ -105,7 +104,7 @@ def _listed(tally: Tally) -> str:
 def _team_table(arms: Sequence[Arm]) -> ReportTable:
     """It has a column for each metric that is a share. A solo arm is in it if it has one."""
     shares = [name for name, metric in METRICS.items() if metric.unit == "share" and name != "pass"]
-    teams = [arm for arm in arms if arm.setting != SOLO or arm.metrics.keys() & shares]
+    teams = [arm for arm in arms if arm.is_team or arm.metrics.keys() & shares]
     note = "The shares are of the graded episodes that measured them."
     if any(arm.one_patch_passes for arm in teams):
         note += (
@@ -149,7 +148,7 @@ def _error_table(arms: Sequence[Arm]) -> ReportTable:
         return f"logged, {counted(as_errors, 'error')}"
 
     def brief(reason: str | None) -> str:
-        line = " ".join((reason or "-").split())
+        line = one_line(reason or "-")
         return line if len(line) <= _LONGEST_REASON else f"{line[:_LONGEST_REASON]}…"
 
     return ReportTable(
@@ -174,7 +173,7 @@ def _loss_table(arms: Sequence[Arm]) -> ReportTable:
     rows = []
     for arm in arms:
         counts = arm.success.counts
-        if arm.setting != SOLO and _graded(arm):
+        if arm.is_team and _graded(arm):
             cells = {name: share(lost, counts.judged) for name, lost in arm.lost_at.items()}
             if arm.own_tests is None and not arm.lost_at["own_tests"]:
                 cells["own_tests"] = _mean(arm, "own-tests")
@@ -221,8 +220,7 @@ def _spread_table(arms: Sequence[Arm]) -> ReportTable:
 def _effort_table(arms: Sequence[Arm]) -> ReportTable:
     """It has a column for each metric that is an amount. A swap has no row: no agent played it."""
     amounts = [name for name, metric in METRICS.items() if metric.unit != "share"]
-    shared = [arm.name for arm in arms if SETTINGS[arm.setting].builds_once]
-    talking = [arm.name for arm in arms if arm.setting != SOLO and arm.name not in shared]
+    shared = [arm.name for arm in arms if arm.shares_builds]
     labels = (f"Mean {METRICS[name].label.lower()}" for name in amounts)
     return ReportTable(
         "Cost and effort",
@@ -234,7 +232,9 @@ def _effort_table(arms: Sequence[Arm]) -> ReportTable:
                 dollars(effort.cost_per_pass) if arm.success.counts.passed else "-",
                 *(_mean(arm, name) for name in amounts),
                 amount(effort.median_seconds or 0, "seconds"),
-                share(effort.messages, effort.steps) if arm.name in talking else "-",
+                share(effort.messages, effort.steps)
+                if arm.is_team and not arm.shares_builds
+                else "-",
             )
             for arm in arms
             if (effort := arm.effort).episodes and arm.source != "swap"

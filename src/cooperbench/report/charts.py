@@ -4,14 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from cooperbench.analysis.arm_figures import Arm
-from cooperbench.analysis.comparison import Comparison
 from cooperbench.analysis.contrasts import Contrast, Leaderboard, Placing
 from cooperbench.analysis.deficit import Deficit
 from cooperbench.analysis.metrics import METRICS
 from cooperbench.analysis.stats import Interval
-from cooperbench.analysis.study import Slice, Study
+from cooperbench.analysis.study import Comparison, Slice, Study
 from cooperbench.records.diagnosis import CauseKind, Gaps
-from cooperbench.records.results import SOLO
 from cooperbench.report.arm_tables import CAUSES
 from cooperbench.report.plots import (
     Axis,
@@ -133,14 +131,14 @@ def _outcomes(arms: Sequence[Arm], population: str) -> Chart:
 def _lacks_own_tests(arm: Arm) -> bool:
     """Whether some of a team's failures may have been graded without own tests."""
     counts, measured = arm.success.counts, arm.own_tests.measured if arm.own_tests else 0
-    return arm.setting != SOLO and counts.failed > 0 and measured < counts.passed + counts.failed
+    return arm.is_team and counts.failed > 0 and measured < counts.passed + counts.failed
 
 
 def _outcome_counts(arm: Arm) -> tuple[int, ...]:
     """In the order of `_OUTCOMES`. Solo merges nothing, so each failure is one to build."""
     counts, lost = arm.success.counts, arm.lost_at
     failures = lost["own_tests"], lost["merge"], lost["merged_tests"]
-    if arm.setting == SOLO:
+    if not arm.is_team:
         failures = counts.failed, 0, 0
     return counts.passed - arm.one_patch_passes, arm.one_patch_passes, *failures, counts.errors
 

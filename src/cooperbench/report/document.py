@@ -1,13 +1,13 @@
-"""What `report` and `compare` say: the opening lines, and the tables in order."""
+"""What `report` and `compare` say: the opening lines, and the tables and charts in order."""
 
 from collections.abc import Iterator, Sequence
 
 from cooperbench.analysis.caveats import listed
-from cooperbench.analysis.comparison import Comparison, Counterparts
 from cooperbench.analysis.estimates import Difference, Estimate
-from cooperbench.analysis.study import Study
+from cooperbench.analysis.study import Comparison, Counterparts, Study
 from cooperbench.records.summary import Tally
 from cooperbench.report.arm_tables import arm_tables
+from cooperbench.report.charts import charts_of
 from cooperbench.report.difference_tables import (
     breakdown_table,
     contrast_tables,
@@ -39,7 +39,9 @@ def document_of(found: Study | Comparison) -> Document:
         differences = [*contrast_tables(found.endpoints, "A"), _flip_table(found.contrasts)]
         tables = arm_tables(found.arms, differences)
     with_rows = [table for table in tables if table.rows]
-    return Document(f"CooperBench {title}", list(lead), found.warnings, with_rows)
+    return Document(
+        f"CooperBench {title}", list(lead), found.warnings, with_rows, [*charts_of(found)]
+    )
 
 
 def _study_lines(study: Study) -> Iterator[str]:

@@ -38,7 +38,7 @@ from cooperbench.report.plots import (
     RowPlot,
     Series,
 )
-from cooperbench.report.terminal import plain
+from cooperbench.report.tables import one_line
 
 # All lengths are in points.
 _INCH, _FONT_SIZE, _LINE_HEIGHT = 72, 8, 10
@@ -275,7 +275,7 @@ def wrapped(text: str, width: float, weight: str = "normal") -> str:
 
 def _words(text: str) -> list[str]:
     """Split where a line may break, as after a slash of a model's name. Controls are spelt out."""
-    return re.split(r"(?<=[ /])", " ".join(plain(text).plain.split()))
+    return re.split(r"(?<=[ /])", one_line(text))
 
 
 def width_of(text: str, weight: str = "normal") -> float:

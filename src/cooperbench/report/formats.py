@@ -1,24 +1,41 @@
-"""A study or a comparison in each format: a file, the terminal, a notebook, figures for a paper."""
+"""A report in each format: a file, the terminal, a notebook, figures for a paper.
 
-import html
+The HTML page is one file, which holds its charts, explains its terms and has no script.
+"""
+
+import base64
 import io
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
 from pathlib import Path
 
+import jinja2
 from rich.console import Console
 
-from cooperbench.analysis.comparison import Comparison
-from cooperbench.analysis.study import Study
+from cooperbench import __version__
+from cooperbench.analysis.study import Comparison, Study
 from cooperbench.core.errors import InputError
-from cooperbench.core.files import write_atomically
-from cooperbench.report import latex, page, spreadsheets
-from cooperbench.report.charts import charts_of
+from cooperbench.core.files import read_text, write_atomically
+from cooperbench.report import latex, spreadsheets
+from cooperbench.report.console import plain, table
 from cooperbench.report.document import document_of
-from cooperbench.report.plots import Chart
-from cooperbench.report.tables import Document, ReportTable, distinct_slugs
-from cooperbench.report.terminal import plain, table
+from cooperbench.report.plots import GRID, INK, MUTED, PAPER, Chart
+from cooperbench.report.tables import (
+    Document,
+    ReportTable,
+    between,
+    by_slug,
+    counted,
+    figure_pieces,
+    numeric_columns,
+    one_line,
+    percent,
+    points,
+    printable,
+)
 
 SUFFIXES = {
     ".json": "json",
@@ -41,8 +58,7 @@ def text_of(found: Study | Comparison, form: str) -> str:
         return spreadsheets.as_csv(list(spreadsheets.comparison_rows(found)))
     document = document_of(found)
     if form == "html":
-        headlines = page.headlines(found) if isinstance(found, Study) else []
-        return page.html(document, headlines, charts_of(found))
+        return _page(document, headlines(found) if isinstance(found, Study) else [])
     if form == "markdown":
         return _markdown(document)
     if form == "latex":
@@ -74,7 +90,7 @@ def print_table(console: Console, content: ReportTable) -> None:
 
 def _markdown(document: Document) -> str:
     def text(value: object) -> str:
-        line = " ".join(plain(value).plain.split())
+        line = one_line(value)
         return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", line)
 
     def row(cells: Sequence[object]) -> str:
@@ -94,18 +110,17 @@ def notebook_html(found: Study | Comparison) -> str:
 
     from cooperbench.report.drawing import render  # matplotlib is slow to load
 
-    parts = [MarkdownIt("js-default").render(_markdown(document_of(found)))]
-    for chart in charts_of(found):
-        title, caption = (html.escape(plain(each).plain) for each in (chart.title, chart.caption))
-        address = page.svg_address(render(chart, _USUAL_WIDTH, ["svg"])["svg"])
+    document = document_of(found)
+    parts = [MarkdownIt("js-default").render(_markdown(document))]
+    for chart in document.charts:
+        title, caption = (escape(printable(each)) for each in (chart.title, chart.caption))
+        address = _address(render(chart, _USUAL_WIDTH, ["svg"])["svg"])
         parts.append(f'<h2>{title}</h2><img src="{address}" alt="{title}"><p>{caption}</p>')
     # Or MathJax would take the text between two prices for a formula.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-def write_figures(
-    folder: Path, document: Document, charts: Iterable[Chart], width: float
-) -> list[Path]:
+def write_figures(folder: Path, document: Document, width: float) -> list[Path]:
     """Write each chart in every format and as a LaTeX float, and each table as LaTeX."""
     if not NARROWEST <= width <= WIDEST:
         raise InputError(f"A figure is {NARROWEST:g} to {WIDEST:g} inches wide, not {width:g}.")
@@ -113,9 +128,8 @@ def write_figures(
         raise InputError(f"{folder} is a file. Name a folder for the figures.")
     from cooperbench.report.drawing import render  # matplotlib is slow to load
 
-    charts = list(charts)
     files: dict[str, bytes] = {}
-    for slug, chart in zip(distinct_slugs(chart.title for chart in charts), charts, strict=True):
+    for slug, chart in by_slug(document.charts).items():
         for suffix, data in render(chart, width, ("pdf", "svg", "png")).items():
             files[f"figure-{slug}.{suffix}"] = data
         files[f"figure-{slug}.tex"] = latex.figure(slug, chart.title, chart.caption).encode()
@@ -124,3 +138,91 @@ def write_figures(
     for name, data in files.items():
         write_atomically(folder / name, data, durable=False)
     return [folder / name for name in files]
+
+
+_WIDE, _NARROW = 6.5, 3.2  # inches. A wide chart, shrunk to a phone, could not be read
+_LONG_WORD = 20  # letters. A column that holds one may break inside words
+
+
+@dataclass(frozen=True)
+class Headline:
+    label: str
+    figure: str
+    basis: str
+
+
+def headlines(study: Study) -> list[Headline]:
+    """The figures at the top of the page. With several teams, none stands for the report."""
+    if len(study.deficits) != 1:
+        return []
+    (deficit,) = study.deficits
+    paired, curve = deficit.paired, deficit.curve
+    population = f"passed, on {counted(paired.pairs, 'matched pair')}"
+    interval = f"95% interval {between(paired.clustered)}" if paired.clustered else "no interval"
+    found = [
+        Headline(deficit.solo, percent(paired.first_mean), population),
+        Headline(deficit.team, percent(paired.second_mean), population),
+        Headline("deficit", f"{points(paired.difference)} points", interval),
+    ]
+    if curve.retention is not None and curve.clustered:
+        low, high = curve.clustered
+        basis = f"95% interval {low:.2f} to {high:.2f}"
+        found.append(Headline("retention", f"{curve.retention:.2f}", basis))
+    return found
+
+
+def _page(document: Document, headlines: Sequence[Headline]) -> str:
+    prose = _prose_of(document)
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: value if hasattr(value, "__html__") else printable(value),
+    )
+    environment.filters["pieces"] = figure_pieces
+    template = environment.from_string(read_text(Path(__file__).with_name("page.html")))
+    return template.render(
+        document=document,
+        headlines=headlines,
+        charts=[_drawn(chart, slug) for slug, chart in by_slug(document.charts).items()],
+        tables=[(table, _column_classes(table)) for table in document.tables],
+        uses=lambda term: re.search(rf"\b{term}", prose, re.IGNORECASE),
+        colours={"ink": INK, "muted": MUTED, "grid": GRID, "paper": PAPER},
+        version=__version__,
+    )
+
+
+def _drawn(chart: Chart, slug: str) -> dict[str, str]:
+    from cooperbench.report.drawing import render  # matplotlib is slow to load
+
+    wide, narrow = (render(chart, inches, ["svg"])["svg"] for inches in (_WIDE, _NARROW))
+    return {
+        "title": chart.title,
+        "caption": chart.caption,
+        "wide": wide[wide.index(b"<svg") :].decode(),  # without the declarations before its root
+        "narrow": narrow[narrow.index(b"<svg") :].decode(),
+        "file_name": f"figure-{slug}.svg",
+        "address": _address(wide),
+    }
+
+
+def _address(svg: bytes) -> str:
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
+
+
+def _column_classes(table: ReportTable) -> list[str]:
+    classes = []
+    for column, numeric in enumerate(numeric_columns(table)):
+        cells = [table.headings[column], *(str(row[column]) for row in table.rows)]
+        if any(len(word) > _LONG_WORD for cell in cells for word in cell.split()):
+            classes.append("long")
+        else:
+            classes.append("number" if numeric else "")
+    return classes
+
+
+def _prose_of(document: Document) -> str:
+    """The text whose terms the page explains."""
+    texts = [*document.lead, *document.warnings, *(chart.caption for chart in document.charts)]
+    for each in document.tables:
+        texts += [each.title, *each.headings, each.note]
+    return " ".join(texts)

@@ -4,11 +4,16 @@ import math
 import operator
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from string import Template
 
-from cooperbench.report.tables import Document, ReportTable, distinct_slugs, numeric_columns
-from cooperbench.report.terminal import plain
+from cooperbench.report.tables import (
+    Document,
+    ReportTable,
+    by_slug,
+    numeric_columns,
+    one_line,
+)
 
 _PREAMBLE = r"% Needs \usepackage{booktabs,graphicx,longtable}"
 _LINES_ON_A_PAGE = 36  # a float cannot break, so a table of more lines is a longtable
@@ -86,13 +91,16 @@ def tables(document: Document) -> str:
     """Every table of a report, for one `\\input`. Its lead and its warnings become comments."""
     remarks = [*document.lead, *(f"Warning: {warning}" for warning in document.warnings)]
     comments = "".join(f"% {escaped(remark)}\n" for remark in remarks)
-    floats = [_table(table, name) for name, table in _named(document.tables)]
+    floats = [_table(table, name) for name, table in by_slug(document.tables).items()]
     return "\n".join([f"{_PREAMBLE}\n{comments}", *floats])
 
 
 def table_files(document: Document) -> dict[str, str]:
     """Each table of a report alone, by a name for its file."""
-    return {name: f"{_PREAMBLE}\n{_table(table, name)}" for name, table in _named(document.tables)}
+    return {
+        name: f"{_PREAMBLE}\n{_table(table, name)}"
+        for name, table in by_slug(document.tables).items()
+    }
 
 
 def figure(slug: str, title: str, caption: str) -> str:
@@ -111,7 +119,7 @@ def figure(slug: str, title: str, caption: str) -> str:
 
 def escaped(value: object) -> str:
     """Text that LaTeX prints as it is. A character that it has no glyph for is spelt as U+XXXX."""
-    text = unicodedata.normalize("NFC", " ".join(plain(value).plain.split()))
+    text = unicodedata.normalize("NFC", one_line(value))
     text = re.sub(r"(?<![\w-])-(?=\$?\d)", "\N{MINUS SIGN}", text)
     text = re.sub(r"-(?=-)", "-\0", text)  # or two hyphens would join into a dash
     return "".join("{}" if character == "\0" else _character(character) for character in text)
@@ -126,10 +134,6 @@ def _character(character: str) -> str:
     if letter.isascii() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
     return f"{{[}}U+{ord(character):04X}{{]}}"
-
-
-def _named(report_tables: Sequence[ReportTable]) -> Iterable[tuple[str, ReportTable]]:
-    return zip(distinct_slugs(table.title for table in report_tables), report_tables, strict=True)
 
 
 def _table(table: ReportTable, name: str) -> str:

@@ -4,13 +4,11 @@ import csv
 import io
 from collections.abc import Iterator, Mapping, Sequence
 
-from cooperbench.analysis.comparison import Comparison
 from cooperbench.analysis.contrasts import Contrast
 from cooperbench.analysis.estimates import Estimate, Rate
 from cooperbench.analysis.stats import Interval
-from cooperbench.analysis.study import Study
-from cooperbench.records.results import SOLO
-from cooperbench.report.terminal import plain
+from cooperbench.analysis.study import Comparison, Study
+from cooperbench.report.tables import printable
 
 Cells = dict[str, object]
 
@@ -26,7 +24,7 @@ def as_csv(rows: Sequence[Mapping[str, object]]) -> str:
 def _cell(value: object) -> object:
     if not isinstance(value, str):
         return value
-    text = plain(value).plain
+    text = printable(value)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
@@ -54,7 +52,7 @@ def study_rows(study: Study) -> Iterator[Cells]:
         ):
             if counts:
                 yield row(name, arm.name, value=counts.met / counts.measured, **dict(counts))
-        if arm.setting != SOLO:
+        if arm.is_team:
             yield row("one_patch_passes", arm.name, value=arm.one_patch_passes)
         for name, mean in arm.metrics.items():
             yield row("mean", arm.name, "metric", name, value=mean.value, measured=mean.episodes)

@@ -3,6 +3,9 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
+
+from cooperbench.report.plots import Chart
 
 CRITERIA = {"own_tests": "Own tests", "merge": "Merge", "merged_tests": "Merged tests"}
 STAGES = {  # of a deficit's parts
@@ -19,6 +22,7 @@ _BASES = {
     "assumed": ", if differences vary as in the published runs",
 }
 _LONGEST_SLUG = 100
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _FIGURE = re.compile(r"[-+<$\N{MINUS SIGN}]*\d")
 _NO_FIGURE = ("", "-", "unknown", "not measured", "does not apply")
 
@@ -37,6 +41,19 @@ class Document:
     lead: Sequence[str]
     warnings: Sequence[str]
     tables: Sequence[ReportTable]
+    charts: Sequence[Chart] = ()
+
+
+_Titled = TypeVar("_Titled", ReportTable, Chart)
+
+
+def printable(value: object) -> str:
+    """Text with its control characters spelt out, since they could move or reorder other text."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], str(value))
+
+
+def one_line(value: object) -> str:
+    return " ".join(printable(value).split())
 
 
 def counted(number: int, noun: str) -> str:
@@ -54,6 +71,12 @@ def percent(value: float | None) -> str:
 
 def share(count: int, total: int) -> str:
     return f"{percent(count / total)} ({count} of {total})" if total else "-"
+
+
+def dollars(cost: float | None) -> str:
+    if cost is None:
+        return "unknown"
+    return f"${cost:.4f}" if 0 < cost < 0.1 else f"${cost:,.2f}"
 
 
 def points(value: float) -> str:
@@ -106,17 +129,17 @@ def detectable_points(difference: float | None) -> str:
     return "over 100" if difference > 1 else f"{100 * difference:.0f}"
 
 
-def distinct_slugs(titles: Iterable[str]) -> list[str]:
-    """A name for each title that is safe for a file, a label or an anchor. No two are the same."""
-    slugs: list[str] = []
-    for title in titles:
-        stem = re.sub(r"[^a-z0-9]+", "-", title.lower())[:_LONGEST_SLUG].strip("-") or "untitled"
-        slug, number = stem, 1
-        while slug in slugs:
+def by_slug(parts: Iterable[_Titled]) -> dict[str, _Titled]:
+    """Tables or charts, each by a name that is safe for a file, a label or an anchor."""
+    found: dict[str, _Titled] = {}
+    for part in parts:
+        stem = re.sub(r"[^a-z0-9]+", "-", part.title.lower())[:_LONGEST_SLUG].strip("-")
+        slug, number = stem or "untitled", 1
+        while slug in found:
             number += 1
-            slug = f"{stem}-{number}"
-        slugs.append(slug)
-    return slugs
+            slug = f"{stem or 'untitled'}-{number}"
+        found[slug] = part
+    return found
 
 
 def numeric_columns(table: ReportTable) -> list[bool]:

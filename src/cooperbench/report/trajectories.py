@@ -1,7 +1,11 @@
-"""Trajectories as conversations for supervised fine-tuning, in Hugging Face's chat form."""
+"""A seat's trajectory for other tools: in Harbor's ATIF, or as conversations to fine-tune on.
+
+ATIF is the Agent Trajectory Interchange Format. The conversations have Hugging Face's chat form.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from cooperbench.agents.models.protocol import ChatMessage, encodable
@@ -9,13 +13,80 @@ from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.analysis.table import place_of
 from cooperbench.analysis.transcript import Step, steps_in
 from cooperbench.core import redaction
-from cooperbench.records.episodes import Episode
+from cooperbench.records.episodes import Episode, result_so_far
 from cooperbench.records.events import Event, ModelCall
-from cooperbench.records.results import SOLO, Trajectory
+from cooperbench.records.results import Trajectory
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.verdicts import Evaluation
 
 Json = dict[str, Any]
+
+
+def in_atif(episode: Episode) -> Iterator[tuple[str, Json]]:
+    """One for each seat that has any step, since the format allows no empty trajectory."""
+    record = EpisodeRecord(episode.folder)
+    result = record.result or result_so_far(episode.folder)
+    for seat in episode.seats:
+        if not (steps := record.steps(seat)):
+            continue
+        own = result.seats.get(seat)
+        version = own.agent_version if own else None
+        name = (own.agent if own else None) or result.agent_framework or "unknown"
+        if name == "builtin" and result.provenance:
+            version = result.provenance.harness
+        metrics: Json = {"total_steps": len(steps)}
+        if own:
+            metrics |= {
+                "total_prompt_tokens": own.input_tokens,
+                "total_completion_tokens": own.output_tokens,
+                "total_cached_tokens": own.cache_read_tokens,
+                "total_cost_usd": own.cost,
+            }
+            if own.input_tokens < own.cache_read_tokens:  # the reference left the cache out
+                metrics["total_prompt_tokens"] += own.cache_read_tokens + own.cache_write_tokens
+        document: Json = {
+            "schema_version": "ATIF-v1.8",
+            "session_id": f"{episode.run}/{episode.arm}/{episode.label}/{episode.repeat}/{seat}",
+            "agent": {
+                "name": name,
+                "version": version or "unknown",
+                "model_name": own.model if own and own.agent else result.model,
+            },
+            "steps": [_step(number, step) for number, step in enumerate(steps, 1)],
+            "final_metrics": metrics,
+            "extra": {
+                **place_of(episode, seat),
+                "features": list(episode.folder.features_of(seat)),
+                "ending": (own.ending or own.status) if own else None,
+                "standing": episode.outcome,
+                "rule": episode.rule,
+                "suspect": episode.why_suspect,
+            },
+        }
+        if (trajectory := episode.folder.trajectory(seat)) and trajectory.tools:
+            document["agent"]["tool_definitions"] = trajectory.tools
+        yield seat, document
+
+
+def _step(number: int, step: Step) -> Json:
+    fields: Json = {"step_id": number, "source": step.role, "message": step.text}
+    if step.time:
+        fields["timestamp"] = datetime.fromtimestamp(step.time, UTC).isoformat()
+    if step.reasoning:
+        fields["reasoning_content"] = step.reasoning
+    if calls := step.calls_with_ids(number):
+        fields["tool_calls"] = [
+            {"tool_call_id": id, "function_name": call.name, "arguments": call.arguments}
+            for id, call in calls
+        ]
+    if results := [
+        {"source_call_id": id, "content": call.output}
+        for id, call in calls
+        if call.output is not None
+    ]:
+        fields["observation"] = {"results": results}
+    return fields
+
 
 Keep = Literal["passed", "own-tests", "all"]
 
@@ -36,7 +107,7 @@ def seats_of(episode: Episode, keep: Keep) -> Iterator[SeatRows]:
     verdict = record.verdict
     for seat in episode.seats:
         passed = verdict.both_passed if verdict else None
-        own_tests = _own_tests(folder, seat, verdict) if verdict else None
+        own_tests = _own_tests(episode, seat, verdict) if verdict else None
         if not {"passed": passed, "own-tests": own_tests, "all": True}[keep]:
             continue
         trajectory, own = folder.trajectory(seat), result.seats.get(seat)
@@ -68,12 +139,12 @@ def seats_of(episode: Episode, keep: Keep) -> Iterator[SeatRows]:
             )
 
 
-def _own_tests(episode: EpisodeDir, seat: str, verdict: Evaluation) -> bool | None:
+def _own_tests(episode: Episode, seat: str, verdict: Evaluation) -> bool | None:
     """Whether its patch alone passes its features' tests. None: that was not tested."""
-    if seat == SOLO:
+    if not episode.is_team:
         return verdict.both_passed
     passed = dict(zip(verdict.features, (each.passed for each in verdict.own), strict=False))
-    features = episode.features_of(seat)
+    features = episode.folder.features_of(seat)
     return all(map(passed.get, features)) if features and passed.keys() >= {*features} else None
 
 
