@@ -29,7 +29,8 @@ COVERING = """() => [...document.querySelectorAll('figure')].filter(figure => {
 }).length"""
 SMALLEST_TEXT = """() => Math.min(...[...document.querySelectorAll('svg text')]
     .filter(each => each.getBoundingClientRect().width)
-    .map(each => parseFloat(getComputedStyle(each).fontSize) * each.getScreenCTM().a))"""
+    .map(each => parseFloat(getComputedStyle(each).fontSize)
+        * Math.hypot(each.getScreenCTM().a, each.getScreenCTM().b)))"""
 
 
 @pytest.fixture(scope="module")
