@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from cooperbench import agents
-from cooperbench.agents import reference
+from cooperbench.agents import registry
 from cooperbench.records.rundir import RunDir
 from tests.conftest import ON_SAMPLE
 from tests.support.modelserver import Say, seat_of
@@ -127,7 +127,7 @@ class Theirs:
 def test_an_agent_of_the_reference_tools_runs_and_is_marked(
     cli, shop, redis_server, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(reference, "_RUNNERS", {})
+    monkeypatch.setattr(registry, "_RUNNERS", {})
     monkeypatch.syspath_prepend(tmp_path)
     Path("their_agent.py").write_text(EXTERNAL)
     os.environ["COOPERBENCH_EXTERNAL_AGENTS"] = "not_there, their_agent"

@@ -57,7 +57,7 @@ def test_run_evaluate_and_discover():
 
 
 def test_a_registered_agent_is_told_the_server_for_that_run_alone(server, monkeypatch):
-    monkeypatch.setattr("cooperbench.agents.reference._RUNNERS", {})
+    monkeypatch.setattr("cooperbench.agents.registry._RUNNERS", {})
     seen = []
 
     @cooperbench.agents.register("told")

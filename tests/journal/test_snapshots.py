@@ -7,8 +7,7 @@ import time
 
 import pytest
 
-from cooperbench.agents.journal import deltas, files
-from cooperbench.agents.journal.errors import CannotResume
+from cooperbench.agents.journal import CannotResume, deltas, files
 from cooperbench.agents.journal.snapshots import Snapshots
 from cooperbench.records.config import Resources
 from cooperbench.records.journal import Checkpoint, line_of, read_journal, unpack

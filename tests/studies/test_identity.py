@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from cooperbench import api
-from cooperbench.agents import AgentResult, reference, register
+from cooperbench.agents import AgentResult, register, registry
 from cooperbench.collab.protocols import TeamProtocol
 from cooperbench.core.errors import InputError
 from cooperbench.dataset.catalog import SAMPLE, write_subset
@@ -196,7 +196,7 @@ def test_values_reach_a_protocol_as_they_were_given():
 
 
 def test_values_reach_a_registered_agent_as_they_were_given(monkeypatch):
-    monkeypatch.setattr(reference, "_RUNNERS", {})
+    monkeypatch.setattr(registry, "_RUNNERS", {})
     seen = []
 
     @register("mine")

@@ -15,7 +15,7 @@ from pydantic_core import to_jsonable_python
 from cooperbench.agents.configfile import settings_in
 from cooperbench.agents.models.meter import LimitReached
 from cooperbench.agents.protocol import Seat, SelfReport
-from cooperbench.agents.reference import AgentResult
+from cooperbench.agents.registry import AgentResult
 from cooperbench.collab.inboxes import RedisInboxes
 from cooperbench.core.errors import CooperBenchError, describe
 from cooperbench.records.events import MessageSent
@@ -97,6 +97,6 @@ class External:
                 "team_role": seat.role,
                 "team_id": episode.run_id,
                 "task_list_url": url,
-                "team_features": TeamHarnessConfig(**dict(seat.experiment.team_features)),
+                "team_features": TeamHarnessConfig(**seat.experiment.team_features.model_dump()),
             }
         return arguments

@@ -8,7 +8,6 @@ from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from cooperbench.agents.continuity import Originals
 from cooperbench.agents.models.apis import BY_PATH
 from cooperbench.agents.models.apis.base import Api, Json
 from cooperbench.agents.models.meter import Ask
@@ -16,9 +15,11 @@ from cooperbench.agents.models.protocol import Completion, ContextTooLong, Rejec
 from cooperbench.agents.models.provider import ProviderModel
 from cooperbench.agents.protocol import Seat
 from cooperbench.core.errors import CooperBenchError, Fault, describe
+from cooperbench.core.files import digest
 from cooperbench.core.redaction import keys_in, redact
 from cooperbench.records.events import ModelRefused
 
+_OPENINGS = ("system", "instructions")  # the fields of a request that hold a system prompt
 _T = TypeVar("_T")
 _FORWARDED = ("anthropic-beta", "x-openai-internal-codex-responses-lite")
 _REJECTIONS = 30  # in a row. Claude Code makes a dozen as it sheds what a provider lacks.
@@ -194,3 +195,50 @@ def _error(status: int, message: str, code: str | None = None) -> Response:
     """In a shape that the clients of all three formats can read."""
     error = {"type": "invalid_request_error", "message": message, "code": code}
     return Response(status, json.dumps({"type": "error", "error": error}).encode())
+
+
+class Originals:
+    """Keeps a resumed program's conversation as its model first saw it.
+
+    The program runs its tools again, and they may print other times, ids and dates. The model
+    wrote its replies for the first outputs, so those are what it must go on seeing.
+    """
+
+    def __init__(self) -> None:
+        self._by_repeat: dict[str, Any] = {}
+
+    def learn(self, api: Api, repeated: Json, original: Json) -> None:
+        """Note the parts in which a replayed request differs from the journal's."""
+        for name in _OPENINGS:
+            if name in repeated and name in original and repeated[name] != original[name]:
+                self._by_repeat[_name_of(repeated[name])] = original[name]
+        for item, first in zip(repeated[api.history], original[api.history], strict=True):
+            if _unmarked(item) != _unmarked(first):
+                self._by_repeat[_name_of(item)] = _unmarked(first)
+
+    def put_back(self, api: Api, request: Json) -> Json:
+        if not self._by_repeat:
+            return request
+
+        def original(part: Any) -> Any:
+            return self._by_repeat.get(_name_of(part), part)
+
+        openings = {name: original(request[name]) for name in _OPENINGS if name in request}
+        return {**request, **openings, api.history: list(map(original, request[api.history]))}
+
+
+def _name_of(part: Any) -> str:
+    return digest(json.dumps(_unmarked(part), sort_keys=True))
+
+
+def _unmarked(part: Any) -> Any:
+    """Without the marks for the provider's cache, which move on with every call."""
+    if isinstance(part, list):
+        return [_unmarked(each) for each in part]
+    if not isinstance(part, dict):
+        return part
+    fields = {name: _unmarked(value) for name, value in part.items() if name != "cache_control"}
+    match fields:  # a lone text is made a block only to carry a mark
+        case {"role": _, "content": [{"type": "text", "text": str(text), **rest}]} if not rest:
+            return {**fields, "content": text}
+    return fields

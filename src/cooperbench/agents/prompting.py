@@ -81,7 +81,7 @@ def _variables(seat: Seat) -> dict[str, object]:
         "message_budget": experiment.message_budget,
         "message_delay": experiment.message_delay,
         "role": seat.role,
-        "team": experiment.team_features,
+        "team": experiment.team_features.model_dump(),
     }
 
 

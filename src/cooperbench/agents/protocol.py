@@ -1,8 +1,10 @@
 """An agent receives a seat and acts in it. The harness owns everything except the thinking."""
 
+import errno
 import functools
 import json
 import time
+import traceback
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,20 +13,27 @@ from typing import Any, ClassVar, Protocol, TypeVar, runtime_checkable
 from pydantic import BaseModel
 
 from cooperbench.agents.journal.seat import SeatJournal
-from cooperbench.agents.models.meter import Meter
-from cooperbench.agents.models.protocol import ChatMessage, Completion, Tool
+from cooperbench.agents.models.meter import LimitReached, Meter
+from cooperbench.agents.models.protocol import (
+    ChatMessage,
+    Completion,
+    ContextTooLong,
+    PromptRefused,
+    Tool,
+)
 from cooperbench.collab.channels import Channels
 from cooperbench.collab.inboxes import Inboxes
 from cooperbench.collab.messages import Messages
 from cooperbench.collab.scratchpad import TASKS
 from cooperbench.core import plugins
+from cooperbench.core.errors import Fault, InputError, describe
 from cooperbench.core.files import digest
 from cooperbench.dataset.tasks import Feature, Task
 from cooperbench.records.config import Experiment, Player
 from cooperbench.records.events import CommandRun, EventLog, Turn, read_events
-from cooperbench.records.results import LEAD, Compaction, Usage
+from cooperbench.records.results import LEAD, Compaction, Ending, Usage
 from cooperbench.records.rundir import EpisodeDir
-from cooperbench.sandbox.protocol import Result, Sandbox
+from cooperbench.sandbox.protocol import ResourceLimit, Result, Sandbox
 
 _M = TypeVar("_M", bound=BaseModel)
 
@@ -216,3 +225,39 @@ class Program(Protocol):
 
 def checked_options(schema: type[_M], given: Mapping[str, Any]) -> _M:
     return plugins.checked("agent", schema, given, ("step_limit", "cost_limit", "time_limit"))
+
+
+_MACHINE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO)
+
+
+def ending_of(error: BaseException | None) -> tuple[Ending, str | None]:
+    """The ending, and its cause, for what an agent's `run` raised. "fault" spoils the episode."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    match error:
+        case None:
+            return "submitted", None
+        case LimitReached():
+            return error.ending, str(error)
+        case ResourceLimit():
+            return "resource_limit", str(error)
+        case PromptRefused():
+            return "refused", str(error)
+        case ContextTooLong():
+            return "context_limit", str(error)
+        case Fault() | InputError():
+            return "fault", describe(error)
+        case OSError() if error.errno in _MACHINE_ERRORS or _raised_by_the_harness(error):
+            return "fault", describe(error)
+    return "crashed", describe(error)
+
+
+def _raised_by_the_harness(error: BaseException) -> bool:
+    """Whether the harness's code was running, and not a plug-in's own that it had called."""
+    ours = [
+        frame.f_globals.get("__name__", "").startswith("cooperbench.")
+        for frame, _ in traceback.walk_tb(error.__traceback__)
+    ]
+    while ours and ours[0]:  # the frames that started the agent
+        ours.pop(0)
+    return not ours or any(ours)

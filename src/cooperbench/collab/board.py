@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from cooperbench.collab.command import failed, printed, text_of
-from cooperbench.collab.protocols.base import Team
+from cooperbench.collab.protocols import Team
 from cooperbench.records.events import BoardChanged, Event, EventLog, SeatStarted
 from cooperbench.sandbox.protocol import Reply
 

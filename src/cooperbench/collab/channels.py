@@ -10,9 +10,8 @@ from typing import Any
 from cooperbench.collab.board import Board, Requests
 from cooperbench.collab.command import Command, printed, program
 from cooperbench.collab.messages import Messages, Refused
-from cooperbench.collab.protocols import Team, TeamProtocol
+from cooperbench.collab.protocols import Recorder, Team, TeamProtocol
 from cooperbench.collab.protocols import state as protocol_state
-from cooperbench.collab.recorder import Recorder
 from cooperbench.collab.remote import Remote
 from cooperbench.collab.scratchpad import SHARED, TASKS, Scratchpad
 from cooperbench.core.errors import Fault, describe
@@ -76,7 +75,7 @@ class Channels:
         self._team = team = Team(seats, repository, log, messages, is_test, self._recorder)
         self._features = features = team_features
         self.board = Board(seats, log) if features and features.task_list else None
-        self._requests = Requests(team, log) if features and features.protocol else None
+        self._requests = Requests(team, log) if features and features.requests else None
         self._scratchpad = Scratchpad(team) if features and features.scratchpad else None
         self._services: dict[str, dict[str, Command]] = {seat: {} for seat in seats}
         self._broken: Exception | None = None

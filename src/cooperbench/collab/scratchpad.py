@@ -9,7 +9,7 @@ import tarfile
 from collections.abc import Mapping
 from typing import Any
 
-from cooperbench.collab.protocols.base import Team
+from cooperbench.collab.protocols import Team
 from cooperbench.core.errors import Fault
 from cooperbench.sandbox.protocol import OUTPUT_LIMIT, ResourceLimit, Sandbox
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
+    ConfigDict,
     Field,
     PlainSerializer,
     SerializerFunctionWrapHandler,
@@ -79,11 +80,13 @@ class Player(Record):
 class TeamFeatures(Record):
     """The parts of the `team` setting. Each --team-no-* flag turns one off."""
 
+    model_config = ConfigDict(populate_by_name=True, serialize_by_alias=True)
+
     task_list: bool = True
     scratchpad: bool = True
     mcp: bool = True
     auto_refresh: bool = True
-    protocol: bool = True  # requests and responses; no relation of --protocol
+    requests: bool = Field(default=True, alias="protocol")  # stored under the reference's name
 
 
 class Experiment(Record, Conditions):

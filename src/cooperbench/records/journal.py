@@ -5,14 +5,13 @@ file is a state that the episode really was in. `records.steps` reads it as numb
 """
 
 import base64
-import functools
 import json
 import time
 import zlib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field
 
 from cooperbench.records.base import FORMAT, Record, check_format
 from cooperbench.records.config import Source
@@ -63,7 +62,10 @@ class Snapshot(Record):
     processes: list[str] | None = None  # those in the background, if they have changed
 
 
-class _Entry(Record):
+class Entry(Record):
+    """One line of a journal."""
+
+    kind: str
     t: float = Field(default_factory=time.time)  # seconds since the epoch
     seat: str | None = None
     events: int = 0  # how many events the episode's log held
@@ -73,7 +75,7 @@ class _Entry(Record):
     snapshot: Snapshot | None = None
 
 
-class Started(_Entry):
+class Started(Entry):
     """The first entry."""
 
     kind: Literal["started"] = "started"
@@ -85,20 +87,20 @@ class Started(_Entry):
     has_files: bool = False  # False: its snapshots hold only the working tree and the refs
 
 
-class Resumed(_Entry):
+class Resumed(Entry):
     """Every seat was restored from the entries above, and the episode went on."""
 
     kind: Literal["resumed"] = "resumed"
 
 
-class Forked(_Entry):
+class Forked(Entry):
     """The entries above are another episode's. This one has the fork's changes to the channels."""
 
     kind: Literal["forked"] = "forked"
     source: Source
 
 
-class Faulted(_Entry):
+class Faulted(Entry):
     """A fault that was particular to this episode ended an attempt."""
 
     kind: Literal["faulted"] = "faulted"
@@ -106,27 +108,27 @@ class Faulted(_Entry):
     attempts: int = 1  # at a model call, if they were made in place
 
 
-class Told(_Entry):
+class Told(Entry):
     """What a resumed seat could not get back. It is shown this before its next model call."""
 
     kind: Literal["told"] = "told"
     text: str
 
 
-class Checkpoint(_Entry):
+class Checkpoint(Entry):
     """Nothing but a snapshot, or a change in the channels."""
 
     kind: Literal["checkpoint"] = "checkpoint"
 
 
-class ObjectsReceived(_Entry):
+class ObjectsReceived(Entry):
     """Git objects reached the host, by a push or through a protocol."""
 
     kind: Literal["objects"] = "objects"
     objects: Packed
 
 
-class Action(_Entry):
+class Action(Entry):
     """Something that an agent asked for, and will ask for again when it is replayed."""
 
     key: str = ""  # tells it from the seat's other actions of its kind
@@ -188,7 +190,7 @@ class InboxRead(Action):
     texts: list[str] = []
 
 
-class DoorAnswered(_Entry):
+class DoorAnswered(Entry):
     """A program in the sandbox, such as `send_message` or `git push`, called the host."""
 
     kind: Literal["door"] = "door"
@@ -198,30 +200,10 @@ class DoorAnswered(_Entry):
     stderr: str = ""
 
 
-class SeatLeft(_Entry):
+class SeatLeft(Entry):
     kind: Literal["left"] = "left"
     ending: Ending
     detail: str | None
-
-
-Entry = (
-    Started
-    | Resumed
-    | Forked
-    | Faulted
-    | Told
-    | Checkpoint
-    | ObjectsReceived
-    | ModelReplied
-    | ProgramAsked
-    | ModelFailed
-    | CommandRan
-    | FileRead
-    | FilesWritten
-    | InboxRead
-    | DoorAnswered
-    | SeatLeft
-)
 
 
 def line_of(entry: Entry) -> bytes:
@@ -229,13 +211,10 @@ def line_of(entry: Entry) -> bytes:
     return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
 
 
-@functools.cache
-def _parser() -> TypeAdapter[Entry]:
-    return TypeAdapter(Annotated[Entry, Field(discriminator="kind")])
-
-
 def read_journal(path: Path) -> list[Entry]:
     """The entries before the first line that is cut short or damaged, if there is a file."""
+    classes = [*Entry.__subclasses__(), *Action.__subclasses__()]
+    kinds = {each.model_fields["kind"].default: each for each in classes}
     entries = []
     for line in path.read_bytes().splitlines() if path.exists() else []:
         try:
@@ -244,7 +223,7 @@ def read_journal(path: Path) -> list[Entry]:
             break
         check_format(data, path)
         try:
-            entries.append(_parser().validate_python(data))
-        except ValueError:
+            entries.append(kinds[data["kind"]].model_validate(data))
+        except (ValueError, KeyError, TypeError):
             break
     return entries

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from cooperbench.agents.external import External
+from cooperbench.agents.journal import RetriedInPlace
 from cooperbench.agents.journal.episode import EpisodeJournal
-from cooperbench.agents.journal.errors import RetriedInPlace
 from cooperbench.agents.journal.rewind import Past, conditions_digest
-from cooperbench.agents.journal.sandbox import JournalledSandbox
-from cooperbench.agents.journal.seat import SeatParts
+from cooperbench.agents.journal.seat import JournalledSandbox, SeatParts
 from cooperbench.agents.journal.snapshots import Snapshots
 from cooperbench.agents.journal.writer import Replicate
 from cooperbench.agents.models.clock import AgentClock, Delays

@@ -127,7 +127,7 @@ def _experiment(
     }
     if all(player.external for player in players):
         limits |= {"steps": 0, "cost": 0}  # the harness never sees their calls
-    parts_off = [part for part in TeamFeatures.model_fields if getattr(spec, f"team_no_{part}")]
+    parts_off = [part for part in TeamFeatures().model_dump() if getattr(spec, f"team_no_{part}")]
     agents = [each.player.agent for each in players]
     conditions: dict[str, Any] = {key: getattr(spec, key) for key in Conditions.model_fields}
     conditions["roles"] = roles

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from cooperbench.agents.journal.errors import CannotResume
+from cooperbench.agents.journal import CannotResume
 from cooperbench.agents.journal.rewind import Past, conditions_digest
 from cooperbench.core.errors import InputError
 from cooperbench.records.rundir import RunDir

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from cooperbench.agents.journal.errors import RetriedInPlace
+from cooperbench.agents.journal import RetriedInPlace
 from cooperbench.agents.models.protocol import Model
 from cooperbench.core.errors import CooperBenchError, FatalFault, InputError, describe, is_fatal
 from cooperbench.grading.collector import Grading

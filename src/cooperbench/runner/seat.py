@@ -4,15 +4,14 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cooperbench.agents.endings import ending_of
 from cooperbench.agents.external import External
+from cooperbench.agents.journal import CannotResume
 from cooperbench.agents.journal.episode import EpisodeJournal
-from cooperbench.agents.journal.errors import CannotResume
 from cooperbench.agents.journal.seat import SeatJournal
 from cooperbench.agents.models.clock import AgentClock
 from cooperbench.agents.models.meter import Account
 from cooperbench.agents.models.protocol import ContextTooLong
-from cooperbench.agents.protocol import Agent, Program, Seat, SelfReport
+from cooperbench.agents.protocol import Agent, Program, Seat, SelfReport, ending_of
 from cooperbench.collab.channels import Channels
 from cooperbench.core.errors import FatalFault, Fault, describe
 from cooperbench.core.files import write_atomically

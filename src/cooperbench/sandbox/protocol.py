@@ -121,9 +121,6 @@ class ProcessResult:
         return " ".join(self.stderr.decode(errors="replace").split())[-500:]
 
 
-Step = ProcessResult  # the name that backend plug-ins may import
-
-
 class Workshop(Protocol):
     """An image being built. It has the network, and never runs an agent's code."""
 

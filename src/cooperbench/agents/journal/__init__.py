@@ -5,3 +5,13 @@ from the journal. Its new sandbox then gets the files that the old one had, and 
 could not come back. The channels are not replayed: their state is saved with every entry, and is
 put back as a whole.
 """
+
+from cooperbench.core.errors import Fault
+
+
+class CannotResume(Fault):
+    """The episode cannot be brought back to where its journal ends. Nothing new was paid for."""
+
+
+class RetriedInPlace(Fault):
+    """A model call failed as often as --retries allows. A new sandbox would not help."""

@@ -3,14 +3,14 @@
 import asyncio
 from collections.abc import Sequence
 
-from cooperbench.agents.journal.errors import CannotResume
+from cooperbench.agents.journal import CannotResume
 from cooperbench.agents.journal.rewind import Past
 from cooperbench.agents.journal.seat import SeatJournal, SeatParts
 from cooperbench.agents.journal.writer import JournalWriter, Replicate, packed
 from cooperbench.agents.models.meter import Meter
 from cooperbench.collab.channels import Channels
+from cooperbench.collab.protocols import Recorder
 from cooperbench.collab.protocols.state import NotPlainData
-from cooperbench.collab.recorder import Recorder
 from cooperbench.core.errors import FatalFault, describe
 from cooperbench.core.git import Repository
 from cooperbench.records import journal

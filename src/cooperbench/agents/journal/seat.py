@@ -4,12 +4,11 @@ import asyncio
 import contextlib
 import json
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from cooperbench.agents.journal import completions, deltas
-from cooperbench.agents.journal.errors import CannotResume
+from cooperbench.agents.journal import CannotResume, deltas, replay
 from cooperbench.agents.journal.replay import Replay
 from cooperbench.agents.journal.snapshots import Snapshots
 from cooperbench.agents.journal.writer import JournalWriter, PendingSnapshot, packed
@@ -19,11 +18,20 @@ from cooperbench.agents.models.protocol import Completion, encodable
 from cooperbench.collab.channels import Channels
 from cooperbench.core.errors import FatalFault, Fault
 from cooperbench.core.files import digest
+from cooperbench.core.redaction import without_keys
 from cooperbench.records import journal as entries
 from cooperbench.records.events import ModelRetry
 from cooperbench.records.journal import Action, Entry, pack, unpack
 from cooperbench.records.results import Ending
-from cooperbench.sandbox.protocol import Reply, ResourceLimit, Sandbox
+from cooperbench.sandbox.protocol import (
+    OUTPUT_LIMIT,
+    SCRATCH,
+    Door,
+    Reply,
+    ResourceLimit,
+    Result,
+    Sandbox,
+)
 
 _A = TypeVar("_A", bound=Action)
 _PATIENCE_SECONDS = 1800  # for a restore, beside twice the time that the seat had used
@@ -134,14 +142,14 @@ class SeatJournal:
         async with self.recalling(*kinds, key=key) as entry:
             pass
         if isinstance(entry, entries.ModelFailed):
-            raise completions.error_of(entry)
+            raise replay.error_of(entry)
         if isinstance(entry, entries.ModelReplied):
-            return completions.completion_of(entry)
+            return replay.completion_of(entry)
         self._writer.check()
         try:
             completion = await self._until_answered(call, meter)
-        except completions.REPLAYED_ERRORS as error:
-            self.record(completions.failure_of(error, key, purpose), with_state=False)
+        except replay.REPLAYED_ERRORS as error:
+            self.record(replay.failure_of(error, key, purpose), with_state=False)
             raise
         totals = entries.Totals(usage=meter.usage, cost=meter.cost, budget=meter.budget.cost)
         self.record(
@@ -150,7 +158,7 @@ class SeatJournal:
                 purpose=purpose,
                 usage=completion.usage,
                 cost=completion.cost,
-                completion=completions.packed_completion(completion),
+                completion=replay.packed_completion(completion),
                 totals=totals,
             )
         )
@@ -366,3 +374,79 @@ def _notice(processes: Sequence[str], lost: Sequence[str], *, unchecked: bool) -
         )
     opening = "[Your sandbox was restarted] It is as you left it, except for this."
     return encodable("\n".join([opening, *lines])) if lines else None
+
+
+@dataclass(frozen=True)
+class JournalledSandbox:
+    """The sandbox as an agent is given it: what it does there goes through its journal."""
+
+    journal: SeatJournal
+
+    async def run(
+        self,
+        command: str,
+        *,
+        timeout: float | None = None,
+        env: Mapping[str, str] | None = None,
+        output_limit: int = OUTPUT_LIMIT,
+    ) -> Result:
+        journal, key = self.journal, digest(command)
+
+        async def run() -> Result:
+            variables = {**journal.git_dates, **(env or {})}
+            result = await journal.sandbox.run(
+                command, timeout=timeout, env=variables, output_limit=output_limit
+            )
+            return replace(result, output=without_keys(result.output, env))
+
+        if not journal.is_following:
+            return await run()
+        async with journal.recalling(entries.CommandRan, key=key) as entry:
+            if entry:
+                if journal.runs_again:
+                    async with journal.command():
+                        await run()
+                return Result(entry.exit_code, unpack(entry.output), entry.truncated)
+        async with journal.command():
+            result = await run()
+            output = await packed(result.output)
+            await journal.end_command(
+                entries.CommandRan(
+                    key=key, exit_code=result.exit_code, output=output, truncated=result.truncated
+                )
+            )
+        return result
+
+    async def read(self, path: str, limit: int) -> bytes | None:
+        journal, key = self.journal, digest(path)
+        if not journal.is_following:
+            return await journal.sandbox.read(path, limit)
+        async with journal.recalling(entries.FileRead, key=key) as entry:
+            if entry:
+                return None if entry.content is None else unpack(entry.content)
+        content = await journal.sandbox.read(path, limit)
+        journal.record(
+            entries.FileRead(key=key, content=None if content is None else await packed(content))
+        )
+        return content
+
+    async def write(self, files: Mapping[str, bytes]) -> None:
+        journal, key = self.journal, digest(*files)
+        if not journal.is_following or all(path.startswith(f"{SCRATCH}/") for path in files):
+            await journal.sandbox.write(files)  # no snapshot holds these
+            return
+        async with journal.recalling(entries.FilesWritten, key=key) as entry:
+            if entry:
+                if journal.runs_again:
+                    async with journal.command():
+                        await journal.sandbox.write(files)
+                return
+        async with journal.command():
+            await journal.sandbox.write(files)
+            await journal.end_command(entries.FilesWritten(key=key))
+
+    async def open_door(self, door: Door, files: Mapping[str, bytes] | None = None) -> None:
+        await self.journal.sandbox.open_door(door, files)
+
+    async def settle(self) -> None:
+        await self.journal.sandbox.settle()

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cooperbench.agents.journal.errors import CannotResume
+from cooperbench.agents.journal import CannotResume
 from cooperbench.agents.journal.files import Files, Listed, listing_of
 from cooperbench.agents.journal.writer import packed
 from cooperbench.core.git import ABSENT, SUBMODULE, GitError, Repository

@@ -1,12 +1,19 @@
-"""Run a program inside its seat's sandbox, with the gateway on a loopback port there."""
+"""Agent programs that run inside their sandbox, with the gateway on a loopback port there."""
 
 import http
+import json
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+import tomlkit
+from pydantic import BaseModel, Field
 
 from cooperbench.agents.gateway import Gateway
+from cooperbench.agents.programs import install
 from cooperbench.agents.prompting import render_for
-from cooperbench.agents.protocol import Seat
+from cooperbench.agents.protocol import Seat, checked_options
 from cooperbench.core.errors import InputError
 from cooperbench.sandbox.protocol import SCRATCH, Reply
 
@@ -71,3 +78,154 @@ async def run(seat: Seat, gateway: Gateway, name: str, code: str, env: Mapping[s
     variables = {**seat.journal.git_dates, **seat.variables, **env}
     result = await gateway.during(seat.journal.sandbox.run(logged, env=variables))
     gateway.conclude(name, result.exit_code, result.text)
+
+
+class _Inside:
+    needs_model: ClassVar[bool] = True
+
+    class Options(BaseModel):
+        effort: str | None = None
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        self._options: Any = checked_options(self.Options, options)
+
+
+_CLAUDE = f"{PROGRAMS}/claude_code"
+# No sub-agents and no web: either would change what is being measured.
+_TOOLS = "Bash,Edit,Glob,Grep,NotebookEdit,Read,TaskStop,Write"
+_PATIENCE_MS = str(2**31 - 1)  # the gateway does the waiting and the retrying
+# It gives the model paths in these: of a background task's output, and of a long result.
+_TASKS, _RESULTS = f"{HOME}/tmp", f"{HOME}/config/projects"
+
+
+class ClaudeCode(_Inside):
+    """Anthropic's Claude Code."""
+
+    version: str | None = "2.1.358"
+
+    async def install(self, cache: Path) -> Mapping[str, Path]:
+        package = f"@anthropic-ai/claude-code-linux-{install.PROCESSOR}"
+        builds = [f"{package}{libc}@{self.version}" for libc in ("", "-musl")]
+        return {_CLAUDE: await install.from_npm(cache, "claude_code", builds)}
+
+    async def prepare(self, seat: Seat) -> None:
+        builds = [f"{_CLAUDE}/{number}/package/claude" for number in (0, 1)]
+        program = await first_that_starts(seat, "Claude Code", builds)
+        await seat.sandbox.run(f"mkdir -p {_TASKS} && ln -s {program} {HOME}/claude")
+        await open_port(seat)
+
+    async def run(self, seat: Seat) -> None:
+        gateway = Gateway(seat)
+        if seat.journal:
+            seat.journal.follow(_TASKS, _RESULTS)
+        servers = {"team": {"type": "http", "url": MCP_URL}} if seat.offers_mcp else {}
+        argv = [f"{HOME}/claude", "--print", "--dangerously-skip-permissions"]
+        argv += [f"--model={gateway.model_name}", f"--tools={_TOOLS}", "--no-session-persistence"]
+        argv += ["--strict-mcp-config", f"--mcp-config={json.dumps({'mcpServers': servers})}"]
+        if self._options.effort:
+            argv.append(f"--effort={self._options.effort}")
+        env = {
+            "ANTHROPIC_BASE_URL": URL,
+            "ANTHROPIC_API_KEY": DUMMY_KEY,
+            "CLAUDE_CONFIG_DIR": f"{HOME}/config",
+            "CLAUDE_CODE_TMPDIR": _TASKS,
+            "IS_SANDBOX": "1",  # lets it skip its permission prompts as root
+            "SHELL": "/bin/bash",
+            "ENABLE_TOOL_SEARCH": "false",
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+            "API_TIMEOUT_MS": _PATIENCE_MS,
+            "API_FORCE_IDLE_TIMEOUT": "0",
+            # On a busy machine it would start without the team's tool.
+            "CLAUDE_CODE_MCP_STARTUP_WAIT_MS": "120000",
+            "MCP_TIMEOUT": "120000",
+        }
+        if seconds := seat.experiment.limits.command_seconds:
+            for name in ("BASH_DEFAULT_TIMEOUT_MS", "BASH_MAX_TIMEOUT_MS"):
+                env[name] = str(int(seconds * 1000))
+        await run(seat, gateway, "Claude Code", f"{shlex.join(argv)} <{PROMPT}", env)
+
+
+_PATIENCE = 7 * 24 * 3600  # seconds. The harness does the waiting for a provider.
+_CODEX = f"{PROGRAMS}/codex"
+_CODEX_PROGRAM = f"{_CODEX}/0/package/vendor/*/bin/codex"
+_OFF = ("multi_agent", "goals", "apps", "plugins", "image_generation", "enable_request_compression")
+
+
+class Codex(_Inside):
+    """OpenAI's Codex."""
+
+    version: str | None = "0.177.3"
+
+    async def install(self, cache: Path) -> Mapping[str, Path]:
+        package = f"@openai/codex@{self.version}-linux-{install.PROCESSOR}"
+        return {_CODEX: await install.from_npm(cache, "codex", [package])}
+
+    async def prepare(self, seat: Seat) -> None:
+        await first_that_starts(seat, "Codex", [_CODEX_PROGRAM])
+        await open_port(seat)
+
+    async def run(self, seat: Seat) -> None:
+        gateway = Gateway(seat)
+        access = {"base_url": f"{URL}/v1", "stream_idle_timeout_ms": _PATIENCE * 1000}
+        config: dict[str, Any] = {
+            "model": gateway.model_name,
+            "model_provider": "gateway",
+            "model_providers": {"gateway": {"name": "gateway", **access}},
+            "check_for_update_on_startup": False,
+            "analytics": {"enabled": False},
+            # No sub-agents and no web: either would change what is being measured.
+            "web_search": "disabled",
+            "agents": {"enabled": False},
+            "features": dict.fromkeys(_OFF, False),
+        }
+        if self._options.effort:
+            config["model_reasoning_effort"] = self._options.effort
+        if seat.offers_mcp:
+            server = {"url": MCP_URL, "tool_timeout_sec": _PATIENCE, "required": True}
+            config["mcp_servers"] = {"team": server}
+        await seat.sandbox.write({f"{HOME}/config.toml": tomlkit.dumps(config).encode()})
+        flags = "--skip-git-repo-check --dangerously-bypass-approvals-and-sandbox --ephemeral"
+        code = f"{_CODEX_PROGRAM} exec {flags} - <{PROMPT}"
+        await run(seat, gateway, "Codex", code, {"CODEX_HOME": HOME})
+
+
+class Command(_Inside):
+    """`command`: any program, described in --agent-config."""
+
+    class Options(BaseModel):
+        command: str = Field(min_length=1)
+        setup: str = ""
+        mounts: dict[Annotated[str, Field(pattern=r"^(/\w[\w.-]*){2,}$")], Path] = {}
+        version: str | None = None
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        super().__init__(options)
+        self.version = self._options.version
+
+    async def install(self, cache: Path) -> Mapping[str, Path]:
+        mounts = {at: path.expanduser().resolve() for at, path in self._options.mounts.items()}
+        for path in mounts.values():
+            if not path.exists():
+                raise InputError(f"The agent's mount {path} does not exist.")
+        return mounts
+
+    async def prepare(self, seat: Seat) -> None:
+        await open_port(seat)
+        if self._options.setup and (done := await seat.run(self._options.setup)).exit_code != 0:
+            raise InputError(f"The agent's setup failed: {done.text.strip()[-1000:]}")
+
+    async def run(self, seat: Seat) -> None:
+        gateway = Gateway(seat)
+        env = {
+            "COOPERBENCH_PROMPT_FILE": PROMPT,
+            "COOPERBENCH_MODEL": gateway.model_name,
+            "COOPERBENCH_SEAT": seat.id,
+            "COOPERBENCH_MCP_URL": MCP_URL if seat.offers_mcp else "",
+            "OPENAI_BASE_URL": f"{URL}/v1",
+            "OPENAI_API_BASE": f"{URL}/v1",
+            "OPENAI_API_KEY": DUMMY_KEY,
+            "ANTHROPIC_BASE_URL": URL,
+            "ANTHROPIC_API_KEY": DUMMY_KEY,
+        }
+        await run(seat, gateway, "The agent's command", self._options.command, env)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cooperbench.collab.command import Command, failed, printed
-from cooperbench.collab.protocols.base import Team, TeamProtocol, instructions_beside
+from cooperbench.collab.protocols import Team, TeamProtocol, instructions_beside
 from cooperbench.sandbox.protocol import REPO, Reply
 
 _MOST = 1000  # claims of one seat

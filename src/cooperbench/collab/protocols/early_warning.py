@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from cooperbench.collab.protocols.base import Team, TeamProtocol, instructions_beside
+from cooperbench.collab.protocols import Team, TeamProtocol, instructions_beside
 from cooperbench.core.git import GitError
 from cooperbench.sandbox.protocol import SCRATCH
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from cooperbench.collab.protocols.base import Team, TeamProtocol
+from cooperbench.collab.protocols import Team, TeamProtocol
 from cooperbench.records.spec.options import Several
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from cooperbench.collab.command import Command, failed, printed, text_of
 from cooperbench.collab.messages import WAIT_SECONDS
-from cooperbench.collab.protocols.base import Team, TeamProtocol, instructions_beside
+from cooperbench.collab.protocols import Team, TeamProtocol, instructions_beside
 from cooperbench.sandbox.protocol import Reply
 
 # An agent is root in its sandbox, so no file mode could stop it. Its edits are undone instead.

@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from cooperbench.collab.protocols.base import TeamProtocol
+from cooperbench.collab.protocols import TeamProtocol
 
 # What `__init__` makes again as it was, and so need not be saved.
 _STATELESS = (asyncio.Lock, asyncio.Condition, asyncio.Semaphore, re.Pattern, PurePath)

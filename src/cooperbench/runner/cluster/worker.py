@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cooperbench.agents.journal.errors import CannotResume, RetriedInPlace
+from cooperbench.agents.journal import CannotResume, RetriedInPlace
 from cooperbench.agents.journal.rewind import Past
 from cooperbench.agents.models.queue import QueueState
 from cooperbench.core.errors import FatalFault, Fault, InputError, describe, is_fatal
