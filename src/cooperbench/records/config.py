@@ -88,6 +88,11 @@ class TeamFeatures(Record):
     auto_refresh: bool = True
     requests: bool = Field(default=True, alias="protocol")  # stored under the reference's name
 
+    @property
+    def flags(self) -> dict[str, bool]:
+        """The value of each --team-no-* option."""
+        return {f"team_no_{name}": not on for name, on in self.model_dump().items()}
+
 
 class Experiment(Record, Conditions):
     """One arm of a run: everything that shapes its episodes. `identity.py` compares two."""

@@ -51,7 +51,7 @@ def identity_of(experiment: Experiment, *, by_value: bool = True) -> Identity:
             name: value if isinstance(value, list | dict) else str(value)
             for name, value in stored["protocol_options"].items()
         },
-        **{f"team_no_{name}": not on for name, on in experiment.team_features.model_dump().items()},
+        **experiment.team_features.flags,
         "step_limit": limits.steps,
         "cost_limit": limits.cost,
         "time_limit": limits.seconds,
