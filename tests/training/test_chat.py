@@ -66,7 +66,9 @@ def test_a_team_sends_the_requests_of_a_scored_run(server, pairs):
     """The waits give both runs one order of events. How a seat hears of an end is left out."""
     pair, gold = pairs[1, 3], gold_actions(pairs[1, 3])
     ask = "send_message --wait agent2 'May I begin?'"
-    server.play(agent1=[f"{gold['agent1']} && {ask}"], agent2=[gold["agent2"]])
+    server.play(
+        agent1=[f"{gold['agent1']} && {ask}"], agent2=[f"{gold['agent2']} && coop-recv --wait"]
+    )
     options = {"git": True, "backend": "local", "cost_limit": 0, "time_limit": 0}
     _, scored = in_a_scored_run(server, pair, **options)
     asked, rewards = played_by(server, pair, **options)
