@@ -7,8 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from cooperbench.agents.models.account import Account
-from cooperbench.agents.models.meter import Budget, Meter
+from cooperbench.agents.models.meter import Account, Budget, Meter
 from cooperbench.agents.models.protocol import (
     Bill,
     Completion,

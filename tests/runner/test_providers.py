@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from cooperbench.agents.models import account, meter, retries
+from cooperbench.agents.models import meter, queue
 from cooperbench.collab import messages
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.summary import summarize
@@ -59,8 +59,8 @@ def test_teams_behind_a_rate_limit_discard_nothing(cli, server, teams):
 
 def test_an_outage_costs_no_time_not_even_a_waiting_teammates(play, server, monkeypatch):
     monkeypatch.setattr(messages, "WAIT_SECONDS", 8)
-    monkeypatch.setattr(account, "_OUTAGE_SECONDS", 1)
-    monkeypatch.setattr(retries, "_LONGEST_BACKOFF", 1)
+    monkeypatch.setattr(meter, "_OUTAGE_SECONDS", 1)
+    monkeypatch.setattr(queue, "_LONGEST_BACKOFF", 1)
     began = []
 
     def down_for_a_while(_):
@@ -108,7 +108,7 @@ def test_a_suspension_is_not_the_agents_time(spawn, server, solo):
 
 
 def test_replies_without_a_choice_are_tried_again_and_billed(play, monkeypatch):
-    monkeypatch.setattr(retries, "_FIRST_BACKOFF", 0.001)
+    monkeypatch.setattr(queue, "_FIRST_BACKOFF", 0.001)
     choice = {"index": 0, "message": {"role": "assistant"}, "error": {"code": 502, "message": "?"}}
     trouble = iter(
         [*[NO_CHOICES] * 5, Raw({"choices": [choice], "usage": USAGE}), Raw({"choices": []})]
@@ -278,7 +278,7 @@ def test_secrets_reach_no_file_and_no_screen(cli, server, solo):
 
 
 def test_no_mix_of_provider_faults_makes_a_correct_team_fail(cli, server, teams, monkeypatch):
-    monkeypatch.setattr(retries, "_FIRST_BACKOFF", 0.01)
+    monkeypatch.setattr(queue, "_FIRST_BACKOFF", 0.01)
     monkeypatch.setattr(meter, "_GRACE_SECONDS", 120)
     rng, lock, correct, billed = random.Random(12), threading.Lock(), correct_teams(steps=2), []
     half = Say({"role": "assistant", "content": "Half a pair: \ud83d"})

@@ -8,8 +8,7 @@ from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from cooperbench.agents.models.apis import BY_PATH
-from cooperbench.agents.models.apis.base import Api, Json
+from cooperbench.agents.models.apis import BY_PATH, Api, Json
 from cooperbench.agents.models.meter import Ask
 from cooperbench.agents.models.protocol import Completion, ContextTooLong, Rejected
 from cooperbench.agents.models.provider import ProviderModel

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from cooperbench.agents.models.meter import Account, Budget, Meter
+from cooperbench.agents.models.meter import Account, Meter
 from cooperbench.authoring import origins
 from cooperbench.authoring.composing import compose
 from cooperbench.authoring.context import AuthoringContext, WrittenTask
@@ -27,7 +27,6 @@ from cooperbench.authoring.spec import (
 )
 from cooperbench.core.errors import CooperBenchError, FatalFault, InputError
 from cooperbench.dataset.catalog import SAMPLE, Dataset, Selection
-from cooperbench.records.config import Limits
 from cooperbench.records.events import EventLog
 from cooperbench.report.tables import dollars
 from cooperbench.runner.runtime import for_each, grading_of, model_of, price_of, runtime_of
@@ -126,9 +125,8 @@ def _metered(spec: AuthoringOptions, name: str, show_cost: Say) -> Iterator[Mete
     folder = spec.log_dir / "authoring" / f"{datetime.now():%Y%m%d-%H%M%S-%f}"
     folder.mkdir(parents=True)
     account = Account(cap=spec.max_cost or None)
-    unlimited = Budget(Limits(steps=0, cost=0))
     try:
-        yield Meter(model, None, EventLog(folder / "events.jsonl"), unlimited, account)
+        yield Meter.unlimited(model, EventLog(folder / "events.jsonl"), account)
     finally:
         cost = None if account.unpriced_calls else account.spent
         show_cost(f"Cost: {dollars(cost)}. Logs: {folder}")

@@ -9,7 +9,7 @@ from typing import Annotated, Self, Unpack
 
 from pydantic import model_validator
 
-from cooperbench.agents.models.meter import Account, Budget, Meter
+from cooperbench.agents.models.meter import Account, Meter
 from cooperbench.agents.models.protocol import Model
 from cooperbench.agents.resolver import ModelResolver
 from cooperbench.analysis.audit import audit, load_scanner
@@ -33,7 +33,6 @@ from cooperbench.grading.evidence import Ungradable
 from cooperbench.grading.grader import Grader
 from cooperbench.grading.submissions import read_submission
 from cooperbench.records.bundle import BundledRun, find_runs
-from cooperbench.records.config import Limits
 from cooperbench.records.diagnosis import Audit, Diagnosis, Gaps
 from cooperbench.records.episodes import Standing, read_episode
 from cooperbench.records.events import EventLog
@@ -315,8 +314,8 @@ class Retests:
             return None
         # Apart from resolver.jsonl, whose calls are part of the episode's cost.
         (episode.path / "judge").mkdir(exist_ok=True)
-        log, budget = EventLog(episode.path / "judge/calls.jsonl"), Budget(Limits(steps=0, cost=0))
-        return ModelResolver(Meter(self._resolver, None, log, budget, self._account))
+        log = EventLog(episode.path / "judge/calls.jsonl")
+        return ModelResolver(Meter.unlimited(self._resolver, log, self._account))
 
     async def _collector(self, verdict: Evaluation) -> EvidenceCollector:
         spec, task = self._spec, self._dataset.task(verdict.repo, verdict.task_id)

@@ -14,7 +14,7 @@ from typing import Annotated, Literal, Self, cast
 from pydantic import model_validator
 
 from cooperbench.agents.builtin import BASH, command_of
-from cooperbench.agents.models.meter import Account, Budget, Meter
+from cooperbench.agents.models.meter import Account, Meter
 from cooperbench.agents.models.protocol import Model
 from cooperbench.collab.inboxes import open_inboxes
 from cooperbench.core import git
@@ -23,7 +23,6 @@ from cooperbench.core.files import cache_dir, digest
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.dataset.tasks import Task
 from cooperbench.records.base import read_json, write_json
-from cooperbench.records.config import Limits
 from cooperbench.records.events import EventLog
 from cooperbench.records.spec.groups import (
     DatasetOptions,
@@ -213,8 +212,8 @@ async def _model(spec: DoctorSpec) -> str:
 async def _call(model: Model) -> str:
     """Ask for a command, as the built-in agent does. The command is not run."""
     with tempfile.TemporaryDirectory() as folder:
-        log, unlimited = EventLog(Path(folder, "calls.jsonl")), Budget(Limits(steps=0, cost=0))
-        meter = Meter(model, None, log, unlimited, Account(patience=_PATIENCE_SECONDS))
+        account = Account(patience=_PATIENCE_SECONDS)
+        meter = Meter.unlimited(model, EventLog(Path(folder, "calls.jsonl")), account)
         reply = await meter.complete([_QUESTION], [BASH], "doctor")
     if not any(map(command_of, reply.message.get("tool_calls") or [])):
         raise InputError(

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from cooperbench.agents.models.account import Account
+from cooperbench.agents.models.meter import Account
 from cooperbench.records.events import ModelCall, read_events
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.summary import summarize

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from cooperbench.agents.models.meter import Budget, Meter
+from cooperbench.agents.models.meter import Meter
 from cooperbench.agents.models.protocol import Model
 from cooperbench.agents.resolver import ModelResolver
 from cooperbench.core.errors import InputError, describe, is_fatal
@@ -18,7 +18,7 @@ from cooperbench.grading.collector import Grading
 from cooperbench.grading.grader import VERSION, Grader
 from cooperbench.grading.merging import Resolver
 from cooperbench.grading.submissions import Submission, fingerprint, read_submissions
-from cooperbench.records.config import Experiment, Limits
+from cooperbench.records.config import Experiment
 from cooperbench.records.episodes import read_episode
 from cooperbench.records.events import EventLog
 from cooperbench.records.results import EpisodeResult
@@ -68,8 +68,7 @@ class Evaluator:
     def resolver(self, log: EventLog) -> Resolver | None:
         if not self.resolver_model:
             return None
-        unlimited, account = Budget(Limits(steps=0, cost=0)), self._progress.account
-        return ModelResolver(Meter(self.resolver_model, None, log, unlimited, account))
+        return ModelResolver(Meter.unlimited(self.resolver_model, log, self._progress.account))
 
     async def verdict(
         self, pair: Pair, submissions: Sequence[Submission], log: EventLog

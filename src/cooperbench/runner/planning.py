@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from pydantic_core import to_jsonable_python
 
 from cooperbench.agents.configfile import AgentConfig
-from cooperbench.agents.models import variables
+from cooperbench.agents.models.access import usual_max_cost
 from cooperbench.agents.registry import agent_digest
 from cooperbench.collab.protocols import protocol_class
 from cooperbench.core import plugins, redaction
@@ -91,7 +91,7 @@ def plan_study(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> Planne
         is_study=study.from_file,
         concurrency=shared.concurrency,
         force=shared.force,
-        max_cost=(variables.max_cost() if shared.max_cost is None else shared.max_cost) or None,
+        max_cost=(usual_max_cost() if shared.max_cost is None else shared.max_cost) or None,
         redis_url=shared.redis or (_USUAL_REDIS if needs_redis else None),
     )
     plan.config()

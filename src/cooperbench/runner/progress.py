@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from cooperbench.agents.models.account import Account
+from cooperbench.agents.models.meter import Account
 from cooperbench.records.episodes import Episode, Standing
 
 _REMINDER_SECONDS = 300.0  # between two lines about the same wait

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from cooperbench.agents.models.account import PATIENCE_SECONDS
+from cooperbench.agents.models.meter import PATIENCE_SECONDS
 from cooperbench.agents.models.provider import ProviderModel
 from cooperbench.core import git
 from cooperbench.core.errors import InputError

@@ -1,4 +1,8 @@
-"""Reads what a provider answered, and finds its row in `answers.toml`."""
+"""Reads what a provider answered, and finds what to do about it in `answers.toml`.
+
+LiteLLM gives a dropped connection, Anthropic's 529 and a fault of its own the same status, 500.
+The exceptions that caused its own tell them apart.
+"""
 
 import contextlib
 import email.utils
@@ -7,11 +11,27 @@ import json
 import re
 import time
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import httpx
+
+from cooperbench.agents.models.library import litellm
+from cooperbench.agents.models.protocol import (
+    ContextTooLong,
+    NoReply,
+    PromptRefused,
+    RateLimited,
+    Rejected,
+    RequestTooLarge,
+    StaleThinking,
+    Unavailable,
+    Unreachable,
+    Unreadable,
+    Unusable,
+)
 from cooperbench.core.redaction import strings_in
 
 Action = Literal[
@@ -36,6 +56,15 @@ class Answer:
     status: int
     text: str
     retry_after: float | None = None  # seconds
+
+    @property
+    def action(self) -> Action | None:
+        """None for an ordinary reply, and for an error that the table does not know."""
+        return next((row.action for row in table() if row.fits(self)), None)
+
+    @property
+    def is_ordinary(self) -> bool:
+        return self.status == 200 and not self.action
 
     @classmethod
     def of_error(cls, status: int, body: str, headers: Mapping[str, str]) -> "Answer":
@@ -89,11 +118,6 @@ def table() -> list[Row]:
     return [Row(name, **fields) for name, fields in rows.items()]
 
 
-def row_for(answer: Answer) -> Row | None:
-    """None for an ordinary reply, and for an error that the table does not know."""
-    return next((row for row in table() if row.fits(answer)), None)
-
-
 def _text_of(error: object) -> str:
     """All that an error says, with its message first."""
     if isinstance(error, dict):
@@ -111,3 +135,87 @@ def _retry_after(headers: Mapping[str, str], text: str) -> float | None:
         return max(0.0, email.utils.mktime_tz(date) - time.time())
     found = re.search(r"(?:RetryInfo|retry in|try again in) (\d+(?:\.\d+)?)s\b", text)
     return float(found[1]) if found else None
+
+
+# From Rust, a failure of the network is a RuntimeError that begins so.
+_RUST_UNREACHABLE = "could not reach the provider"
+_RUST_UNAVAILABLE = ("upstream ", "invalid response")
+
+
+def answer_in(error: Exception) -> Answer | None:
+    """The HTTP error that caused `error`, if one did."""
+    causes = list(_causes(error))
+    for cause in causes:
+        if isinstance(cause, httpx.HTTPStatusError):
+            response = cause.response
+            return Answer.of_error(response.status_code, response.text, response.headers)
+        if type(cause).__name__ == "RustUpstreamError":  # LiteLLM sends Messages calls from Rust
+            status, body = cause.args
+            return Answer.of_error(status, body, dict(getattr(cause, "headers", ())))
+    if isinstance(causes[-1], json.JSONDecodeError):
+        return Answer(_BAD_GATEWAY, "The response is not JSON.")
+    return None
+
+
+def plain_text_of(error: Exception) -> str:
+    """What an error says, without LiteLLM's names for it, its advice or its traceback."""
+    text = re.sub(r"^((litellm\.)?\w+(Error|Exception|Timeout)(:| -) )+", "", str(error))
+    return re.split(r"\n|\.? Handle with `| ssl:", text)[0]
+
+
+def error_without_answer(error: Exception, text: str) -> NoReply:
+    """The error for a call to which no response is known. `text` describes it."""
+    causes = list(_causes(error))
+    packages = {type(cause).__module__.partition(".")[0] for cause in causes}
+    if any(isinstance(cause, httpx.UnsupportedProtocol | httpx.InvalidURL) for cause in causes):
+        return Unusable(f"The server's address is not a URL. {text}")
+    if any(isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout) for cause in causes):
+        return Unreachable(text)
+    if any(isinstance(cause, httpx.TransportError | TimeoutError) for cause in causes):
+        return Unavailable(text)
+    if str(causes[-1]).startswith(_RUST_UNREACHABLE):
+        return Unreachable(text)
+    if str(causes[-1]).startswith(_RUST_UNAVAILABLE):
+        return Unavailable(text)
+    if packages & {"requests", "urllib3"}:  # a cloud's library could not renew its token
+        return Unreachable(text)
+    if packages & {"google", "botocore"} or isinstance(error, litellm().AuthenticationError):
+        return Unusable(f"The provider's credentials cannot be used. {text}")
+    if isinstance(causes[-1], ImportError) or isinstance(error, litellm().UnsupportedParamsError):
+        return Unusable(text)
+    # LiteLLM raises errors of its own over a response that it cannot make sense of.
+    raised_by_litellm = type(causes[-1]).__module__.startswith(("litellm", "openai"))
+    status = getattr(error, "status_code", 0)
+    if (raised_by_litellm and status >= 500) or "converting to valid response" in text:
+        return Unavailable(text)
+    return Rejected(f"The request could not be made. {text}")
+
+
+def error_for(answer: Answer, text: str) -> NoReply:
+    """The error that makes the meter, the agent or the run take the answer's action."""
+    match answer.action:
+        case "slow_down":
+            return RateLimited(text, answer.retry_after)
+        case "retry" | "tell_cut" | "tell_malformed":  # where there is no reply to tell of
+            return Unavailable(text, answer.retry_after)
+        case "drop_thinking":
+            return StaleThinking(text)
+        case "compact":
+            return ContextTooLong(text)
+        case "shrink":
+            return RequestTooLarge(text)
+        case "end_seat":
+            return PromptRefused(text)
+        case "stop_run":
+            return Unusable(f"The provider refuses the key, the account or the model. {text}")
+        case "reject":
+            return Rejected(text)
+    return Unavailable(text, answer.retry_after) if answer.status >= 500 else Unreadable(text)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__

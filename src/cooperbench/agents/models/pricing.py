@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
-from cooperbench.agents.models.apis.base import Json
+from cooperbench.agents.models.apis import Json
 from cooperbench.agents.models.library import litellm
 from cooperbench.agents.models.protocol import Bill
 from cooperbench.records.config import Price

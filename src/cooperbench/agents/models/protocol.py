@@ -21,6 +21,12 @@ def encodable(text: str) -> str:
 
 
 @dataclass(frozen=True)
+class Bill:
+    usage: Usage
+    cost: float | None
+
+
+@dataclass(frozen=True)
 class Completion:
     message: ChatMessage  # kept whole: providers hide signatures in its fields and ids
     usage: Usage
@@ -29,6 +35,10 @@ class Completion:
     response: dict[str, Any] = field(default_factory=dict)  # of a call that the gateway relayed
     finish: Finish = "whole"
 
+    @property
+    def bill(self) -> Bill:
+        return Bill(self.usage, self.cost)
+
 
 class Model(Protocol):
     @property
@@ -36,12 +46,6 @@ class Model(Protocol):
 
     async def complete(self, messages: Sequence[ChatMessage], tools: Sequence[Tool]) -> Completion:
         """One call, with no retries of its own."""
-
-
-@dataclass(frozen=True)
-class Bill:
-    usage: Usage
-    cost: float | None
 
 
 class NoReply(CooperBenchError):

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from cooperbench.agents.models import checks, failures, thinking, variables
-from cooperbench.agents.models.answers import NO_REPLY, Action, Answer, row_for
-from cooperbench.agents.models.apis.base import Api, Json
+from cooperbench.agents.models import access, answers, thinking
+from cooperbench.agents.models.answers import NO_REPLY, Action, Answer
+from cooperbench.agents.models.apis import Api, Json
 from cooperbench.agents.models.library import RawResponse, litellm, register_models
 from cooperbench.agents.models.pricing import Pricing
 from cooperbench.agents.models.protocol import (
@@ -31,11 +31,7 @@ from cooperbench.records.events import Finish, TokenIds
 _CALL_SECONDS = 1800
 _SHOWN = 600  # characters of an error
 _KEY_VARIABLES = ("_API_KEY", "_AUTH_TOKEN")
-_FINISHES: dict[Action | None, Finish] = {
-    None: "whole",
-    "tell_cut": "cut",
-    "tell_malformed": "malformed",
-}
+_FINISHES: dict[Action | None, Finish] = {"tell_cut": "cut", "tell_malformed": "malformed"}
 _SAID = ("content", "tool_calls", "reasoning_content")
 _Read = Callable[[Any, Bill], Completion]  # from LiteLLM's response
 
@@ -46,17 +42,19 @@ class ProviderModel:
     def __init__(
         self, name: str, options: Mapping[str, Any] | None = None, price: Price | None = None
     ) -> None:
-        self.name = name = variables.deployment(name)
+        self.name = name = access.deployment(name)
         if registry := os.environ.get("LITELLM_MODEL_REGISTRY_PATH"):
             register_models(Path(registry))
-        checks.refuse_web_search(name, options or {})
-        provider = checks.login_provider(name) or self._provider()
-        self._options = variables.access(provider) | dict(options or {})
+        access.refuse_web_search(name, options or {})
+        provider = access.login_provider(name) or self._provider()
+        self._options = access.options_for(provider) | dict(options or {})
         self._pricing = Pricing.of(name, price, provider, self._options)
         if self._options.get("api_base"):
             self._use_own_server(provider)
+        elif self._pricing.is_listed or self.priced:
+            access.need_credentials(name, provider, self._options)
         else:
-            self._check_access(provider)
+            raise self._unknown("If it is newer than LiteLLM's list, give its --price.")
         if "claude" in name:  # these models cache a prompt only when asked to
             marks = [{"location": "message", "index": -1}]
             self._options.setdefault("cache_control_injection_points", marks)
@@ -76,7 +74,7 @@ class ProviderModel:
         request = {"messages": list(messages), "tools": list(tools) or None, **self._options}
         completion = await self._call("acompletion", request, "messages", self._read_chat)
         if _is_blank(completion) and not completion.usage.output_tokens:
-            raise self._error(Answer(200, NO_REPLY), Bill(completion.usage, completion.cost))
+            raise self._error(Answer(200, NO_REPLY), completion.bill)
         return completion
 
     async def relay(
@@ -98,9 +96,9 @@ class ProviderModel:
         completion = await self._call(api.function, options, api.history, read)
         if not completion.response:  # a program cannot be told of a tool call that never came
             reason = Answer(200, "finish reason: malformed_function_call")
-            raise self._error(reason, Bill(completion.usage, completion.cost))
+            raise self._error(reason, completion.bill)
         if _is_blank(completion) and not completion.usage.input_tokens:
-            raise self._error(Answer(200, NO_REPLY), Bill(completion.usage, completion.cost))
+            raise self._error(Answer(200, NO_REPLY), completion.bill)
         return completion
 
     def _read_chat(self, response: Any, bill: Bill) -> Completion:
@@ -139,39 +137,33 @@ class ProviderModel:
             text = self._shown(f"The response cannot be read. {describe(error)}")
             raise _billed(Unreadable(text), bill) from None
         answer = Answer.of_body(body)
-        if answer.status == 200 and not row_for(answer):  # it may be in a format unknown here
+        if answer.is_ordinary:  # it may be in a format unknown here
             answer = Answer.of_body(_as_json(response))
-        return self._judged(answer, completion)
+        # A response that LiteLLM has read may still hold a refusal, an error or nothing.
+        if answer.is_ordinary or answer.action in _FINISHES:
+            return dataclasses.replace(completion, finish=_FINISHES.get(answer.action, "whole"))
+        raise self._error(answer, bill)
 
     def _after_error(self, error: Exception, body: Json | None, seconds: float) -> Completion:
         """Raise what an error of LiteLLM's means, unless the model is to be told of it."""
-        answer = failures.answer_in(error)
+        answer = answers.answer_in(error)
         if answer is None and body is not None:
             answer = Answer.of_body(body)
-            if answer.status == 200 and not row_for(answer):
+            if answer.is_ordinary:
                 answer = Answer(200, f"{NO_REPLY} that can be read: {error}")
         if answer is None:
-            said = failures.text_of(error) or f"No answer in {seconds} seconds."
-            raise failures.error_without_answer(error, self._shown(said)) from None
+            said = answers.plain_text_of(error) or f"No answer in {seconds} seconds."
+            raise answers.error_without_answer(error, self._shown(said)) from None
         bill = self._pricing.bill(body or {})
         if self.priced and not bill.usage.input_tokens:  # an error that counts nothing is free
             bill = Bill(bill.usage, bill.cost or 0.0)
-        if (row := row_for(answer)) and row.action in _FINISHES:
-            finish = _FINISHES[row.action]
+        if finish := _FINISHES.get(answer.action):
             return Completion({"role": "assistant"}, bill.usage, bill.cost, finish=finish)
         raise self._error(answer, bill) from None
 
-    def _judged(self, answer: Answer, completion: Completion) -> Completion:
-        """A response that LiteLLM has read may still hold a refusal, an error or nothing."""
-        action = row.action if (row := row_for(answer)) else None
-        if action in _FINISHES and (action or answer.status == 200):
-            return dataclasses.replace(completion, finish=_FINISHES[action])
-        raise self._error(answer, Bill(completion.usage, completion.cost))
-
     def _error(self, answer: Answer, bill: Bill) -> Exception:
         status = "" if answer.status == 200 else f"HTTP {answer.status}: "
-        action = row.action if (row := row_for(answer)) else None
-        return _billed(failures.error_for(action, answer, self._shown(status + answer.text)), bill)
+        return _billed(answers.error_for(answer, self._shown(status + answer.text)), bill)
 
     def _shown(self, text: str) -> str:
         """An error's text as it may be logged. The server may have echoed any header in it."""
@@ -196,19 +188,8 @@ class ProviderModel:
             # LiteLLM adds the version here, and not for others. One URL must serve a mixed team.
             self._options["api_base"] = self._options["api_base"].rstrip("/").removesuffix("/v1")
         # A server of the user's own may need no key, but the provider's client wants one.
-        if not self._options.get("api_key") and checks.missing_keys(self.name, self._options):
+        if not self._options.get("api_key") and access.missing_keys(self.name, self._options):
             self._options["api_key"] = "none"
-
-    def _check_access(self, provider: str) -> None:
-        if not (self._pricing.is_listed or self.priced):
-            raise self._unknown("If it is newer than LiteLLM's list, give its --price.")
-        if missing := checks.missing_keys(self.name, self._options):
-            raise InputError(
-                f"{self.name} needs {' and '.join(missing)}. Set it in the environment or in "
-                f"./.env.{variables.advice(missing)}"
-            )
-        if provider == "vertex_ai":
-            checks.need_google_credentials(self.name, self._options)
 
     def _unknown(self, advice: str) -> InputError:
         return InputError(f"{unknown('model', self.name, litellm().model_cost, 0)} {advice}")

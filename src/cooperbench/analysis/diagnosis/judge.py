@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
 
-from cooperbench.agents.models.meter import Account, Budget, Meter
+from cooperbench.agents.models.meter import Account, Meter
 from cooperbench.agents.models.protocol import ChatMessage, ContextTooLong, Model, PromptRefused
 from cooperbench.analysis.diagnosis.causes import describe_conflict
 from cooperbench.analysis.diagnosis.detectors import has_channel
@@ -16,7 +16,6 @@ from cooperbench.analysis.messages import LoggedMessage
 from cooperbench.core.errors import first_problem
 from cooperbench.core.files import digest, read_text
 from cooperbench.records.base import Record
-from cooperbench.records.config import Limits
 from cooperbench.records.diagnosis import Diagnosis, Finding, Gap, JudgeLabel, Quote
 from cooperbench.records.events import EventLog
 
@@ -61,8 +60,7 @@ async def judge(
         answer = _Answer.read(file)
     else:
         folder.mkdir(exist_ok=True)  # a folder that cannot be written is found before paying
-        log, budget = EventLog(folder / "calls.jsonl"), Budget(Limits(steps=0, cost=0))
-        meter = Meter(model, None, log, budget, account)
+        meter = Meter.unlimited(model, EventLog(folder / "calls.jsonl"), account)
         try:
             reply = await meter.complete(prompt, [_TOOL], "judge")
         except (ContextTooLong, PromptRefused) as error:
