@@ -1,4 +1,4 @@
-from cooperbench.analysis.diagnosis.summary import RunDiagnosis as RunDiagnosis
+from cooperbench.analysis.diagnosis.explain import RunDiagnosis as RunDiagnosis
 from cooperbench.api.checking import Check as Check
 from cooperbench.api.checking import acheck as acheck
 from cooperbench.api.checking import check as check
@@ -46,4 +46,4 @@ from cooperbench.dataset.tasks import Task as Task
 from cooperbench.records.episodes import Episode as Episode
 from cooperbench.records.summary import Tally as Tally
 from cooperbench.records.verdicts import Evaluation as Evaluation
-from cooperbench.runner.shell.session import ShellResult as ShellResult
+from cooperbench.runner.shell import ShellResult as ShellResult

@@ -56,7 +56,7 @@ class Evaluator:
         self.resolver_model = resolver_model
         self.at_once = 3 * grader.grading.workers  # merging goes on while a suite runs
         self._progress = progress
-        self._retries = retries
+        self.retries = retries
         self._room = asyncio.Semaphore(self.at_once)
 
     def under(self, grading: Grading, resolver_model: Model | None) -> Self:
@@ -74,7 +74,7 @@ class Evaluator:
         self, pair: Pair, submissions: Sequence[Submission], log: EventLog
     ) -> Evaluation:
         """A fault that outlasts the retries becomes the outcome "error"."""
-        for _ in range(self._retries + 1):
+        for _ in range(self.retries + 1):
             self._progress.grading += 1
             try:
                 verdict = await self.grader.grade(pair, submissions, self.resolver(log))
