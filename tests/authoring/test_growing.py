@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from cooperbench.authoring import layout
-from cooperbench.authoring.origins import source_of
+from cooperbench.authoring.layout import source_of
 from cooperbench.dataset.catalog import SAMPLE, Dataset
 from tests.support.histories import TEXT, step, suite
 from tests.support.modelserver import SUBMIT, bash, step_of

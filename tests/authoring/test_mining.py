@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from cooperbench.authoring import layout, validator
-from cooperbench.authoring.origins import TaskSource, source_of
+from cooperbench.authoring.layout import TaskSource, source_of
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.catalog import Dataset, Selection
 from cooperbench.dataset.patchfile import added_lines

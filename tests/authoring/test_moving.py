@@ -6,7 +6,7 @@ from cooperbench.authoring import paths
 from cooperbench.authoring.drafts import BaseCommit
 from cooperbench.authoring.history import GitHistory, contributions
 from cooperbench.authoring.moving import Conflict, Mover, Unfit, transplant
-from cooperbench.authoring.pieces import Pieces
+from cooperbench.authoring.splitting import Pieces
 from tests.support.histories import Repo
 
 

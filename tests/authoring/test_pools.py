@@ -6,10 +6,9 @@ import pytest
 
 from cooperbench.authoring.drafts import BaseCommit
 from cooperbench.authoring.history import GitHistory, contributions, files_of
+from cooperbench.authoring.mining import why_no_candidate
 from cooperbench.authoring.moving import Mover
-from cooperbench.authoring.pools import PoolFinder
-from cooperbench.authoring.prerequisites import Prerequisites
-from cooperbench.authoring.screening import why_no_candidate
+from cooperbench.authoring.pools import PoolFinder, Prerequisites
 from tests.support.histories import Repo, step, suite
 
 

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from cooperbench.authoring.history import Commit, Contribution
-from cooperbench.authoring.screening import why_not_one_feature
+from cooperbench.authoring.mining import why_not_one_feature
 
 
 def reason(*messages, changelog=()):

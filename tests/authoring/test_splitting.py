@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from cooperbench.authoring.origins import source_of
+from cooperbench.authoring.layout import source_of
 from cooperbench.dataset.catalog import Dataset, Selection
 from cooperbench.dataset.patchfile import added_lines
 from tests.support.histories import function, step, suite

@@ -9,8 +9,8 @@ import pytest
 
 from cooperbench import api
 from cooperbench.analysis.power import ASSUMED
-from cooperbench.authoring import layout, narrowest
-from cooperbench.authoring.origins import FeatureSource
+from cooperbench.authoring import layout, subsets
+from cooperbench.authoring.layout import FeatureSource
 from cooperbench.authoring.subsets import Stratum, draw
 from cooperbench.dataset.catalog import SAMPLE, Dataset, Selection
 from cooperbench.dataset.tasks import Feature, Pair, Task
@@ -97,7 +97,7 @@ def width(sizes):
 
 def test_the_narrowest_pairs_spread_over_tasks_and_features():
     pairs = all_pairs([2, 3, 8, 8])
-    chosen = narrowest.by_count(pairs, 12, seed=0)
+    chosen = subsets.by_count(pairs, 12, seed=0)
     sizes = Counter(pair.task.id for pair in chosen)
     assert sizes == {0: 1, 1: 3, 2: 4, 3: 4}
     assert len({n for pair in chosen if pair.task.id == 3 for n in pair.ids}) == 8
@@ -105,7 +105,7 @@ def test_the_narrowest_pairs_spread_over_tasks_and_features():
         s for s in itertools.product(range(2), range(4), range(12), range(12)) if sum(s) == 12
     )
     assert width(sizes.values()) == pytest.approx(min(map(width, others)))
-    assert narrowest.by_count(pairs, 12, seed=1) != chosen == narrowest.by_count(pairs, 12, seed=0)
+    assert subsets.by_count(pairs, 12, seed=1) != chosen == subsets.by_count(pairs, 12, seed=0)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -113,7 +113,7 @@ def test_a_budget_buys_nearly_the_narrowest_interval_that_it_can(seed):
     chance, pairs = random.Random(seed), all_pairs([3, 3, 3, 3, 4])
     costs = {task: chance.uniform(0.5, 3) for task in dict.fromkeys(pair.task for pair in pairs)}
     budget = chance.uniform(8, 25)
-    chosen = narrowest.by_cost(pairs, costs, budget, width, seed)
+    chosen = subsets.by_cost(pairs, costs, budget, width, seed)
     assert sum(costs[pair.task] for pair in chosen) <= budget
     best = min(
         width(sizes)

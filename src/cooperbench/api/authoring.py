@@ -2,22 +2,20 @@
 
 import contextlib
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from datetime import datetime
 from pathlib import Path
 
 from cooperbench.agents.models.meter import Account, Meter
-from cooperbench.authoring import origins
+from cooperbench.authoring import layout
 from cooperbench.authoring.composing import compose
 from cooperbench.authoring.context import AuthoringContext, WrittenTask
 from cooperbench.authoring.github import GitHub
 from cooperbench.authoring.growing import Grower
 from cooperbench.authoring.history import GitHistory
-from cooperbench.authoring.mining import Miner, MiningReport
+from cooperbench.authoring.mining import Miner
 from cooperbench.authoring.model import AuthoringModel
 from cooperbench.authoring.moving import Mover, Unfit
-from cooperbench.authoring.pools import CandidatePool
 from cooperbench.authoring.spec import (
     AuthoringOptions,
     GrowSpec,
@@ -25,8 +23,10 @@ from cooperbench.authoring.spec import (
     MineSpec,
     NewTaskSpec,
 )
+from cooperbench.authoring.validator import first_defect
 from cooperbench.core.errors import CooperBenchError, FatalFault, InputError
 from cooperbench.dataset.catalog import SAMPLE, Dataset, Selection
+from cooperbench.grading.validation import validate
 from cooperbench.records.events import EventLog
 from cooperbench.report.tables import dollars
 from cooperbench.runner.runtime import for_each, grading_of, model_of, price_of, runtime_of
@@ -34,16 +34,6 @@ from cooperbench.sandbox.owners import scratch_folder
 
 Say = Callable[[str], None]
 _REPOSITORIES_AT_ONCE = 4  # their builds and suites wait for a core as ever
-
-
-@dataclass(frozen=True)
-class MiningResult:
-    pools: Sequence[CandidatePool]  # as git alone ranks them
-    written: Sequence[WrittenTask]
-    tasks: int  # earlier searches' included
-    report: MiningReport
-    report_file: Path
-    given_up: str | None  # why the search ended early. What it had written stays
 
 
 async def new_task(spec: NewTaskSpec, say: Say, show_cost: Say) -> WrittenTask:
@@ -60,24 +50,22 @@ async def new_task(spec: NewTaskSpec, say: Say, show_cost: Say) -> WrittenTask:
 
 async def mine_tasks(
     spec: MineSpec, say: Say, show_cost: Say
-) -> dict[str, MiningResult | CooperBenchError]:
+) -> dict[str, Miner | CooperBenchError]:
     """Each repository's result, or what stopped it. One repository alone raises that instead."""
     sources = list(dict.fromkeys(spec.source))
-    results: dict[str, MiningResult | CooperBenchError] = {}
+    results: dict[str, Miner | CooperBenchError] = {}
     owners: dict[Path, str] = {}
 
-    async def mine(source: str) -> MiningResult:
+    async def mine(source: str) -> Miner:
         prefix = f"{source}: " if len(sources) > 1 else ""
         context = await open_context(source, lambda text: say(prefix + text))
         if (owner := owners.setdefault(context.folder, source)) != source:
             raise InputError(f"{owner} has the same name. Mine this one apart, with --name.")
         miner = Miner(context, spec)
-        pools = await miner.find_pools()
+        await miner.find_pools()
         if not spec.dry_run:
-            await miner.mine(pools)
-        return MiningResult(
-            pools, miner.written, miner.tasks, miner.report(), miner.report_file, miner.given_up
-        )
+            await miner.mine()
+        return miner
 
     async def attempt(source: str) -> None:
         try:
@@ -101,18 +89,21 @@ async def grow_task(spec: GrowSpec, say: Say, show_cost: Say) -> WrittenTask | N
     if task.path.is_relative_to(SAMPLE.resolve()):
         raise InputError("The bundled sample is part of the package. Copy it, and grow the copy.")
     # A task of the user's own has no published image.
-    runtime = runtime_of(spec, "dockerfile" if (task.path / origins.FILE).exists() else None)
+    runtime = runtime_of(spec, "dockerfile" if (task.path / layout.SOURCE_FILE).exists() else None)
     with _metered(spec, spec.model, show_cost) as meter:
         async with (
             scratch_folder(runtime.cache, "local") as scratch,
             runtime.grader(grading_of(spec), say) as grader,
         ):
-            grower = await Grower.of(task, grader, meter, spec.step_limit, scratch, say)
+            collector = await grader.collector(task)
+            if reason := first_defect(await validate(collector, list(task.features.values()), 1)):
+                raise InputError(f"{task.label} must pass `validate` before it can grow. {reason}")
+            grower = Grower(collector.environment, grader, meter, spec.step_limit, scratch, say)
             for attempt in range(1, spec.attempts + 1):
                 try:
                     return await grower.attempt(meter.log.path.with_name(f"attempt{attempt}"))
-                except Unfit as reason:
-                    say(f"Attempt {attempt} is not kept: {reason}")
+                except Unfit as unfit:
+                    say(f"Attempt {attempt} is not kept: {unfit}")
     return None
 
 

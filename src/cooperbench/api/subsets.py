@@ -5,7 +5,7 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Self, Unpack, cast
@@ -17,7 +17,7 @@ from cooperbench.analysis.power import Pilot
 from cooperbench.api import keywords
 from cooperbench.api.calling import Runs, StrPath, blocking, run_names, spec_of
 from cooperbench.api.reading import pilot_of
-from cooperbench.authoring import narrowest, subsets
+from cooperbench.authoring import subsets
 from cooperbench.authoring.subsets import Stratum
 from cooperbench.authoring.validator import REPEATS
 from cooperbench.core.errors import InputError
@@ -99,8 +99,7 @@ async def anew_subset(
     say = console.sayer(quiet)
     file = _file(spec)
     pairs = Dataset(spec.dataset_dir).pairs(spec.selection)
-    if spec.pairs and spec.pairs > len(pairs):
-        raise InputError(f"The selection has only {len(pairs)} pairs to draw {spec.pairs} from.")
+    _need_enough(spec, pairs)
     pilot = pilot_of(spec.pilot, spec.log_dir)
     observed = pilot.variation() if pilot else None
     variation = observed or power.ASSUMED
@@ -115,10 +114,11 @@ async def anew_subset(
     if spec.needs_coordination:
         pairs = await _needing_coordination(spec, pairs, say)
     strata = await _strata(spec, pairs, say)
+    _need_enough(spec, strata)
     if spec.pairs is None:
-        chosen = narrowest.by_cost(list(strata), costs, spec.max_cost or 0, detectable, spec.seed)
+        chosen = subsets.by_cost(list(strata), costs, spec.max_cost or 0, detectable, spec.seed)
     elif spec.narrowest:
-        chosen = narrowest.by_count(list(strata), spec.pairs, spec.seed)
+        chosen = subsets.by_count(list(strata), spec.pairs, spec.seed)
     else:
         chosen = subsets.draw(strata, spec.pairs, spec.seed)
     write_subset(file, chosen)
@@ -134,6 +134,11 @@ async def anew_subset(
 
 
 new_subset = blocking(anew_subset)
+
+
+def _need_enough(spec: SubsetSpec, pairs: Sized) -> None:
+    if spec.pairs and spec.pairs > len(pairs):
+        raise InputError(f"There are only {len(pairs)} pairs to draw {spec.pairs} from.")
 
 
 def _costs(pilot: Pilot | None, pairs: Sequence[Pair]) -> dict[Task, float]:

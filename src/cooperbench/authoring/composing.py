@@ -3,24 +3,17 @@
 import dataclasses
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from cooperbench.authoring import layout
 from cooperbench.authoring.context import AuthoringContext, WrittenTask
 from cooperbench.authoring.drafts import Draft
-from cooperbench.authoring.history import Contribution, GitHistory, contributions
+from cooperbench.authoring.history import Commit, Contribution, GitHistory, contributions
 from cooperbench.authoring.moving import Unfit
 from cooperbench.authoring.spec import NewTaskSpec
 from cooperbench.authoring.splitting import Splitter
 from cooperbench.core.errors import Fault, InputError
 
-
-@dataclass(frozen=True)
-class NamedChange:
-    """A change, and the steps in which it was made."""
-
-    change: Contribution
-    steps: Sequence[Contribution]
+NamedChange = tuple[Contribution, Sequence[Contribution]]  # with the steps in which it was made
 
 
 async def _from_range(history: GitHistory, text: str) -> NamedChange:
@@ -36,7 +29,7 @@ async def _from_commit(history: GitHistory, revision: str) -> NamedChange:
         raise InputError(f"{revision} is the first commit, so there is no base before it.")
     log = await history.log(f"{commit.parents[0]}..{commit.id}")
     change = Contribution(commit.parents[0], tuple(log), commit.number)
-    return NamedChange(change, _steps(contributions(log[:-1]), commit.number))
+    return change, _steps(log[:-1], commit.number)
 
 
 async def _from_pull_request(context: AuthoringContext, number: int) -> NamedChange:
@@ -64,11 +57,11 @@ async def _between(history: GitHistory, start: str, end: str, number: int | None
     if not log or fork.returncode:
         raise InputError(f"No commits lead from {start[:8]} to {end[:8]}.")
     change = Contribution(fork.stdout.decode().strip(), tuple(log), number)
-    return NamedChange(change, _steps(contributions(log), number))
+    return change, _steps(log, number)
 
 
-def _steps(found: Sequence[Contribution], number: int | None) -> list[Contribution]:
-    return [dataclasses.replace(step, number=step.number or number) for step in found]
+def _steps(log: Sequence[Commit], number: int | None) -> list[Contribution]:
+    return [dataclasses.replace(step, number=step.number or number) for step in contributions(log)]
 
 
 async def compose(context: AuthoringContext, spec: NewTaskSpec) -> WrittenTask:
@@ -77,7 +70,7 @@ async def compose(context: AuthoringContext, spec: NewTaskSpec) -> WrittenTask:
     named += [await _from_commit(history, revision) for revision in spec.commits]
     if spec.range:
         named.append(await _from_range(history, spec.range))
-    depth = {each.change: await history.ancestors(each.change.before) for each in named}
+    depth = {change: await history.ancestors(change.before) for change, _ in named}
     first = min(depth, key=depth.__getitem__)
     folder = context.folder_for(first, spec.id)
     layout.refuse_existing(folder)
@@ -85,7 +78,7 @@ async def compose(context: AuthoringContext, spec: NewTaskSpec) -> WrittenTask:
         (await history.commit(spec.base or first.before)).id, folder
     )
     drafts: list[Draft] = []
-    for change, steps in {each.change: each.steps for each in named}.items():
+    for change, steps in dict(named).items():
         if not spec.no_split:
             drafts += await Splitter(context, validator).features(change, steps)
             continue

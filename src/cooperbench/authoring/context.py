@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cooperbench import __version__
-from cooperbench.authoring import layout, origins
+from cooperbench.authoring import layout
 from cooperbench.authoring.build_config import build_config_for
 from cooperbench.authoring.cases import NewTests
 from cooperbench.authoring.describing import describe
 from cooperbench.authoring.drafts import BaseCommit, Draft
 from cooperbench.authoring.github import GitHub
 from cooperbench.authoring.history import Commit, Contribution, GitHistory
+from cooperbench.authoring.layout import FeatureSource, Licence, SourceCommit, TaskSource
 from cooperbench.authoring.model import AuthoringModel
 from cooperbench.authoring.moving import Mover
-from cooperbench.authoring.origins import FeatureSource, Licence, SourceCommit, TaskSource
 from cooperbench.authoring.spec import ToolchainOptions
 from cooperbench.authoring.validator import DraftValidator, ValidatedDrafts
 from cooperbench.dataset.tasks import Task
@@ -103,7 +103,7 @@ class AuthoringContext:
                 commits=list(map(_source_commit, draft.origin.commits)),
                 conflicts_with=[one for one, other in validated.check.conflicts if other == number],
                 needs_coordination_with=[one for one, other in needing if other == number],
-            ).write(feature.path / origins.FILE)
+            ).write(feature.path / layout.SOURCE_FILE)
         licences = {
             name: await base.repository.read(blob)
             for name, (mode, blob) in base.files.items()
@@ -119,8 +119,8 @@ class AuthoringContext:
             licence=Licence(declared=validator.build.licence, files=list(licences)),
             harness=__version__,
             created_at=now(),
-        ).write(staged / origins.FILE)
-        layout.publish(layout.contents(staged), validator.folder)
+        ).write(staged / layout.SOURCE_FILE)
+        layout.publish(staged, validator.folder)
         self.say(f"Wrote {validator.folder}.")
         return WrittenTask(Task.load(validator.folder), validated.check, needing)
 

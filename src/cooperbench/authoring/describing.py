@@ -8,9 +8,9 @@ from cooperbench.authoring.cases import NewTests
 from cooperbench.authoring.drafts import BaseCommit, Draft, distinctive
 from cooperbench.authoring.github import GitHub
 from cooperbench.authoring.history import Commit, Contribution
+from cooperbench.authoring.layout import render
 from cooperbench.authoring.model import AuthoringModel
 from cooperbench.authoring.moving import Unfit
-from cooperbench.authoring.templating import render
 from cooperbench.core.git import ABSENT
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.tasks import Feature

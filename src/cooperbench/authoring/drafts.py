@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from cooperbench.authoring import paths
 from cooperbench.authoring.history import Contribution, Files, GitHistory, files_of
+from cooperbench.authoring.layout import Split
 from cooperbench.authoring.moving import Mover, Unfit
-from cooperbench.authoring.origins import Split
 from cooperbench.core.git import ABSENT, Change, Repository
 
 NO_TESTS = "It brings no tests."
@@ -40,9 +40,9 @@ def missing_part(edits: Iterable[Change]) -> str | None:
     return None if "source" in kinds else "It changes no source."
 
 
-async def tree_of(repository: Repository, changed: Files) -> str:
+async def tree_of(repository: Repository, changed: Files, onto: str | None = None) -> str:
     entries = [(mode, blob, path) for path, (mode, blob) in changed.items()]
-    return await repository.edit(repository.base, entries)
+    return await repository.edit(onto or repository.base, entries)
 
 
 async def patch_of(repository: Repository, changed: Files) -> bytes:

@@ -4,25 +4,23 @@ import contextlib
 import dataclasses
 import tempfile
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 from cooperbench.agents.builtin import SUBMIT, Builtin
 from cooperbench.agents.models.meter import Budget, Meter
 from cooperbench.agents.protocol import Seat
-from cooperbench.authoring import layout, origins, paths
+from cooperbench.authoring import layout, paths
 from cooperbench.authoring.cases import NewTests
 from cooperbench.authoring.context import WrittenTask
 from cooperbench.authoring.describing import description_problem
-from cooperbench.authoring.drafts import missing_part, patch_of
+from cooperbench.authoring.drafts import missing_part, patch_of, tree_of
 from cooperbench.authoring.history import files_of
+from cooperbench.authoring.layout import FeatureSource, render
 from cooperbench.authoring.moving import Mover, Unfit
-from cooperbench.authoring.origins import FeatureSource
-from cooperbench.authoring.templating import render
 from cooperbench.authoring.validator import REPEATS, first_defect
-from cooperbench.core.errors import CooperBenchError, Fault, InputError
+from cooperbench.core.errors import CooperBenchError, Fault
 from cooperbench.core.files import write_atomically
-from cooperbench.core.git import Change, Repository
+from cooperbench.core.git import Change
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.tasks import Feature, Task
 from cooperbench.grading import patches
@@ -38,37 +36,25 @@ DESCRIPTION = "/tmp/feature.md"
 _DESCRIPTION_LIMIT = 100_000
 
 
-@dataclass(frozen=True)
 class Grower:
-    task: Task
-    environment: Environment
-    repository: Repository
-    grader: Grader
-    meter: Meter
-    steps: int  # for each run of the agent
-    scratch: Path
-    say: Callable[[str], None]
-
-    @classmethod
-    async def of(
-        cls,
-        task: Task,
+    def __init__(
+        self,
+        environment: Environment,
         grader: Grader,
         meter: Meter,
-        steps: int,
+        steps: int,  # for each run of the agent
         scratch: Path,
         say: Callable[[str], None],
-    ) -> "Grower":
-        """Validate the task first, since no new feature could be kept in a broken one."""
-        collector = await grader.collector(task)
-        if reason := first_defect(await validate(collector, list(task.features.values()), 1)):
-            raise InputError(f"{task.label} must pass `validate` before it can grow. {reason}")
-        repository = collector.environment.repository(scratch / "grown.git")
-        return cls(task, collector.environment, repository, grader, meter, steps, scratch, say)
-
-    @property
-    def _number(self) -> int:
-        return max(self.task.features) + 1
+    ) -> None:
+        self.environment = environment
+        self.task = environment.task
+        self.repository = environment.repository(scratch / "grown.git")
+        self.grader = grader
+        self.meter = meter
+        self.steps = steps
+        self.scratch = scratch
+        self.say = say
+        self._number = max(self.task.features) + 1
 
     async def attempt(self, keep: Path) -> WrittenTask:
         """Add a feature, or raise Unfit. What the agent wrote is saved in `keep` either way."""
@@ -134,8 +120,7 @@ class Grower:
             moved = await Mover(repository).move(gold, await files_of(repository, tree))
         except Unfit:
             raise Unfit("It changes lines that they change too.") from None
-        entries = [(mode, blob, path) for path, (mode, blob) in moved.items()]
-        return await repository.diff(await repository.edit(tree, entries))
+        return await repository.diff(await tree_of(repository, moved, tree))
 
     async def _joined(self, gold: bytes, tests: bytes, problem: str) -> bytes:
         shown = {"gold": gold.decode(errors="replace"), "tests": tests.decode(errors="replace")}
@@ -208,10 +193,10 @@ class Grower:
             model=self.meter.model.name,
             conflicts_with=[one for one, other in check.conflicts if other == number],
             needs_coordination_with=[one for one, other in needing if other == number],
-        ).write(staged.features[number].path / origins.FILE)
+        ).write(staged.features[number].path / layout.SOURCE_FILE)
         layout.refuse_existing(folder / f"feature{number}")
         # In this order the task is sound at every moment: the new patch passes the old features.
         write_atomically(folder / f"combined.before{number}.patch", self.task.combined_patch)
         write_atomically(folder / "combined.patch", staged.combined_patch)
-        layout.publish(layout.contents(staged.features[number].path), folder / f"feature{number}")
+        layout.publish(staged.features[number].path, folder / f"feature{number}")
         return WrittenTask(Task.load(folder), check, needing)

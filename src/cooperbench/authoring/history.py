@@ -9,12 +9,10 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from cooperbench.authoring import paths
-from cooperbench.core import git
 from cooperbench.core.errors import Fault, InputError
 from cooperbench.core.files import locked, remove_tree
 from cooperbench.core.git import Change, Repository
 from cooperbench.dataset import patchfile
-from cooperbench.sandbox import processes
 from cooperbench.sandbox.environments import upstream
 
 Files = Mapping[str, tuple[str, str]]  # the mode and the blob of each path
@@ -115,13 +113,10 @@ class GitHistory:
 
     async def fetch(self, *refspecs: str) -> None:
         """Fetch with the user's own git settings, which hold their mirrors and credentials."""
-        argv = [git.executable(), f"--git-dir={self._clone}", "-c", f"core.hooksPath={os.devnull}"]
-        argv += ["fetch", "--quiet", "--update-head-ok", "--", self.url, *refspecs]
+        fetch = "fetch", "--quiet", "--update-head-ok", "--", self.url, *refspecs
         async with locked(self._clone.with_suffix(".lock")):
-            process = await processes.start(argv, {**os.environ, "GIT_TERMINAL_PROMPT": "0"})
-            step = await processes.finish(process)
-        if step.exit_code:
-            raise Fault(f"Cannot fetch {self.url}: {step.stderr.decode(errors='replace').strip()}")
+            if problem := await upstream.users_git(f"--git-dir={self._clone}", *fetch):
+                raise Fault(f"Cannot fetch {self.url}: {problem}")
 
     async def commit(self, revision: str) -> Commit:
         done = await self.git.attempt(

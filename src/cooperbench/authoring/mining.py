@@ -1,20 +1,21 @@
 """`task mine`: from a history to tasks. What git alone can tell comes first, and builds last."""
 
 import math
+import re
 from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 
+from cooperbench.authoring import paths
 from cooperbench.authoring.build_config import build_config_for
 from cooperbench.authoring.cases import NewTests
 from cooperbench.authoring.context import AuthoringContext, WrittenTask
 from cooperbench.authoring.describing import check_draft_hides_a_test
-from cooperbench.authoring.drafts import Draft
-from cooperbench.authoring.history import Contribution, contributions
+from cooperbench.authoring.drafts import Draft, missing_part
+from cooperbench.authoring.history import Commit, Contribution, GitHistory, contributions
+from cooperbench.authoring.layout import source_of
 from cooperbench.authoring.moving import Unfit
-from cooperbench.authoring.origins import source_of
 from cooperbench.authoring.pools import CandidatePool, PoolFinder
-from cooperbench.authoring.screening import why_no_candidate
 from cooperbench.authoring.spec import MineSpec
 from cooperbench.authoring.validator import DraftValidator, ValidatedDrafts
 from cooperbench.core.errors import FatalFault, Fault, InputError
@@ -24,6 +25,20 @@ from cooperbench.records.base import Record
 REPORT = "mining.json"
 _UNTRIED = "The search ended before its pool was tried."
 _MOST_FAILED_BUILDS = 3  # in a row
+_MOST_SOURCE_FILES = 10  # more is a sweep over the code, not a feature
+_MOST_CHANGELOG_ENTRIES = 2
+_BRANCH_MERGE = re.compile(
+    r'(revert ")*'
+    r"(merge|sync)( remote-tracking)?( branch| tag)? ['\"`]?(\w+/)?"
+    r"(main|master|stable|develop|dev|trunk|next|release[\w./-]*|maint[\w./-]*|v?\d+\.[\w.-]+)"
+    r"['\"`]?(\.?$| (in)?to | of | with | \(#)",
+    re.IGNORECASE,
+)
+_RELEASE = re.compile(
+    r"(\w+(\(\w+\))?: )?((pre-?|prepare |start |bump |release |version |for |to )*v?\d+\.\d+"
+    r"[\w.-]*( release)?|(prepare |new )?release|bump version)( \(#\d+\))?$",
+    re.IGNORECASE,
+)
 
 
 class CandidateOutcome(Record):
@@ -48,9 +63,9 @@ class Miner:
         self._failed: set[Contribution] = set()
         self._used: dict[str, int] = {}  # the task that holds each commit
         self._bases: set[str] = set()  # that were built
-        self._waiting: list[CandidatePool] = []  # best first
+        self.pools: list[CandidatePool] = []  # those still to be tried, best first
         self.written: list[WrittenTask] = []
-        self.given_up: str | None = None  # why the search ended early
+        self.given_up: str | None = None  # why the search ended early. What it wrote stays
         if context.folder.is_dir():
             for folder in numbered(context.folder, "task").values():
                 self._mark_used(folder)
@@ -76,8 +91,8 @@ class Miner:
         ]
         return MiningReport(repository=self._context.history.url, candidates=outcomes)
 
-    async def find_pools(self) -> list[CandidatePool]:
-        """Every pool that git alone can find, best first."""
+    async def find_pools(self) -> None:
+        """Find every pool that git alone can."""
         candidates = await self._candidates()
         await build_config_for(
             await self._context.base(candidates[-1].after), self._context.toolchain
@@ -109,18 +124,17 @@ class Miner:
         )
         tried = {outcome.commit: outcome.dropped for outcome in earlier}
         self._reasons |= {each: tried.get(each.after) or _UNTRIED for each in fitted}
-        return self._ranked(pools)
+        self.pools = self._ranked(pools)
 
-    async def mine(self, pools: Sequence[CandidatePool]) -> None:
+    async def mine(self) -> None:
         failures: list[str] = []
         try:
-            self._waiting = list(pools)
-            while self._waiting and self.tasks < self._spec.max_tasks:
-                pool = self._waiting.pop(0)
+            while self.pools and self.tasks < self._spec.max_tasks:
+                pool = self.pools.pop(0)
                 if len(self._bases | {pool.first.before}) > (self._spec.max_bases or math.inf):
                     continue  # a base that is built already may still be waiting
                 problem = await self._attempt(pool)
-                self._waiting = self._ranked(self._waiting)
+                self.pools = self._ranked(self.pools)
                 if problem:
                     failures.append(problem)
                     if len(failures) == _MOST_FAILED_BUILDS:
@@ -131,7 +145,7 @@ class Miner:
                         return
                 else:
                     failures.clear()
-            if not self._waiting and len(self._bases) != self._spec.max_bases:
+            if not self.pools and len(self._bases) != self._spec.max_bases:
                 left = [each for each, reason in self._reasons.items() if reason == _UNTRIED]
                 reason = "The rest of its pool was taken or dropped."
                 if self._spec.min_hard_conflicts:
@@ -183,7 +197,7 @@ class Miner:
         rank = pool.rank(size)
         if not pool.drafts or rank.hard_conflicts < self._spec.min_hard_conflicts:
             return False
-        return not any(rank.is_far_below(other.rank(size)) for other in self._waiting[:1])
+        return not any(rank.is_far_below(other.rank(size)) for other in self.pools[:1])
 
     async def _attempt(self, pool: CandidatePool) -> str | None:
         """Write the pool's task if it has one. Returns why its base cannot be built, if so."""
@@ -212,7 +226,7 @@ class Miner:
                 self._failed.add(draft.origin)  # near bases fare no better
             return str(fault)
         if isinstance(result, CandidatePool):
-            self._waiting.append(result)
+            self.pools.append(result)
         else:
             self.written.append(await context.write(validator, result))
             self._mark_used(folder)
@@ -242,7 +256,7 @@ class Miner:
                 except Unfit as reason:
                     drop(draft, str(reason))
                     self._failed.add(draft.origin)
-                    self._waiting = self._ranked(self._waiting)
+                    self.pools = self._ranked(self.pools)
                 continue
             proven = pool.restricted_to(sound)
             if not self._ranked([proven]):
@@ -262,3 +276,40 @@ class Miner:
 
 def _task_id(folder: Path) -> int:
     return int(folder.name.removeprefix("task"))
+
+
+async def why_no_candidate(history: GitHistory, change: Contribution) -> str | None:
+    """Why a change can be a feature of no mined task, as far as git can tell."""
+    edits = await history.edits(change)
+    if reason := missing_part(edits):
+        return reason
+    if sum(paths.kind(edit.path) == "source" for edit in edits) > _MOST_SOURCE_FILES:
+        return f"It changes more than {_MOST_SOURCE_FILES} source files."
+    if reason := why_not_one_feature(change, await history.changelog(change)):
+        return reason
+    # A reformatting collides with everything and adds no behaviour. A change to what old tests
+    # expect fails the other features, whose suites still hold those tests.
+    added, removed = await history.lines_of_tests(change)
+    return "It mostly rewrites or removes tests." if added < 2 * removed else None
+
+
+def why_not_one_feature(change: Contribution, changelog: Sequence[str]) -> str | None:
+    """`changelog` holds the lines that the change adds to it."""
+    only_merges = all(len(commit.parents) > 1 for commit in change.commits)
+    if only_merges or _BRANCH_MERGE.match(_title(change.commits[-1])):
+        return "It is a merge between branches."
+    if any(_RELEASE.match(_title(commit)) for commit in change.commits):
+        return "It is a release, or holds one."
+    if len(numbers := {commit.number for commit in change.commits if commit.number}) > 2:
+        return f"It bundles several changes: {len(numbers)} pull requests."
+    entries = [line for line in changelog if re.match(r"[-*+] ", line)]
+    if len(entries) > _MOST_CHANGELOG_ENTRIES:
+        return f"It bundles several changes: {len(entries)} entries of the changelog."
+    return None
+
+
+def _title(commit: Commit) -> str:
+    """GitHub puts a merged pull request's title in the body."""
+    if commit.subject.startswith("Merge pull request"):
+        return commit.body.partition("\n")[0].strip()
+    return commit.subject

@@ -10,8 +10,8 @@ from cooperbench.authoring.build_config import BuildConfig
 from cooperbench.authoring.cases import NewTests
 from cooperbench.authoring.drafts import BaseCommit, Draft, distinctive, patch_of
 from cooperbench.authoring.history import Files
+from cooperbench.authoring.layout import render
 from cooperbench.authoring.moving import Unfit
-from cooperbench.authoring.templating import render
 from cooperbench.dataset.patchfile import added_lines
 from cooperbench.dataset.tasks import Task
 from cooperbench.grading import judging

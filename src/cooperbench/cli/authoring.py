@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from cooperbench.api.authoring import MiningResult, grow_task, mine_tasks, new_task
+from cooperbench.api.authoring import grow_task, mine_tasks, new_task
 from cooperbench.authoring.context import WrittenTask
+from cooperbench.authoring.mining import Miner
 from cooperbench.authoring.pools import CandidatePool
 from cooperbench.authoring.spec import GrowSpec, MineSpec, NewTaskSpec
 from cooperbench.cli.signals import drive
@@ -37,7 +38,7 @@ def grow(**options: Any) -> int:
 def mine(**options: Any) -> int:
     spec = MineSpec.of(options)
     results = drive(mine_tasks(spec, say, show))
-    mined = {source: each for source, each in results.items() if isinstance(each, MiningResult)}
+    mined = {source: each for source, each in results.items() if isinstance(each, Miner)}
     for source, result in mined.items():
         if len(results) > 1:
             show(source, "bold")
@@ -61,8 +62,8 @@ def mine(**options: Any) -> int:
     return 0
 
 
-def _show_dropped(result: MiningResult) -> None:
-    reasons = [each.dropped for each in result.report.candidates if each.dropped]
+def _show_dropped(result: Miner) -> None:
+    reasons = [each.dropped for each in result.report().candidates if each.dropped]
     # A reason's first clause is its kind, and the rest is about one candidate.
     kinds = Counter(re.split(r":| to \S+ that| \w{8}\.$", reason)[0] for reason in reasons)
     out.print(table(("Dropped because", "Changes"), kinds.most_common()))

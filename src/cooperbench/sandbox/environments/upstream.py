@@ -20,21 +20,21 @@ async def mirror(url: str, cache: Path, recipe: str) -> Path:
         if not folder.exists():
             draft = folder.with_suffix(".draft")
             await asyncio.to_thread(remove_tree, draft)
-            if problem := await _git("clone", "--quiet", "--bare", "--", url, str(draft)):
+            if problem := await users_git("clone", "--quiet", "--bare", "--", url, str(draft)):
                 raise Fault(
                     f"Cannot clone {url}: {problem}\nTo use a mirror: "
                     f"git config --global url.<mirror>.insteadOf {url}"
                 )
             draft.rename(folder)
         for commit in re.findall(r"\b[0-9a-f]{40}\b", recipe):
-            if await _git(f"--git-dir={folder}", "cat-file", "-e", f"{commit}^{{commit}}"):
+            if await users_git(f"--git-dir={folder}", "cat-file", "-e", f"{commit}^{{commit}}"):
                 # It may be another repository's commit. If it is needed, the build says so.
                 refspec = f"{commit}:refs/heads/{commit[:12]}"
-                await _git(f"--git-dir={folder}", "fetch", url, refspec)
+                await users_git(f"--git-dir={folder}", "fetch", url, refspec)
     return folder
 
 
-async def _git(*args: str) -> str:
+async def users_git(*args: str) -> str:
     """Run the user's git. Returns its error, or nothing if it succeeds."""
     env = {**os.environ, "GIT_TERMINAL_PROMPT": "0"}
     argv = [git.executable(), "-c", f"core.hooksPath={os.devnull}", *args]
