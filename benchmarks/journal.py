@@ -16,13 +16,13 @@ from unittest import mock
 from benchmarks.early_warning import cpu_seconds
 from cooperbench.agents.builtin import SUBMIT, Builtin
 from cooperbench.agents.models.meter import Account
-from cooperbench.agents.models.scripted import ScriptedModel
 from cooperbench.collab.inboxes import EmbeddedInboxes
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.records.config import Experiment, Limits
 from cooperbench.records.journal import JOURNAL_FILE
 from cooperbench.records.rundir import RunDir
 from cooperbench.runner import episode
+from cooperbench.runner.demo import ScriptedModel
 from cooperbench.runner.runtime import Runtime
 from cooperbench.sandbox.environments.environment import Recipe
 from tests.support.tasks import make_task

@@ -1,16 +1,34 @@
 """The demo: scripted agents in the real loop, sandboxes, channels and grader."""
 
+import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from cooperbench.agents.builtin import SUBMIT
-from cooperbench.agents.models.scripted import ScriptedModel
+from cooperbench.agents.models.protocol import ChatMessage, Completion, Tool
 from cooperbench.dataset.catalog import SAMPLE, Dataset
 from cooperbench.records.config import Experiment
+from cooperbench.records.results import Usage
 from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.runner.plan import ArmPlan, Plan
+
+
+class ScriptedModel:
+    """Plays back fixed commands. It thinks nothing and costs nothing."""
+
+    name = "scripted"
+
+    def __init__(self, commands: Sequence[str]) -> None:
+        self._commands = iter(enumerate(commands))
+
+    async def complete(self, messages: Sequence[ChatMessage], tools: Sequence[Tool]) -> Completion:
+        number, command = next(self._commands)
+        function = {"name": "bash", "arguments": json.dumps({"command": command})}
+        call = {"id": f"call_{number}", "type": "function", "function": function}
+        return Completion({"role": "assistant", "tool_calls": [call]}, Usage(), 0.0)
 
 
 class Demo:
