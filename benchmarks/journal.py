@@ -21,8 +21,9 @@ from cooperbench.dataset.catalog import Dataset
 from cooperbench.records.config import Experiment, Limits
 from cooperbench.records.journal import JOURNAL_FILE
 from cooperbench.records.rundir import RunDir
-from cooperbench.runner import episode
+from cooperbench.runner import stage
 from cooperbench.runner.demo import ScriptedModel
+from cooperbench.runner.designs import play_episode
 from cooperbench.runner.runtime import Runtime
 from cooperbench.sandbox.environments.environment import Recipe
 from tests.support.tasks import make_task
@@ -59,12 +60,12 @@ class TimedModel(ScriptedModel):
 
 def without_journal():
     """The seat gets its sandbox and its model directly."""
-    seat = episode.Seat
+    seat = stage.Seat
 
     def plain(**fields):
         return seat(**fields | {"sandbox": fields["journal"].sandbox, "journal": None})
 
-    return mock.patch.object(episode, "Seat", plain)
+    return mock.patch.object(stage, "Seat", plain)
 
 
 async def play(environments, task, command, file, folder, seconds):
@@ -73,9 +74,9 @@ async def play(environments, task, command, file, folder, seconds):
     model = TimedModel([*commands, f"echo {SUBMIT}"], seconds)
     experiment = Experiment(setting="solo", limits=Limits(cost=0))
     shared = environments, EmbeddedInboxes(), Account(), asyncio.Event()
-    context = episode.EpisodeContext("r", experiment, Builtin({}), lambda *_: model, *shared)
+    context = stage.EpisodeContext("r", experiment, Builtin({}), lambda *_: model, *shared)
     where = RunDir(Path(tempfile.mkdtemp(dir=folder))).episode("solo", task.repo, task.id, (1, 2))
-    if fault := await episode.EpisodeRunner(context, task.pair([1, 2]), where).run():
+    if fault := await play_episode(context, task.pair([1, 2]), where):
         raise fault
     taken = statistics.median(late - early for early, late in itertools.pairwise(model.times))
     cpu = (model.cpu[1] - model.cpu[0]) / STEPS

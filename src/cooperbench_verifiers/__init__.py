@@ -169,6 +169,8 @@ class CooperBenchEnv(vf.Env[CooperBenchEnvConfig]):
         rewarding = Rewarding(config.reward, config.stop_early)
         partners = {**config.partners, **config.recordings}
         self._run = TrainingRun(config.taskset.pairs(), config.options, rewarding, partners)
+        if self._run.experiment.shape.staged:
+            raise InputError("A seat has one trace here. For stages, use cooperbench.training.")
 
     async def start(self) -> None:
         await asyncio.to_thread(litellm)  # it takes seconds to import
@@ -223,7 +225,7 @@ class CooperBenchEnv(vf.Env[CooperBenchEnvConfig]):
                 }
                 for model in models.values():
                     await model.connected.wait()
-                fault = await self._run.runner(pair, folder, models, listen).run()
+                fault = await self._run.play(pair, folder, models, listen)
                 for model in models.values():  # after a fault, a seat may not have begun
                     model.seat_ended.set()
         except ExceptionGroup as errors:

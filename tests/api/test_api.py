@@ -30,11 +30,11 @@ def scripted(server):
 def test_a_study_is_written_in_python():
     arms = {"alone": {"setting": "solo"}, "together": {"setting": "coop"}}
     run = api.run(shop(1, 2), arms=arms, grid={"agent": ["oracle", "noop"]}, **LOCAL)
-    assert dict(run.frame().set_index("arm").outcome) == {
-        "alone-oracle": "pass",
-        "alone-noop": "fail",
-        "together-oracle": "fail",
-        "together-noop": "fail",
+    assert dict(run.frame().set_index("arm")["pass"]) == {
+        "alone-oracle": 1,
+        "alone-noop": 0,
+        "together-oracle": 0,
+        "together-noop": 0,
     }
     with pytest.raises(api.InputError, match=r"arms.alone.modle: .*Did you mean model"):
         api.run(arms={"alone": {"modle": "gpt-4o"}})

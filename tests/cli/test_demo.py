@@ -1,3 +1,5 @@
+from pathlib import Path
+
 from cooperbench.records.rundir import RunDir
 
 
@@ -11,6 +13,9 @@ def test_demo_shows_the_deficit_and_says_that_it_is_scripted(cli, tmp_path):
     teams = {
         e.features: e for e in RunDir(tmp_path / "logs/demo").episodes() if e.setting == "coop"
     }
+    (won_back,) = Path("logs/demo/integrator").glob("*/*/*/stages/integrate")
+    assert won_back.parents[1].name == "f1_f2"
+    assert "an integrator resolves the merge.\n  pass" in ran.out
     assert teams[1, 2].evaluation().failure.criterion == "merge"
     assert teams[1, 3].evaluation().merge.status == "clean" and teams[1, 3].conversation()
     resolver = teams[2, 3].trajectory("agent2").messages

@@ -6,8 +6,9 @@ import json
 
 from cooperbench.records import events
 from cooperbench.records.config import Experiment, Player, RunConfig
-from cooperbench.records.results import SOLO, EpisodeResult, SeatResult
+from cooperbench.records.results import EpisodeResult, SeatResult
 from cooperbench.records.rundir import RunDir
+from cooperbench.records.spec.settings import SOLO
 from cooperbench.records.verdicts import Criteria, Evaluation, Failure, FeatureResult, MergeResult
 
 CART = """\

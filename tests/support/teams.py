@@ -2,7 +2,7 @@
 
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.records import events
-from cooperbench.records.results import seat_ids
+from cooperbench.records.spec.settings import Shape
 from tests.support.journals import add_step
 from tests.support.runs import CART, add_episode, edit, new_run
 
@@ -18,7 +18,7 @@ def play(path, *script, outcome="merge", features=(1, 2), base=CART, prompt="", 
     """
     run = new_run(path)
     episode = add_episode(run, outcome="unfinished", features=features)
-    log, seats = events.EventLog(episode.events_file), seat_ids("coop", len(features))
+    log, seats = events.EventLog(episode.events_file), Shape().seats(len(features))
     files = dict.fromkeys(seats, base)
     for seat in seats:
         log.add(events.Turn(seat=seat, message={"role": "user", "content": prompt}))

@@ -22,12 +22,14 @@ class Noop:
 
 
 class Oracle(Noop):
-    """Applies its feature's gold patch or, when it holds several, the task's combined patch."""
+    """Applies its feature's gold patch or, beside other work, the task's combined patch."""
 
     async def run(self, seat: Seat) -> None:
-        if not seat.features:
+        if seat.stage.has_start:
+            await seat.run("git read-tree --reset -u origin/main")
+        elif not seat.features:
             return
-        alone = len(seat.features) == 1
+        alone = len(seat.features) == 1 and not seat.stage.has_start
         patch = seat.features[0].gold_patch if alone else seat.task.combined_patch
         file = f"{SCRATCH}/gold.patch"
         await seat.sandbox.write({file: normalize(patch)})

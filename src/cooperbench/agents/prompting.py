@@ -1,6 +1,8 @@
 """Prompts are strict templates in `prompts/`: a name that is not defined is an error."""
 
 import functools
+import itertools
+import json
 from pathlib import Path
 
 import jinja2
@@ -8,6 +10,7 @@ import jinja2.meta
 import jinja2.sandbox
 
 from cooperbench.agents.protocol import Seat
+from cooperbench.records.results import Trajectory
 from cooperbench.records.spec.conditions import Role
 
 # A fork renders the templates of someone else's run, which must not run Python here.
@@ -22,8 +25,9 @@ VARIABLES = {
     *("task", "agent_id", "agents", "teammates", "feature_count"),
     *("messaging_enabled", "git_enabled", "limits", "shared_budget", "role", "team"),
     *("message_budget", "message_delay", "shown", "one_feature_each", "messaging_instructions"),
-    "reply_format",
+    *("reply_format", "keeps_edits", "has_start"),
 }
+_RECAP_OUTPUT = 2000  # characters of each command's output
 
 
 def render(name: str, **variables: object) -> str:
@@ -34,7 +38,10 @@ def render_for(
     seat: Seat, name: str, replacement: str | None = None, reply_format: str = "tools"
 ) -> str:
     """One of the prompts that open an episode, or the user's `replacement` for it."""
-    role, variables = _role_of(seat), _variables(seat) | {"reply_format": reply_format}
+    role, variables = (
+        seat.stage.roles.get(seat.id, Role()),
+        _variables(seat) | {"reply_format": reply_format},
+    )
     if name == "system":
         return _rendered(name, replacement, variables)
     parts = [render(name, **variables)] if name == "program" and replacement is None else []
@@ -44,6 +51,7 @@ def render_for(
         parts.append(render("team", **variables))
     if seat.channels:
         parts.append(seat.channels.briefing(seat.id))
+    parts.append(seat.stage.recaps.get(seat.id, ""))
     parts.append((role.prompt or "").strip())
     return "\n\n".join(filter(None, parts))
 
@@ -54,17 +62,14 @@ def _rendered(name: str, replacement: str | None, variables: dict[str, object]) 
     return _compile(replacement).render(variables).strip()
 
 
-def _role_of(seat: Seat) -> Role:
-    if not (seat.experiment.roles and seat.episode):
-        return Role()
-    return seat.experiment.roles[seat.episode.folder.seats.index(seat.id)]
-
-
 def _variables(seat: Seat) -> dict[str, object]:
     experiment, folder = seat.experiment, seat.episode and seat.episode.folder
-    places = _role_of(seat).shown
+    places = seat.stage.roles.get(seat.id, Role()).shown
     ids = [n for place, n in enumerate(folder.features if folder else (), 1) if place in [*places]]
     shown = (f"## Feature {n}\n\n{seat.task.features[n].description}" for n in ids)
+    one_each = all(len(role.features or ()) == 1 for role in seat.stage.roles.values())
+    steps = seat.stage.steps.get(seat.id, experiment.limits.steps)
+    shared = experiment.budget == "team" and seat.teammates and steps == experiment.limits.steps
     return {
         "task": seat.assignment,
         "shown": "\n\n---\n\n".join(shown),
@@ -72,12 +77,14 @@ def _variables(seat: Seat) -> dict[str, object]:
         "agents": sorted([seat.id, *seat.teammates]),
         "teammates": list(seat.teammates),
         "feature_count": len(seat.features),
-        "one_feature_each": not (folder and folder.assignment),
+        "one_feature_each": not (folder and folder.assignment) or (bool(folder.stage) and one_each),
         "messaging_enabled": seat.messages is not None,
         "messaging_instructions": seat.channels and seat.channels.messaging_instructions(seat.id),
         "git_enabled": experiment.git,
-        "limits": experiment.limits,
-        "shared_budget": experiment.budget == "team" and bool(seat.teammates),
+        "limits": experiment.limits.model_copy(update={"steps": steps}),
+        "keeps_edits": seat.stage.keeps_edits,
+        "has_start": seat.stage.has_start,
+        "shared_budget": bool(shared),
         "message_budget": experiment.message_budget,
         "message_delay": experiment.message_delay,
         "role": seat.role,
@@ -99,3 +106,21 @@ def check_template(source: str | None) -> str | None:
     if strange := used - VARIABLES:
         raise ValueError(f"{min(strange)} is not defined. Use {', '.join(sorted(VARIABLES))}")
     return source
+
+
+def recap_of(trajectory: Trajectory | None) -> str:
+    """What a seat said, did and was told after its task, for its next stage."""
+    turns = []
+    messages = trajectory.messages if trajectory else []
+    for message in itertools.dropwhile(lambda each: each["role"] != "assistant", messages):
+        content = message.get("content") or ""
+        text = content if isinstance(content, str) else json.dumps(content)
+        if message["role"] == "assistant":
+            calls = [str(each["function"]["arguments"]) for each in message.get("tool_calls") or []]
+            turns.append(("You", "\n".join([text, *calls]).strip()))
+        elif message["role"] == "tool":
+            said = "[Message from " in text  # as after `send_message --wait`
+            turns.append(("Output", text if said else text[:_RECAP_OUTPUT]))
+        else:
+            turns.append(("Shown to you", text))
+    return render("earlier", turns=turns)

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Protocol, TypeVar, runtime_checkable
 from pydantic import BaseModel
 
 from cooperbench.agents.journal.seat import SeatJournal
-from cooperbench.agents.models.meter import LimitReached, Meter
+from cooperbench.agents.models.meter import Budget, LimitReached, Meter
 from cooperbench.agents.models.protocol import (
     ChatMessage,
     Completion,
@@ -29,10 +29,11 @@ from cooperbench.core import plugins
 from cooperbench.core.errors import Fault, InputError, describe
 from cooperbench.core.files import digest
 from cooperbench.dataset.tasks import Feature, Task
-from cooperbench.records.config import Experiment, Player
+from cooperbench.records.config import Experiment, Limits, Player
 from cooperbench.records.events import CommandRun, EventLog, Turn, read_events
 from cooperbench.records.results import LEAD, Compaction, Ending, Usage
 from cooperbench.records.rundir import EpisodeDir
+from cooperbench.records.spec.conditions import Role
 from cooperbench.sandbox.protocol import ResourceLimit, Result, Sandbox
 
 _M = TypeVar("_M", bound=BaseModel)
@@ -58,6 +59,25 @@ class SelfReport:
     steps: int
 
 
+@dataclass(frozen=True)
+class Stage:
+    """What a design has chosen for the seats that play at one time."""
+
+    roles: Mapping[str, Role] = field(default_factory=dict)  # by seat
+    budgets: Mapping[str, Budget] = field(default_factory=dict)  # by seat
+    team_budget: Budget | None = None  # under `budget: team`
+    steps: Mapping[str, int] = field(default_factory=dict)  # the most that each is told it has
+    recaps: Mapping[str, str] = field(default_factory=dict)  # of each seat's earlier stage
+    has_start: bool = False  # its trees hold earlier work
+    keeps_edits: bool = True
+    protocols: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # beside the arm's
+    models: Sequence[str] | None = None  # on which a program may start agents. None: it may not
+
+    def budget(self, limits: Limits) -> Budget:
+        """For model calls that are no seat's."""
+        return self.team_budget.part() if self.team_budget else Budget(limits)
+
+
 @dataclass
 class Seat:
     """One agent's place. Whatever it leaves in the sandbox's working tree is its submission."""
@@ -80,10 +100,11 @@ class Seat:
     tools: list[Tool] | None = None  # all that its model was offered. None: it was never called
     compactions: list[Compaction] = field(default_factory=list)
     before_step: Callable[[], Awaitable[None]] | None = None  # with which a trainer sets the pace
+    stage: Stage = field(default_factory=Stage)
 
     @property
     def role(self) -> str | None:
-        if self.experiment.setting != "team":
+        if not self.experiment.shape.has_lead:
             return None
         return "lead" if self.id == LEAD else "member"
 

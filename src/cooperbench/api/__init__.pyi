@@ -44,6 +44,10 @@ from cooperbench.dataset.tasks import Feature as Feature
 from cooperbench.dataset.tasks import Pair as Pair
 from cooperbench.dataset.tasks import Task as Task
 from cooperbench.records.episodes import Episode as Episode
+from cooperbench.records.spec.conditions import Role as Role
 from cooperbench.records.summary import Tally as Tally
 from cooperbench.records.verdicts import Evaluation as Evaluation
+from cooperbench.runner.designs import Design as Design
+from cooperbench.runner.episode import LiveEpisode as LiveEpisode
 from cooperbench.runner.shell import ShellResult as ShellResult
+from cooperbench.runner.trees import Tree as Tree

@@ -6,7 +6,8 @@ import functools
 import re
 import secrets
 import shlex
-from collections.abc import Iterator, Mapping
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Unpack
@@ -21,13 +22,16 @@ from cooperbench.api.running import ReadyRun, play, prepare_run
 from cooperbench.api.runs import Run
 from cooperbench.core import plugins
 from cooperbench.core.errors import InputError, unknown
+from cooperbench.core.files import write_atomically
 from cooperbench.core.redaction import FINGERPRINT, strings_in
 from cooperbench.records.base import FORMAT, now
-from cooperbench.records.config import Experiment, RunConfig, Source, SourceEpisode
+from cooperbench.records.config import Experiment, RunConfig, Source, SourceEpisode, arm_name
 from cooperbench.records.episodes import Episode
+from cooperbench.records.events import Event, ModelCall, line_of
 from cooperbench.records.identity import GRADING, differences, flattened, identity_of, without
 from cooperbench.records.locate import find_episode, run_of, with_own_dataset
-from cooperbench.records.rundir import EpisodeDir, RunDir
+from cooperbench.records.results import StagePlan
+from cooperbench.records.rundir import STAGE_FILE, EpisodeDir, RunDir
 from cooperbench.records.spec.groups import (
     ClusterOptions,
     DatasetOptions,
@@ -122,10 +126,12 @@ fork = blocking(afork)
 
 def prepare_fork(spec: ForkSpec) -> ReadyRun:
     """This blocks, as `prepare_run` does. The source is only read."""
-    episode = find_episode(spec.log_dir, spec.episode)
-    run = run_of(episode)
+    stage = find_episode(spec.log_dir, spec.episode)
+    episode, run = stage.whole, run_of(stage)
+    if stage.shape.staged:
+        raise InputError(f"Name one of its stages, in {episode.path / 'stages'}.")
     spec = with_own_dataset(spec, run)
-    whole, config = Past.read(episode), run.config()
+    whole, config = Past.read(stage), run.config()
     if not (whole.entries and config and episode.arm in config.experiments):
         raise InputError(
             f"{episode.path} has no journal of its steps. Logs of the reference tool and of "
@@ -134,17 +140,20 @@ def prepare_fork(spec: ForkSpec) -> ReadyRun:
     if RunDir.named(spec.log_dir, spec.name).path.resolve() == run.path:
         raise InputError("A fork is a run of its own. Give it another name with -n.")
     experiment = config.experiments[episode.arm]
-    seat = _checked_seat(spec.seat or episode.seats[0], episode)
+    seat = _checked_seat(spec.seat or stage.seats[0], stage)
     origin = SourceEpisode(run=run.name, arm=episode.arm, repeat=episode.repeat)
     changed = {name: value for name in _CHANGES if (value := spec.model_dump(mode="json")[name])}
     source = Source(
         kind="fork",
         seats=dict.fromkeys(episode.seats, origin),
-        change={"seat": seat, "step": spec.step, **changed},
+        change={"seat": seat, "step": spec.step, **changed}
+        | ({"stage": stage.stage} if stage.stage else {}),
     )
-    start = forked(whole, seat, spec.step, _changes(spec, episode), source)
+    start = forked(whole, seat, spec.step, _changes(spec, stage), source)
     arm = RunSpec.of(_options(spec, run, episode, experiment))
-    ready = prepare_run(StudySpec({episode.arm: arm}), functools.partial(ForkPlan, start=start))
+    ready = prepare_run(
+        StudySpec({episode.arm: arm}), functools.partial(ForkPlan, start=start, stage=stage)
+    )
     _check_conditions(spec, ready.planned, experiment, episode, config.task_checksums)
     return ready
 
@@ -227,7 +236,13 @@ def _check_trusted(inherited: dict[str, Any], spec: ForkSpec, run: RunDir) -> No
 
 def _to_trust(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """What an arm's or a seat's options reach outside a sandbox: how, and its name."""
-    for kind in ("agent", "protocol"):
+    for text in strings_in(options.get("design_option")):  # it may name code, or a server
+        if ":" in text or text.strip() in {
+            *plugins.advertised("design"),
+            *plugins.advertised("function"),
+        }:
+            yield "give its design", text
+    for kind in ("agent", "protocol", "design"):
         if ":" in (name := str(options.get(kind))) or name.strip() in plugins.advertised(kind):
             yield f"load the {kind}", name
     if (backend := options.get("backend")) and backend not in OUR_BACKENDS:
@@ -264,7 +279,7 @@ def _with_models(
     players = experiment.players(len(episode.seats), episode.repeat)
     seats = list(options.get("seat") or [{}] * max(2, len(players)))
     for name, model in spec.model.items():
-        player = players[place := episode.seats.index(name)]
+        player = players[place := episode.seats.index(_checked_seat(name, episode))]
         if not player.model:
             raise InputError(f"{name}'s agent, {player.agent}, uses no model.")
         if player.price and not spec.price:
@@ -304,14 +319,39 @@ def _check_conditions(
 @dataclass(frozen=True)
 class ForkPlan(Plan):
     start: Past = field(default_factory=Past)
+    stage: EpisodeDir | None = None  # the source, or the stage of it that `start` is cut from
 
     def save(self) -> None:
         """Also give each episode that has not begun its past. The scheduler then resumes it."""
         super().save()
         for job in self.jobs():
-            if not job.finished and not Past.read(job.folder).entries:
-                self.run.set_aside(job.folder)
-                self._past_of(job).write(job.folder)
+            folder = job.folder
+            begun = folder.events() if folder.shape.staged else Past.read(folder).entries
+            if not (job.finished or begun):
+                self.run.set_aside(folder)
+                if self.stage and self.stage.stage:
+                    self._copy_stages(job, self.stage)
+                else:
+                    self._past_of(job).write(folder)
+
+    def _copy_stages(self, job: Job, cut: EpisodeDir) -> None:
+        """Give an episode the cut stage, and all else that cannot have depended on how it ended."""
+        plan, ended = StagePlan.read(cut.path / STAGE_FILE), cut.events()[-1].t
+        for stage in cut.whole.stages():
+            its_plan = StagePlan.read(stage.path / STAGE_FILE)
+            copy = job.folder.stage_named(stage.path.name, its_plan)
+            if stage == cut:
+                plan.write(copy.path / STAGE_FILE)
+                self._past_of(job).write(copy)
+            elif its_plan.began < ended and (result := stage.result()) and not result.fault:
+                shutil.copytree(stage.path, copy.path)
+                write_atomically(copy.events_file, _as_kept(stage.events()))
+        conditions = conditions_digest(job.experiment, job.pair)
+        started, *logged = cut.whole.events()
+        own = started.model_copy(update={"conditions": conditions, "run_id": secrets.token_hex(4)})
+        kinds = "answered", "model_call", "protocol"
+        earlier = [each for each in logged if each.t < plan.began and each.kind in kinds]
+        write_atomically(job.folder.events_file, _as_kept([own, *earlier]))
 
     def config(self) -> RunConfig:
         (experiment,), (pair,), old = self.experiments, self.pairs, self.run.config()
@@ -334,7 +374,7 @@ class ForkPlan(Plan):
             dataset_revision=pair.task.revision,
             task_checksums={pair.task.label: pair.task.checksum},
             experiments={experiment.arm: experiment},
-            study=experiment.arm != experiment.setting,
+            study=experiment.arm != arm_name(experiment.setting),
             source=self.start.source,
         )
 
@@ -348,3 +388,9 @@ class ForkPlan(Plan):
             for event in self.start.events
         ]
         return dataclasses.replace(self.start, entries=[started, *entries], events=events)
+
+
+def _as_kept(events: Iterable[Event]) -> bytes:
+    """A log whose model calls the source has paid for."""
+    kept = (e.model_copy(update={"kept": True}) if isinstance(e, ModelCall) else e for e in events)
+    return b"".join(map(line_of, kept))

@@ -48,6 +48,7 @@ class RuleConditions(SuiteConditions, total=False):
 
 
 class Conditions(RuleConditions, total=False):
+    design_option: _Assignments | None
     git: bool
     protocol: _Name | None
     message_budget: int | None
@@ -92,6 +93,7 @@ class Episode(
     sample: int | None
     seed: int | None
     setting: Literal["coop", "solo", "team", "independent", "both"] | None
+    design: _Name | None
     agents: int | None
     no_messaging: bool
     redis: str | None
@@ -237,6 +239,7 @@ class Swap(ClusterOptions, SuiteOptions, ArmOptions, total=False):
 
 
 class ReferenceRun(ClusterOptions, ProviderOptions, RuleConditions, total=False):
+    design_option: _Assignments | None
     protocol: _Name | None
     message_budget: int | None
     message_delay: float | None
@@ -254,6 +257,7 @@ class ReferenceRun(ClusterOptions, ProviderOptions, RuleConditions, total=False)
     cold: bool
     sample: int | None
     seed: int | None
+    design: _Name | None
     agents: int | None
     protocol_option: _Assignments | None
     team_no_task_list: bool

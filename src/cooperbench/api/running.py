@@ -21,7 +21,6 @@ from cooperbench.records.config import Experiment
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.spec.options import about
 from cooperbench.records.spec.run import RunSpec, StudySpec
-from cooperbench.records.spec.settings import SETTINGS
 from cooperbench.records.spec.studyfile import study_of
 from cooperbench.report import console
 from cooperbench.runner import scheduler
@@ -57,6 +56,7 @@ class ReadyRun:
                 progress,
                 grading=None if shared.no_auto_eval else run_grading(shared),
                 model_for=functools.partial(_model_for, experiments, self.models),
+                model_named=functools.partial(model_named, self.planned.spec.arms),
                 resolvers=self.resolvers,
                 stop=stop,
             )
@@ -110,6 +110,13 @@ def prepare_run(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> Ready
             with about("seat" if spec.seat else "model"):
                 limited = bool(experiment.limits.cost or plan.max_cost)
                 models[arm] = [checked_model(player, limited=limited) for player in players]
+            with about("design_option"):
+                for name in planned.further_models[arm]:
+                    if not (
+                        model := model_named(study.arms, arm, name) if name else models[arm][0]
+                    ):
+                        raise InputError("It calls a model, and its first seat has none. Name one.")
+                    _check_priced(model, limited=limited)
             with about("resolver"):
                 resolver = resolver_of(spec)
                 if resolver and plan.max_cost and not resolver.priced:
@@ -118,7 +125,7 @@ def prepare_run(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> Ready
                     )
         if resolver:
             resolvers[arm] = resolver
-        has_lead = SETTINGS[experiment.setting].has_lead
+        has_lead = experiment.shape.has_lead
         offers_mcp = has_lead and experiment.messaging and experiment.team_features.mcp
         if offers_mcp and any(isinstance(player.agent, Program) for player in players):
             need_extra("agents", "mcp", "Without --team-no-mcp, a team of agent programs")
@@ -134,27 +141,34 @@ def run_grading(spec: RunSpec) -> Grading:
 
 
 def resolver_of(spec: RunSpec) -> ProviderModel | None:
-    """--price is for the agents' model, and so for a resolver only if it is that."""
-    if not spec.resolver:
-        return None
-    return model_of(spec, spec.resolver, price_of(spec) if spec.resolver == spec.model else None)
+    return model_named({"": spec}, "", spec.resolver) if spec.resolver else None
+
+
+def model_named(arms: Mapping[str, RunSpec], arm: str, name: str) -> ProviderModel:
+    """--price is for the agents' model, and so for another only if it is that."""
+    spec = arms[arm]
+    return model_of(spec, name, price_of(spec) if name == spec.model else None)
 
 
 def checked_model(player: ChosenPlayer, *, limited: bool) -> ProviderModel | None:
-    if (model := player.model()) and limited and not model.priced:
+    if model := player.model():
+        _check_priced(model, limited=limited)
+    return model
+
+
+def _check_priced(model: ProviderModel, *, limited: bool) -> None:
+    if limited and not model.priced:
         raise InputError(
             f"{model.name} has no known price, so a cost limit cannot be held. Give --price IN,OUT "
             "in dollars for a million tokens, or run with --cost-limit 0 and no --max-cost."
         )
-    return model
 
 
 def _model_for(
     experiments: Mapping[str, Experiment], models: _Models, folder: EpisodeDir, seat: str
 ) -> ProviderModel:
     experiment = experiments[folder.arm]
-    place = folder.seats.index(seat) if experiment.seats else 0
-    model = experiment.seating(models[folder.arm], folder.repeat)[place]
+    model = experiment.seating(models[folder.arm], folder.repeat)[experiment.place_of(seat)]
     assert model
     return model
 

@@ -23,13 +23,13 @@ from cooperbench.records.verdicts import Evaluation, FeatureResult
 from cooperbench.report import console
 from cooperbench.runner.runtime import Runtime, runtime_of
 from cooperbench.runner.shell import (
-    Checkout,
     ShellResult,
-    listing,
+    add_tests,
     read_work,
     run_captured,
     run_on_terminal,
 )
+from cooperbench.runner.trees import Checkout, listing
 from cooperbench.sandbox.environments.environment import Environment
 from cooperbench.sandbox.owners import scratch_folder
 from cooperbench.sandbox.terminal import has_terminal
@@ -91,11 +91,18 @@ async def open_shell(
     episode = await asyncio.to_thread(find_episode, spec.log_dir, spec.episode)
     result = await asyncio.to_thread(episode.result)
     verdict = await asyncio.to_thread(episode.evaluation)
-    seat = spec.seat or episode.seats[0]
+    places = episode.submitted(result)
+    if episode.shape.staged:  # without a stage's folder, it is the one that was submitted
+        if len({stage for stage, _ in places}) != 1:
+            raise InputError(f"Name one of its stages, in {episode.path / 'stages'}.")
+        episode = places[0][0]
+        result = await asyncio.to_thread(episode.result)
+    submitted = [seat for _, seat in places]
+    seat = spec.seat or submitted[0]
     if seat not in episode.seats:
         raise unknown("seat", seat, episode.seats)
     merged = spec.merged or spec.union
-    seats = episode.seats if merged else [seat]
+    seats = submitted if merged else [seat]
     work = await asyncio.to_thread(read_work, episode, result, seats, spec.step, seat)
     spec = await asyncio.to_thread(with_own_dataset, spec, run_of(episode))
     task = await asyncio.to_thread(Dataset(spec.dataset_dir).task, episode.repo, episode.task_id)
@@ -115,7 +122,7 @@ async def open_shell(
             checkout = await Checkout.of_seat(repository, seat, work[seat])
         sandbox = await stack.enter_async_context(environment.sandbox(experiment.resources))
         if feature:
-            await checkout.add_tests(sandbox, task, feature, _graded(spec, verdict, episode, seat))
+            await add_tests(checkout, sandbox, task, feature, _graded(spec, verdict, episode, seat))
         await checkout.put_into(sandbox)
 
         lines = [

@@ -27,6 +27,7 @@ from cooperbench.records.locate import with_own_dataset
 from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.records.spec.groups import ClusterOptions, SuiteOptions
 from cooperbench.records.spec.options import Option
+from cooperbench.records.spec.settings import SETTINGS
 from cooperbench.report import console
 from cooperbench.runner.assembly import Part, assemble
 
@@ -115,6 +116,11 @@ def _usable(spec: SwapSpec, say: Callable[[str], None]) -> dict[str, list[list[_
 def _check(name: str, arm: Sequence[Episode], say: Callable[[str], None]) -> None:
     if arm[0].source:
         raise InputError(f"{name} is made from other episodes. Swap those.")
+    if arm[0].setting not in SETTINGS:
+        raise InputError(
+            f"{name} has a design in which a patch may hold another seat's work. Only the teams "
+            "of --setting can be given other partners."
+        )
     # The reference's logs do not record shared git, but the names that it gives to runs do.
     if any(each.git or (each.git is None and _names_git(each.run)) for each in arm):
         raise InputError(

@@ -86,11 +86,9 @@ def demo(**options: Any) -> int:
     summary = drive(work).summary
 
     for row in summary.rows:
-        if row.setting == "coop":
+        if story := script.story(row.folder):
             first, second = row.features
-            console.show(
-                f"The team on features {first} and {second} {script.story(row.folder)}", "bold"
-            )
+            console.show(f"The team on features {first} and {second} {story}", "bold")
             for said in row.conversation():
                 console.show(f"  {said.sender} to {said.to}: {said.message}")
             console.out.print("  ", episode_line(row), "\n", sep="", soft_wrap=True)

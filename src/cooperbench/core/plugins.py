@@ -60,6 +60,11 @@ def source_digest(plugin: type) -> str | None:
     return digest(*(_DIGESTS[base] for base in theirs)) if theirs else None
 
 
+def function_digest(function: FunctionType) -> str:
+    """A digest of what a function does, without what it calls."""
+    return digest(_definition(function))
+
+
 def _class_digest(plugin: type) -> str:
     file = getattr(sys.modules.get(plugin.__module__), "__file__", None)
     if file and plugin.__module__ != "__main__" and Path(file).is_file():

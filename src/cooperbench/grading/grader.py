@@ -17,7 +17,7 @@ from cooperbench.grading.merging import Resolver
 from cooperbench.grading.submissions import SeatHistory, Submission, fingerprint
 from cooperbench.grading.suites import SuiteQueue
 from cooperbench.records.base import FORMAT, now
-from cooperbench.records.results import SOLO, seat_ids
+from cooperbench.records.spec.settings import SOLO, Shape
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.sandbox.environments.environment import Environments
 
@@ -48,7 +48,7 @@ class Grader:
             await collector.close()
 
     def blank(
-        self, repo: str, task_id: int, features: Sequence[int], setting: str, error: str | None
+        self, repo: str, task_id: int, features: Sequence[int], error: str | None
     ) -> Evaluation:
         """An evaluation that has no verdict."""
         return Evaluation(
@@ -56,7 +56,6 @@ class Grader:
             repo=repo,
             task_id=task_id,
             features=list(features),
-            setting=SOLO if setting == SOLO else "coop",
             rule=self.grading.rule,
             grader=VERSION,
             exact=self.grading.exact,
@@ -85,10 +84,12 @@ class Grader:
             raise InputError(
                 f"{pair.label} takes one patch or {len(pair.ids)}, not {len(submissions)}."
             )
-        setting = SOLO if len(submissions) == 1 else "coop"
+        one_tree = len(submissions) == 1
+        usual = [SOLO] if one_tree else Shape().seats(len(submissions))
+        names = [each.seat or name for each, name in zip(submissions, usual, strict=True)]
         collector = await self.collector(pair.task)
         applied = await asyncio.gather(*(collector.apply(each.patch) for each in submissions))
-        seats = dict(zip(seat_ids(setting, len(submissions)), applied, strict=True))
+        seats = dict(zip(names, applied, strict=True))
         evidence = Evidence(pair.ids, seats, has_resolver=resolver is not None)
         rule = rules.RULES[self.grading.rule]
         histories = [e.history if rule.merges_history else SeatHistory() for e in submissions]
@@ -97,9 +98,7 @@ class Grader:
         verdict, error = None, None
         while not (verdict or error):
             try:
-                verdict = (
-                    rules.solo(evidence) if setting == SOLO else rule.verdict(evidence, owners)
-                )
+                verdict = rules.solo(evidence) if one_tree else rule.verdict(evidence, owners)
             except Missing as missing:
                 try:
                     await _gather(missing, evidence, collector, histories, resolver)
@@ -109,7 +108,8 @@ class Grader:
         dropped = {seat: patch.dropped for seat, patch in seats.items()}
         dropped["merge"] = [each for merge in evidence.merges.values() for each in merge.dropped]
         facts: dict[str, object] = {
-            "apply_status": None if setting == SOLO else {s: p.status for s, p in seats.items()},
+            "setting": SOLO if one_tree else "coop",  # an episode's shape replaces this
+            "apply_status": None if one_tree else {s: p.status for s, p in seats.items()},
             "dropped": {whose: files for whose, files in dropped.items() if files},
             "suspect": [
                 each.model_copy(update={"seat": seat})
@@ -130,9 +130,7 @@ class Grader:
                 "own": list(verdict.own),
                 "both_passed": verdict.failure is None,
             }
-        return self.blank(pair.task.repo, pair.task.id, pair.ids, setting, error).model_copy(
-            update=facts
-        )
+        return self.blank(pair.task.repo, pair.task.id, pair.ids, error).model_copy(update=facts)
 
 
 def _owners(pair: Pair, submissions: Mapping[str, Submission]) -> list[str] | None:

@@ -1,7 +1,7 @@
 """What is handed in for grading: an episode's patches, or those that another system made."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -32,6 +32,7 @@ class Submission:
     patch: bytes
     history: SeatHistory = field(default_factory=SeatHistory)
     features: tuple[int, ...] | None = None  # its seat's. None: one each, or all for a lone patch
+    seat: str | None = None  # None: it is named by its place
 
 
 def fingerprint(submissions: Sequence[Submission]) -> str:
@@ -46,7 +47,7 @@ def read_submission(episode: EpisodeDir, result: EpisodeResult | None, seat: str
     if not file.exists():
         # The reference tool may write no file for a seat that made no patch.
         if result and not result.format and not saved_lines:
-            return Submission(b"")
+            return Submission(b"", seat=seat)
         raise InputError(f"{file} is missing.")
     patch = read_patch(file)
     lines = len(patchfile.normalize(patch).decode(errors="replace").splitlines())
@@ -57,12 +58,19 @@ def read_submission(episode: EpisodeDir, result: EpisodeResult | None, seat: str
         )
     parents = recorded.parents if recorded else []
     history = SeatHistory(parents, pack.read_bytes() if pack.exists() else b"")
-    return Submission(patch, history, episode.features_of(seat) if episode.assignment else None)
+    return Submission(
+        patch, history, episode.features_of(seat) if episode.assignment else None, seat
+    )
 
 
 def read_submissions(episode: EpisodeDir, result: EpisodeResult | None) -> list[Submission]:
     """What an episode submitted. Every verdict and reward on an episode starts from this."""
-    return [read_submission(episode, result, seat) for seat in episode.seats]
+    places = episode.submitted(result)
+    found = [read_submission(at, at.result() if at.stage else result, seat) for at, seat in places]
+    if len({seat for _, seat in places}) == len(places):
+        return found
+    names = (stage.full_name(seat) for stage, seat in places)
+    return [replace(each, seat=name) for each, name in zip(found, names, strict=True)]
 
 
 @dataclass(frozen=True)

@@ -187,7 +187,7 @@ def _data_files(entries: Sequence[zipfile.ZipInfo]) -> dict[PurePosixPath, zipfi
     }
 
 
-_RECORDS = ("result.json", "eval.json", "eval.reference.json", "diagnosis.json")
+_RECORDS = ("stage.json", "result.json", "eval.json", "eval.reference.json", "diagnosis.json")
 # Fields of those records that repeat what agents said, or what their code printed.
 _TRANSCRIPT_FIELDS: dict[str, Any] = {"test_output": "", "diff": "", "quotes": []}
 _LOCAL_OPTIONS = ("log_dir", "dataset_dir", "base_url", "api_base")  # of the author's machine
@@ -327,7 +327,8 @@ class _PublicFiles:
             study = self._redacted(redaction.fingerprinted(_portable(self._study)))
             yield self._run.study_file, yaml_text(study).encode()
         for episode in self._run.episodes():
-            yield from self._episode(episode)
+            for folder in dict.fromkeys([episode, *episode.stages()]):
+                yield from self._episode(folder)
 
     def _episode(self, episode: EpisodeDir) -> Iterator[tuple[Path, bytes]]:
         finished = episode.result() is not None

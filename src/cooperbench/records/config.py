@@ -1,5 +1,6 @@
 """`config.json`: the conditions under which a run's episodes are made."""
 
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -17,7 +18,7 @@ from cooperbench.core.redaction import fingerprinted
 from cooperbench.records.base import Record
 from cooperbench.records.spec.conditions import Conditions
 from cooperbench.records.spec.groups import RuleConditions
-from cooperbench.records.spec.settings import SETTINGS
+from cooperbench.records.spec.settings import SETTINGS, Shape
 
 _T = TypeVar("_T")
 # Options that their user gets as they were given. What is written holds no credential.
@@ -98,7 +99,10 @@ class Experiment(Record, Conditions):
     """One arm of a run: everything that shapes its episodes. `identity.py` compares two."""
 
     arm: str = ""  # its name, and its folder. By default that is its setting
-    setting: str = "coop"
+    setting: str = "coop"  # its design's name
+    shape: Shape = Shape()
+    design_option: _Options = {}
+    design_digest: str | None = None
     agent: str = "builtin"
     model: str | None = None
     messaging: bool = True
@@ -121,9 +125,11 @@ class Experiment(Record, Conditions):
     @model_validator(mode="before")
     @classmethod
     def _name_the_arm(cls, data: Any) -> Any:
-        if isinstance(data, dict) and not data.get("arm"):
-            return data | {"arm": data.get("setting", "coop")}
-        return data
+        if not isinstance(data, dict):
+            return data
+        setting = data.get("setting", "coop")
+        arm = data.get("arm") or arm_name(setting)
+        return {"shape": SETTINGS.get(setting, Shape()), **data, "arm": arm}
 
     @model_serializer(mode="wrap")
     def _keep_unknowns(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -144,6 +150,15 @@ class Experiment(Record, Conditions):
             return [Player(**{name: getattr(self, name) for name in Player.model_fields})] * count
         return self.seating(self.seats, repeat)[:count]
 
+    def place_of(self, seat: str) -> int:
+        """Which of a mixed team's members takes a seat. The first takes any that a design adds."""
+        names = Shape().seats(len(self.seats))
+        return names.index(seat) if seat in names else 0
+
+    def player_in(self, seat: str, repeat: int) -> Player:
+        place = self.place_of(seat)
+        return self.players(place + 1, repeat)[place]
+
     def seating(self, one_for_each: Sequence[_T], repeat: int) -> list[_T]:
         """Things in the order of `seats`, put in the order that this repeat has."""
         return list(one_for_each[::-1] if self.both_orders and repeat % 2 == 0 else one_for_each)
@@ -155,6 +170,11 @@ class Experiment(Record, Conditions):
     @property
     def model_label(self) -> str | None:
         return "+".join(dict.fromkeys(e.model for e in self.seats if e.model)) or self.model
+
+
+def arm_name(design: str) -> str:
+    """The folder of an arm that has no name of its own."""
+    return re.sub(r"[^\w+-]+", "-", design.rpartition(":")[2].lower())
 
 
 class SourceEpisode(Record):
@@ -195,4 +215,5 @@ class RunConfig(Record):
     def rule_of(self, arm: str, setting: str) -> str:
         """The rule that grades an arm when no other is asked for."""
         experiment = self.experiments.get(arm)
-        return (experiment and experiment.rule) or self.rule or SETTINGS[setting].rule
+        shape = experiment.shape if experiment else SETTINGS[setting]
+        return (experiment and experiment.rule) or self.rule or shape.rule

@@ -17,7 +17,7 @@ from cooperbench.records.config import RunConfig, Source
 from cooperbench.records.diagnosis import CauseKind, Diagnosis, Gap
 from cooperbench.records.events import Event
 from cooperbench.records.identity import Identity, conditions_of
-from cooperbench.records.results import SOLO, EpisodeResult, Said
+from cooperbench.records.results import EpisodeResult, Said
 from cooperbench.records.rundir import EpisodeDir, logged_cost
 from cooperbench.records.verdicts import Criterion, Evaluation, Suspicion
 
@@ -115,11 +115,15 @@ class Episode:
         return logged_cost(self.folder.resolver_file) if self.folder.is_assembled else self.cost
 
     def patches(self) -> dict[str, bytes]:
-        return {seat: self.folder.patch(seat) for seat in self.seats}
+        """What was submitted, by seat."""
+        return {seat: stage.patch(seat) for stage, seat in self.folder.submitted(self.result())}
 
     def messages(self) -> dict[str, list[dict[str, Any]]]:
-        """Each seat's transcript, in the Chat Completions form."""
-        found = {seat: self.folder.trajectory(seat) for seat in self.seats}
+        """Each seat's transcript, in the Chat Completions form. A stage's seat is "STAGE/SEAT"."""
+        stages = self.folder.stages()
+        found = {
+            each.full_name(seat): each.trajectory(seat) for each in stages for seat in each.seats
+        }
         return {seat: each.messages if each else [] for seat, each in found.items()}
 
     def conversation(self) -> list[Said]:
@@ -154,7 +158,7 @@ def read_episode(
 
     `as_logged` lets a verdict of the reference tool stand although a seat was in error.
     """
-    config, result, team = config or RunConfig(), folder.result(), folder.setting != SOLO
+    config, result, team = config or RunConfig(), folder.result(), folder.shape.is_team
     logged = (verdict or folder.evaluation()) if result else None
     broken = seat_error(result) if result else None
     unfair = result.fault if result else "The episode did not finish."
@@ -179,7 +183,8 @@ def read_episode(
     is_study_arm = config.study and folder.arm in config.experiments
 
     ended = result or result_so_far(folder)
-    seats = [ended.seats[seat] for seat in folder.seats if seat in ended.seats]
+    names = ended.seats if folder.shape.staged else folder.seats
+    seats = [ended.seats[name] for name in names if name in ended.seats]
     planned_checksum = config.task_checksums.get(f"{folder.repo}/{folder.task_id}")
     return Episode(
         run=run,
@@ -236,7 +241,7 @@ def read_episode(
 
 def result_so_far(folder: EpisodeDir) -> EpisodeResult:
     """Stands in for the result of an episode that has none. Its events hold its cost."""
-    cost, features = logged_cost(folder.events_file), list(folder.features)
+    cost, features = folder.cost(), list(folder.features)
     return EpisodeResult(
         repo=folder.repo, task_id=folder.task_id, features=features, total_cost=cost
     )

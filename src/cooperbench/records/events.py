@@ -24,6 +24,7 @@ class EpisodeStarted(_Event):
     kind: Literal["episode_started"] = "episode_started"
     run_id: str
     seats: dict[str, list[int]]  # each seat's features
+    conditions: str | None = Field(default=None, exclude_if=lambda value: value is None)  # a digest
 
 
 class EpisodeEnded(_Event):
@@ -153,6 +154,16 @@ class ProtocolNote(_Event):
     details: dict[str, Any] = {}
 
 
+class Answered(_Event):
+    """A design asked a model or ran a command. When it resumes, it is given this again."""
+
+    kind: Literal["answered"] = "answered"
+    key: str  # a digest of all that it asked
+    asked: str
+    text: str
+    exit_code: int | None = None
+
+
 class BoardChanged(_Event):
     """One entry of `task_log.json`."""
 
@@ -202,6 +213,7 @@ Event = (
     | Waited
     | Notified
     | ProtocolNote
+    | Answered
     | BoardChanged
     | Pushed
     | Fetched
@@ -213,6 +225,10 @@ Event = (
 def fields_of(event: Event) -> dict[str, Any]:
     """An event as its line in the log has it."""
     return {"format": FORMAT, "kind": event.kind, **event.model_dump()}
+
+
+def line_of(event: Event) -> bytes:
+    return json.dumps(fields_of(event)).encode() + b"\n"
 
 
 class EventLog:
@@ -231,10 +247,9 @@ class EventLog:
         if self._repeats[event.seat, event.kind]:
             self._repeats[event.seat, event.kind] -= 1
             return
-        line = json.dumps(fields_of(event))
         try:
-            with self.path.open("a") as file:
-                file.write(line + "\n")
+            with self.path.open("ab") as file:
+                file.write(line_of(event))
         except OSError as error:
             raise Fault(f"Cannot write {self.path}: {error.strerror}.") from error
         self.count += 1

@@ -12,7 +12,7 @@ from typing import Any
 
 from cooperbench.core.files import digest
 from cooperbench.records.config import LATER_CONDITIONS, Experiment, Player, RunConfig
-from cooperbench.records.results import SOLO, EpisodeResult
+from cooperbench.records.results import EpisodeResult
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.spec.conditions import Conditions
 from cooperbench.records.spec.groups import RuleConditions
@@ -23,7 +23,7 @@ Identity = dict[str, Any]
 
 GRADING = frozenset(RuleConditions.model_fields)  # a verdict records these, and `eval` changes them
 TEAMS_ONLY = frozenset(
-    {"setting", "agents", "protocol_digest", "seat", "both_orders"}
+    {"setting", "design", "design_digest", "agents", "protocol_digest", "seat", "both_orders"}
     | {name for name, option in RunSpec.options().items() if option.teams_only}
 )
 # A condition that came after these is no part of a fingerprint while it has its default, so that
@@ -64,7 +64,9 @@ def identity_of(experiment: Experiment, *, by_value: bool = True) -> Identity:
         "agent_digests": _digests_of(players, experiment.agent_digests),
     }
     identity = without(identity, LATER_CONDITIONS - experiment.model_fields_set)
-    if experiment.setting == SOLO:
+    if experiment.design_digest:
+        identity["design_digest"] = experiment.design_digest
+    if not experiment.shape.is_team:
         # A mixed team's members take the one seat in turn.
         return without(identity, TEAMS_ONLY - {"setting", "seat", "both_orders"})
     return identity
@@ -83,7 +85,7 @@ def conditions_of(
     experiment = config.experiments.get(episode.arm)
     if result and result.experiment and not result.fault:
         experiment = result.experiment
-    if experiment and episode.setting == SOLO:
+    if experiment and not episode.shape.is_team:
         (player,) = experiment.players(1, episode.repeat)
         experiment = experiment.model_copy(update={"seats": [player]})
     identity = identity_of(experiment) if experiment else {"setting": episode.setting}
@@ -93,7 +95,7 @@ def conditions_of(
         identity |= {"rule": verdict.rule, "exact": verdict.exact, "resolver": verdict.resolver}
         if verdict.test_timeout:
             identity["test_timeout"] = verdict.test_timeout
-    if episode.setting == SOLO:
+    if not episode.shape.is_team:
         return without(identity, TEAMS_ONLY - {"setting"})
     return identity
 

@@ -9,7 +9,8 @@ from typing import TypeVar
 from cooperbench.core.errors import InputError
 from cooperbench.core.yamlfile import YamlFile
 from cooperbench.dataset.catalog import SAMPLE
-from cooperbench.records.rundir import EpisodeDir, RunDir
+from cooperbench.records.results import StagePlan
+from cooperbench.records.rundir import STAGE_FILE, EpisodeDir, RunDir
 from cooperbench.records.spec.options import Spec
 
 _S = TypeVar("_S", bound=Spec)
@@ -35,7 +36,7 @@ def with_own_dataset(spec: _S, run: RunDir) -> _S:
 
 def run_of(episode: EpisodeDir) -> RunDir:
     """The run that holds an episode, in any of the layouts."""
-    path = episode.path.resolve()
+    path = episode.whole.path.resolve()
     if episode.repeat > 1:
         return RunDir(path.parents[5])
     return RunDir(path.parents[3 if path.parents[2].name == episode.arm else 2])
@@ -44,7 +45,8 @@ def run_of(episode: EpisodeDir) -> RunDir:
 def find_episode(log_dir: Path, name: str | Path) -> EpisodeDir:
     """An episode by its folder or a file in it, here or under `log_dir`.
 
-    A run's folder, or any between, will do if it holds only one episode.
+    A run's folder, or any between, will do if it holds only one episode. A stage's folder gives
+    that stage.
     """
     found = next((path for path in (Path(name), log_dir / name) if path.exists()), None)
     if found is None:
@@ -52,6 +54,9 @@ def find_episode(log_dir: Path, name: str | Path) -> EpisodeDir:
             f"There is no episode {name}. Give its folder, such as logs/RUN/coop/REPO/TASK/f1_f2."
         )
     path = found.resolve().parent if found.is_file() else found.resolve()
+    if (path / STAGE_FILE).exists():
+        whole = find_episode(log_dir, path.parents[1])
+        return whole.stage_named(path.name, StagePlan.read(path / STAGE_FILE))
     episodes = _episodes_under(path)
     if not episodes:
         raise InputError(f"{found} is not an episode of a run, and holds none.")

@@ -10,8 +10,8 @@ from pydantic import ConfigDict, Field, field_validator
 
 from cooperbench.records.base import Record
 from cooperbench.records.config import Experiment, Source, TeamFeatures
+from cooperbench.records.spec.settings import SOLO
 
-SOLO = "solo"  # the id of the one seat in the solo setting
 LEAD = "agent1"  # in the team setting
 
 Ending = Literal[
@@ -33,11 +33,6 @@ def status_of(ending: Ending) -> str:
     if ending == "submitted":
         return "Submitted"
     return "LimitsExceeded" if ending.endswith("_limit") else "Error"
-
-
-def seat_ids(setting: str, count: int) -> list[str]:
-    """The seats of a setting whose teams have `count` of them."""
-    return [SOLO] if setting == SOLO else [f"agent{n}" for n in range(1, count + 1)]
 
 
 class Usage(Record):
@@ -68,6 +63,28 @@ class SeatResult(Usage):
     left_out: dict[str, str] = {}
     agent_version: str | None = None  # of a program that the harness installed
     team_role: str | None = Field(default=None, exclude_if=lambda value: value is None)
+
+
+class StagePlan(Record):
+    """`stage.json`, which is written as a stage begins."""
+
+    seats: dict[str, list[int]]  # each seat's features
+    began: float  # seconds since the epoch
+    has_lead: bool = False
+    steps: dict[str, int] = {}  # the most that each seat is told it has. 0: any number
+    request: str = ""  # a digest of what its design asked for
+
+
+class StageResult(Record):
+    """The sums of one stage. Its folder has the rest."""
+
+    name: str
+    seats: list[str]
+    cost: float | None
+    steps: int
+    started_at: str | None
+    ended_at: str | None
+    duration_seconds: float
 
 
 class Provenance(Record):
@@ -120,6 +137,11 @@ class EpisodeResult(Record):
     lead_agent: str | None = Field(default=None, exclude_if=lambda value: value is None)
     metrics: dict[str, Any] | None = Field(default=None, exclude_if=lambda value: value is None)
     team_features: TeamFeatures | None = Field(default=None, exclude_if=lambda value: value is None)
+
+    # In a design with stages, `agents` has every stage's seats, as "STAGE/SEAT".
+    stages: list[StageResult] = Field(default=[], exclude_if=lambda value: not value)
+    # The seats whose trees are graded, by those names. If there is none, all are.
+    submitted: list[str] = Field(default=[], exclude_if=lambda value: not value)
 
     @property
     def seats(self) -> dict[str, SeatResult]:

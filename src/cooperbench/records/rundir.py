@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -13,9 +13,11 @@ from cooperbench.core.files import try_lock
 from cooperbench.records.base import read_json, total_cost
 from cooperbench.records.config import Assignment, Experiment, RunConfig
 from cooperbench.records.events import Event, ModelCall, read_events
-from cooperbench.records.results import SOLO, EpisodeResult, Said, Trajectory, in_order, seat_ids
-from cooperbench.records.spec.settings import SETTINGS
+from cooperbench.records.results import EpisodeResult, Said, StagePlan, Trajectory, in_order
+from cooperbench.records.spec.settings import SETTINGS, SOLO, Shape
 from cooperbench.records.verdicts import Evaluation
+
+STAGE_FILE = "stage.json"
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,15 @@ class EpisodeDir:
     repeat: int = 1
     arm: str = ""  # by default its setting
     assignment: Assignment | None = None  # each seat's features, unless it is one each
+    shape: Shape = field(default_factory=Shape, compare=False)  # by default its setting's
+    stage: str | None = None  # its name, if this is one stage of an episode, in `stages/<name>/`
+    stage_seats: tuple[str, ...] = ()
+    stage_of: "EpisodeDir | None" = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "arm", self.arm or self.setting)
+        if self.setting in SETTINGS and not self.stage:
+            object.__setattr__(self, "shape", SETTINGS[self.setting])
 
     @property
     def label(self) -> str:
@@ -41,31 +49,94 @@ class EpisodeDir:
     @property
     def is_assembled(self) -> bool:
         """Whether its patches are those of builds, which other episodes share."""
-        return SETTINGS[self.setting].builds_once and len(self.features) > 1
+        return self.shape.builds_once and len(self.features) > 1
 
     @property
     def seats(self) -> list[str]:
-        return seat_ids(self.setting, len(self.assignment or self.features))
+        return list(self.stage_seats) or self.shape.seats(len(self.assignment or self.features))
 
     def features_of(self, seat: str) -> tuple[int, ...]:
         """The features that a seat is to build. There may be none, or several."""
-        if seat == SOLO:
+        if seat == self.shape.lone_seat:
             return self.features
         place = self.seats.index(seat)
         return self.assignment[place] if self.assignment else (self.features[place],)
 
     def _stem(self, seat: str) -> str:
-        if seat == SOLO:
-            return SOLO
+        if seat == self.shape.lone_seat or self.stage:
+            return seat
         if self.assignment:
             return f"seat{self.seats.index(seat) + 1}"
         return f"agent{self.features_of(seat)[0]}"
+
+    def stage_named(self, name: str, plan: StagePlan) -> "EpisodeDir":
+        return replace(
+            self,
+            path=self.path / "stages" / name,
+            assignment=tuple(map(tuple, plan.seats.values())),
+            shape=Shape(has_lead=plan.has_lead),
+            stage=name,
+            stage_seats=tuple(plan.seats),
+            stage_of=self,
+        )
+
+    def stages(self) -> list["EpisodeDir"]:
+        """The folders in which seats played, as they began: its own, or those of its stages."""
+        if not self.shape.staged:
+            return [self]
+        plans = {f.parent.name: StagePlan.read(f) for f in self.path.glob(f"stages/*/{STAGE_FILE}")}
+        return [self.stage_named(*each) for each in sorted(plans.items(), key=lambda e: e[1].began)]
+
+    @property
+    def whole(self) -> "EpisodeDir":
+        """The episode that it is a stage of, or else itself."""
+        return self.stage_of or self
+
+    def full_name(self, seat: str) -> str:
+        """A seat's name in its whole episode."""
+        return f"{self.stage}/{seat}" if self.stage else seat
+
+    def agent_in(self, seat: str) -> str:
+        """Who is in a seat. Stages of one part of a design, such as an attempt, share agents."""
+        part = (self.stage or "").rpartition(".")[0]
+        return f"{part}.{seat}" if part else seat
+
+    def events_by_agent(self) -> list[Event]:
+        """The events of all its stages, with the agents' names for the seats'."""
+        return [
+            event.model_copy(update={"seat": event.seat and stage.agent_in(event.seat)})
+            for stage in self.stages()
+            for event in stage.events()
+        ]
+
+    def submitted(self, result: EpisodeResult | None) -> list[tuple["EpisodeDir", str]]:
+        """The seats whose trees are graded, each with its stage."""
+        if not (result and result.submitted):
+            return [] if self.shape.staged else [(self, seat) for seat in self.seats]
+        stages = {each.stage or "": each for each in self.stages()}
+        places = [name.rpartition("/")[::2] for name in result.submitted]
+        for stage in {stage for stage, _ in places} - stages.keys():
+            raise InputError(f"{self.path} has lost its stage {stage}.")
+        return [(stages[stage], seat) for stage, seat in places]
+
+    def logs(self) -> list[Path]:
+        """The event logs that hold its cost, those of stages that were started again included."""
+        return sorted(self.path.rglob("events.jsonl")) if self.shape.staged else [self.events_file]
+
+    def cost(self) -> float | None:
+        return total_cost(map(logged_cost, self.logs()))
+
+    def is_paid_for(self) -> bool:
+        return any(isinstance(each, ModelCall) for log in self.logs() for each in read_events(log))
 
     def patch_file(self, seat: str) -> Path:
         return self.path / f"{self._stem(seat)}.patch"
 
     def trajectory_file(self, seat: str) -> Path:
         return self.path / f"{self._stem(seat)}_traj.json"
+
+    def note_file(self, seat: str) -> Path:
+        return self.path / f"{self._stem(seat)}_note.md"
 
     def history_file(self, seat: str) -> Path:
         return self.path / f"{self._stem(seat)}_history.pack"
@@ -159,13 +230,11 @@ class RunDir:
         repeat: int = 1,
     ) -> EpisodeDir:
         """The folder of an episode of an arm, or of a plain setting."""
-        if isinstance(arm, str):
-            name, setting, assignment = arm, arm, None
-        else:
-            name, setting, assignment = arm.arm, arm.setting, arm.assignment(features)
+        arm = Experiment(setting=arm) if isinstance(arm, str) else arm
         root = self.path if repeat == 1 else self.path / "repeats" / str(repeat)
-        path = root / name / repo / str(task_id) / "_".join(f"f{each}" for each in features)
-        return EpisodeDir(path, setting, repo, task_id, tuple(features), repeat, name, assignment)
+        path = root / arm.arm / repo / str(task_id) / "_".join(f"f{each}" for each in features)
+        place = repo, task_id, tuple(features), repeat
+        return EpisodeDir(path, arm.setting, *place, arm.arm, arm.assignment(features), arm.shape)
 
     def episodes(self) -> list[EpisodeDir]:
         """Every episode that was begun."""
@@ -179,7 +248,7 @@ class RunDir:
         roots = {1: self.path} | {
             int(root.name): root for root in self.path.glob("repeats/*") if root.name.isdigit()
         }
-        arms: dict[str, Experiment | str] = {setting: setting for setting in SETTINGS}
+        arms = {setting: Experiment(setting=setting) for setting in SETTINGS}
         if config := self.config():
             bare = {name: Experiment(arm=name, setting=s) for name, s in config.bare_arms.items()}
             arms |= bare | config.experiments
@@ -197,11 +266,7 @@ class RunDir:
 
     def set_aside(self, episode: EpisodeDir) -> None:
         """Make room for a new attempt. What was paid for is moved, never deleted."""
-        if episode.path.exists():
-            folder = self.path / "attempts" / episode.path.relative_to(self.path)
-            folder.mkdir(parents=True, exist_ok=True)
-            taken = [int(each.name) for each in folder.iterdir() if each.name.isdigit()]
-            episode.path.rename(folder / str(max(taken, default=0) + 1))
+        set_aside(episode.path, self.path / "attempts" / episode.path.relative_to(self.path))
 
     def cost_set_aside(self) -> float | None:
         """What the attempts that were set aside cost."""
@@ -215,6 +280,14 @@ class RunDir:
             raise InputError(f"Another process is writing the run in {self.path}. Wait for it.")
         with lock:
             yield
+
+
+def set_aside(folder: Path, attempts: Path) -> None:
+    """Move a folder, if it exists, into `attempts` under the next number."""
+    if folder.exists():
+        attempts.mkdir(parents=True, exist_ok=True)
+        taken = [int(each.name) for each in attempts.iterdir() if each.name.isdigit()]
+        folder.rename(attempts / str(max(taken, default=0) + 1))
 
 
 def logged_cost(events_file: Path) -> float | None:

@@ -71,7 +71,7 @@ def restore_spend(account: Account, run: RunDir) -> None:
             logs += (run.path / "attempts").rglob(name)
     for row in summary.rows:
         if (cost := row.own_cost) is None:
-            logs += [row.folder.events_file, row.folder.resolver_file]
+            logs += [*row.folder.logs(), row.folder.resolver_file]
         else:
             account.spent += cost
     for log in logs:

@@ -13,6 +13,7 @@ from cooperbench.dataset.catalog import SAMPLE, Dataset
 from cooperbench.records.config import Experiment
 from cooperbench.records.results import Usage
 from cooperbench.records.rundir import EpisodeDir, RunDir
+from cooperbench.runner.designs import Integrator
 from cooperbench.runner.plan import ArmPlan, Plan
 
 
@@ -43,6 +44,13 @@ class Demo:
         experiments = [
             Experiment(setting="solo", model=ScriptedModel.name, messaging=False, env="host"),
             Experiment(setting="coop", model=ScriptedModel.name, git=True, env="host"),
+            Experiment(
+                setting="integrator",
+                shape=Integrator.shape,
+                model=ScriptedModel.name,
+                git=True,
+                env="host",
+            ),
         ]
         pairs = [task.pair(ids) for ids in self._teams]
         return Plan(run, [ArmPlan(experiment, pairs) for experiment in experiments])
@@ -51,4 +59,5 @@ class Demo:
         return ScriptedModel([*self._teams[episode.features][seat], f"echo {SUBMIT}"])
 
     def story(self, episode: EpisodeDir) -> str:
-        return str(self._teams[episode.features]["story"])
+        """What the demo says of an episode, if anything."""
+        return str(self._teams[episode.features]["stories"].get(episode.arm, ""))

@@ -14,13 +14,20 @@ edits:
 
 teams:
   - features: [1, 2]
-    story: collides. Both rewrite total(), and neither says a word.
+    stories:
+      coop: collides. Both rewrite total(), and neither says a word.
+      integrator: collides again, but now an integrator resolves the merge.
     solo: [*discount, *shipping, *test]
     agent1: [*discount, *test]
     agent2: [*shipping, *test]
+    integrator:
+      - sed -i -e '/^<<<<<<</,/^=======/d' -e '/^>>>>>>>/d' shop/cart.py
+      - *shipping
+      - *test
 
   - features: [1, 3]
-    story: agrees a plan, so each edits a function of its own.
+    stories:
+      coop: agrees a plan, so each edits a function of its own.
     solo: [*discount, *check_in_total, *test]
     agent1:
       - send_message --wait agent2 "I will add a discount argument to total() in shop/cart.py. Can you stay out of it?"
@@ -33,7 +40,8 @@ teams:
       - *test
 
   - features: [2, 3]
-    story: conflicts, and agent2 resolves it through git.
+    stories:
+      coop: conflicts, and agent2 resolves it through git.
     solo: [*shipping, *check_in_total, *test]
     agent1:
       - *shipping

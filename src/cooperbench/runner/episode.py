@@ -1,256 +1,528 @@
-"""One episode. Solo, coop and any number of seats are data given to this same code."""
+"""An episode as its design sees it: stages to play, trees to merge, and a model to ask."""
 
 import asyncio
 import contextlib
+import copy
+import json
+import re
 import secrets
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from typing import Any, Self, TypeVar
 
-from cooperbench.agents.external import External
-from cooperbench.agents.journal import RetriedInPlace
-from cooperbench.agents.journal.episode import EpisodeJournal
+from cooperbench.agents.journal import CannotResume
 from cooperbench.agents.journal.rewind import Past, conditions_digest
-from cooperbench.agents.journal.seat import JournalledSandbox, SeatParts
-from cooperbench.agents.journal.snapshots import Snapshots
 from cooperbench.agents.journal.writer import Replicate
-from cooperbench.agents.models.clock import AgentClock, Delays
-from cooperbench.agents.models.meter import Account, Budget, Meter
-from cooperbench.agents.models.protocol import Model
-from cooperbench.agents.programs.install import mounts_for
-from cooperbench.agents.protocol import Agent, EpisodeInfo, Program, Seat
-from cooperbench.agents.registry import agent_class
-from cooperbench.collab.channels import Channels
-from cooperbench.collab.inboxes import Inboxes
-from cooperbench.collab.messages import Messages
-from cooperbench.collab.protocols import protocol_class
-from cooperbench.core.errors import describe
+from cooperbench.agents.models.meter import Budget, LimitReached, Meter
+from cooperbench.agents.models.protocol import ContextTooLong, encodable
+from cooperbench.agents.prompting import recap_of
+from cooperbench.agents.protocol import Stage
+from cooperbench.core.errors import Fault, InputError, describe
+from cooperbench.core.files import digest, write_atomically
 from cooperbench.core.git import Repository
+from cooperbench.core.redaction import without_keys
 from cooperbench.dataset.tasks import Pair
-from cooperbench.dataset.testfiles import is_test
+from cooperbench.grading.submissions import SeatHistory, Submission, read_submission
 from cooperbench.records import events
-from cooperbench.records.base import now
+from cooperbench.records.base import now, write_json
 from cooperbench.records.config import Experiment
-from cooperbench.records.events import EventLog
-from cooperbench.records.journal import Started
-from cooperbench.records.rundir import EpisodeDir
-from cooperbench.runner.recording import SeatOutcome, write_episode
-from cooperbench.runner.seat import EpisodeParts, Faults, SeatRunner
-from cooperbench.sandbox.environments.environment import Environment, Environments
+from cooperbench.records.events import Answered, EventLog
+from cooperbench.records.results import EpisodeResult, SeatResult, StagePlan, StageResult
+from cooperbench.records.rundir import STAGE_FILE, EpisodeDir, set_aside
+from cooperbench.records.spec.conditions import Role
+from cooperbench.runner.recording import write_episode
+from cooperbench.runner.stage import EpisodeContext, StageRunner
+from cooperbench.runner.trees import Checkout, Tree, start_from
+from cooperbench.sandbox.environments.environment import Environment
 from cooperbench.sandbox.owners import scratch_folder
+from cooperbench.sandbox.protocol import ResourceLimit, Result
 
-ModelFor = Callable[[EpisodeDir, str], Model]  # for an episode and a seat in it
-
-
-@dataclass(frozen=True)
-class EpisodeContext:
-    """What all the episodes of a run share."""
-
-    run_name: str
-    experiment: Experiment
-    agent: Agent
-    model_for: ModelFor | None
-    environments: Environments
-    inboxes: Inboxes
-    account: Account
-    stop: asyncio.Event  # once set, agents are halted, and what they have made is saved
-    on_seat: Callable[[Seat], None] | None = None  # is given each seat before its agent is
-    resumable: bool = True  # False: its folder will be thrown away, so no step is journalled
-    retries: int = 0  # of a model call that meets a fault
+Work = Mapping[str, Tree]  # by seat
+_T = TypeVar("_T")
+_NAME = re.compile(r"[A-Za-z]\w*(-\w+)*", re.ASCII)  # it names a folder or a git branch
+_OUTPUT_LIMIT = 1 << 20
+_NO_CHANNELS = {"messaging": False, "git": False, "protocol": "free", "protocol_options": {}}
 
 
-class EpisodeRunner:
+@dataclass
+class _Progress:
+    """What the parts of one episode share."""
+
+    log: EventLog
+    team_budget: Budget | None
+    own_budget: Budget  # of the design's model calls
+    answers: defaultdict[str, list[Answered]] = field(default_factory=lambda: defaultdict(list))
+    names: Counter[str] = field(default_factory=Counter)
+    played: dict[EpisodeDir, EpisodeResult] = field(default_factory=dict)
+    budgets: dict[tuple[EpisodeDir | None, str], Budget] = field(default_factory=dict)
+    under_way: list["asyncio.Task[Any]"] = field(default_factory=list)
+    fault: Exception | None = None  # it stands even if the design catches it
+
+
+class LiveEpisode:
+    """It is never given a gold patch or a hidden test.
+
+    When an episode resumes, its design runs again from the start, and whatever had been done is
+    answered from the disk. So the same answers must lead it to the same calls.
+    """
+
     def __init__(
         self,
         context: EpisodeContext,
         pair: Pair,
         folder: EpisodeDir,
-        past: Past | None = None,
-        replicate: Replicate | None = None,
+        past: Past,
+        replicate: Replicate | None,
     ) -> None:
-        """With a `past`, which the folder must hold, the episode carries on from there."""
-        self._context = context
-        self._pair = pair
-        self._folder = folder
-        self._past = past = past or Past()
-        self._run_id = past.started.run_id if past.started else secrets.token_hex(4)
-        self._log = EventLog(folder.events_file, len(past.events), past.repeated_events)
-        self._journal = EpisodeJournal(folder, self._log, past, replicate)
-        if not context.resumable:
-            self._journal.close()
-        self._faults = Faults(self._journal)
-        self._outcomes: dict[str, SeatOutcome] = {}
-        self._began = past.started.t if past.started else time.time()
-        self._delays = Delays()
-        self._channels: Channels | None = None
-
-    async def run(self) -> Exception | None:
-        """Play the episode and write its folder. Returns the fault that spoilt it, if any."""
-        folder, past, began, environment = self._folder, self._past, now(), None
-        folder.path.mkdir(parents=True, exist_ok=True)
-        if not past.entries:
-            features = {seat: list(folder.features_of(seat)) for seat in folder.seats}
-            self._log.add(events.EpisodeStarted(run_id=self._run_id, seats=features))
-        try:
-            environment = await self._context.environments.get(self._pair.task)
-            began = now()
-            await self._play(environment, began)
-        except Exception as error:
-            if len(self._outcomes) < len(folder.seats):  # a failed clean-up spoils nothing
-                self._faults.record(error)
-        await self._journal.finish(self._faults.fault, stopped=self._context.stop.is_set())
-        fault = describe(self._faults.fault) if self._faults.fault else None
-        self._log.add(events.EpisodeEnded(fault=fault))
-        playing_since = datetime.fromisoformat(self._journal.resumed_at or began).timestamp()
-        await asyncio.to_thread(
-            write_episode,
-            folder,
-            self._context.experiment,
-            self._outcomes,
-            run_name=self._context.run_name,
-            run_id=self._run_id,
-            started_at=past.started.started_at if past.started else began,
-            seconds=past.seconds + time.time() - playing_since,
-            fault=fault,
-            provenance=environment.provenance if environment else None,
-            board=self._channels.board if self._channels else None,
-            source=past.source,
+        experiment = context.experiment
+        self.features = [feature.description for feature in pair.features]
+        places = {feature: place for place, feature in enumerate(pair.ids, 1)}
+        own = (
+            Role(features=tuple(map(places.__getitem__, folder.features_of(s))))
+            for s in folder.seats
         )
-        if fault and self._faults.fault and self._journal.attempts_at(self._faults.fault):
-            return RetriedInPlace(fault)
-        return self._faults.fault
+        self.roles = dict(zip(folder.seats, experiment.roles or own, strict=True))  # as usual
+        self._context, self._pair, self._folder = context, pair, folder
+        self._past, self._replicate, self._part = past, replicate, ""
+        team = Budget(experiment.limits) if experiment.budget == "team" else None
+        own_budget = Stage(team_budget=team).budget(experiment.limits)
+        self._shared = _Progress(EventLog(folder.events_file), team, own_budget)
 
-    async def _play(self, environment: Environment, began: str) -> None:
-        context, experiment, ids = self._context, self._context.experiment, self._folder.seats
-        async with contextlib.AsyncExitStack() as stack:
-            scratch = scratch_folder(context.environments.cache, environment.backend.name)
-            repository = environment.repository(await stack.enter_async_context(scratch))
-            self._channels = channels = self._open_channels(self._journal.following(repository))
-            if channels.messages:
-                stack.push_async_callback(channels.messages.close)
-            started = Started(
-                run_id=self._run_id,
-                started_at=began,
-                conditions=conditions_digest(experiment, self._pair),
-                base_commit=repository.base,
-                briefings={id: channels.briefing(id) for id in ids},
-                has_files=True,
-            )
-            await self._journal.open(started, channels, repository)
-            parts = EpisodeParts(
-                self._folder,
-                channels,
-                repository,
-                self._journal,
-                context.account,
-                self._faults,
-                context.stop,
-            )
+    def part(self, name: str) -> Self:
+        """The same episode, for work that goes on beside other work. Its stages are NAME.STAGE."""
+        other = copy.copy(self)
+        other._part = f"{self._part}{_checked_name(name)}."
+        return other
 
-            team_budget = Budget(experiment.limits) if experiment.budget == "team" else None
-            starting = [
-                self._seat(id, environment, parts, team_budget or Budget(experiment.limits), stack)
-                for id in ids
-            ]
-            # Every seat is ready before any starts, so a sandbox that fails has cost nothing.
-            runners = []
-            for outcome in await asyncio.gather(*starting, return_exceptions=True):
-                if isinstance(outcome, BaseException):
-                    raise outcome
-                runners.append(outcome)
-            async with asyncio.TaskGroup() as group:
-                for runner in runners:
-                    group.create_task(self._occupy(runner))
-
-    async def _occupy(self, runner: SeatRunner) -> None:
-        if outcome := await runner.run():
-            self._outcomes[runner.seat.id] = outcome
-
-    async def _seat(
+    def play(
         self,
-        id: str,
-        environment: Environment,
-        parts: EpisodeParts,
-        budget: Budget,
-        stack: contextlib.AsyncExitStack,
-    ) -> SeatRunner:
-        """Get one seat ready, in a sandbox that lasts as long as `stack`."""
-        context, experiment, ids = self._context, self._context.experiment, self._folder.seats
-        player = experiment.players(len(ids), self._folder.repeat)[ids.index(id)]
-        agent = (
-            agent_class(player.agent)(player.agent_options) if experiment.seats else context.agent
-        )
-        if isinstance(agent, External):
-            self._journal.close()  # what it does cannot be seen, and so cannot be restored
-        mounts = await mounts_for(agent, environment.backend, context.environments.cache)
-        image = environment.built.image.model_copy(update={"mounts": mounts})
-        born = time.time()
-        sandbox = await stack.enter_async_context(
-            environment.backend.sandbox(image, experiment.resources)
-        )
-        clock = AgentClock(self._past.clock(id), self._delays)
-        meter = None
-        if agent.needs_model and context.model_for:
-            model = context.model_for(self._folder, id)
-            meter = Meter(model, id, self._log, budget, context.account, clock, self._began)
-        snapshots = Snapshots(sandbox, parts.repository, born, experiment.sandbox_env)
-        journal = self._journal.seat(
-            SeatParts(id, sandbox, snapshots, parts.channels, clock, context.retries), meter
-        )
-        await parts.channels.connect(id, sandbox)
-        seat = Seat(
-            id=id,
-            task=self._pair.task,
-            features=[self._pair.task.features[n] for n in self._folder.features_of(id)],
-            teammates=[] if experiment.hide_partners else [other for other in ids if other != id],
-            experiment=experiment,
-            sandbox=JournalledSandbox(journal),
-            log=self._log,
-            messages=parts.channels.messages,
-            meter=meter,
-            channels=parts.channels,
-            player=player,
-            episode=EpisodeInfo(
-                self._run_id, self._folder, context.inboxes, environment.backend.name
-            ),
-            journal=journal,
-        )
-        if context.on_seat:
-            context.on_seat(seat)
-        if isinstance(agent, Program):
-            await agent.prepare(seat)
-        return SeatRunner(agent, seat, journal, clock, parts)
+        roles: Mapping[str, Role] | None = None,
+        *,
+        name: str = "work",
+        start: Tree | None = None,
+        remember: Work | None = None,
+        steps: int = 0,
+        talk: bool = True,
+        keep_edits: bool = True,
+        partners: bool = True,
+        lead: bool = False,
+        protocols: Mapping[str, Mapping[str, Any]] | None = None,
+        models: Sequence[str] | None = None,
+    ) -> Coroutine[Any, Any, dict[str, Tree]]:
+        """Play one stage, and give the tree that each seat left. See docs/designs.md."""
+        roles = {
+            _checked_name(seat): self._written_out(role)
+            for seat, role in (roles or self.roles).items()
+        }
+        name = self._part + _checked_name(name)
+        self._shared.names[name] += 1
+        if (count := self._shared.names[name]) > 1:
+            name = f"{name}-{count}"
 
-    def _open_channels(self, repository: Repository) -> Channels:
-        experiment, ids = self._context.experiment, self._folder.seats
-        messages = None
-        if experiment.messaging and len(ids) > 1:
-            messages = Messages(
-                self._context.inboxes,
-                self._run_id,
-                ids,
-                self._log,
-                budget=experiment.message_budget,
-                delay=experiment.message_delay,
-            )
-            messages.held_up = lambda: self._delays.active
-            if seconds := experiment.limits.command_seconds:  # a wait must end before its command
-                messages.longest_wait = seconds * 0.9
-        channels = Channels(
-            ids,
-            repository,
-            self._log,
-            messages=messages,
-            shared_git=experiment.git,
-            team_features=experiment.team_features if experiment.setting == "team" else None,
-            protocol=protocol_class(experiment.protocol),
-            protocol_options=experiment.protocol_options,
-            is_test=is_test,
-            recorder=self._journal,
+        experiment = self._context.experiment
+        changes: dict[str, Any] = {"shape": experiment.shape.model_copy(update={"has_lead": lead})}
+        if self._folder.shape.staged and not (talk and partners and len(roles) > 1):
+            changes |= _NO_CHANNELS
+        if not partners:
+            changes["hide_partners"] = True
+        earlier = {seat: tree.stage for seat, tree in (remember or {}).items() if seat in roles}
+        stage = Stage(
+            roles=roles,
+            team_budget=self._shared.team_budget,
+            recaps={seat: recap_of(at.trajectory(seat)) for seat, at in earlier.items() if at},
+            has_start=start is not None,
+            keeps_edits=keep_edits,
+            protocols=protocols or {},
+            models=models,
         )
-        if channels.board and not self._past.entries:
-            for id in ids:
-                for feature in self._folder.features_of(id):
-                    channels.board.add(f"Implement feature {feature}", id, feature_id=feature)
-        return channels
+        experiment = experiment.model_copy(update=changes)
+        if not self._folder.shape.staged:
+            return self._guarded(self._play_here(stage, experiment))
+        asked = roles, stage.recaps, stage.protocols, models, steps, keep_edits, changes
+        plan = StagePlan(
+            seats={
+                seat: [self._pair.ids[n - 1] for n in role.features or ()]
+                for seat, role in roles.items()
+            },
+            began=time.time(),
+            has_lead=lead,
+            request=digest(
+                json.dumps(asked, default=dict), start.submission.patch if start else b""
+            ),
+        )
+        folder = self._folder.stage_named(name, plan)
+        budgets = {}
+        for seat in roles:  # a seat that remembers is the same agent, within the same limits
+            before = self._shared.budgets.get((earlier.get(seat), seat))
+            whole = self._shared.team_budget or before or Budget(experiment.limits)
+            self._shared.budgets[folder, seat], budgets[seat] = whole, whole.part(steps)
+        told = {seat: budget.steps_left() or 0 for seat, budget in budgets.items()}
+        plan, stage = plan.model_copy(update={"steps": told}), replace(stage, budgets=budgets)
+        return self._guarded(self._play_stage(folder, plan, stage, experiment, start))
+
+    async def merge(self, work: Work) -> Tree:
+        """Merge trees as grading would, without their tests. Conflicts stay in, as markers."""
+
+        async def merge() -> Tree:
+            async with self._on_the_host() as (environment, repository):
+                submissions = {_checked_name(seat): tree.submission for seat, tree in work.items()}
+                rule = self._context.experiment.rule or "standard"
+                merged = await Checkout.merged(
+                    repository, environment, submissions, rule, union=False
+                )
+                parents = list(merged.branches.values())
+                history = SeatHistory(parents, await repository.pack(parents))
+                patch = await repository.diff(merged.tree)
+            return Tree(Submission(patch, history), conflicts=merged.conflicts)
+
+        return await self._guarded(merge())
+
+    async def execute(self, command: str, tree: Tree) -> Result:
+        """Run bash code on a tree, in a sandbox of its own. What it changes is not kept."""
+
+        async def execute() -> tuple[str, int | None]:
+            experiment = self._context.experiment
+            async with (
+                self._on_the_host() as (environment, repository),
+                environment.sandbox(experiment.resources) as sandbox,
+            ):
+                await start_from(tree, repository, sandbox)
+                seconds, env = experiment.limits.command_seconds, experiment.sandbox_env
+                try:
+                    ran = await sandbox.run(
+                        command, timeout=seconds, env=env, output_limit=_OUTPUT_LIMIT
+                    )
+                except ResourceLimit as error:
+                    return str(error), None
+            return without_keys(ran.output, env).decode(errors="replace"), ran.exit_code
+
+        answer = await self._once(
+            command, digest("execute", command, tree.submission.patch), execute
+        )
+        return Result(answer.exit_code, answer.text.encode())
+
+    async def ask(self, prompt: str, model: str | None = None) -> str:
+        """A model's reply: by default the first seat's model. At a limit it is empty."""
+
+        async def ask() -> tuple[str, None]:
+            context, shared = self._context, self._shared
+            called = context.model(self._folder, model)
+            meter = Meter(called, None, shared.log, shared.own_budget, context.account)
+            try:
+                reply = await meter.complete([{"role": "user", "content": prompt}], (), "design")
+            except (LimitReached, ContextTooLong) as reason:
+                self.note("not asked", reason=str(reason))
+                return "", None
+            return encodable(reply.message.get("content") or ""), None
+
+        return (await self._once(prompt, digest("ask", model or "", prompt), ask)).text
+
+    def note(self, name: str, **details: Any) -> None:
+        """Add an event to the episode's log. `details` must be JSON."""
+        self._shared.log.add(events.ProtocolNote(name=name, details=details))
+
+    async def run(self, design: Callable[[Self], Awaitable[Tree | Work]]) -> Exception | None:
+        """Play the episode and write its folder. Returns the fault that spoilt it, if any."""
+        shared, folder, submitted = self._shared, self._folder, list[str]()
+        folder.path.mkdir(parents=True, exist_ok=True)
+        started = self._open_log() if folder.shape.staged else None
+        try:
+            submitted = self._submit(await design(self))
+        except asyncio.CancelledError:
+            for task in shared.under_way:
+                task.cancel()
+            raise
+        except Exception as error:  # trying it again would only meet the same bug
+            shared.fault = shared.fault or InputError(f"The design failed. {describe(error)}")
+        finally:
+            await asyncio.gather(*shared.under_way, return_exceptions=True)
+        result = (
+            await asyncio.to_thread(self._sum_up, started) if started else shared.played.get(folder)
+        )
+        if result is None:
+            return shared.fault
+        if submitted == folder.seats:
+            submitted = []
+        fault = result.fault or (describe(shared.fault) if shared.fault else None)
+        result = result.model_copy(update={"submitted": submitted, "fault": fault})
+        await asyncio.to_thread(result.write, folder.result_file)
+        return shared.fault
+
+    async def _guarded(self, work: Coroutine[Any, Any, _T]) -> _T:
+        """The harness's own work. It goes on to its end, and is saved, whatever the design does."""
+
+        async def noting_faults() -> _T:
+            try:
+                return await work
+            except Exception as error:
+                self._shared.fault = self._shared.fault or error
+                raise
+
+        if fault := self._shared.fault:
+            work.close()
+            raise fault
+        self._shared.under_way.append(task := asyncio.create_task(noting_faults()))
+        return await asyncio.shield(task)
+
+    async def _play_here(self, stage: Stage, experiment: Experiment) -> dict[str, Tree]:
+        """The only stage of a design that has one, in the episode's own folder."""
+        folder = self._folder
+        budgets = {seat: stage.team_budget or Budget(experiment.limits) for seat in stage.roles}
+        stage = replace(stage, budgets=budgets)
+        runner = StageRunner(
+            self._context, self._pair, folder, stage, experiment, None, self._past, self._replicate
+        )
+        self._shared.played[folder], fault = await runner.run()
+        if fault:
+            raise fault
+        return {
+            seat: Tree(Submission(folder.patch(seat), seat=seat), stage=folder)
+            for seat in folder.seats
+        }
+
+    async def _play_stage(
+        self,
+        folder: EpisodeDir,
+        plan: StagePlan,
+        stage: Stage,
+        experiment: Experiment,
+        start: Tree | None,
+    ) -> dict[str, Tree]:
+        context, file = self._context, folder.path / STAGE_FILE
+        saved = StagePlan.read_if_whole(file)
+        if saved and saved.request == plan.request:
+            plan = saved
+        else:
+            self._set_aside(folder)
+        stage = replace(stage, steps=plan.steps)
+
+        async def play(past: Past) -> Exception | None:
+            for budget in stage.budgets.values():
+                budget.steps, budget.cost = 0, 0.0  # the journal has what still counts
+            plan.write(file)
+            runner = StageRunner(
+                context, self._pair, folder, stage, experiment, start, past, self._replicate
+            )
+            self._shared.played[folder], fault = await runner.run()
+            await asyncio.to_thread(self._shared.played[folder].write, folder.result_file)
+            return fault
+
+        if (result := folder.result()) and not result.fault:
+            self._shared.played[folder] = result
+            for seat, budget in stage.budgets.items():
+                budget.steps, budget.cost = result.seats[seat].steps, result.seats[seat].cost or 0.0
+            calls = (e for e in folder.events() if isinstance(e, events.ModelCall))
+            stage.budget(experiment.limits).cost = sum(
+                e.cost or 0.0 for e in calls if e.seat not in stage.roles
+            )
+        elif context.stop.is_set():
+            raise Fault("The run was stopped before the episode ended.")
+        else:
+            conditions = conditions_digest(context.experiment, self._pair)
+            if fault := await attempt(
+                folder, conditions, play, lambda: self._set_aside(folder), context.say
+            ):
+                raise fault
+        result, trees = self._shared.played[folder], {}
+        for seat in folder.seats:
+            note = folder.note_file(seat)
+            text = note.read_text(errors="replace").strip() if note.exists() else ""
+            trees[seat] = Tree(read_submission(folder, result, seat), text, stage=folder)
+        return trees
+
+    async def _once(
+        self, asked: str, key: str, act: Callable[[], Awaitable[tuple[str, int | None]]]
+    ) -> Answered:
+        """What `act` gives, or what it gave before the episode was resumed."""
+
+        async def answer() -> Answered:
+            text, exit_code = await act()
+            self._shared.log.add(
+                new := Answered(key=key, asked=asked, text=text, exit_code=exit_code)
+            )
+            if self._replicate:
+                await self._replicate()
+            return new
+
+        earlier = self._shared.answers[key]
+        return earlier.pop(0) if earlier else await self._guarded(answer())
+
+    @contextlib.asynccontextmanager
+    async def _on_the_host(self) -> AsyncIterator[tuple[Environment, Repository]]:
+        environments = self._context.environments
+        environment = await environments.get(self._pair.task)
+        async with scratch_folder(environments.cache, environment.backend.name) as scratch:
+            yield environment, environment.repository(scratch)
+
+    def _written_out(self, role: Role) -> Role:
+        everything = range(1, len(self.features) + 1)
+        own = role.features or ()
+        shown = everything if role.shown == "all" else role.shown
+        if beyond := {*own, *shown} - {*everything}:
+            raise ValueError(f"An episode has {len(everything)} features, and no {min(beyond)}.")
+        return role.model_copy(update={"shown": tuple(n for n in shown if n not in own)})
+
+    def _set_aside(self, stage: EpisodeDir) -> None:
+        set_aside(stage.path, self._folder.path / "attempts" / stage.path.name)
+
+    def _open_log(self) -> events.EpisodeStarted:
+        """Begin the design's own log, or read back what it holds."""
+        shared, folder = self._shared, self._folder
+        for file in (folder.result_file, folder.eval_file):
+            file.unlink(missing_ok=True)
+        logged = folder.events()
+        write_atomically(folder.events_file, b"".join(map(events.line_of, logged)))  # none is cut
+        notes = Counter[tuple[str | None, str]](
+            (e.seat, e.kind) for e in logged if e.kind == "protocol"
+        )
+        shared.log = EventLog(folder.events_file, len(logged), notes)
+        for event in logged:
+            if isinstance(event, Answered):
+                shared.answers[event.key].append(event)
+            elif isinstance(event, events.ModelCall):
+                shared.own_budget.cost += event.cost or 0.0
+        for event in logged:
+            if isinstance(event, events.EpisodeStarted):
+                calls = (e for log in folder.logs() for e in events.read_events(log))
+                if any(isinstance(e, events.ModelCall) and not e.kept for e in calls):
+                    shared.log.add(events.EpisodeResumed(fault=None))
+                return event
+        started = events.EpisodeStarted(
+            run_id=secrets.token_hex(4),
+            seats={seat: list(folder.features_of(seat)) for seat in folder.seats},
+            conditions=conditions_digest(self._context.experiment, self._pair),
+        )
+        shared.log.add(started)
+        return started
+
+    def _submit(self, returned: Tree | Work) -> list[str]:
+        """The full names of the seats whose trees the design gave. A merge is saved as a stage."""
+        trees = list(returned.values()) if isinstance(returned, Mapping) else [returned]
+        if not (trees and all(isinstance(each, Tree) for each in trees)):
+            raise TypeError(f"`run` must return a tree, or trees by seat, not {returned!r:.100}.")
+        names: list[str] = []
+        for tree in trees:
+            stage, seat = tree.stage, tree.submission.seat or ""
+            if stage is None:
+                seat = f"merge{len(names) + 1}" if names else "merge"
+                plan = StagePlan(seats={seat: []}, began=time.time())
+                stage, history = self._folder.stage_named(f"_{seat}", plan), tree.submission.history
+                plan.write(stage.path / STAGE_FILE)
+                write_atomically(stage.patch_file(seat), tree.submission.patch)
+                write_atomically(stage.history_file(seat), history.pack)
+                saved = SeatResult(status="Submitted", cost=0.0, parents=list(history.parents))
+                result = self._result_of(stage, None).model_copy(update={"agents": {seat: saved}})
+                result.write(stage.result_file)
+            names.append(stage.full_name(seat))
+        return names
+
+    def _result_of(self, folder: EpisodeDir, fault: str | None) -> EpisodeResult:
+        context = self._context
+        return write_episode(
+            folder,
+            context.experiment,
+            {},
+            run_name=context.run_name,
+            run_id="",
+            started_at=now(),
+            fault=fault,
+            provenance=None,
+        )
+
+    def _sum_up(self, started: events.EpisodeStarted) -> EpisodeResult:
+        """The result of an episode with stages."""
+        shared, folder = self._shared, self._folder
+        fault = describe(shared.fault) if shared.fault else None
+        shared.log.add(events.EpisodeEnded(fault=fault))
+        played = {each: shared.played[each] for each in folder.stages() if each in shared.played}
+        own, results = self._result_of(folder, fault), list(played.values())
+        said = [each for stage in played for each in stage.conversation()]
+        write_json(folder.conversation_file, [each.model_dump(by_alias=True) for each in said])
+        stages = [
+            StageResult(
+                name=stage.path.name,
+                seats=stage.seats,
+                cost=result.total_cost,
+                steps=result.total_steps,
+                started_at=result.started_at,
+                ended_at=result.ended_at,
+                duration_seconds=result.duration_seconds or 0.0,
+            )
+            for stage, result in played.items()
+        ]
+        spans = [(_seconds(each.ended_at), each.duration_seconds) for each in stages]
+        spans += [(e.t, e.seconds) for e in folder.events() if isinstance(e, events.ModelCall)]
+        sums = {
+            "run_id": started.run_id,
+            "started_at": datetime.fromtimestamp(started.t).isoformat(),
+            "duration_seconds": _time_covered(spans),
+            "total_steps": sum(each.steps for each in stages),
+            "messages_sent": len(said),
+            "agents": {
+                stage.full_name(name): seat
+                for stage, result in played.items()
+                for name, seat in result.seats.items()
+            },
+            "stages": stages,
+            "provenance": next((each.provenance for each in results), None),
+            "source": next((each.source for each in results if each.source), None),
+            "restarted": own.restarted or next((e.restarted for e in results if e.restarted), None),
+        }
+        return own.model_copy(update=sums)
+
+
+async def attempt(
+    folder: EpisodeDir,
+    conditions: str,
+    play: Callable[[Past], Awaitable[Exception | None]],
+    set_aside: Callable[[], None],
+    say: Callable[[str], None],
+) -> Exception | None:
+    """Play an episode or a stage from where its journal ends, if that can be, or else afresh."""
+    if folder.shape.staged:  # each of its stages comes here in its turn
+        begun = [each for each in folder.events() if isinstance(each, events.EpisodeStarted)]
+        if not begun or begun[0].conditions != conditions:
+            set_aside()
+        return await play(Past())
+
+    label = f"{folder.label}'s stage {folder.stage}" if folder.stage else folder.label
+    past = await asyncio.to_thread(Past.read, folder)
+    reason = past.obstacle(conditions)
+    if not past.entries or (reason and not past.steps and not past.source):  # no step is lost
+        set_aside()
+        return await play(Past())
+    if not reason:
+        if not past.is_new_fork:
+            say(f"{label} resumes, with {past.steps} of its steps kept.")
+        await asyncio.to_thread(past.write, folder)
+        if not isinstance(fault := await play(past), CannotResume):
+            return fault
+        reason = str(fault)
+    if past.source:  # from its start, it would be another experiment
+        return InputError(f"The fork of {label} cannot be played: {reason}.")
+    say(f"{label} starts again, because {reason}.")
+    set_aside()
+    past = Past.restarting(reason)
+    await asyncio.to_thread(past.write, folder)
+    return await play(past)
+
+
+def _checked_name(name: str) -> str:
+    if not _NAME.fullmatch(name) or name in ("main", "start", "HEAD"):
+        raise ValueError(f"{name!r} cannot name a stage or a seat. Use a word, such as review.")
+    return name
+
+
+def _seconds(moment: str | None) -> float:
+    return datetime.fromisoformat(moment or now()).timestamp()
+
+
+def _time_covered(spans: Sequence[tuple[float, float]]) -> float:
+    """The time in which any of some spans was going on. Each is its end and its length."""
+    covered, reached = 0.0, 0.0
+    for start, end in sorted((end - length, end) for end, length in spans):
+        covered, reached = covered + max(0.0, end - max(start, reached)), max(reached, end)
+    return covered

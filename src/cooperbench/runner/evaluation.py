@@ -23,6 +23,7 @@ from cooperbench.records.episodes import read_episode
 from cooperbench.records.events import EventLog
 from cooperbench.records.results import EpisodeResult
 from cooperbench.records.rundir import EpisodeDir, RunDir, logged_cost
+from cooperbench.records.spec.settings import SOLO
 from cooperbench.records.summary import Summary, summarize, write_summaries
 from cooperbench.records.verdicts import Dropped, Evaluation
 from cooperbench.runner.executor import Executor, InProcess, RunSetup
@@ -85,8 +86,7 @@ class Evaluator:
                 reason = describe(error)
             finally:
                 self._progress.grading -= 1
-        setting = "solo" if len(submissions) == 1 else "coop"
-        return self.grader.blank(pair.task.repo, pair.task.id, pair.ids, setting, reason)
+        return self.grader.blank(pair.task.repo, pair.task.id, pair.ids, reason)
 
     async def verdict_on(self, episode: EpisodeDir, pair: Pair, log: EventLog) -> Evaluation:
         """The verdict on a finished episode. Only the resolver's `log` is written."""
@@ -95,11 +95,14 @@ class Evaluator:
             try:
                 submissions = await asyncio.to_thread(read_submissions, episode, result)
             except InputError as error:
-                place = episode.repo, episode.task_id, pair.ids, episode.setting
-                verdict = self.grader.blank(*place, str(error))
+                verdict = self.grader.blank(episode.repo, episode.task_id, pair.ids, str(error))
             else:
                 verdict = _excused(await self.verdict(pair, submissions, log), result)
-        return _naming_left_out(verdict, result)
+        # A team that submits one tree has no patch that is one feature's own.
+        is_team = episode.shape.is_team
+        delegated = is_team and (verdict.delegated or verdict.setting == SOLO)
+        recorded = {"setting": "coop" if is_team else SOLO, "delegated": delegated}
+        return _naming_left_out(verdict.model_copy(update=recorded), result)
 
     async def grade(self, episode: EpisodeDir, pair: Pair) -> None:
         """Write the episode's `eval.json`, if it has ended without a fault."""

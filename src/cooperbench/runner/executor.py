@@ -15,10 +15,11 @@ from cooperbench.core.errors import Fault
 from cooperbench.grading.collector import Grading
 from cooperbench.grading.grader import Grader
 from cooperbench.records.config import Experiment
-from cooperbench.runner.episode import EpisodeContext, EpisodeRunner, ModelFor
+from cooperbench.runner.designs import play_episode
 from cooperbench.runner.plan import Job
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.runtime import Runtime
+from cooperbench.runner.stage import EpisodeContext, ModelFor, ModelNamed
 from cooperbench.sandbox.environments.environment import Environments
 
 LOSSES = 5  # of the worker under one piece of work, before that work is taken for the cause
@@ -38,6 +39,7 @@ class RunSetup:
     experiments: Sequence[Experiment] = ()
     model_for: ModelFor | None = None
     redis_url: str | None = None
+    model_named: ModelNamed | None = None
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,8 @@ class InProcess:
                     progress.account,
                     stop,
                     retries=setup.runtime.retries,
+                    model_named=setup.model_named,
+                    say=progress.say,
                 )
                 for each in setup.experiments
             }
@@ -107,7 +111,7 @@ class InProcess:
         self, job: Job, past: Past | None = None, replicate: Replicate | None = None
     ) -> Exception | None:
         context = self.contexts[job.experiment.arm]
-        return await EpisodeRunner(context, job.pair, job.folder, past, replicate).run()
+        return await play_episode(context, job.pair, job.folder, past, replicate)
 
     async def check(self) -> None:
         await self.inboxes.check()

@@ -9,12 +9,12 @@ from cooperbench.core.errors import InputError
 from cooperbench.core.files import write_atomically
 from cooperbench.dataset.tasks import Pair
 from cooperbench.records.base import FORMAT, now
-from cooperbench.records.config import Experiment, RunConfig
-from cooperbench.records.events import ModelCall
+from cooperbench.records.config import Experiment, RunConfig, arm_name
 from cooperbench.records.identity import GRADING, TEAMS_ONLY, differences, identity_of, without
 from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.records.spec.run import RunSpec
 from cooperbench.records.spec.studyfile import saved_arms, study_text
+from cooperbench.runner.designs import design_of
 
 # Flags may change this in a run that exists: larger sets of features get folders of their own, and
 # a report keeps them apart. A study's arm may not: it would be two arms.
@@ -48,10 +48,15 @@ class Job:
     def most_cost(self) -> float | None:
         """What its limits allow, short of each seat's last call. None if nothing bounds it."""
         experiment = self.experiment
-        players = experiment.players(len(self.folder.seats), self.folder.repeat)
-        if not (seats := sum(player.model is not None for player in players)):
+        design = design_of(experiment.setting, experiment.design_option)
+        names = design.seats(self.folder.seats)
+        players = [experiment.player_in(name, self.folder.repeat) for name in names or [""]]
+        payers = sum(player.model is not None for player in players) + len(design.models())
+        if not payers:
             return 0.0
-        return experiment.limits.cost * (1 if experiment.budget == "team" else seats) or None
+        if experiment.budget == "team":
+            return experiment.limits.cost or None
+        return (experiment.limits.cost * payers or None) if names else None
 
 
 @dataclass(frozen=True)
@@ -122,7 +127,7 @@ class Plan:
         settled: set[str] = set()
         begun = [*episodes, *self.run.builds()]
         for episode in begun:
-            if episode.arm not in settled and (_is_finished(episode) or _is_paid_for(episode)):
+            if episode.arm not in settled and (_is_finished(episode) or episode.is_paid_for()):
                 settled.add(episode.arm)
         pairs = self.pairs
         checksums = {pair.task.label: pair.task.checksum for pair in pairs}
@@ -161,7 +166,7 @@ class Plan:
             dataset_revision=pairs[0].task.revision,
             task_checksums=history.task_checksums | checksums,
             experiments=experiments,
-            study=any(name != each.setting for name, each in experiments.items()),
+            study=any(name != arm_name(each.setting) for name, each in experiments.items()),
         )
 
     def _changes(self, old: RunConfig, settled: set[str], checksums: dict[str, str]) -> list[str]:
@@ -234,10 +239,6 @@ class Plan:
                 options["repeats"] = repeats
             arms[name] = options
         return arms
-
-
-def _is_paid_for(episode: EpisodeDir) -> bool:
-    return any(isinstance(event, ModelCall) for event in episode.events())
 
 
 def _is_finished(episode: EpisodeDir) -> bool:

@@ -22,12 +22,12 @@ from cooperbench.dataset.tasks import Pair, repo_slug
 from cooperbench.grading.rules import rule_named
 from cooperbench.records.config import Experiment, Resources, TeamFeatures
 from cooperbench.records.identity import fingerprint, identity_of
-from cooperbench.records.results import seat_ids
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.spec.conditions import Conditions
 from cooperbench.records.spec.options import OptionError, about
 from cooperbench.records.spec.run import RunSpec, StudySpec
-from cooperbench.records.spec.settings import SETTINGS
+from cooperbench.records.spec.settings import SETTINGS, Shape
+from cooperbench.runner.designs import Design, design_of
 from cooperbench.runner.plan import SELECTION, ArmPlan, Plan
 from cooperbench.runner.players import ChosenPlayer, players_of
 from cooperbench.runner.selection import pairs_of, roles_of, workload_of
@@ -48,6 +48,7 @@ class PlannedStudy:
     spec: StudySpec
     plan: Plan
     players: Mapping[str, Sequence[ChosenPlayer]]  # by arm
+    further_models: Mapping[str, Sequence[str | None]]  # by arm. None: the first seat's
 
 
 def plan_study(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> PlannedStudy:
@@ -55,12 +56,14 @@ def plan_study(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> Planne
     shared, first_arm = study.shared, next(iter(study.arms))
     with study.about(first_arm), about("dataset_dir"):
         dataset = Dataset(shared.dataset_dir)
-    players, experiments, pairs = {}, {}, {}
+    players, experiments, pairs, models = {}, {}, {}, {}
     for name, spec in study.arms.items():
         with study.about(name):
             players[name], config = players_of(spec)
             pairs[name] = pairs_of(spec, dataset, workload_of(spec))
-            experiments[name] = _experiment(name, spec, players[name], config, pairs[name])
+            design = design_of(spec.design_name, spec.design_option)
+            experiments[name] = _experiment(name, spec, design, players[name], config, pairs[name])
+            models[name] = design.models()
     with study.about(first_arm), about("name"):
         name = _generated_name(study, experiments) if shared.name is None else shared.name
         if not name.isascii() and sys.getfilesystemencoding() == "ascii":
@@ -70,9 +73,9 @@ def plan_study(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> Planne
     earlier = None if study.from_file else run.config()
     arms = []
     for name, spec in study.arms.items():
-        rule = spec.rule or SETTINGS[spec.setting].rule
+        rule = spec.rule or experiments[name].shape.rule
         if not spec.rule and earlier and name in earlier.experiments:
-            rule = earlier.rule_of(name, spec.setting)
+            rule = earlier.rule_of(name, spec.design_name)
         with study.about(name), about("resolver" if spec.resolver else "rule"):
             rule_named(rule).check_resolver(spec.resolver)
         experiment = experiments[name].model_copy(update={"rule": rule})
@@ -81,7 +84,7 @@ def plan_study(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> Planne
     _check_distinct(study, arms)
 
     needs_redis = any(
-        player.external and (each.messaging or SETTINGS[each.setting].has_lead)
+        player.external and (each.messaging or each.shape.has_lead)
         for name, each in experiments.items()
         for player in players[name]
     )
@@ -95,24 +98,27 @@ def plan_study(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> Planne
         redis_url=shared.redis or (_USUAL_REDIS if needs_redis else None),
     )
     plan.config()
-    return PlannedStudy(study, plan, players)
+    return PlannedStudy(study, plan, players, models)
 
 
 def _experiment(
     name: str,
     spec: RunSpec,
+    design: Design,
     players: Sequence[ChosenPlayer],
     config: AgentConfig,
     pairs: Sequence[Pair],
 ) -> Experiment:
-    setting, roles = SETTINGS[spec.setting], roles_of(spec)
+    shape, roles = design.shape, roles_of(spec)
     sizes = {len(pair.ids) for pair in pairs}
-    _check_teamwork(spec, players)
-    _check_protocol(spec, seats=len(roles) or min(sizes))
-    if setting.builds_once and (roles or spec.seat):
+    _check_teamwork(spec, shape, players)
+    _check_protocol(spec, shape, seats=len(roles) or min(sizes))
+    with about("design"):
+        design.check(spec)
+    if shape.builds_once and (roles or spec.seat):
         message = "In the independent setting, one kind of agent builds each feature alone."
         raise OptionError(message, "seat" if spec.seat else "setting")
-    if not setting.is_team or setting.builds_once:
+    if shape.lone_seat or shape.builds_once:
         options = RunSpec.options()
         ignored = {key for key in options if options[key].teams_only} - {"rule", "resolver"}
         defaults = {key: RunSpec.model_fields[key].default for key in ignored}
@@ -131,15 +137,20 @@ def _experiment(
     agents = [each.player.agent for each in players]
     conditions: dict[str, Any] = {key: getattr(spec, key) for key in Conditions.model_fields}
     conditions["roles"] = roles
+    conditions["design_option"] = design.options.model_dump(mode="json")
     conditions["workload"] = sizes.pop() if len(sizes) == 1 else None
     return Experiment(
         **conditions,
         **dict(players[0].player),
         arm=name,
-        setting=spec.setting,
-        messaging=not (spec.no_messaging or spec.hide_partners or setting.builds_once),
+        setting=spec.design_name,
+        shape=shape,
+        design_digest=design.digest(),
+        messaging=not (spec.no_messaging or spec.hide_partners or shape.builds_once),
         protocol_options=spec.protocol_option,
-        team_features=TeamFeatures(**dict.fromkeys(parts_off if setting.has_lead else [], False)),
+        team_features=TeamFeatures(
+            **dict.fromkeys(parts_off if shape.has_lead or shape.staged else [], False)
+        ),
         seats=[each.player for each in players] if spec.seat else [],
         limits=config.limits(limits),
         resources=Resources(memory_mb=spec.memory, processes=spec.processes, disk_mb=spec.disk),
@@ -152,7 +163,7 @@ def _experiment(
     )
 
 
-def _check_teamwork(spec: RunSpec, players: Sequence[ChosenPlayer]) -> None:
+def _check_teamwork(spec: RunSpec, shape: Shape, players: Sequence[ChosenPlayer]) -> None:
     if spec.both_orders and not spec.seat:
         message = "--both-orders reverses a mixed team. Give one with --seat."
         raise OptionError(message, "both_orders")
@@ -161,8 +172,10 @@ def _check_teamwork(spec: RunSpec, players: Sequence[ChosenPlayer]) -> None:
     channels = [key for key in ("git", "message_budget", "message_delay") if getattr(spec, key)]
     if spec.protocol != "free":
         channels.append("protocol")
-    if SETTINGS[spec.setting].has_lead:
+    if shape.has_lead:
         channels.append("setting")
+    if spec.design_name not in SETTINGS:
+        channels.append("design")
     if spec.hide_partners and channels:
         message = (
             f"--hide-partners cannot go with this {_flag(channels[0])}, which would show them."
@@ -174,17 +187,18 @@ def _check_teamwork(spec: RunSpec, players: Sequence[ChosenPlayer]) -> None:
                 raise _out_of_reach(key)
         if spec.protocol != "free":
             raise _out_of_reach("protocol")
+        if spec.design_name not in SETTINGS:
+            raise _out_of_reach("design")
 
 
-def _check_protocol(spec: RunSpec, seats: int) -> None:
+def _check_protocol(spec: RunSpec, shape: Shape, seats: int) -> None:
     with about("protocol"):
         protocol = protocol_class(spec.protocol)
     with about("protocol_option"):
         options = plugins.checked("protocol", protocol.Options, spec.protocol_option)
-    setting = SETTINGS[spec.setting]
-    if setting.is_team and not setting.builds_once:
+    if not (shape.lone_seat or shape.builds_once):
         try:
-            protocol.check_options(options, seat_ids(spec.setting, seats))
+            protocol.check_options(options, shape.seats(seats))
         except ValueError as error:
             raise OptionError(str(error), "protocol_option") from None
 
@@ -218,7 +232,7 @@ def _generated_name(study: StudySpec, experiments: Mapping[str, Experiment]) -> 
     spec, experiment = study.shared, list(experiments.values())[-1]
     players = experiment.seats or experiment.players(1)
     agents = [each.agent.rpartition(":")[2] for each in players]
-    parts = ["both" if len(experiments) > 1 else experiment.setting]
+    parts = ["both" if len(experiments) > 1 else experiment.arm]
     parts += [_SHORT_NAMES.get(agent, agent[:2].lower()) for agent in agents]
     if experiment.git:
         parts.append("git")
@@ -249,7 +263,7 @@ def options_to_repeat(
     spec: RunSpec, name: str, rule: str, pairs: Sequence[Pair], players: Sequence[ChosenPlayer]
 ) -> dict[str, Any]:
     """An option that is at its default is left out."""
-    options: dict[str, Any] = {"name": name, "setting": spec.setting}
+    options: dict[str, Any] = {"name": name} | ({} if spec.design else {"setting": spec.setting})
     options |= spec.model_dump(mode="json", exclude_defaults=True, exclude=NOT_SAVED)
     options["rule"] = rule
     if spec.subset and spec.subset.lower().endswith((".json", ".jsonl")):  # it may go or change

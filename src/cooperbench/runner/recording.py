@@ -12,7 +12,6 @@ from cooperbench.records.config import Experiment, Source
 from cooperbench.records.events import EpisodeRestarted, EpisodeResumed, MessageSent
 from cooperbench.records.results import (
     LEAD,
-    SOLO,
     Compaction,
     Ending,
     EpisodeResult,
@@ -23,7 +22,8 @@ from cooperbench.records.results import (
     Usage,
     status_of,
 )
-from cooperbench.records.rundir import EpisodeDir, logged_cost
+from cooperbench.records.rundir import EpisodeDir
+from cooperbench.records.spec.settings import SOLO
 
 
 @dataclass(frozen=True)
@@ -55,13 +55,13 @@ def write_episode(
     seconds: float = 0.0,
     board: Board | None = None,
     source: Source | None = None,
-) -> None:
-    """`result.json` goes last: an episode that has it has everything else."""
-    seats, events, is_team = {}, folder.events(), folder.setting == "team"
-    players = experiment.players(len(folder.seats), folder.repeat)
+) -> EpisodeResult:
+    """Write all but `result.json`, which goes last: an episode that has it has everything else."""
+    seats, events, has_lead = {}, folder.events(), folder.shape.has_lead
+    lone = experiment.player_in("", folder.repeat) if folder.shape.lone_seat else None
     for seat in filter(outcomes.__contains__, folder.seats):
         outcome, features = outcomes[seat], folder.features_of(seat)
-        player = players[folder.seats.index(seat)]
+        player = experiment.player_in(seat, folder.repeat)
         meter, status = outcome.meter, status_of(outcome.ending)
         seats[seat] = result = SeatResult(
             **dict(meter.usage if meter else Usage()),
@@ -106,33 +106,33 @@ def write_episode(
         for event in events
         if isinstance(event, MessageSent) and event.seat
     ]
-    if folder.setting != SOLO:
+    if folder.shape.is_team:
         write_json(
             folder.conversation_file, [said.model_dump(by_alias=True) for said in conversation]
         )
 
     tasks = board.tasks if board else []
-    if is_team:
+    if has_lead:
         write_json(folder.path / "tasks.json", tasks)
         write_json(folder.path / "task_log.json", task_log(events))
 
     restarts = [event.reason for event in events if isinstance(event, EpisodeRestarted)]
-    EpisodeResult(
+    return EpisodeResult(
         repo=folder.repo,
         task_id=folder.task_id,
         features=list(folder.features),
         setting=folder.setting,
         run_id=run_id,
         run_name=run_name,
-        agent_framework=players[0].agent if folder.setting == SOLO else experiment.agent_label,
-        model=players[0].model if folder.setting == SOLO else experiment.model_label,
+        agent_framework=lone.agent if lone else experiment.agent_label,
+        model=lone.model if lone else experiment.model_label,
         started_at=started_at,
         ended_at=now(),
         duration_seconds=seconds,
-        total_cost=logged_cost(folder.events_file),
+        total_cost=folder.cost(),
         total_steps=sum(seat.steps for seat in seats.values()),
         log_dir=str(folder.path),
-        agent=seats.pop(SOLO, None),
+        agent=None if folder.stage else seats.pop(SOLO, None),
         agents=seats,
         messages_sent=len(conversation),
         git=experiment.git,
@@ -145,12 +145,12 @@ def write_episode(
         isolated=all(outcome.isolated for outcome in outcomes.values()),
         resumed=sum(isinstance(event, EpisodeResumed) for event in events),
         restarted=restarts[0] if restarts else None,
-        lead_agent=LEAD if is_team else None,
-        metrics=metrics(tasks, events) if is_team else None,
-        team_features=experiment.team_features if is_team else None,
-    ).write(folder.result_file)
+        lead_agent=LEAD if has_lead else None,
+        metrics=metrics(tasks, events) if has_lead else None,
+        team_features=experiment.team_features if has_lead else None,
+    )
 
 
 def _only_feature(folder: EpisodeDir, seat: str) -> int | None:
     features = folder.features_of(seat)
-    return features[0] if seat != SOLO and len(features) == 1 else None
+    return features[0] if seat != folder.shape.lone_seat and len(features) == 1 else None

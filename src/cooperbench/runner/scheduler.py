@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cooperbench.agents.journal import RetriedInPlace
+from cooperbench.agents.journal.rewind import conditions_digest
 from cooperbench.agents.models.protocol import Model
 from cooperbench.core.errors import CooperBenchError, FatalFault, InputError, describe, is_fatal
 from cooperbench.grading.collector import Grading
 from cooperbench.records.base import now
 from cooperbench.records.episodes import read_episode
-from cooperbench.records.events import ModelCall
 from cooperbench.records.summary import Summary, summarize, write_summaries
 from cooperbench.runner.admission import Admission, restore_spend
 from cooperbench.runner.assembly import Part, assemble, share_costs
-from cooperbench.runner.episode import ModelFor
+from cooperbench.runner.episode import attempt
 from cooperbench.runner.evaluation import Evaluator, arm_grading, open_executor
 from cooperbench.runner.executor import (
     LOSSES,
@@ -29,8 +29,8 @@ from cooperbench.runner.executor import (
 from cooperbench.runner.plan import Job, Plan
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.recording import write_episode
-from cooperbench.runner.resuming import attempt
 from cooperbench.runner.runtime import Runtime, for_each
+from cooperbench.runner.stage import ModelFor, ModelNamed
 
 INTERRUPTED = "It was interrupted."
 _REJECTED_EPISODES = 3  # before a model that has answered no call stops the run
@@ -55,12 +55,15 @@ async def run(
     *,
     grading: Grading | None,
     model_for: ModelFor | None = None,
+    model_named: ModelNamed | None = None,
     resolvers: Mapping[str, Model] | None = None,  # by arm
     stop: asyncio.Event | None = None,
 ) -> Ended:
     """Play what is unfinished, and grade it unless `grading` is None. Setting `stop` ends it."""
     stop = stop or asyncio.Event()
-    setup = RunSetup(runtime, grading, plan.run.name, plan.experiments, model_for, plan.redis_url)
+    setup = RunSetup(
+        runtime, grading, plan.run.name, plan.experiments, model_for, plan.redis_url, model_named
+    )
     async with contextlib.AsyncExitStack() as stack:
         at_once = min(plan.concurrency, len(plan.jobs()))
         executor = await stack.enter_async_context(open_executor(setup, progress, stop, at_once))
@@ -222,7 +225,11 @@ class _Scheduler:
 
     async def _attempt(self, job: Job, slot: Slot, *, afresh: bool) -> Exception | None:
         try:
-            return await attempt(self._plan.run, job, slot, self._progress.say, afresh=afresh)
+            folder, run, say = job.folder, self._plan.run, self._progress.say
+            if afresh:
+                run.set_aside(folder)
+            conditions = conditions_digest(job.experiment, job.pair)
+            return await attempt(folder, conditions, slot.play, lambda: run.set_aside(folder), say)
         except Exception as error:  # its folder cannot be written
             return FatalFault(describe(error))
         finally:
@@ -246,7 +253,7 @@ class _Scheduler:
         if checking.cancelled() or checking.exception() or not (defect := checking.result()):
             return False
         reason = f"It was not played, and cost nothing. {defect}"
-        if job.finished or any(isinstance(e, ModelCall) for e in job.folder.events()):
+        if job.finished or job.folder.is_paid_for():
             self._progress.say(f"{job.folder.label} stays as it is. {defect}")
         else:
             try:
@@ -266,7 +273,7 @@ class _Scheduler:
             started_at=now(),
             fault=reason,
             provenance=None,
-        )
+        ).write(job.folder.result_file)
 
     async def _halt_if_hopeless(self, fault: Exception, slot: Slot) -> None:
         """One revoked key or dead engine stops the run. It does not fail every episode left."""

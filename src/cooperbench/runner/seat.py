@@ -16,11 +16,15 @@ from cooperbench.collab.channels import Channels
 from cooperbench.core.errors import FatalFault, Fault, describe
 from cooperbench.core.files import write_atomically
 from cooperbench.core.git import Repository
+from cooperbench.core.redaction import without_keys
 from cooperbench.records import events
 from cooperbench.records.results import Ending
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.runner.recording import SeatOutcome
 from cooperbench.sandbox.capture import capture
+
+NOTE = "/workspace/note.md"  # what a seat of a stage writes here is given to its design
+_NOTE_LIMIT = 32 << 10
 
 
 class Faults:
@@ -173,7 +177,11 @@ class SeatRunner:
     async def _save(self) -> tuple[int, list[str], dict[str, str]]:
         """Write the patch. Gives its lines, the commits under it, and what was left out of it."""
         seat, folder, repository = self.seat, self.episode.folder, self.episode.repository
-        snapshot = await capture(self.journal.sandbox, repository, history=seat.experiment.git)
+        has_history = seat.experiment.git or seat.stage.has_start
+        snapshot = await capture(self.journal.sandbox, repository, history=has_history)
+        if folder.stage and (note := await self.journal.sandbox.read(NOTE, _NOTE_LIMIT)):
+            note = without_keys(note, seat.variables)
+            await asyncio.to_thread(write_atomically, folder.note_file(seat.id), note)
         parents = [parent for parent in snapshot.parents if parent != repository.base]
         patch = seat.report.patch if seat.report else await repository.diff(snapshot.tree)
         left_out = {} if seat.report else snapshot.left_out

@@ -1,27 +1,22 @@
 """A sandbox on one of an episode's trees, for a person to look around in."""
 
-import asyncio
 import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
-from cooperbench.core.errors import Fault, InputError
-from cooperbench.core.git import Repository
+from cooperbench.core.errors import InputError
 from cooperbench.dataset.tasks import Feature, Task
-from cooperbench.grading import merging, patches, suites
-from cooperbench.grading.guards import Guards
+from cooperbench.grading import patches, suites
 from cooperbench.grading.submissions import Submission, read_submission
 from cooperbench.records.results import EpisodeResult
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.steps import EpisodeSteps
 from cooperbench.records.verdicts import FeatureResult
-from cooperbench.sandbox.capture import attributes
-from cooperbench.sandbox.environments.environment import Environment
-from cooperbench.sandbox.protocol import REPO, SCRATCH, Attachable, Sandbox, script
+from cooperbench.runner.trees import Checkout, listing
+from cooperbench.sandbox.protocol import SCRATCH, Attachable, Sandbox, script
 
 _FAILURES_SHOWN = 3
 _OUTPUT_LIMIT = 256 << 20
@@ -48,115 +43,6 @@ def read_work(
         else read_submission(episode, result, seat)
         for seat in seats
     }
-
-
-@dataclass
-class Checkout:
-    """One of an episode's trees, rebuilt in a repository on the host."""
-
-    repository: Repository
-    tree: str
-    notes: list[str] = field(default_factory=list)  # for the user: what they might not expect
-    branches: dict[str, str] = field(default_factory=dict)  # each seat's commit
-
-    @classmethod
-    async def of_seat(cls, repository: Repository, seat: str, work: Submission) -> Self:
-        """A seat's whole tree, with the tests that it wrote."""
-        applied = await patches.apply(repository, work.patch, None, as_reference=False)
-        if applied.problem:
-            raise InputError(f"{seat}'s patch does not apply: {applied.problem}")
-        return cls(repository, applied.tree)
-
-    @classmethod
-    async def merged(
-        cls,
-        repository: Repository,
-        environment: Environment,
-        work: dict[str, Submission],
-        rule: str,
-        *,
-        union: bool,
-    ) -> Self:
-        """The tree that `rule` merges, after the guards. The markers carry the seats' names."""
-        guards = await asyncio.to_thread(Guards, environment)
-        notes, branches = [], {}
-        for seat, submission in work.items():
-            applied = await patches.apply(
-                repository, submission.patch, guards, as_reference=rule == "reference"
-            )
-            if applied.problem:
-                raise InputError(
-                    f"Nothing was merged, because {seat}'s patch does not apply: {applied.problem}"
-                )
-            if paths := [each.path for each in applied.dropped]:
-                notes.append(f"Grading drops from {seat}'s patch: {listing(paths)}.")
-            parents = submission.history.parents if rule in ("standard", "strict") else ()
-            if parents:
-                await repository.unpack(submission.history.pack)
-            branches[seat] = await repository.commit(applied.tree, parents)
-            await repository.run("update-ref", f"refs/heads/{seat}", branches[seat])
-        if len(branches) == 1:
-            return cls(repository, applied.tree, notes, branches)
-
-        merged = await merging.merge(repository, list(work), "union" if union else "naive", None)
-        if merged.unmerged:
-            notes.append(
-                f"The merge stopped at {merged.stopped_at}, before {listing(merged.unmerged)}."
-            )
-        tree = merged.tree
-        if merged.conflicts:
-            notes.append(f"Conflicts: {listing(merged.conflicts)}.")
-        else:
-            tree, _ = await guards.filter(repository, tree)
-        return cls(repository, tree, notes, branches)
-
-    async def add_tests(
-        self, sandbox: Sandbox, task: Task, feature: Feature, graded: Sequence[FeatureResult]
-    ) -> None:
-        """Put a feature's hidden tests in place of any that a seat wrote, and add `run-tests`."""
-        repository = self.repository
-        changed = [change.path for change in await repository.changes(self.tree)]
-        mode = "full" if suites.needs_rebuild(changed, task.runner) else "sealed"
-        await sandbox.write(
-            {
-                "/usr/local/bin/run-tests": Path(__file__).with_name("run_tests.sh").read_bytes(),
-                f"{SCRATCH}/mode": mode.encode(),
-                f"{SCRATCH}/runner.sh": task.runner.encode(),
-                f"{SCRATCH}/hooks.sh": script("runner_hooks.sh").encode(),
-                f"{SCRATCH}/jest_report.cjs": b"",  # the hooks load it. A person needs no report
-            }
-        )
-        tests = await patches.apply(repository, feature.tests_patch, None, as_reference=False)
-        if tests.problem:
-            raise InputError(f"Feature {feature.id}'s tests do not apply: {tests.problem}")
-        added = await repository.changes(tests.tree)
-        self.tree = await repository.edit(self.tree, [(c.new_mode, c.new, c.path) for c in added])
-        self.notes.append(f"Hidden tests added: {listing([change.path for change in added])}.")
-        self.notes += _instructions(feature, graded)
-
-    async def put_into(self, sandbox: Sandbox) -> None:
-        """HEAD stays at the base, so that `git diff` shows all the work."""
-        tips = [await self.repository.commit(self.tree), *self.branches.values()]
-        await sandbox.write(
-            {
-                f"{SCRATCH}/tree.pack": await self.repository.pack(tips),
-                f"{REPO}/.git/info/attributes": await attributes(self.repository),
-            }
-        )
-        commands = [
-            f"git unpack-objects -q <{SCRATCH}/tree.pack",
-            f"git read-tree --reset -u {self.tree}",
-            "git reset --quiet --intent-to-add",
-            *(shlex.join(["git", "branch", *branch]) for branch in self.branches.items()),
-        ]
-        result = await sandbox.run(" && ".join(commands))
-        if result.exit_code != 0:
-            raise Fault(f"Cannot put the tree into its sandbox: {result.text.strip()[-500:]}")
-
-
-def listing(names: Sequence[str], most: int = 8) -> str:
-    more = f" and {len(names) - most:,} more" if names[most:] else ""
-    return ", ".join(names[:most]) + more
 
 
 def _instructions(feature: Feature, graded: Sequence[FeatureResult]) -> Iterator[str]:
@@ -230,3 +116,34 @@ async def _program(sandbox: Sandbox, command: Sequence[str]) -> str:
     code = command[0] if len(command) == 1 else shlex.join(command)
     await sandbox.write({f"{SCRATCH}/command": os.fsencode(code)})
     return f'bash -c "$(<{SCRATCH}/command)"'
+
+
+async def add_tests(
+    checkout: Checkout,
+    sandbox: Sandbox,
+    task: Task,
+    feature: Feature,
+    graded: Sequence[FeatureResult],
+) -> None:
+    """Put a feature's hidden tests in place of any that a seat wrote, and add `run-tests`."""
+    repository = checkout.repository
+    changed = [change.path for change in await repository.changes(checkout.tree)]
+    mode = "full" if suites.needs_rebuild(changed, task.runner) else "sealed"
+    await sandbox.write(
+        {
+            "/usr/local/bin/run-tests": Path(__file__).with_name("run_tests.sh").read_bytes(),
+            f"{SCRATCH}/mode": mode.encode(),
+            f"{SCRATCH}/runner.sh": task.runner.encode(),
+            f"{SCRATCH}/hooks.sh": script("runner_hooks.sh").encode(),
+            f"{SCRATCH}/jest_report.cjs": b"",  # the hooks load it. A person needs no report
+        }
+    )
+    tests = await patches.apply(repository, feature.tests_patch, None, as_reference=False)
+    if tests.problem:
+        raise InputError(f"Feature {feature.id}'s tests do not apply: {tests.problem}")
+    added = await repository.changes(tests.tree)
+    checkout.tree = await repository.edit(
+        checkout.tree, [(c.new_mode, c.new, c.path) for c in added]
+    )
+    checkout.notes.append(f"Hidden tests added: {listing([change.path for change in added])}.")
+    checkout.notes += _instructions(feature, graded)

@@ -104,7 +104,7 @@ class AsyncEnv:
         observations, infos = self._observe(episode), self._infos(episode)
         rewards = dict.fromkeys(seats, 0.0)
         if episode.over:
-            events = episode.folder.events()  # before a run that keeps the folder moves it
+            events = episode.folder.events_by_agent()  # before a run that keeps the folder moves it
             earned = await self._run.rewards(episode.pair, episode.folder)
             for seat in seats:
                 reward = earned.of(seat)
@@ -160,7 +160,7 @@ class AsyncEnv:
         return {
             name: {
                 "pair": episode.pair.label,
-                "features": episode.folder.features_of(name),
+                "features": seat.features,
                 "acting": name in episode.acting,
                 "ending": seat.ending,
             }

@@ -51,7 +51,7 @@ class Recordings:
                 continue
             if episode.features_of(seat) != tuple(features):
                 reason = f"only episodes in which {seat} had other features"
-            elif result.git or episode.setting == "team":
+            elif result.git or episode.shape.has_lead:
                 reason = "only episodes whose seats shared code, so a patch may hold both features"
             else:
                 return episode

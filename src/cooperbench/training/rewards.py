@@ -12,8 +12,9 @@ from cooperbench.grading.collector import EvidenceCollector
 from cooperbench.grading.evidence import Evidence, Missing, Ungradable
 from cooperbench.grading.submissions import SeatHistory, read_submissions
 from cooperbench.records.events import EventLog
-from cooperbench.records.results import SOLO, EpisodeResult
+from cooperbench.records.results import EpisodeResult
 from cooperbench.records.rundir import EpisodeDir
+from cooperbench.records.spec.settings import SETTINGS
 from cooperbench.records.verdicts import Criteria, Evaluation, FeatureResult
 from cooperbench.runner.evaluation import Evaluator
 
@@ -59,14 +60,21 @@ class Rewarding:
         if self.kind not in ("team", "own"):
             raise unknown("reward", str(self.kind), ("team", "own"))
 
+    def check(self, design: str) -> None:
+        if design not in SETTINGS and (self.kind == "own" or self.stop_early):
+            raise InputError(
+                f"In the design {design} a patch need not be one seat's own work. Use the team's "
+                "reward, without stop_early."
+            )
+
     def known(self, folder: EpisodeDir) -> Rewards:
         """All that the episode's verdict tells, if it has one. Few rules test each patch alone."""
         if not (verdict := folder.evaluation()) or verdict.error:
             return Rewards(self.kind, evaluation=verdict)
         team, own = float(verdict.both_passed), {}
-        if folder.setting == SOLO:
-            own[SOLO] = team
-        elif verdict.own:
+        if seat := folder.shape.lone_seat:
+            own[seat] = team
+        elif verdict.own and not folder.shape.staged:
             passed = dict(zip(verdict.features, (e.passed for e in verdict.own), strict=True))
             for seat in filter(folder.features_of, folder.seats):
                 own[seat] = float(all(passed[each] for each in folder.features_of(seat)))
@@ -108,7 +116,7 @@ class Rewarding:
         applied = await asyncio.gather(*(collector.apply(each.patch) for each in submissions))
         evidence = _HopefulEvidence(
             pair.ids,
-            dict(zip(folder.seats, applied, strict=True)),
+            {each.seat or "": patch for each, patch in zip(submissions, applied, strict=True)},
             has_resolver=evaluator.resolver_model is not None,
         )
         team, own = known.team, dict(known.own)
@@ -167,8 +175,8 @@ async def _team_passes(
     while True:
         evidence.assumed.clear()
         try:
-            is_solo = folder.setting == SOLO
-            verdict = rules.solo(evidence) if is_solo else rule.verdict(evidence, owners)
+            one_tree = len(evidence.applied) == 1
+            verdict = rules.solo(evidence) if one_tree else rule.verdict(evidence, owners)
             if verdict.failure or not evidence.assumed:
                 return not verdict.failure
         except Missing as missing:

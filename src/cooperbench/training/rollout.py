@@ -15,7 +15,7 @@ from cooperbench.api.running import resolver_of, run_grading
 from cooperbench.core.errors import Fault, InputError, is_fatal
 from cooperbench.dataset.tasks import Pair
 from cooperbench.records.base import now
-from cooperbench.records.events import ModelCall, TokenIds
+from cooperbench.records.events import ModelCall, SeatEnded, TokenIds
 from cooperbench.records.results import Ending
 from cooperbench.records.spec.run import RunSpec
 from cooperbench.records.verdicts import Criteria
@@ -75,6 +75,7 @@ async def arollouts(
         raise InputError("partners, reward and stop_early cannot go with a study.")
     shared = {name: value for name, value in options.items() if name not in study}
     spec = RunSpec.of(with_pairs(shared, chosen.values()))
+    rewarding.check(spec.design_name)
     if token_ids:
         config = AgentConfig.of(spec.agent_config or {})
         config.model.capture_token_ids = True
@@ -89,7 +90,9 @@ async def arollouts(
     episodes = sorted((e for e in run.episodes if e.label in chosen), key=lambda e: place[e.label])
 
     def seats_in(episode: api.Episode) -> list[str]:
-        return [seat for seat in episode.seats if seat not in (partners or ())]
+        stages = episode.folder.stages()
+        agents = dict.fromkeys(each.agent_in(seat) for each in stages for seat in each.seats)
+        return [name for name in agents if name not in (partners or ()) and name != "merge"]
 
     rewards, lacking = {}, []
     for each in episodes:
@@ -124,17 +127,20 @@ rollouts = blocking(arollouts)
 
 
 def _rollout(pair: Pair, episode: api.Episode, trained: list[str], rewards: Rewards) -> Rollout:
-    result, events, seats = episode.result(), episode.events(), {}
+    events, seats = episode.folder.events_by_agent(), {}
     steps = [e for e in events if isinstance(e, ModelCall) and e.purpose == "step"]
     for seat in trained:
-        trajectory = episode.folder.trajectory(seat)
+        stages = episode.folder.stages()
+        found = (at.trajectory(s) for at in stages for s in at.seats if at.agent_in(s) == seat)
+        trajectories = [each for each in found if each]
+        endings = [e.ending for e in events if isinstance(e, SeatEnded) and e.seat == seat]
         seats[seat] = SeatRollout(
             rewards.of(seat),
-            result.seats[seat].ending if result and seat in result.seats else None,
-            trajectory.messages if trajectory else [],
+            endings[-1] if endings else None,
+            [message for each in trajectories for message in each.messages],
             [each.token_ids for each in steps if each.seat == seat],
             sequences_of(events, seat),
-            trajectory.tools if trajectory else None,
+            trajectories[-1].tools if trajectories else None,
             rewards.team,
             rewards.own.get(seat),
         )

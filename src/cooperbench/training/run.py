@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import tempfile
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,16 +17,16 @@ from cooperbench.agents.configfile import AgentConfig
 from cooperbench.agents.models.protocol import Model
 from cooperbench.agents.protocol import Seat
 from cooperbench.api.calling import prepare_process, with_pairs
-from cooperbench.api.running import checked_model, resolver_of, run_grading
+from cooperbench.api.running import checked_model, model_named, resolver_of, run_grading
 from cooperbench.core.errors import InputError, unknown
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.dataset.tasks import Pair
-from cooperbench.records.results import EpisodeResult, seat_ids
+from cooperbench.records.results import EpisodeResult
 from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.records.spec.run import EpisodeSpec, RunSpec, SeatSpec, StudySpec
 from cooperbench.records.summary import write_summaries
 from cooperbench.report import console
-from cooperbench.runner.episode import EpisodeContext, EpisodeRunner
+from cooperbench.runner.designs import design_of, play_episode
 from cooperbench.runner.evaluation import Evaluator, arm_grading
 from cooperbench.runner.executor import InProcess, RunSetup
 from cooperbench.runner.planning import plan_study
@@ -33,6 +34,7 @@ from cooperbench.runner.players import ChosenPlayer
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.runtime import runtime_of
 from cooperbench.runner.selection import pairs_of, roles_of, workload_of
+from cooperbench.runner.stage import EpisodeContext
 from cooperbench.training import recorded
 from cooperbench.training.rewards import Rewarding, Rewards
 
@@ -89,8 +91,16 @@ class TrainingRun:
         self._grading = arm_grading(run_grading(spec), self.experiment)
         self.pairs = self._plan.pairs
         count = len(self.experiment.roles) or max(len(pair.ids) for pair in self.pairs)
-        seats = seat_ids(self.experiment.setting, count)
-        players = dict(zip(seats, planned.players[self.experiment.arm], strict=False))
+        self._design = design_of(self.experiment.setting, self.experiment.design_option)
+        usual = self.experiment.shape.seats(count)
+        seats = self._design.seats(usual) or usual
+        players = dict(zip(usual, planned.players[self.experiment.arm], strict=False))
+        rewarding.check(self.experiment.setting)
+        if None in planned.further_models[self.experiment.arm]:
+            raise InputError(
+                "The policy only plays seats. Name the design's model in design_option."
+            )
+        self._model_named = functools.partial(model_named, planned.spec.arms)
         self._partners = {
             seat: self._partners_model(seat, players[seat]) for seat in partners or ()
         }
@@ -110,7 +120,13 @@ class TrainingRun:
             return
         plan, runtime, progress = self._plan, self._runtime, Progress(console.say)
         setup = RunSetup(
-            runtime, self._grading, plan.run.name, plan.experiments, None, plan.redis_url
+            runtime,
+            self._grading,
+            plan.run.name,
+            plan.experiments,
+            None,
+            plan.redis_url,
+            self._model_named,
         )
         async with contextlib.AsyncExitStack() as stack:
             here = await stack.enter_async_context(InProcess.open(setup, progress, asyncio.Event()))
@@ -143,28 +159,31 @@ class TrainingRun:
         folder = drafts.episode(self.experiment, task.repo, task.id, pair.ids)
         return replace(folder, path=drafts.path / uuid.uuid4().hex)
 
+    def agents_in(self, folder: EpisodeDir) -> Sequence[str]:
+        return self._design.seats(folder.seats) or folder.seats
+
     def seats_in(self, folder: EpisodeDir) -> list[str]:
         """Those that the policy plays."""
-        return [seat for seat in folder.seats if seat in self.seats]
+        return [seat for seat in self.agents_in(folder) if seat in self.seats]
 
-    def runner(
+    async def play(
         self,
         pair: Pair,
         folder: EpisodeDir,
         models: Mapping[str, Model],
         on_seat: Callable[[Seat], None],
-    ) -> EpisodeRunner:
+    ) -> Exception | None:
         """An ordinary episode, in which the policy's seats have these models."""
         assert self._open
         everyone = {seat: model for seat, model in self._partners.items() if model} | dict(models)
         context = replace(
             self._open.context,
             agent=self._agent,
-            model_for=lambda _, seat: everyone[seat],
+            model_for=lambda stage, seat: everyone[stage.agent_in(seat)],
             on_seat=on_seat,
             resumable=self._keeps,
         )
-        return EpisodeRunner(context, pair, folder)
+        return await play_episode(context, pair, folder)
 
     async def rewards(self, pair: Pair, folder: EpisodeDir) -> Rewards:
         """Grade a finished episode. If the run keeps it, it is moved there first."""
@@ -188,7 +207,7 @@ class TrainingRun:
 def _predates_formats(spec: EpisodeSpec) -> bool:
     """Whether the run was begun by release 0.1, whose only form was text and was not recorded."""
     config = RunDir.named(spec.log_dir, spec.name).config() if spec.name is not None else None
-    arm = config.experiments.get(spec.setting) if config else None
+    arm = config.experiments.get(spec.design_name) if config else None
     return arm is not None and not arm.seats and "reply_format" not in arm.agent_options
 
 
@@ -198,13 +217,14 @@ def seats_with(partners: Mapping[str, Partner], spec: RunSpec) -> list[SeatSpec]
         raise InputError(
             f"partners names the seats, as in {{'agent2': 'oracle'}}, not {partners!r}."
         )
-    if spec.setting not in ("coop", "team"):
-        raise InputError(f"Partners are for the settings coop and team, not {spec.setting}.")
+    shape = design_of(spec.design_name, spec.design_option).shape
+    if shape.lone_seat or shape.builds_once:
+        raise InputError(f"Partners are for seats that work together, not {spec.design_name}.")
     if spec.seat or spec.both_orders:
         raise InputError("partners says who sits where. Leave out seat and both_orders.")
     pairs = pairs_of(spec, Dataset(spec.dataset_dir), workload_of(spec))
     roles = roles_of(spec)
-    seats = seat_ids(spec.setting, len(roles) or len(pairs[0].ids))
+    seats = shape.seats(len(roles) or len(pairs[0].ids))
     for seat in partners.keys() - {*seats}:
         raise unknown("seat", str(seat), seats)
     if len(partners) == len(seats):

@@ -13,6 +13,7 @@ from typing import Any
 
 from cooperbench.agents.models.protocol import ChatMessage, Completion, ContextTooLong, Tool
 from cooperbench.agents.protocol import Seat
+from cooperbench.core.errors import InputError
 from cooperbench.dataset.tasks import Pair
 from cooperbench.records.events import Event, SeatEnded
 from cooperbench.records.results import Ending
@@ -26,8 +27,10 @@ class SteppedSeat:
 
     name = POLICY
 
-    def __init__(self, changed: asyncio.Event) -> None:
+    def __init__(self, changed: asyncio.Event, *, may_come_later: bool) -> None:
         self.ending: Ending | None = None
+        self.features: tuple[int, ...] = ()
+        self._may_come_later = may_come_later  # in another stage
         self._seat: Seat | None = None
         self._changed = changed
         self._release: asyncio.Future[None] | None = None
@@ -36,7 +39,8 @@ class SteppedSeat:
         self._shown = 0
 
     def take(self, seat: Seat) -> None:
-        self._seat = seat
+        self._seat, self.ending, self._shown = seat, None, 0
+        self.features = tuple(feature.id for feature in seat.features)
         seat.before_step = self._hold
         seat.log.listeners.append(self._notice)
 
@@ -76,7 +80,7 @@ class SteppedSeat:
         """Whether nothing more can happen here until some seat acts."""
         seat = self._seat
         waiting = seat and seat.messages and seat.messages.is_waiting(seat.id)
-        return bool(self.is_ready or self.ending or waiting)
+        return bool(self.is_ready or self.ending or waiting or (self._may_come_later and not seat))
 
     def release(self) -> None:
         if self._release and self.is_held:
@@ -109,11 +113,20 @@ class SteppedEpisode:
         self.pair = pair
         self.folder = folder = run.draft(pair)
         self._changed = asyncio.Event()
-        everyone = {seat: SteppedSeat(self._changed) for seat in folder.seats}
+        everyone = {
+            seat: SteppedSeat(self._changed, may_come_later=folder.shape.staged)
+            for seat in run.agents_in(folder)
+        }
         self.seats = {seat: everyone[seat] for seat in run.seats_in(folder)}  # the policy's
         self._partners = [each for seat, each in everyone.items() if seat not in self.seats]
-        runner = run.runner(pair, folder, self.seats, lambda seat: everyone[seat.id].take(seat))
-        self._episode = asyncio.create_task(runner.run())
+
+        def take(seat: Seat) -> None:
+            assert seat.episode
+            if (name := seat.episode.folder.agent_in(seat.id)) not in everyone:
+                raise InputError(f"The design's method `seats` must list {name}.")
+            everyone[name].take(seat)
+
+        self._episode = asyncio.create_task(run.play(pair, folder, self.seats, take))
         self._episode.add_done_callback(lambda _: self._changed.set())
         self.acting: list[str] = []  # the seats whose next action will be run
 

@@ -137,15 +137,38 @@ class Budget:
     """What one seat, or one team together, has spent of its limits."""
 
     limits: Limits
-    steps: int = 0
+    steps: int = 0  # these two leave out what its parts have spent
     cost: float = 0.0
+    whole: "Budget | None" = field(default=None, repr=False)
+    parts: list["Budget"] = field(default_factory=list)
+
+    def part(self, steps: int = 0) -> "Budget":
+        """A budget that counts towards this one, with its own limit on steps unless that is 0."""
+        self.parts.append(Budget(Limits(steps=steps, cost=0), whole=self))
+        return self.parts[-1]
+
+    def spent(self) -> tuple[int, float]:
+        steps, costs = zip((self.steps, self.cost), *(e.spent() for e in self.parts), strict=True)
+        return sum(steps), sum(costs)
+
+    def steps_left(self) -> int | None:
+        own = max(0, self.limits.steps - self.spent()[0]) if self.limits.steps else None
+        bounds = own, self.whole.steps_left() if self.whole else None
+        return min((each for each in bounds if each is not None), default=None)
+
+    @property
+    def limits_cost(self) -> bool:
+        return bool(self.limits.cost or (self.whole and self.whole.limits_cost))
 
     def claim(self, *, step: bool) -> None:
         """Raise if a limit is reached. Otherwise count the step, if the call is one."""
-        if self.limits.steps and self.steps >= self.limits.steps:
+        steps, cost = self.spent()
+        if self.limits.steps and steps >= self.limits.steps:
             raise LimitReached("step_limit", f"The limit of {self.limits.steps} steps is reached.")
-        if self.limits.cost and self.cost >= self.limits.cost:
+        if self.limits.cost and cost >= self.limits.cost:
             raise LimitReached("cost_limit", f"The limit of ${self.limits.cost:g} is reached.")
+        if self.whole:
+            self.whole.claim(step=False)
         if step:
             self.steps += 1
 
@@ -268,6 +291,6 @@ class Meter:
         """A reply without token counts is held against the limits as the run's dearest call."""
         if cost is None:
             cost = self.account.dearest_call
-            if self.budget.limits.cost or self.account.cap:
+            if self.budget.limits_cost or self.account.cap:
                 self.account.uncounted = self.model.name
         self.budget.cost += cost

@@ -10,7 +10,15 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict
 
 from cooperbench.records.spec.groups import RuleConditions
-from cooperbench.records.spec.options import Amount, Count, Name, Option, Positive, Several
+from cooperbench.records.spec.options import (
+    Amount,
+    Assignments,
+    Count,
+    Name,
+    Option,
+    Positive,
+    Several,
+)
 
 team_option = functools.partial(Option, group="teams", teams_only=True)
 
@@ -25,8 +33,15 @@ class Role(BaseModel):
     prompt: str | None = None  # text for the end of its task
     task_template: str | None = None  # replaces the text that gives it its task
 
+    def told(self, text: str) -> "Role":
+        """The same role, with this at the end of its prompt."""
+        return self.model_copy(update={"prompt": f"{self.prompt or ''}\n\n{text}".strip()})
+
 
 class Conditions(RuleConditions):
+    design_option: Annotated[
+        Assignments, team_option("for the design", metavar="NAME=VALUE", repeatable=True)
+    ] = {}
     git: Annotated[bool, team_option("give each team a shared git remote")] = False
     protocol: Annotated[
         Name, team_option("free, plan-first, claims, early-warning, instructed, or a plug-in")

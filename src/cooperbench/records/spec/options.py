@@ -13,6 +13,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from types import FunctionType
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
@@ -158,7 +159,7 @@ def _prices(value: object) -> tuple[float, ...]:
 
 
 def _name(value: object) -> object:
-    if isinstance(value, type):
+    if isinstance(value, type | FunctionType):
         return f"{value.__module__}:{value.__qualname__}"
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 

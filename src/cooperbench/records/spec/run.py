@@ -4,12 +4,13 @@ import contextlib
 import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from cooperbench.core.errors import InputError
+from cooperbench.records.config import arm_name
 from cooperbench.records.spec.conditions import Conditions, team_option
 from cooperbench.records.spec.groups import (
     ClusterOptions,
@@ -88,6 +89,14 @@ class EpisodeSpec(
         Literal["coop", "solo", "team", "independent", "both"],
         Option("both is solo and coop", group="teams"),
     ] = "coop"
+    design: Annotated[
+        Name | None,
+        Option(
+            "planned, sequential, integrator, best-of, supervised, shared-tree, program, a setting "
+            "or a plug-in",
+            group="teams",
+        ),
+    ] = None
     agents: Annotated[
         Positive | None, Option("seats in a team (default: 2)", metavar="N", group="teams")
     ] = None
@@ -119,7 +128,17 @@ class EpisodeSpec(
     processes: Annotated[Count, _limit("and threads, likewise", metavar="N")] = 2048
     disk: Annotated[Count, _limit("likewise", metavar="MB")] = 16384
 
-    @field_validator("protocol_option", "agent_config")
+    @property
+    def design_name(self) -> str:
+        return self.design or self.setting
+
+    @model_validator(mode="after")
+    def _one_design(self) -> Self:
+        if self.design and self.setting not in (self.design, "coop"):
+            raise ValueError("A setting is a design. Give either --setting or --design.")
+        return self
+
+    @field_validator("protocol_option", "design_option", "agent_config")
     @classmethod
     def _can_be_recorded(cls, value: object) -> object:
         try:
@@ -173,6 +192,8 @@ class StudySpec:
 
     @classmethod
     def of(cls, spec: RunSpec) -> "StudySpec":
+        if spec.design:
+            return cls({arm_name(spec.design): spec})
         settings = ("solo", "coop") if spec.setting == "both" else (spec.setting,)
         return cls({each: spec.model_copy(update={"setting": each}) for each in settings})
 

@@ -13,8 +13,10 @@ from cooperbench.core.redaction import FINGERPRINT, strings_in
 from cooperbench.core.yamlfile import YamlFile, inferred, yaml_text
 from cooperbench.records.spec.options import BadValue, OptionError
 from cooperbench.records.spec.run import RunSpec, StudySpec
+from cooperbench.records.spec.settings import SETTINGS, Shape
 
 ARM_LIMIT = 256
+_DESIGN_KEYS = {"setting", "design"}
 _NAME = re.compile(r"\w[\w.+-]{0,99}")
 _RESERVED = (
     "repeats",
@@ -66,7 +68,8 @@ def _study(file: YamlFile, overrides: Mapping[str, Any]) -> StudySpec:
     top = {key: value for key, value in file.written.items() if key not in ("arms", "grid")}
     given = {key: value for key, value in overrides.items() if value is not None}
     RunSpec.of(given)
-    from_file = _layer(file, "", {key: top[key] for key in top if key not in given}, ())
+    replaced = given.keys() | (_DESIGN_KEYS if given.keys() & _DESIGN_KEYS else set())
+    from_file = _layer(file, "", {key: top[key] for key in top if key not in replaced}, ())
     shared = _Layer("", {"name": path.stem, **from_file.options, **given}, from_file.places)
 
     arms: dict[str, RunSpec] = {}
@@ -189,8 +192,9 @@ def _value_label(key: str, value: object, place: str) -> str:
 
 def _crossed(arm: _Layer, shared: _Layer, axes: list[list[_Layer]]) -> Iterator[list[_Layer]]:
     """An arm is not crossed with an axis that could not change it."""
-    fixed = set(arm.options)
-    if arm.options.get("setting", shared.options.get("setting")) == "solo":
+    fixed = set(arm.options) | (_DESIGN_KEYS if arm.options.keys() & _DESIGN_KEYS else set())
+    chosen = _merged([shared, arm])
+    if not SETTINGS.get(str(chosen.get("design") or chosen.get("setting")), Shape()).is_team:
         fixed |= {name for name, option in RunSpec.options().items() if option.teams_only}
     useful = [axis for axis in axes if any(set(each.options) - fixed for each in axis)]
     name, options = _Layer(arm.label), _Layer("", arm.options, arm.places)
@@ -198,9 +202,19 @@ def _crossed(arm: _Layer, shared: _Layer, axes: list[list[_Layer]]) -> Iterator[
         yield [shared, name, *cell, options]
 
 
+def _merged(layers: list[_Layer]) -> dict[str, Any]:
+    """Later layers replace earlier ones. A setting and a design replace each other."""
+    options: dict[str, Any] = {}
+    for layer in layers:
+        if layer.options.keys() & _DESIGN_KEYS:
+            options = {key: value for key, value in options.items() if key not in _DESIGN_KEYS}
+        options |= layer.options
+    return options
+
+
 def _spec(layers: list[_Layer], places: Mapping[str, str]) -> RunSpec:
     try:
-        return RunSpec.of({key: value for each in layers for key, value in each.options.items()})
+        return RunSpec.of(_merged(layers))
     except OptionError as error:
         problem = error.args[0] if isinstance(error, BadValue) else error
         raise InputError(f"{places.get(error.option, error.option)}: {problem}") from None

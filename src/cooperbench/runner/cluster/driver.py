@@ -25,7 +25,7 @@ from cooperbench.grading.grader import Grader
 from cooperbench.grading.merging import Resolver
 from cooperbench.grading.submissions import Submission
 from cooperbench.records.verdicts import Evaluation
-from cooperbench.runner.cluster.transfer import append_growth, code_digest
+from cooperbench.runner.cluster.transfer import FolderArchive, append_growth, code_digest
 from cooperbench.runner.cluster.worker import (
     Played,
     PortableTask,
@@ -392,11 +392,14 @@ class OnRay:
     async def _play(self, worker: WorkerHandle, job: Job, past: Past) -> Exception | None:
         folder, task = job.folder, self.pool.portable_task(job.pair.task)
         folder.path.mkdir(parents=True, exist_ok=True)
+        for file in (folder.result_file, folder.eval_file):  # of an attempt that met a fault
+            file.unlink(missing_ok=True)
+        files = await asyncio.to_thread(FolderArchive.of, folder.path)
         try:
             # If the worker is lost, the episode resumes from the journal that has arrived.
             with worker.ticket(folder.path) as ticket:
                 played: Played = await worker.call(
-                    "play", ticket, task, folder, past, worker.state()
+                    "play", ticket, task, folder, files, past, worker.state()
                 )
         except WorkerLost as lost:
             return lost

@@ -1,6 +1,6 @@
 """How files travel between the driver and its workers, which share no disk.
 
-A folder goes whole. The logs of an episode under way are copied as they grow.
+A folder goes whole. The files of an episode under way are copied as they change.
 """
 
 import asyncio
@@ -16,7 +16,9 @@ from cooperbench.core.files import digest, write_atomically
 from cooperbench.records.journal import JOURNAL_FILE
 from cooperbench.records.rundir import EpisodeDir
 
-Growth = dict[str, bytes]  # what files have gained, by name
+# By relative path: how much of a file stays, and what follows that. None: the file is gone.
+Growth = dict[str, tuple[int, bytes] | None]
+_Seen = dict[str, tuple[int, int]]  # each file's inode and size. Only a log grows in place
 
 
 class Replication:
@@ -24,16 +26,14 @@ class Replication:
 
     def __init__(self) -> None:
         self.wanted = asyncio.Event()  # set while some episode waits for its files to be copied
-        self._sent: dict[int, dict[Path, int]] = {}  # bytes of each file, by ticket
+        self._sent: dict[int, tuple[Path, _Seen]] = {}  # by ticket
         self._next = asyncio.Event()
         self._last = asyncio.Event()
 
     @contextlib.contextmanager
     def following(self, ticket: int, folder: EpisodeDir) -> Iterator[None]:
         """The driver has what the folder holds now."""
-        # The journal is read first, so it never speaks of events that are not sent with it.
-        files = folder.path / JOURNAL_FILE, folder.events_file
-        self._sent[ticket] = {file: file.stat().st_size if file.exists() else 0 for file in files}
+        self._sent[ticket] = folder.path, _files_in(folder.path)
         try:
             yield
         finally:
@@ -51,26 +51,50 @@ class Replication:
     def take(self) -> dict[int, Growth]:
         self.wanted.clear()
         self._last, self._next = self._next, asyncio.Event()
-        grown = {ticket: _growth(sent) for ticket, sent in self._sent.items()}
+        grown = {ticket: _growth(*sent) for ticket, sent in self._sent.items()}
         return {ticket: growth for ticket, growth in grown.items() if growth}
 
 
-def _growth(sent: dict[Path, int]) -> Growth:
-    growth = {}
-    for path in sent:
-        with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-            file.seek(sent[path])
-            if gained := file.read():
-                sent[path] += len(gained)
-                growth[path.name] = gained
+def _files_in(folder: Path) -> _Seen:
+    """Each comes before those that it speaks of. The episode's own result waits for the end."""
+    files, order = {}, {"result.json": 0, JOURNAL_FILE: 1}
+    for path in sorted(folder.rglob("[!.]*.*"), key=lambda path: order.get(path.name, 2)):
+        with contextlib.suppress(FileNotFoundError):
+            if path.is_file() and path != folder / "result.json":
+                files[str(path.relative_to(folder))] = (
+                    (status := path.stat()).st_ino,
+                    status.st_size,
+                )
+    return files
+
+
+def _growth(folder: Path, sent: _Seen) -> Growth:
+    found = _files_in(folder)
+    growth: Growth = {}
+    for name in (name for name in found if found[name] != sent.get(name)):
+        inode, size = sent.get(name, (0, 0))
+        kept = size if inode == found[name][0] and name.endswith(".jsonl") else 0
+        with contextlib.suppress(FileNotFoundError), (folder / name).open("rb") as file:
+            file.seek(kept)
+            growth[name] = kept, file.read()
+            sent[name] = found[name][0], file.tell()
+    for name in sent.keys() - found.keys():
+        growth[name] = None
+        del sent[name]
     return growth
 
 
 def append_growth(folder: Path, growth: Growth) -> None:
     """The driver's end. A full disk is met again, and reported, when the whole folder arrives."""
-    for name in reversed(growth):
-        with contextlib.suppress(OSError), (folder / name).open("ab") as file:
-            file.write(growth[name])
+    for name, change in reversed(growth.items()):
+        with contextlib.suppress(OSError):
+            if change is None:
+                (folder / name).unlink()
+            elif change[0]:
+                with (folder / name).open("ab") as file:
+                    file.write(change[1])
+            else:
+                write_atomically(folder / name, change[1], durable=False)
 
 
 @dataclass(frozen=True)
@@ -90,7 +114,7 @@ class FolderArchive:
 
     def unpack(self, folder: Path, *, last: str = "", durable: bool = True) -> None:
         """`last` names the file that marks the folder as whole."""
-        for name in sorted(self.files, key=lambda name: name == last):
+        for name in sorted(self.files, key=lambda name: name.endswith(last) + (name == last)):
             mode, content = self.files[name]
             write_atomically(folder / name, content, durable=durable)
             (folder / name).chmod(mode)

@@ -79,7 +79,7 @@ class WorkerUpdate:
     spend: Spend
     queues: dict[str, QueueState]
     said: list[str]
-    logs: dict[int, Growth]  # what each episode's journal and event log have gained, by ticket
+    logs: dict[int, Growth]  # how each episode's files have changed, by ticket
     conflicts: list[tuple[int, int, tuple[str, ...]]]  # ticket, number, and what to resolve
 
 
@@ -159,15 +159,20 @@ class Worker:
         return False
 
     async def play(
-        self, ticket: int, task: PortableTask, theirs: EpisodeDir, past: Past, state: RunState
+        self,
+        ticket: int,
+        task: PortableTask,
+        theirs: EpisodeDir,
+        files: FolderArchive,
+        past: Past,
+        state: RunState,
     ) -> Played:
         self._adopt(state)
         experiment = self._executor.contexts[theirs.arm].experiment
         environments = self._executor.environments
         async with scratch_folder(environments.cache, environments.backend.name) as scratch:
             folder = dataclasses.replace(theirs, path=scratch / theirs.path.name)
-            if past.events:
-                await asyncio.to_thread(past.write, folder)
+            await asyncio.to_thread(files.unpack, folder.path, durable=False)
             job = Job(experiment, self._task(task).pair(folder.features), folder)
             with self._replication.following(ticket, folder):
                 fault = await self._executor.play(job, past, self._replication.wait)

@@ -1,0 +1,274 @@
+"""One stage: some seats play at one time, each in its sandbox, and their work is saved."""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+
+from cooperbench.agents.external import External
+from cooperbench.agents.journal import RetriedInPlace
+from cooperbench.agents.journal.episode import EpisodeJournal
+from cooperbench.agents.journal.rewind import Past, conditions_digest
+from cooperbench.agents.journal.seat import JournalledSandbox, SeatParts
+from cooperbench.agents.journal.snapshots import Snapshots
+from cooperbench.agents.journal.writer import Replicate
+from cooperbench.agents.models.clock import AgentClock, Delays
+from cooperbench.agents.models.meter import Account, Meter
+from cooperbench.agents.models.protocol import Model
+from cooperbench.agents.programs.install import mounts_for
+from cooperbench.agents.protocol import Agent, EpisodeInfo, Program, Seat, Stage
+from cooperbench.agents.registry import agent_class
+from cooperbench.collab.channels import Channels
+from cooperbench.collab.inboxes import Inboxes
+from cooperbench.collab.messages import Messages
+from cooperbench.collab.protocols import protocol_class
+from cooperbench.core.errors import InputError, describe
+from cooperbench.core.git import Repository
+from cooperbench.dataset.tasks import Pair
+from cooperbench.dataset.testfiles import is_test
+from cooperbench.records import events
+from cooperbench.records.base import now
+from cooperbench.records.config import Experiment
+from cooperbench.records.events import EventLog
+from cooperbench.records.journal import Started
+from cooperbench.records.results import EpisodeResult
+from cooperbench.records.rundir import EpisodeDir
+from cooperbench.runner.recording import SeatOutcome, write_episode
+from cooperbench.runner.seat import EpisodeParts, Faults, SeatRunner
+from cooperbench.runner.trees import Tree, start_from
+from cooperbench.sandbox.environments.environment import Environment, Environments
+from cooperbench.sandbox.owners import scratch_folder
+
+ModelFor = Callable[[EpisodeDir, str], Model]  # for an episode and a seat in it
+ModelNamed = Callable[[str, str], Model]  # for an arm and a LiteLLM name
+
+
+@dataclass(frozen=True)
+class EpisodeContext:
+    """What all the episodes of a run share."""
+
+    run_name: str
+    experiment: Experiment
+    agent: Agent
+    model_for: ModelFor | None
+    environments: Environments
+    inboxes: Inboxes
+    account: Account
+    stop: asyncio.Event  # once set, agents are halted, and what they have made is saved
+    on_seat: Callable[[Seat], None] | None = None  # is given each seat before its agent is
+    resumable: bool = True  # False: its folder will be thrown away, so no step is journalled
+    retries: int = 0  # of a model call that meets a fault
+    model_named: ModelNamed | None = None
+    say: Callable[[str], None] = lambda _: None
+
+    def model(self, folder: EpisodeDir, name: str | None) -> Model:
+        """A model for calls that are no seat's. Without a name, it is the first seat's."""
+        if name and self.model_named:
+            return self.model_named(folder.arm, name)
+        if name or not (self.model_for and self.experiment.players(1, folder.repeat)[0].model):
+            raise InputError(f"There is no model {name or 'in the first seat'} to call here.")
+        return self.model_for(folder, "")
+
+
+class StageRunner:
+    def __init__(
+        self,
+        context: EpisodeContext,
+        pair: Pair,
+        folder: EpisodeDir,
+        stage: Stage,
+        experiment: Experiment,  # the arm's, as the design has changed it for this stage
+        start: Tree | None,
+        past: Past,
+        replicate: Replicate | None,
+    ) -> None:
+        """It carries on from `past`, which the folder must hold."""
+        self._context = context
+        self._stage = stage
+        self._experiment = experiment
+        self._start = start
+        self._pair = pair
+        self._folder = folder
+        self._past = past
+        self._run_id = past.started.run_id if past.started else secrets.token_hex(4)
+        self._log = EventLog(folder.events_file, len(past.events), past.repeated_events)
+        self._journal = EpisodeJournal(folder, self._log, past, replicate)
+        if not context.resumable:
+            self._journal.close()
+        self._faults = Faults(self._journal)
+        self._outcomes: dict[str, SeatOutcome] = {}
+        self._began = past.started.t if past.started else time.time()
+        self._delays = Delays()
+        self._channels: Channels | None = None
+
+    async def run(self) -> tuple[EpisodeResult, Exception | None]:
+        """Play, and save all but the result. Gives that, and the fault that spoilt it, if any."""
+        folder, past, began, environment = self._folder, self._past, now(), None
+        folder.path.mkdir(parents=True, exist_ok=True)
+        if not past.entries:
+            features = {seat: list(folder.features_of(seat)) for seat in folder.seats}
+            self._log.add(events.EpisodeStarted(run_id=self._run_id, seats=features))
+        try:
+            environment = await self._context.environments.get(self._pair.task)
+            began = now()
+            await self._play(environment, began)
+        except Exception as error:
+            if len(self._outcomes) < len(folder.seats):  # a failed clean-up spoils nothing
+                self._faults.record(error)
+        await self._journal.finish(self._faults.fault, stopped=self._context.stop.is_set())
+        fault = describe(self._faults.fault) if self._faults.fault else None
+        self._log.add(events.EpisodeEnded(fault=fault))
+        playing_since = datetime.fromisoformat(self._journal.resumed_at or began).timestamp()
+        result = await asyncio.to_thread(
+            write_episode,
+            folder,
+            self._context.experiment,
+            self._outcomes,
+            run_name=self._context.run_name,
+            run_id=self._run_id,
+            started_at=past.started.started_at if past.started else began,
+            seconds=past.seconds + time.time() - playing_since,
+            fault=fault,
+            provenance=environment.provenance if environment else None,
+            board=self._channels.board if self._channels else None,
+            source=past.source,
+        )
+        if fault and self._faults.fault and self._journal.attempts_at(self._faults.fault):
+            return result, RetriedInPlace(fault)
+        return result, self._faults.fault
+
+    async def _play(self, environment: Environment, began: str) -> None:
+        context, ids = self._context, self._folder.seats
+        async with contextlib.AsyncExitStack() as stack:
+            scratch = scratch_folder(context.environments.cache, environment.backend.name)
+            repository = environment.repository(await stack.enter_async_context(scratch))
+            self._channels = channels = self._open_channels(self._journal.following(repository))
+            if channels.messages:
+                stack.push_async_callback(channels.messages.close)
+            started = Started(
+                run_id=self._run_id,
+                started_at=began,
+                conditions=conditions_digest(context.experiment, self._pair),
+                base_commit=repository.base,
+                briefings={id: channels.briefing(id) for id in ids},
+                has_files=True,
+            )
+            await self._journal.open(started, channels, repository)
+            parts = EpisodeParts(
+                self._folder,
+                channels,
+                repository,
+                self._journal,
+                context.account,
+                self._faults,
+                context.stop,
+            )
+
+            starting = [self._seat(id, environment, parts, stack) for id in ids]
+            # Every seat is ready before any starts, so a sandbox that fails has cost nothing.
+            runners = []
+            for outcome in await asyncio.gather(*starting, return_exceptions=True):
+                if isinstance(outcome, BaseException):
+                    raise outcome
+                runners.append(outcome)
+            async with asyncio.TaskGroup() as group:
+                for runner in runners:
+                    group.create_task(self._occupy(runner))
+
+    async def _occupy(self, runner: SeatRunner) -> None:
+        if outcome := await runner.run():
+            self._outcomes[runner.seat.id] = outcome
+
+    async def _seat(
+        self,
+        id: str,
+        environment: Environment,
+        parts: EpisodeParts,
+        stack: contextlib.AsyncExitStack,
+    ) -> SeatRunner:
+        """Get one seat ready, in a sandbox that lasts as long as `stack`."""
+        context, experiment, ids = self._context, self._experiment, self._folder.seats
+        player = experiment.player_in(id, self._folder.repeat)
+        agent = (
+            agent_class(player.agent)(player.agent_options) if experiment.seats else context.agent
+        )
+        if isinstance(agent, External):
+            self._journal.close()  # what it does cannot be seen, and so cannot be restored
+        mounts = await mounts_for(agent, environment.backend, context.environments.cache)
+        image = environment.built.image.model_copy(update={"mounts": mounts})
+        born = time.time()
+        sandbox = await stack.enter_async_context(
+            environment.backend.sandbox(image, experiment.resources)
+        )
+        clock = AgentClock(self._past.clock(id), self._delays)
+        meter = None
+        if agent.needs_model and context.model_for:
+            model = context.model_for(self._folder, id)
+            budget = self._stage.budgets[id]
+            meter = Meter(model, id, self._log, budget, context.account, clock, self._began)
+        snapshots = Snapshots(sandbox, parts.repository, born, experiment.sandbox_env)
+        journal = self._journal.seat(
+            SeatParts(id, sandbox, snapshots, parts.channels, clock, context.retries), meter
+        )
+        await parts.channels.connect(id, sandbox)
+        if self._start:
+            await start_from(self._start, parts.repository, sandbox)
+        seat = Seat(
+            id=id,
+            task=self._pair.task,
+            features=[self._pair.task.features[n] for n in self._folder.features_of(id)],
+            teammates=[] if experiment.hide_partners else [other for other in ids if other != id],
+            experiment=experiment,
+            sandbox=JournalledSandbox(journal),
+            log=self._log,
+            messages=parts.channels.messages,
+            meter=meter,
+            channels=parts.channels,
+            player=player,
+            episode=EpisodeInfo(
+                self._run_id, self._folder, context.inboxes, environment.backend.name
+            ),
+            journal=journal,
+            stage=self._stage,
+        )
+        if context.on_seat:
+            context.on_seat(seat)
+        if isinstance(agent, Program):
+            await agent.prepare(seat)
+        return SeatRunner(agent, seat, journal, clock, parts)
+
+    def _open_channels(self, repository: Repository) -> Channels:
+        experiment, ids = self._experiment, self._folder.seats
+        messages = None
+        if experiment.messaging and len(ids) > 1:
+            messages = Messages(
+                self._context.inboxes,
+                self._run_id,
+                ids,
+                self._log,
+                budget=experiment.message_budget,
+                delay=experiment.message_delay,
+            )
+            messages.held_up = lambda: self._delays.active
+            if seconds := experiment.limits.command_seconds:  # a wait must end before its command
+                messages.longest_wait = seconds * 0.9
+        channels = Channels(
+            ids,
+            repository,
+            self._log,
+            messages=messages,
+            shared_git=experiment.git,
+            team_features=experiment.team_features if experiment.shape.has_lead else None,
+            protocol=protocol_class(experiment.protocol),
+            protocol_options=experiment.protocol_options,
+            is_test=is_test,
+            recorder=self._journal,
+        )
+        if channels.board and not self._past.entries:
+            for id in ids:
+                for feature in self._folder.features_of(id):
+                    channels.board.add(f"Implement feature {feature}", id, feature_id=feature)
+        return channels

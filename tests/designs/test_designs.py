@@ -1,0 +1,245 @@
+"""The shipped designs and a user's own, in real sandboxes against a scripted server."""
+
+import asyncio
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from cooperbench import api, training
+from tests.support.designs import ARMS, EDITS, TASK, Workers
+from tests.support.modelserver import CALL_COST, SUBMIT, Refuse, Say
+
+CONFLICTING, CLEAN = TASK.pair([1, 2]), TASK.pair([1, 3])
+LOCAL = {"backend": "local", "quiet": True}
+
+
+@pytest.fixture
+def play(server):
+    server.respond = Workers()
+    access = {"model": "gpt-4o", "base_url": server.url, "auth_token": "sk-dummy-key"}
+
+    def play(pair=CONFLICTING, **options):
+        (episode,) = api.run([pair], **{"name": "r", **access, **LOCAL, **options}).episodes
+        return episode
+
+    return play
+
+
+def task_of(episode, seat):
+    return "\n".join(each["content"] for each in episode.messages()[seat][:2])
+
+
+def test_a_relay_hands_on_its_tree_and_its_note(play, server):
+    episode = play(design="sequential")
+    assert (episode.outcome, episode.is_team, episode.setting) == ("pass", True, "sequential")
+    assert list(episode.patches()) == ["agent2"] and b"discount" in episode.patches()["agent2"]
+    second = task_of(episode, "agent2/agent2")
+    assert "I built [1]." in second and "git merges" not in second
+    assert TASK.features[1].description.strip() not in second
+    assert episode.cost == pytest.approx(len(server.requests) * CALL_COST)
+    assert [each.name for each in episode.result().stages] == ["agent1", "agent2"]
+    assert episode.evaluation().setting == "coop" and episode.steps == len(server.requests)
+
+
+def test_an_integrator_is_called_only_for_a_conflict(play):
+    clean = play(CLEAN, design="integrator", name="clean")
+    assert (clean.outcome, clean.merge, clean.own_tests) == ("pass", "clean", True)
+    assert [each.name for each in clean.result().stages] == ["work"]
+
+    won = play(design="integrator")
+    assert won.outcome == "pass" and won.result().submitted == ["integrate/integrator"]
+    assert "<output>\n1\n" in won.messages()["integrate/integrator"][3]["content"]
+    assert b"shipping" in api.shell(won, "cat shop/cart.py", **LOCAL).stdout
+    earlier = api.shell(won.path / "stages/work", "git diff", seat="agent1", **LOCAL).stdout
+    assert b"discount" in earlier and b"shipping" not in earlier
+
+    api.export("r", output="r.zip")
+    assert api.check("r.zip", **LOCAL).holds
+    shutil.rmtree(won.path / "stages/integrate")
+    assert "lost its stage" in api.evaluate("r", force=True, **LOCAL).episodes[0].why
+
+
+def test_a_plan_is_remembered_and_its_edits_are_not_kept(play):
+    episode = play(
+        CLEAN, design="planned", design_option={"steps": 2, "silent": True}, step_limit=5
+    )
+    assert episode.outcome == "pass" and b"planned.txt" not in b"".join(episode.patches().values())
+    planning, building = task_of(episode, "plan/agent1"), task_of(episode, "build/agent1")
+    assert "at most 2 replies" in planning and "What you submit" not in planning
+    assert "I take my feature." in building and "## Messages" not in building
+    assert "at most 3 replies" in building
+    assert episode.endings == ("step_limit",) * 4 and episode.steps == 10
+
+
+def test_a_teams_budget_covers_every_stage_and_the_chooser(play, server):
+    episode = play(design="best-of", design_option={"n": 2}, budget="team", step_limit=7)
+    assert episode.steps == len(server.requests) == 7
+    assert "not asked" in [e.name for e in episode.events() if e.kind == "protocol"]
+
+
+@pytest.mark.parametrize("chooser", ["model", "command", "function"])
+def test_best_of_submits_the_chosen_attempt_and_costs_them_all(play, server, chooser):
+    workers, wrote = Workers(), []
+
+    def respond(request):  # the first attempt to edit spoils its work
+        reply = workers(request)
+        if EDITS[1] in json.dumps(reply.message).replace("\\\\", "\\") and not wrote:
+            wrote.append(request)
+            call = reply.message["tool_calls"][0]["function"]
+            call["arguments"] = json.dumps({"command": "echo spoilt >spoilt"})
+        if not request.get("tools"):
+            first = request["messages"][0]["content"].split("# Attempt ")[1]
+            assert "def test_" not in first
+            return Say({"role": "assistant", "content": f"Best: {1 + ('spoilt' in first)}"})
+        return reply
+
+    server.respond = respond
+    Path("mine.py").write_text(
+        "async def choose(episode, merges):\n    return int('spoilt' in merges[0].diff)\n"
+    )
+    option = {"model": "gpt-4o", "command": "test ! -e spoilt", "function": "mine.py:choose"}
+    options = {"n": 2, "design": "solo", chooser: option[chooser]}
+    episode = play(design="best-of", design_option=options)
+    assert wrote and episode.outcome == "pass" and len(episode.result().stages) == 2
+    assert episode.cost == pytest.approx(len(server.requests) * CALL_COST)
+
+
+def test_a_fault_in_a_later_stage_pays_for_no_earlier_one_again(play, server):
+    workers = Workers()
+    server.respond = lambda r: Refuse(401) if "handover note" in json.dumps(r) else workers(r)
+    with pytest.raises(api.RunStopped):
+        play(design="sequential")
+    server.respond, before = workers, len(server.requests)
+    episode = play(design="sequential")
+    assert (episode.outcome, episode.resumed) == ("pass", 1)
+    assert all("handover note" in json.dumps(each) for each in server.requests[before:])
+    with pytest.raises(api.InputError, match="other conditions"):
+        play(design="sequential", step_limit=3)
+
+
+def test_a_stage_is_forked_and_later_ones_are_played_again(play, server):
+    source = play(design="sequential")
+    access = {"base_url": server.url, "auth_token": "sk-dummy-key", "quiet": True}
+    with pytest.raises(api.InputError, match="one of its stages"):
+        api.fork(source, step=1, name="none", **access)
+    for stage, paid in (("agent1", 7), ("agent2", 3)):
+        before = len(server.requests)
+        (fork,) = api.fork(source.path / "stages" / stage, step=1, name=stage, **access).episodes
+        assert (fork.outcome, fork.source.change["stage"], fork.resumed) == ("pass", stage, 0)
+        assert len(server.requests) - before == paid
+        assert fork.cost == pytest.approx(paid * CALL_COST)
+
+
+class Apart(api.Design):
+    """Two stages side by side, on a common start, whose trees the rule merges."""
+
+    async def run(self, episode):
+        (first, one), (second, other) = episode.roles.items()
+        start = (await episode.play({first: one}, name="first"))[first]
+        assert (await episode.execute("cat 1.log; exit 3", start)).exit_code == 3
+        left, right = await asyncio.gather(
+            episode.play({first: api.Role(features=[1], task_template="Rest.")}, start=start),
+            episode.play({second: other}, start=start),
+        )
+        return await episode.merge(left | right) if self.merges else left | right
+
+    merges = False
+
+
+class ApartAndMerged(Apart):
+    merges = True
+
+
+@pytest.mark.parametrize("design", [Apart, ApartAndMerged])
+def test_trees_with_a_common_start_merge_by_their_history(play, design):
+    episode = play(design=design)
+    assert episode.outcome == "pass", episode.why
+    assert episode.arm == design.__name__.lower() and api.check("r", **LOCAL).holds
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        ("await episode.play(); return None", "must return a tree"),
+        ("await episode.play(name='../x')", "cannot name a stage"),
+        ("await episode.play({'a': Role(features=[7])})", "2 features, and no 7"),
+        ("await episode.play(); 1 / 0", "ZeroDivisionError"),
+    ],
+)
+def test_a_designs_bug_is_an_error_and_never_a_fail(body, said):
+    Path("bad.py").write_text(
+        "from cooperbench.api import Design, Role\n"
+        f"class Bad(Design):\n    async def run(self, episode):\n        {body}\n"
+    )
+    (episode,) = api.run([CLEAN], design="bad.py:Bad", agent="noop", **LOCAL).episodes
+    assert episode.outcome == "error" and said in episode.why
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"design": "sequental"}, "Did you mean sequential"),
+        ({"design": "pathlib:Path"}, "must be a subclass"),
+        ({"design": api.Design}, "async def run"),
+        ({"design": "planned", "design_option": {"step": 3}}, "Did you mean steps"),
+        ({"design": "planned", "no_messaging": True}, "cannot plan"),
+        ({"design": "planned", "setting": "solo"}, "either --setting or --design"),
+        ({"design": "integrator", "hide_partners": True}, "would show them"),
+        ({"design": "best-of", "design_option": {"design": "nope"}}, "Unknown design"),
+        ({"design": "best-of", "agent": "oracle"}, "first seat has none"),
+        ({"design": "best-of", "design_option": {"model": "openai/unheard-of"}}, "no known price"),
+        ({"design": "program"}, "one agent program"),
+    ],
+)
+def test_a_bad_design_is_refused_before_any_call(play, server, options, said):
+    with pytest.raises(api.InputError, match=said):
+        play(**options)
+    assert not server.requests and not Path("logs/r").exists()
+
+
+def test_a_setting_is_the_same_arm_as_its_design():
+    options = {"agent": "oracle", "name": "r", **LOCAL}
+    first = api.run([CLEAN], setting="coop", **options)
+    assert api.run([CLEAN], design="coop", **options).episodes == first.episodes
+
+
+async def test_a_policy_plays_every_stage():
+    env = training.AsyncEnv([CONFLICTING], design="integrator", backend="local", prefetch=False)
+    workers, scripts = Workers(), {}
+    observations, infos = await env.reset()
+    assert env.agents == ["agent1", "agent2", "integrator"] and not infos["integrator"]["acting"]
+    while env.agents:
+        acting = [seat for seat in env.agents if infos[seat]["acting"]]
+        for seat in acting:
+            scripts.setdefault(seat, [*workers.script(observations[seat]), SUBMIT])
+        actions = {seat: scripts[seat].pop(0) for seat in acting}
+        observations, rewards, _, _, infos = await env.step(actions)
+    await env.aclose()
+    assert rewards == {"agent1": 1.0, "agent2": 1.0, "integrator": 1.0}
+
+
+def test_rollouts_have_each_agents_stages(play, server):
+    access = {"model": "gpt-4o", "base_url": server.url, "auth_token": "sk-dummy-key"}
+    (rollout,) = training.rollouts([CLEAN], design="planned", backend="local", **access)
+    assert rollout.reward == 1 and list(rollout.seats) == ["agent1", "agent2"]
+    assert sum(each["role"] == "system" for each in rollout.seats["agent1"].messages) == 2
+
+
+def test_one_study_runs_solo_coop_and_every_design(cli, server):
+    server.respond = Workers()
+    arms = {"solo": {"setting": "solo"}, "coop": {}, **ARMS}
+    study = {"dataset_dir": str(api.SAMPLE), "backend": "local", "features": [1, 2], "arms": arms}
+    Path("all.yaml").write_text(json.dumps(study))
+    assert (
+        "The most it can cost" in cli("run", "--study", "all.yaml", "--dry-run", *server.flags).out
+    )
+    ran = cli("run", "--study", "all.yaml", *server.flags)
+    assert ran.status == 0, ran.err
+    failing = {each.arm for each in api.load("all").episodes if each.outcome != "pass"}
+    assert failing == {"coop", "planned", "supervised"}
+    report = api.report("all")
+    assert [arm.name for arm in report.arms] == list(arms)
+    assert cli("diagnose", "all").status == 0
+    assert "finished already" in cli("run", "--study", "logs/all/study.yaml", *server.flags).err
