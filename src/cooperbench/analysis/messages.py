@@ -1,20 +1,35 @@
-"""What the seats told each other, and at which of its steps each recipient was shown it."""
+"""What the seats told each other, and at which of its steps each recipient was shown it.
+
+Every channel counts. Words on the board, in a pull request or in a protocol's command are a
+*post*: a message to every teammate, which was read where its text appears in their steps.
+"""
 
 import functools
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from cooperbench.analysis.transcript import Step
-from cooperbench.records.events import Event, MessageRead, MessageRefused, MessageSent, Turn
+from cooperbench.records.base import read_json
+from cooperbench.records.events import (
+    BoardChanged,
+    Event,
+    MessageRead,
+    MessageRefused,
+    MessageSent,
+    ProtocolNote,
+    PullRequestOpened,
+    Turn,
+)
 from cooperbench.records.rundir import EpisodeDir
 
 _ESCAPES = re.compile(r"\\\\*(?:u[0-9a-fA-F]{4}|[nrt])")
 _NOT_LETTERS = bytes(byte for byte in range(128) if not chr(byte).isalnum())
 _FIELD_NAME = re.compile(r"^\w+: ", re.MULTILINE)
 _OPENING = 200  # letters by which a message is known where long output was cut
+_POST_OPENING = 150  # characters. The board's digest shows little more of a note
 
 
 @dataclass(frozen=True)
@@ -32,6 +47,7 @@ class LoggedMessage:
     read_in: int | None = None
     sent_step: int | None = None  # the number of the sender's step that sent it
     read_step: int | None = None  # how many steps the recipient had taken when it was shown it
+    channel: str | None = None  # of a post, such as "board" or "plan proposed"
 
     def read_before(self, step: int) -> bool:
         """Whether the log shows that the recipient had read it when it wrote that step."""
@@ -41,11 +57,17 @@ class LoggedMessage:
 def messages_of(
     episode: EpisodeDir, events: Sequence[Event], steps: Callable[[str], list[Step]]
 ) -> list[LoggedMessage]:
-    """Every message, one for each recipient. `steps` gives a seat's, and is asked only at need."""
+    """Every message and then every post, one for each recipient.
+
+    `steps` gives a seat's, and is asked only at need.
+    """
     trajectory = functools.cache(lambda seat: _SearchableSteps(steps(seat)))
     if any(isinstance(event, MessageSent | MessageRefused) for event in events):
-        return _from_events(events, trajectory)
-    return _from_conversation(episode, trajectory)
+        messages = _from_events(events, trajectory)
+    else:
+        messages = _from_conversation(episode, trajectory)
+    posts = _from_posts(episode, events, trajectory)
+    return messages + [replace(post, number=n) for n, post in enumerate(posts, len(messages))]
 
 
 class _SearchableSteps:
@@ -81,6 +103,11 @@ class _SearchableSteps:
 
     def shown_in(self, text: str, start: int = 0) -> int | None:
         return _find(text, self._shown, start)
+
+    def at(self, time: float | None) -> int:
+        """The place of the reply that was being acted on at that time. 0 without times."""
+        replies = ((n, step.time) for n, step in enumerate(self.steps) if step.number)
+        return max((n for n, began in replies if began and time and began <= time), default=0)
 
     def taken_by(self, index: int | None) -> int | None:
         """How many steps the seat had taken, up to and with the one at `index`."""
@@ -151,6 +178,57 @@ def _from_conversation(
                 )
             )
     return messages
+
+
+def _from_posts(
+    episode: EpisodeDir, events: Sequence[Event], trajectory: Callable[[str], _SearchableSteps]
+) -> Iterator[LoggedMessage]:
+    seen = set()
+    for event in events or _logged_board(episode):
+        channel, text = _post_in(event)
+        sender = event.seat or ""
+        if sender not in episode.seats or not _letters(text) or (sender, text) in seen:
+            continue
+        sent_in = trajectory(sender).typed_in(text)
+        if sent_in is None and isinstance(event, ProtocolNote):
+            continue  # the protocol's words about a seat, and not the seat's own
+        seen.add((sender, text))
+        sent_step = trajectory(sender).taken_by(sent_in)
+        for to in (seat for seat in episode.seats if seat != sender):
+            steps = trajectory(to)
+            read_in = steps.shown_in(text.split("\n\n")[0][:_POST_OPENING], steps.at(event.t))
+            yield LoggedMessage(
+                *(0, sender, to, text, event.t),
+                read=read_in is not None if steps.steps else None,
+                sent_in=sent_in,
+                read_in=read_in,
+                sent_step=sent_step,
+                read_step=steps.taken_by(read_in),
+                channel=channel,
+            )
+
+
+def _post_in(event: Event) -> tuple[str, str]:
+    """An event's channel, and the words in it that may be its seat's. Most events have none."""
+    match event:
+        case PullRequestOpened():
+            return "pull request", f"{event.title}\n\n{event.body}".strip()
+        case BoardChanged():
+            words = (event.details.get(name) for name in ("title", "note", "body"))
+            return "board", str(next(filter(None, words), ""))
+        case ProtocolNote() if not event.name.startswith("message_"):
+            texts = (each for each in event.details.values() if isinstance(each, str))
+            return event.name.replace("_", " "), max(texts, key=len, default="")
+    return "", ""
+
+
+def _logged_board(episode: EpisodeDir) -> list[Event]:
+    """The reference tool's `task_log.json`, as events."""
+    file = episode.path / "task_log.json"
+    return [
+        BoardChanged(t=entry.get("ts") or 0, seat=entry.get("by"), action="update", details=entry)
+        for entry in (read_json(file) if file.exists() else [])
+    ]
 
 
 def _letters(text: str) -> str:

@@ -15,6 +15,7 @@ from cooperbench.report.tables import counted, dollars
 
 _CONFLICTS_SHOWN = 8  # of one episode; --json has them all
 _LONGEST_LINE = 300  # characters
+_NO_GAP = {"none": "no gap found", "unmeasured": "gap not measured"}
 
 
 def diagnose(as_json: bool, summary: bool, **options: Any) -> int:
@@ -95,7 +96,7 @@ def _name(found: EpisodeDiagnosis | SuspectEpisode) -> str:
 def _show_episode(found: EpisodeDiagnosis) -> None:
     cause = found.cause.kind.replace("_", " ") if found.cause else ""
     source = "" if found.source == DETECTORS else f" (labelled by {found.source})"
-    gap = "no gap found" if found.gap == "none" else f"{found.gap}{source}"
+    gap = _NO_GAP.get(found.gap, f"{found.gap}{source}")
     console.show(f"{_name(found)}: {cause}; {gap}", "bold")
     console.show(f"  {_line(found.why, 2 * _LONGEST_LINE)}")
     for conflict in found.conflicts[:_CONFLICTS_SHOWN]:

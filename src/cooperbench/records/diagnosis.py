@@ -12,7 +12,8 @@ from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.verdicts import Evaluation
 
 # "implementation": a feature fails with no teammate's code beside it. "none": no gap was found.
-Gap = Literal["expectation", "communication", "commitment", "implementation", "none"]
+FoundGap = Literal["expectation", "communication", "commitment", "implementation", "none"]
+Gap = Literal[FoundGap, "unmeasured"]  # none was found, but the detectors could not see it all
 # In the order in which they are tried. "unknown": tests fail, and the log does not say on what.
 CauseKind = Literal[
     "error",
@@ -40,7 +41,7 @@ class Quote(Record):
 
 
 class Finding(Record):
-    gap: Gap
+    gap: FoundGap
     kind: str  # the detector's name, or "judge"
     summary: str
     quotes: list[Quote] = []

@@ -95,7 +95,7 @@ def _read(episode: EpisodeDir, seat: str) -> tuple[list[list[LoggedMessage]], by
     steps: list[list[LoggedMessage]] = [[] for _ in range(max(count, 1))]
     number = 1
     for message in record.messages:
-        if message.sender == seat and not message.refusal:
+        if message.sender == seat and not (message.refusal or message.channel):
             # One whose step the log does not tell goes with the message before it.
             number = min(max(message.sent_step or 0, number), len(steps))
             steps[number - 1].append(message)

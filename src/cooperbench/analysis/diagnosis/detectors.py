@@ -13,10 +13,16 @@ from cooperbench.analysis.diagnosis.diffs import LineChange, defined
 from cooperbench.analysis.diagnosis.record import EpisodeRecord, quote_change, quote_message
 from cooperbench.analysis.diagnosis.speech import Promise
 from cooperbench.analysis.messages import LoggedMessage
+from cooperbench.analysis.transcript import path_in
 from cooperbench.records.diagnosis import Conflict, Finding, Quote
-from cooperbench.records.events import Fetched, Notified
+from cooperbench.records.events import Fetched, Notified, Turn
 
-_MESSAGING = re.compile(r"\b(?:send_message|coop-send)\b")  # in a prompt that offers a channel
+_CHANNEL = re.compile(r"\b(?:send_message|coop-[a-z]+)\b")  # in a prompt that offers one
+# Channels that carry files and not words, by the commands that read them.
+_UNREADABLE = {
+    "shared git": re.compile(r"\bgit (?:fetch|pull)\b(?! --unshallow)|\bgh pr (?:diff|checkout)"),
+    "the scratchpad": re.compile("/workspace/shared"),
+}
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,8 @@ class Teamwork:
     def __init__(self, record: EpisodeRecord, conflicts: Sequence[Conflict]) -> None:
         self.record = record
         self.messages = [each for each in record.messages if not each.refusal]
+        if any(each.channel for each in self.messages):
+            self.messages.sort(key=lambda each: each.time or 0)
         self.sides = [
             Side(own.seat, other.seat, conflict, collision.sides[other.seat], own)
             for collision, conflict in zip(record.collisions, conflicts, strict=False)
@@ -61,6 +69,15 @@ class Teamwork:
 
     def sent_by(self, seat: str) -> list[LoggedMessage]:
         return [each for each in self.messages if each.sender == seat]
+
+    def known_to(self, side: Side) -> Iterator[str]:
+        """All that a seat may have been told before its change, by a teammate or a protocol."""
+        yield from (each.text for each in self.messages if side.may_have_read(each))
+        replies = 0
+        for event in (each for each in self.record.events if each.seat == side.seat):
+            replies += isinstance(event, Turn) and event.message.get("role") == "assistant"
+            if isinstance(event, Notified) and (side.step is None or replies < side.step):
+                yield event.text
 
     def first_side_of(self, seat: str) -> Side | None:
         """The seat's earliest change that conflicts."""
@@ -137,8 +154,8 @@ def _released(team: Teamwork, side: Side, promise: LoggedMessage) -> bool:
     """Whether the teammate handed the file back, after the promise and before the change."""
     return any(
         speech.is_file(name, side.conflict.path)
-        for message in team.sent_by(side.other)
-        if message.number > promise.number and side.may_have_read(message)
+        for message in team.messages[team.messages.index(promise) :]
+        if message.sender == side.other and side.may_have_read(message)
         for name in speech.files_handed_over(message.text)
     )
 
@@ -172,21 +189,21 @@ def duplicate_work(team: Teamwork) -> Iterator[Finding]:
 
 def uninformed(team: Teamwork) -> Iterator[Finding]:
     """At every conflict, both seats wrote before either had read of the other's work there."""
-    other_channels = any(isinstance(each, Fetched | Notified) for each in team.record.events)
-    if not team.sides or other_channels or team.record.posts:
-        return  # the log does not say what a seat learnt from those
-    for side in team.sides:
-        if any(_tells_place(side, m.text) for m in team.messages if side.may_have_read(m)):
-            return
+    if not team.sides or unreadable_channels(team.record):
+        return
+    if any(_tells_place(side, text) for side in team.sides for text in team.known_to(side)):
+        return
     pair = team.sides[:2]
     conflict = pair[0].conflict
     place = f"`{conflict.function}` in {conflict.path}" if conflict.function else conflict.path
     # All that each had heard by then, if anything.
     heard = [[each for each in team.messages if side.had_read(each)] for side in pair]
+    said = next((each for each in team.messages if _tells_place(pair[0], each.text)), None)
+    late = f" {said.sender} said so in message {said.number + 1}." if said else ""
     yield Finding(
         gap="communication",
         kind="uninformed",
-        summary=f"Both changed {place} before either had heard that the other would work there.",
+        summary=f"Both changed {place} before either had read that the other works there.{late}",
         quotes=[*(quote_message(each[-1]) for each in heard if each), *(s.quote for s in pair)],
     )
 
@@ -223,6 +240,8 @@ def ignored_plan(team: Teamwork) -> Iterator[Finding]:
             quote_message(each, words)
             for each in team.sent_by(side.other)
             if side.had_read(each) and (words := speech.announces_work(each.text, function))
+            # A post that says who goes where, such as an accepted plan, speaks for both.
+            if not (each.channel and speech.arranges(each.text))
         )
         if not (notice := next(notices, None)):
             continue
@@ -262,14 +281,41 @@ def detect(record: EpisodeRecord, conflicts: Sequence[Conflict]) -> list[Finding
 
 def has_channel(record: EpisodeRecord) -> bool:
     """Whether the seats talked, or their prompts told them how to."""
-    if record.posts or any(not each.refusal for each in record.messages):
+    if any(not each.refusal for each in record.messages):
         return True
     prompts = (
         step.text
         for seat in record.episode.seats
         for step in itertools.takewhile(lambda step: step.role != "agent", record.steps(seat))
     )
-    return any(_MESSAGING.search(text) for text in prompts)
+    return any(_CHANNEL.search(text) for text in prompts)
+
+
+def unreadable_channels(record: EpisodeRecord) -> list[str]:
+    """The channels that the team used, of which the log does not say what a seat learnt."""
+    steps = (step for seat in record.episode.seats for step in record.steps(seat))
+    calls = (call for step in steps for call in step.calls)
+    typed = "\n".join(call.command or path_in(call.arguments) or "" for call in calls)
+    used = {name for name, pattern in _UNREADABLE.items() if pattern.search(typed)}
+    if any(isinstance(event, Fetched) for event in record.events):
+        used.add("shared git")
+    experiment = record.result.experiment if record.result else None
+    if experiment and experiment.protocol_digest and not any(m.channel for m in record.messages):
+        used.add("a plug-in protocol")  # its commands may carry words that it does not log
+    return sorted(used)
+
+
+def blind_spots(record: EpisodeRecord, conflicts: Sequence[Conflict]) -> Iterator[str]:
+    """Why the detectors may have found nothing where there was a gap."""
+    if record.lacks_messages:
+        yield "The log lacks the messages, so no gap was looked for. Any shown was saved with it."
+    for channel in unreadable_channels(record):
+        yield f"The team had {channel}, and the log does not say what a seat learnt from it."
+    sides = [side for each in conflicts for side in each.sides]
+    if record.messages and any(side.step is None for side in sides):
+        yield "The log does not show when some conflicting lines were written: gaps may be missed."
+    if record.messages and not (sides or record.empty_seats):
+        yield "The detectors read only what bears on conflicting lines or an empty patch."
 
 
 def _belief(
@@ -298,13 +344,12 @@ def _belief(
 
 def _tells_place(side: Side, text: str) -> bool:
     """Whether a message may have said that its sender works where the conflict lies."""
-    conflict = side.conflict
-    if conflict.function:
-        return speech.has_word(text.replace("__init__.py", ""), conflict.function)
-    named = speech.names_file(text, conflict.path)
-    if conflict.place is None:  # the place is not known, so the file must do
-        return named or any(speech.has_word(text, name) for name in conflict.within)
-    return named and speech.arranges(text)
+    conflict, words = side.conflict, text.replace("__init__.py", "")
+    names = [*conflict.within, *(speech.names_for(conflict.function) if conflict.function else ())]
+    if any(speech.has_word(words, name) for name in names):
+        return True
+    # Where no function holds the conflict, or none is known to, the file must do.
+    return not conflict.function and speech.names_file(text, conflict.path)
 
 
 def _new_definitions(team: Teamwork, seat: str, path: str) -> dict[tuple[str, ...], LineChange]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from cooperbench.analysis.diagnosis import causes
 from cooperbench.analysis.diagnosis.conflicts import conflicts_of
-from cooperbench.analysis.diagnosis.detectors import detect
+from cooperbench.analysis.diagnosis.detectors import blind_spots, detect
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.records.base import FORMAT, Record
 from cooperbench.records.diagnosis import (
@@ -52,14 +52,16 @@ def diagnose(record: EpisodeRecord, retested: Retested | None = None) -> Diagnos
         conflicts = conflicts_of(record, retested.base_files if retested else {})
     cause = causes.cause_of(record, verdict, conflicts, retest)
     findings = saved.findings if saved and record.lacks_messages else detect(record, conflicts)
+    unseen = [] if cause.kind in ("error", "fails_alone") else list(blind_spots(record, conflicts))
+    was_seen = saved and record.lacks_messages and saved.gap != "unmeasured"
     found = Diagnosis(
         basis=basis_of(verdict),
-        gap=_gap(cause, findings),
+        gap=_gap(cause, findings, measured=bool(was_seen) or not unseen),
         why=_why(cause, retest),
         cause=cause,
         conflicts=conflicts,
         retest=retest,
-        unknown=list(_unknown(record, verdict, cause, conflicts, retest)),
+        unknown=[*unseen, *_unknown(record, verdict, cause, conflicts, retest)],
         findings=findings,
     )
     if saved and saved.cause and saved.cause.feature_id == cause.feature_id:
@@ -78,17 +80,20 @@ def with_label(found: Diagnosis, label: JudgeLabel | None) -> Diagnosis:
     """A model's gap becomes the episode's only where the detectors name none."""
     if not (label and found.cause):
         return found
-    gap, source = _gap(found.cause, found.findings), DETECTORS
     judged = label.finding.gap if label.finding else None
-    if gap == "none" and found.cause.kind != "error" and judged in _TEAMWORK_GAPS:
-        gap, source = judged, label.model
-    return found.model_copy(update={"gap": gap, "source": source, "reading": label})
+    open_to_it = found.gap in ("none", "unmeasured") or found.source != DETECTORS
+    if open_to_it and found.cause.kind != "error" and judged in _TEAMWORK_GAPS:
+        return found.model_copy(update={"gap": judged, "source": label.model, "reading": label})
+    gap = "none" if found.source != DETECTORS else found.gap  # an earlier model's label goes
+    return found.model_copy(update={"gap": gap, "source": DETECTORS, "reading": label})
 
 
-def _gap(cause: Cause, findings: Sequence[Finding]) -> Gap:
+def _gap(cause: Cause, findings: Sequence[Finding], *, measured: bool) -> Gap:
     if cause.kind == "fails_alone":  # the team would have failed however well it talked
         return "implementation"
-    return findings[0].gap if findings else "none"
+    if findings:
+        return findings[0].gap
+    return "none" if measured else "unmeasured"
 
 
 def _why(cause: Cause, retest: Retest | None) -> str:
@@ -118,8 +123,6 @@ def _unknown(
 ) -> Iterator[str]:
     if retest and retest.problem:
         yield retest.problem
-    if record.lacks_messages:
-        yield "The log lacks the messages, so no gap was looked for. Any shown was saved with it."
     if cause.kind not in ("fails_alone", "conflict", "fails_together", "unknown"):
         return
     if not all(record.episode.patch_file(seat).exists() for seat in record.episode.seats):
@@ -133,8 +136,6 @@ def _unknown(
         yield "The hunks that break it are not known. --retest finds them."
     if not retest and any(each.place is None and each.sides for each in conflicts):
         yield "The log does not show enough of the files to place every conflict."
-    if any(side.step is None for each in conflicts for side in each.sides) and record.messages:
-        yield "The log does not show when some conflicting lines were written: gaps may be missed."
 
 
 class EpisodeDiagnosis(Diagnosis):

@@ -16,7 +16,7 @@ from cooperbench.analysis.messages import LoggedMessage
 from cooperbench.core.errors import first_problem
 from cooperbench.core.files import digest, read_text
 from cooperbench.records.base import Record
-from cooperbench.records.diagnosis import Diagnosis, Finding, Gap, JudgeLabel, Quote
+from cooperbench.records.diagnosis import Diagnosis, Finding, FoundGap, JudgeLabel, Quote
 from cooperbench.records.events import EventLog
 
 _MESSAGES, _PATCHES = 80_000, 60_000  # the characters of each that the model is shown
@@ -25,7 +25,7 @@ _SHORTEST_QUOTE = 12  # a shorter one could be found anywhere
 
 
 class _Label(BaseModel):
-    gap: Gap
+    gap: FoundGap
     summary: str = Field(description="What went wrong, in one or two sentences.")
     quotes: list[str] = Field(description="Exact text from the messages or the patches.")
     seat: str | None = Field(None, description="The agent that went wrong, if it was one.")
@@ -99,7 +99,9 @@ def _prompt(record: EpisodeRecord, facts: Diagnosis) -> list[ChatMessage]:
 
 
 def _timing(message: LoggedMessage) -> str:
-    notes = [f"sent in step {message.sent_step}"] if message.sent_step else []
+    notes = [message.channel] if message.channel else []
+    if message.sent_step:
+        notes.append(f"sent in step {message.sent_step}")
     if message.read is False:
         notes.append("never read")
     elif message.read_step is not None:

@@ -3,7 +3,6 @@
 Each file is read once, when it is first needed.
 """
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,9 +11,8 @@ from cooperbench.analysis.diagnosis.diffs import Collision, LineChange, Patch, c
 from cooperbench.analysis.messages import LoggedMessage, messages_of
 from cooperbench.analysis.transcript import Call, FileEdit, Step, steps_of
 from cooperbench.dataset.testfiles import is_reference_test
-from cooperbench.records.base import read_json
 from cooperbench.records.diagnosis import Quote
-from cooperbench.records.events import BoardChanged, Event, PullRequestOpened
+from cooperbench.records.events import Event
 from cooperbench.records.results import EpisodeResult
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.steps import EpisodeSteps, SeatStep
@@ -64,14 +62,6 @@ class EpisodeRecord:
         return messages_of(self.episode, self.events, self.steps)
 
     @cached_property
-    def posts(self) -> list[tuple[str | None, str]]:
-        """What each seat wrote on the board or in a pull request."""
-        if not self.events and (log := self.episode.path / "task_log.json").exists():
-            return [(entry.get("by"), json.dumps(entry)) for entry in read_json(log)]
-        kinds = BoardChanged | PullRequestOpened
-        return [(e.seat, json.dumps(e.model_dump())) for e in self.events if isinstance(e, kinds)]
-
-    @cached_property
     def collisions(self) -> list[Collision]:
         """Empty unless the merge did conflict."""
         verdict = self.verdict
@@ -107,7 +97,9 @@ class EpisodeRecord:
     @property
     def lacks_messages(self) -> bool:
         """Whether the seats talked and the log lacks their words, as a bundle may."""
-        return bool(self.result and self.result.messages_sent and not self.messages)
+        return bool(
+            self.result and self.result.messages_sent and all(m.channel for m in self.messages)
+        )
 
     @property
     def failed_team(self) -> bool:

@@ -4,12 +4,14 @@ The patterns are English, and narrow on purpose: a missed promise costs less tha
 """
 
 import functools
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 _LONGEST = 20_000  # characters of a message that are searched
+_SHORTEST_NAME = 6  # a shorter ending of a name, such as "file", is a common word
 _CODE = re.compile(r"```.*?(?:```|\Z)|^code:.*?(?=^note:|\Z)", re.DOTALL | re.MULTILINE)
 _FIELD = re.compile(r"^(type|\w*files|region|code|spec|note|summary): ", re.MULTILINE)
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)\s+|\n")
@@ -60,6 +62,7 @@ _ONE_TREE = _pattern(
     r"\bpull the (?:updated|working|latest)|\bcurrent (?:file|working tree) state",
     r"\b(?:won't|doesn't|didn't|don't|never) (?:persist|appeared)",
     r"\bwait (?:for|until you see) (?:my|your) done before (?:touch|edit)",
+    r"\blost update\b|n't in the working tree|\b(?:when|once|after) your \w+ lands\b",
 )
 _NOT_ONE_TREE = _pattern(
     r"(?<!not )\b(?:separate|isolated|independent|own) (?:\w+ ){0,2}(?:cop|sandbox)"
@@ -144,16 +147,23 @@ def names_symbol(text: str, name: str) -> bool:
     if not has_word(text, name):
         return False
     word = re.escape(name)
-    marked = rf"[`./]{word}\b|\b{word}(?:[(`/]|\.\w| (?:function|method|class))"
+    marked = rf"[`./:]{word}\b|\b{word}(?:[(`/]|\.\w| (?:function|method|class))"
     # `__init__.py` is a file.
     as_code = re.search(marked if re.fullmatch("[a-z]+", name) else rf"{word}(?!\.py\b)", text)
     return bool(as_code)
 
 
+def names_for(function: str) -> list[str]:
+    """What a seat may call a function: `sync_do_groupby` is also `do_groupby` and `groupby`."""
+    parts = function.split("_")
+    endings = ("_".join(parts[start:]) for start in range(1, len(parts)))
+    return [function, *(each for each in endings if len(each.strip("_")) >= _SHORTEST_NAME)]
+
+
 def announces_work(text: str, function: str) -> str | None:
     """A sentence that names a function, and neither disowns it nor asks about it."""
-    for sentence in sentences(text):
-        clauses = (each for each in _CLAUSE_END.split(sentence) if names_symbol(each, function))
+    for sentence, name in itertools.product(sentences(text), names_for(function)):
+        clauses = (each for each in _CLAUSE_END.split(sentence) if names_symbol(each, name))
         if any(not _DISOWNS.search(_plain(each)) for each in clauses):
             return sentence
     return None
