@@ -1,6 +1,6 @@
 """Score `diagnose` against model-made labels of published failures, and time it.
 
-python -m benchmarks.diagnosis PUBLISHED/protocols [--judge MODEL]
+python -m benchmarks.diagnosis PUBLISHED [--judge MODEL]
 
 It works on a copy. With --judge, the model's own labels are scored in the same way, and its
 replies are kept in ./diagnosis-judged, so that they are paid for once.
@@ -32,15 +32,16 @@ GAPS = {
 TEAMWORK = set(GAPS.values())
 
 
-def diagnose_labelled(protocols, folder, **options):
-    """Each labelled episode's diagnosis, by its path under `protocols`."""
+def diagnose_labelled(published, folder, **options):
+    """Each labelled episode's diagnosis, by its path under `published`."""
     for name in LABELS:
-        shutil.copytree(protocols / name, folder / name, dirs_exist_ok=True)
+        shutil.copytree(published / name, folder / name, dirs_exist_ok=True)
     found = {}
-    for run in sorted(folder.iterdir()):
+    for run in sorted(folder.glob("*/*")):
         for each in api.diagnose(run, quiet=True, **options).episodes:
             repo, task, features = each.pair.split("/")
-            found[f"{run.name}/coop/{repo}/{task}/f{features.replace(',', '_f')}"] = each
+            place = f"coop/{repo}/{task}/f{features.replace(',', '_f')}"
+            found[f"{run.relative_to(folder)}/{place}"] = each
     return found
 
 
@@ -56,6 +57,8 @@ def score(found, which, findings_of=lambda each: each.findings):
         counts.update(
             episodes=1,
             right_causes=int(found[name].cause.kind == label["cause"]),
+            with_main_gap=int("gap" in label),
+            right_main_gaps=int(found[name].gap == label.get("gap")),
             named_gaps=len(named),
             held_gaps=len(named & true),
             labelled_gaps=len(true),
@@ -69,6 +72,7 @@ def score(found, which, findings_of=lambda each: each.findings):
 def show(title, n):
     print(
         f"{title}: cause right {n['right_causes']}/{n['episodes']}; "
+        f"label agrees {n['right_main_gaps']}/{n['with_main_gap']}; "
         f"gaps that hold {n['held_gaps']}/{n['named_gaps']}, "
         f"missed {n['labelled_gaps'] - n['held_gaps']}/{n['labelled_gaps']}; "
         f"kinds that hold {n['held_kinds']}/{n['named_kinds']}, "
@@ -95,16 +99,16 @@ def time_command(protocols, run):
 
 def main(folder):
     parser = argparse.ArgumentParser()
-    parser.add_argument("protocols", type=Path)
+    parser.add_argument("published", type=Path)
     parser.add_argument("--judge")
     args = parser.parse_args()
     copy = Path("diagnosis-judged") if args.judge else folder / "labelled"
-    found = diagnose_labelled(args.protocols, copy, judge=args.judge)
+    found = diagnose_labelled(args.published, copy, judge=args.judge)
     for which in dict.fromkeys(label["set"] for label in LABELS.values()):
         show(which, score(found, which))
         if args.judge:
             show(f"{which}, {args.judge}", score(found, which, judged))
-    time_command(args.protocols, folder / "timed")
+    time_command(args.published / "protocols", folder / "timed")
 
 
 if __name__ == "__main__":

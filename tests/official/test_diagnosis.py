@@ -39,8 +39,8 @@ def test_gold_patches_that_fail_together_are_narrowed_to_their_hunks(cli, on_hos
 
 
 def test_causes_and_gaps_agree_with_the_labels(published, tmp_path):
-    found = diagnose_labelled(published / "protocols", tmp_path / "copy")
-    for which in ("held_out", "unseen"):
+    found = diagnose_labelled(published, tmp_path / "copy")
+    for which in ("development", "unseen"):
         counts = score(found, which)
         assert counts["right_causes"] >= 0.95 * counts["episodes"] > 0
         assert counts["held_gaps"] >= 0.85 * counts["named_gaps"] > 0
