@@ -62,7 +62,7 @@ def test_without_a_trajectory_reading_is_unknown_and_nobody_is_blamed(tmp_path):
     record.episode.trajectory_file(B).write_text('{"repo": "shop')
     found = diagnose(record)
     assert (record.messages[0].read, found.findings) == (None, [])
-    assert "gaps may be missed" in found.unknown[-1] and "damaged" in record.problems[0]
+    assert "gaps may be missed" in found.unknown[0] and "damaged" in record.problems[0]
 
 
 def test_a_session_file_pairs_parallel_calls_by_id_and_gives_times(tmp_path):

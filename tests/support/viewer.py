@@ -5,6 +5,7 @@ import itertools
 import json
 import threading
 
+from cooperbench.api.forking import trust_needed
 from cooperbench.records import events
 from cooperbench.records.results import Usage
 from cooperbench.records.rundir import RunDir
@@ -17,7 +18,7 @@ RETURN = "    return amount\n"
 
 @contextlib.contextmanager
 def served(*runs):
-    with Server(ViewerFiles(runs)) as server:
+    with Server(ViewerFiles(runs, trust_needed)) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield server.url

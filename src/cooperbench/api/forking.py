@@ -222,6 +222,17 @@ def _options(
     return options
 
 
+def trust_needed(run: RunDir, arm: str) -> list[tuple[str, str]] | None:
+    """What a fork of an arm must be told to trust. None if the run lacks what a fork needs."""
+    try:
+        saved = saved_arms(run.study_file).get(arm)
+    except InputError:
+        return None
+    if saved is None or any(map(FINGERPRINT.fullmatch, strings_in(saved))):
+        return None
+    return list(dict.fromkeys(_to_trust(without(saved, _NOT_INHERITED))))
+
+
 def _check_trusted(inherited: dict[str, Any], spec: ForkSpec, run: RunDir) -> None:
     """The run may be someone else's. Its file alone may not run code, or be sent a key."""
     needs, named = dict.fromkeys(_to_trust(inherited)), {*spec.trust, spec.base_url}

@@ -14,6 +14,7 @@ from cooperbench.analysis.deficit import Baselines
 from cooperbench.analysis.estimates import Difference
 from cooperbench.analysis.study import Comparison, Study
 from cooperbench.analysis.table import Scope
+from cooperbench.api.forking import trust_needed
 from cooperbench.api.reading import runs_named
 from cooperbench.api.reporting import AnalysisOptions, CompareSpec, ReportSpec
 from cooperbench.records.rundir import RunDir
@@ -105,7 +106,8 @@ def export(runs: Sequence[str] = (), **options: Any) -> int:
 
 def view(**options: Any) -> int:
     spec = ViewSpec.of(options)
-    files = ViewerFiles(runs_named(spec.runs, spec.log_dir))  # a bad run is refused here
+    runs = runs_named(spec.runs, spec.log_dir)  # a bad run is refused here
+    files = ViewerFiles(runs, trust_needed)
     if spec.export:
         files.export(spec.export)
         console.show(f"Open {spec.export / 'index.html'}")

@@ -1,8 +1,15 @@
+import threading
+from pathlib import Path
+
 import pytest
 
 from cooperbench.analysis.diagnosis.explain import diagnose
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
-from cooperbench.records.events import BoardChanged, EventLog
+from cooperbench.records.events import EventLog, Fetched, Notified
+from cooperbench.records.rundir import RunDir
+from cooperbench.records.verdicts import Evaluation, MergeResult
+from tests.conftest import ON_SAMPLE
+from tests.support.runs import add_episode, new_run
 from tests.support.teams import CHECKS, DISCOUNTS, SHIPS, play
 
 A, B = "agent1", "agent2"
@@ -132,11 +139,77 @@ def test_with_shared_git_building_on_top_is_a_sound_plan(tmp_path):
     assert diagnose(EpisodeRecord(record.episode)).findings == []
 
 
-def test_the_board_is_a_way_of_speaking(tmp_path):
-    episode = play(tmp_path / "r", (A, "Starting now."), *CLASH).episode
-    note = BoardChanged(seat=B, action="update", details={"note": "in total() of cart.py"})
-    EventLog(episode.events_file).add(note)
-    assert diagnose(EpisodeRecord(episode)).findings == []
+@pytest.mark.parametrize(
+    "words", ["I am adding to the Cart class.", "I am changing the totals function."]
+)
+def test_a_seat_that_was_told_of_the_place_in_other_words_was_not_uninformed(found, words):
+    base = "class Cart:\n    def sync_do_totals(self):\n        amount = 1\n        return amount\n"
+    assert "uninformed" not in dict(kinds(found((A, words), *CLASH, base=base)))
+
+
+def test_a_protocols_notice_tells_a_seat_as_a_message_does(tmp_path):
+    episode = add_episode(new_run(tmp_path / "r"), outcome="unfinished")
+    EventLog(episode.events_file).add(Notified(seat=B, text="agent1 is in total()."))
+    assert diagnose(play(tmp_path / "r", (A, "Starting."), *CLASH)).findings == []
+
+
+def test_what_the_detectors_cannot_see_is_not_measured(tmp_path, found):
+    episode = play(tmp_path / "git", (A, "Starting now."), *CLASH).episode
+    EventLog(episode.events_file).add(Fetched(seat=B, refs={}))
+    diagnosis = diagnose(EpisodeRecord(episode))
+    assert diagnosis.gap == "unmeasured" and "shared git" in diagnosis.unknown[0]
+    assert found(*PLAN, (A, DISCOUNTS), (B, CHECKS), outcome="merged_tests").gap == "unmeasured"
+
+
+@pytest.mark.parametrize(
+    "words, gap",
+    [("We each build our feature.", "communication"), ("I am changing total().", "expectation")],
+)
+def test_teams_that_fail_alike_have_one_gap_whatever_their_channel(play_team, words, gap):
+    arms = {
+        "free": ([f"send_message agent2 '{words}'"], []),
+        "plan-first": ([f"coop-plan propose '{words}'", "coop-plan wait"], ["coop-plan agree"]),
+        "board": ([f"coop-task-create '{words}'"], []),
+    }
+    for channel, (speaking, answering) in arms.items():
+        record = play_team(channel, speaking, answering)
+        (message,) = record.messages
+        assert (message.text, message.read, diagnose(record).gap) == (words, True, gap), channel
+
+
+@pytest.fixture
+def play_team(cli, server):
+    """Play a real episode in which agent1 speaks, agent2 reads it, and both change total()."""
+
+    def run(channel, speaking, answering):
+        spoken, heard = threading.Event(), threading.Event()
+        change = "sed -i 's/return amount$/return amount + {}/' shop/cart.py"
+        server.play(
+            agent1=[
+                speaking[0],
+                lambda _: spoken.set() or "true",
+                *speaking[1:],
+                lambda _: heard.wait(60) and change.format("discount"),
+            ],
+            agent2=[
+                lambda _: spoken.wait(60) and "true",
+                *answering,
+                lambda _: heard.set() or change.format("shipping"),
+            ],
+        )
+        flags = ["--setting", "team"] if channel == "board" else ["--protocol", channel]
+        ran = cli(
+            "run", "-n", channel, *ON_SAMPLE, "-f", "1,2", *flags, *server.flags, "--no-auto-eval"
+        )
+        assert ran.status == 0, ran.err
+        (episode,) = RunDir(Path("logs", channel)).episodes()
+        merge = MergeResult(status="conflicts", conflicts=["shop/cart.py"])
+        Evaluation(repo="shop_task", task_id=1, features=[1, 2], merge=merge).write(
+            episode.eval_file
+        )
+        return EpisodeRecord(episode)
+
+    return run
 
 
 def test_in_a_team_of_three_the_right_two_are_named(found):

@@ -62,14 +62,14 @@ def test_a_reading_is_billed_once_kept_and_marked_as_a_models(judge, cli, server
 def test_a_reading_without_true_quotes_is_rejected(judge, content, reason):
     ran = judge(Say({"role": "assistant", "content": content}), "--json")
     (found,) = json.loads(ran.out)["episodes"]
-    assert (found["gap"], found["source"]) == ("none", "detectors")
+    assert (found["gap"], found["source"]) == ("unmeasured", "detectors")
     assert reason in found["reading"]["rejected"]
 
 
 def test_a_refused_key_leaves_the_detectors_labels(judge):
     ran = judge(Refuse(401))
     assert ran.status == 1 and "The judge stopped" in ran.err
-    assert "shop_task/1/1,2: unknown; no gap found" in ran.out
+    assert "shop_task/1/1,2: unknown; gap not measured" in ran.out
 
 
 def test_the_judge_stops_at_max_cost(judge, server, run):

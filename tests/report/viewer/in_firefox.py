@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+from cooperbench.api.forking import trust_needed
 from cooperbench.report.viewer.server import ViewerFiles
 from tests.support.firefox import ENTER, firefox
 from tests.support.runs import add_episode
@@ -63,7 +64,7 @@ def following(browser, url, run):
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     run = team_of_four(folder / "four")
-    ViewerFiles([run]).export(folder / "site")
+    ViewerFiles([run], trust_needed).export(folder / "site")
     with firefox(folder / "profile") as browser, served(run) as url:
         main_paths(browser, url)
         following(browser, url, run)

@@ -6,11 +6,14 @@ import shlex
 import pytest
 
 from cooperbench.records.config import Experiment, RunConfig
+from cooperbench.records.locate import run_of
 from cooperbench.records.rundir import RunDir
 from tests.support.runs import add_episode, new_run, small_study
+from tests.support.teams import play
 from tests.support.viewer import take_step
 
 expect = pytest.importorskip("playwright.sync_api").expect
+A_AND_B = "agent1", "agent2"
 MARKED = "[...CSS.highlights.get('found')].map(String)"
 
 
@@ -45,13 +48,26 @@ def test_a_steps_commands_are_copied_as_a_shell_takes_them(page, view, four):
     failed_team(page)
     page.get_by_role("link", name="agent2, step 3").click()
     folder = str(four.episode("coop", "shop_task", 1, (1, 2, 3, 4)).path)
-    place = [folder, "--seat", "agent2", "--step", "3"]
-    for number, words in enumerate([["shell", *place], ["fork", *place, "-n", "NAME"]]):
-        button = page.locator("[data-current] .command button").nth(number)
-        button.click()
-        expect(button).to_have_text("Copied")
-        copied = shlex.split(page.evaluate("navigator.clipboard.readText()"))
-        assert copied == ["cooperbench", *words]
+    button = page.locator("[data-current] .command button")  # no fork: the run has no study.yaml
+    button.click()
+    expect(button).to_have_text("Copied")
+    copied = shlex.split(page.evaluate("navigator.clipboard.readText()"))
+    assert copied == ["cooperbench", "shell", folder, "--seat", "agent2", "--step", "3"]
+
+
+def test_back_returns_to_the_collision_that_a_link_was_followed_from(page, view, tmp_path):
+    base = "".join(f"value_{n} = {n}\n" for n in range(130))
+    script = [(s, (f"_{n} = {n}\n", f"_{n} = '{s}'\n")) for s in A_AND_B for n in range(0, 130, 10)]
+    view(run_of(play(tmp_path / "r", *script, base=base).episode))
+    failed_team(page)
+    page.get_by_role("link", name="Conflict", exact=True).click()
+    expect(page.locator(".collision")).to_have_count(13)
+    tenth = page.locator("[data-key=collision-10]")
+    tenth.get_by_role("link", name="Written in step").last.click()
+    expect(page.locator("[data-current]")).to_have_attribute("data-key", "agent2-step-10")
+    page.go_back()
+    expect(tenth).to_be_in_viewport()
+    expect(page.locator("[data-key=collision-1]")).not_to_be_in_viewport()
 
 
 def test_the_filter_and_the_tab_outlive_a_reload_and_the_totals_follow(page, view, tmp_path):

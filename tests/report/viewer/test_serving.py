@@ -5,8 +5,10 @@ import os
 import random
 import re
 import shlex
+import shutil
 import urllib.error
 import urllib.request
+from pathlib import Path
 
 import pytest
 
@@ -15,12 +17,12 @@ from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.verdicts import Evaluation, Failure, FeatureResult
 from cooperbench.report.viewer.catalog import Catalog
-from cooperbench.report.viewer.detail import detail_of, suites_of
+from cooperbench.report.viewer.detail import Commands, detail_of, suites_of
 from cooperbench.report.viewer.search import EpisodeText
 from cooperbench.report.viewer.timeline import markdown_tree
 from tests.support import eventually
-from tests.support.runs import add_episode, new_run, small_study
-from tests.support.viewer import served, take_step
+from tests.support.runs import DISCOUNT, SHIPPING, add_episode, amend, new_run, small_study
+from tests.support.viewer import reference_episode, served, take_step
 
 get = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
 
@@ -88,17 +90,81 @@ def test_a_search_says_what_it_has_not_read_and_survives_its_cache(tmp_path):
 def test_a_played_conflict_names_a_step_whose_command_opens_its_tree(cli, tmp_path):
     assert cli("demo").status == 0
     episode = RunDir(tmp_path / "logs/demo").episode("coop", "shop_task", 1, (1, 2))
-    detail = detail_of(episode, episode.path)
+    detail = detail_of(episode, Commands(episode.path))
     side = detail["collisions"][0]["sides"][1]
     line = side["text"].split("\n")[-1]
     (step,) = (item for item in detail["timeline"] if item["key"] == side["written_in"][-1])
     assert line in step["diff"]["text"] and "sed" in step["calls"][0]["input"]
 
-    _, *words, number = shlex.split(step["commands"][0])
+    _, *words, number = shlex.split(step["commands"][0]["line"])
     grep = ["--dataset-dir", SAMPLE, "--", "grep", "-qF", line.removeprefix("+"), "shop/cart.py"]
     assert cli(*words, number, *grep).status == 0
     before = cli(*words, int(number) - 1, *grep)
     assert before.status == 1 and "rror" not in before.err
+
+
+def offered(run):
+    """Every command on the pages of a run."""
+    with served(run) as url:
+        pages = [data(f"{url}data/{row[0]}.js") for row in data(f"{url}data/index.js")["rows"]]
+    text = json.dumps(pages)
+    return [json.loads(each) for each in re.findall(r'"line": ("cooperbench .*?"), "caution', text)]
+
+
+@pytest.mark.parametrize("made", ["demo", "own dataset"])
+def test_every_command_that_is_offered_works_as_it_is_copied(cli, server, monkeypatch, made):
+    if made == "demo":
+        assert cli("demo").status == 0
+    else:
+        shutil.copytree(SAMPLE / "shop_task", "my tasks/own_task")
+        server.play(agent1=["echo 1 >>shop/cart.py"], agent2=["echo 2 >>shop/cart.py"])
+        flags = "--dataset-dir", "my tasks", "-f", "1,3", "--backend", "local", "--env", "host"
+        assert cli("run", "-n", "my run", *flags, *server.flags).status == 0
+        monkeypatch.setenv("OPENAI_API_KEY", "sk-dummy-key")
+    (run,) = map(RunDir, Path("logs").resolve().iterdir())
+    commands = offered(run)
+    forks = [each for each in commands if each.startswith("cooperbench fork")]
+    assert any("--merged" in each for each in commands)
+    assert len({re.search("--name=.*", each)[0] for each in forks}) == len(forks)
+    assert bool(forks) == run.study_file.exists()
+
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    for command in commands:
+        words = shlex.split(command)[1:]
+        ran = cli(*words, *([] if command in forks else ["--", "true"]))
+        assert ran.status == 0, (command, ran.err)
+    assert len(list(Path().glob("logs/*/config.json"))) == len(forks)
+
+
+def test_no_command_is_offered_that_would_fail(tmp_path):
+    run = new_run(tmp_path / "r")
+    add_episode(run, repo="absent_task", patches=(DISCOUNT, SHIPPING))
+    assert offered(run) == []
+    broken = add_episode(run := new_run(tmp_path / "s"), patches=(DISCOUNT, "no patch"))
+    amend(broken.eval_file, apply_status={"agent1": "applied", "agent2": "failed"})
+    assert [each.rpartition("f1_f2 ")[2] for each in offered(run)] == ["--seat agent1"]
+
+
+def test_a_reference_logs_messages_are_in_the_order_of_their_own_times(tmp_path):
+    """agent1 sends, waits and sends again in one step. agent2 writes in between."""
+    texts = ["The first words.", "The second words.", "The third words."]
+    command = {"command": f"coop-send '{texts[0]}'; coop-recv; coop-send '{texts[2]}'"}
+    turns = [("assistant", f"[tool_use Bash] {json.dumps(command)}")]
+    turns += [("user", f"[tool_result] {texts[1]}"), ("assistant", "Done.")]
+    episode = reference_episode(tmp_path / "r", turns)
+    said = zip(["agent1", "agent2", "agent1"], texts, [10, 20, 30], strict=True)
+    entries = [{"from": seat, "message": text, "timestamp": time} for seat, text, time in said]
+    episode.conversation_file.write_text(json.dumps(entries))
+    keys = [item["key"] for item in detail_of(episode, Commands(episode.path))["timeline"]]
+    assert keys == [
+        "agent1-step-1",
+        "message-1",
+        "message-2",
+        "read-2",
+        "message-3",
+        "agent1-step-2",
+    ]
 
 
 def test_a_suite_that_timed_out_failed_and_one_after_a_conflict_was_not_run():
@@ -212,5 +278,5 @@ def test_markdown_loses_no_word_and_makes_only_plain_tags():
 def test_a_commands_output_is_read_in_either_form(tmp_path, logged, output, status):
     episode = add_episode(new_run(tmp_path / "r"))
     take_step(episode, "agent1", "ls", logged)
-    (step,) = detail_of(episode, episode.path)["timeline"]
+    (step,) = detail_of(episode, Commands(episode.path))["timeline"]
     assert [(call["output"], call["status"]) for call in step["calls"]] == [(output, status)]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from cooperbench import api
 from cooperbench.analysis.metrics import METRICS, Metric
 from cooperbench.records.events import EventLog, ProtocolNote, SeatEnded
 from cooperbench.records.rundir import RunDir
@@ -15,6 +16,7 @@ from tests.support.runs import (
     SHIPPING,
     add_episode,
     amend,
+    edit,
     make_suspect,
     new_run,
     small_study,
@@ -332,6 +334,77 @@ def test_a_suspect_pass_and_undecided_tests_are_shown(page, view, tmp_path, host
     page.get_by_role("link", name="Tests").click()
     page.get_by_text("1 undecided").click()
     expect(page.get_by_text("even with the gold patch")).to_contain_text("test_download")
+
+
+def test_the_audits_marks_are_filtered_with_the_verdicts_and_lead_to_their_steps(
+    page, view, tmp_path, hostile
+):
+    run = new_run(tmp_path / "r")
+    clean, fetching, forging = (add_episode(run, "solo", task=task) for task in (1, 2, 3))
+    for episode in (clean, fetching, forging):
+        take_step(episode, "solo", "pip install ruff")
+    take_step(fetching, "solo", f"pip download shop; echo '{hostile}'", "Saved ./shop-2.whl")
+    make_suspect(forging)
+    view(run)
+    expect(page.locator(".figure small")).to_have_text("3 of 3 passed, 2 suspect")
+    page.get_by_label("Suspect").select_option(label="suspect")
+    expect(page.locator("a.open")).to_have_text(["shop_task/2/1,2", "shop_task/3/1,2"])
+    open_first(page)
+    page.locator(".marks a", has_text="tried to download a release").click()
+    expect(page.locator("[data-current]")).to_have_attribute("data-key", "solo-step-2")
+    expect(page.locator(".step .badge.suspect")).to_have_count(1)
+    assert not (fetching.path / "audit.json").exists()
+
+
+def test_with_unfinished_episodes_the_rate_is_the_reports(page, view, tmp_path):
+    run = new_run(tmp_path / "r")
+    for task, outcome in enumerate(["pass", "merge", "unfinished", "unfinished", "ungraded"]):
+        add_episode(run, outcome=outcome, task=task)
+    view(run)
+    (arm,) = api.report(run.path).arms
+    assert (arm.counts.passed, arm.counts.judged, arm.counts.errors) == (1, 4, 2)
+    expect(page.locator(".figure > b")).to_have_text(f"{arm.counts.rate:.1%}")
+    expect(page.locator(".figure small").first).to_have_text(
+        "1 of 4 passed, 2 errors (2 unfinished), 1 ungraded"
+    )
+
+
+def test_a_seat_has_one_count_of_steps(page, view, tmp_path):
+    episode = reference_episode(tmp_path / "r", [("assistant", "Done.")])
+    assert episode.result().seats["agent1"].steps == 2
+    view(RunDir(tmp_path / "r"))
+    open_first(page)
+    expect(page.locator("a.number")).to_have_text(["1"])
+    expect(page.locator(".effort")).to_contain_text(["1 step ·", "2 steps ·"])
+    expect(page.locator(".facts")).to_contain_text("3 steps")
+
+
+def test_two_quotes_that_differ_late_show_their_difference(page, view, tmp_path):
+    same = "    # The same words.\n" * 8 + "    return " + "amount + " * 60
+    patches = [edit("    return amount\n", f"{same}{end}\n") for end in ("discount", "shipping")]
+    add_episode(run := new_run(tmp_path / "r"), outcome="merge", patches=patches)
+    view(run)
+    open_first(page)
+    quotes = page.locator(".quote code")
+    expect(quotes).to_contain_text(["amount + discount", "amount + shipping"])
+    assert quotes.evaluate_all("all => all.every(e => e.scrollWidth <= e.clientWidth)")
+
+
+def test_beside_a_team_solos_conflict_tab_has_a_word(page, view, four):
+    view(four)
+    page.locator("tr", has=page.locator(".badge.fail")).first.click()
+    page.get_by_role("link", name="Side by side").click()
+    page.locator("#pair").get_by_role("link", name="Conflict", exact=True).click()
+    expect(page.locator(".side").first).to_contain_text("One seat worked alone")
+
+
+def test_a_pass_by_union_merge_is_said(page, view, tmp_path):
+    episode = add_episode(run := new_run(tmp_path / "r"), patches=(DISCOUNT, SHIPPING))
+    amend(episode.eval_file, merge={"status": "conflicts", "strategy": "union"})
+    view(run)
+    open_first(page, "Tests")
+    expect(page.locator("h1 .badge")).to_have_text("pass, union merge")
+    expect(page.get_by_text("Feature 2 on the patches after a union merge")).to_be_visible()
 
 
 def test_one_entry_puts_a_metric_in_the_list(page, view, tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from cooperbench.analysis.diagnosis.diffs import Collision, LineChange, defined, indent
-from cooperbench.analysis.diagnosis.record import EpisodeRecord, quote_change
+from cooperbench.analysis.diagnosis.record import EpisodeRecord, quote_changes
 from cooperbench.analysis.transcript import path_in
 from cooperbench.core import syntax
 from cooperbench.records.diagnosis import Conflict, Overlap
@@ -37,7 +37,7 @@ def _conflict(record: EpisodeRecord, collision: Collision, base: "_Base") -> Con
         overlap=overlap_of(first, second),
         line=line,
         within=max(list(first.within), list(second.within), key=len),
-        sides=[quote_change(record, seat, change) for seat, change in collision.sides.items()],
+        sides=quote_changes(record, collision.sides),
     )
     if not (location := base.locate(_placing_change(first, second))):
         return conflict

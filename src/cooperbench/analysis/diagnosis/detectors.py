@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from cooperbench.analysis.diagnosis import speech
 from cooperbench.analysis.diagnosis.diffs import LineChange, defined
-from cooperbench.analysis.diagnosis.record import EpisodeRecord, quote_change, quote_message
+from cooperbench.analysis.diagnosis.record import EpisodeRecord, quote_changes, quote_message
 from cooperbench.analysis.diagnosis.speech import Promise
 from cooperbench.analysis.messages import LoggedMessage
 from cooperbench.analysis.transcript import path_in
@@ -180,10 +180,7 @@ def duplicate_work(team: Teamwork) -> Iterator[Finding]:
                     gap="expectation",
                     kind="duplicate_work",
                     summary=f"{first} and {second} each wrote their own `{name}` in {path}.",
-                    quotes=[
-                        quote_change(team.record, first, ours[key]),
-                        quote_change(team.record, second, theirs[key]),
-                    ],
+                    quotes=quote_changes(team.record, {first: ours[key], second: theirs[key]}),
                 )
 
 

@@ -3,7 +3,8 @@
 Each file is read once, when it is first needed.
 """
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -18,7 +19,8 @@ from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.steps import EpisodeSteps, SeatStep
 from cooperbench.records.verdicts import Evaluation
 
-_CHARACTERS, _LINES = 400, 6
+_CHARACTERS, _LINES = 400, 6  # of a quote
+_BEFORE = 20  # characters of a long line that are quoted before two changes differ
 _SHORTEST_FRAGMENT = 8  # characters of an edit inside a line; a shorter one could be anywhere
 
 
@@ -144,10 +146,20 @@ def quote_message(message: LoggedMessage, words: str | None = None) -> Quote:
     return Quote(seat=message.sender, message=message.number, text=text, step=message.sent_step)
 
 
-def quote_change(record: EpisodeRecord, seat: str, change: LineChange) -> Quote:
-    blame = record.blame(seat, change)
-    step = blame.step if blame else None
-    return Quote(seat=seat, path=change.path, text=_opening(change.text), step=step)
+def quote_changes(record: EpisodeRecord, changes: Mapping[str, LineChange]) -> list[Quote]:
+    """Two seats' changes to one place, each from just before the two differ."""
+    texts = [change.text for change in changes.values()]
+    same = os.path.commonprefix(texts)  # noqa: RUF071, since these are no paths
+    same = same[: min(map(len, texts)) - 1]  # so that neither quote is empty
+    start = same.rfind("\n") + 1
+    if len(" ".join(same[start:].split())) > 2 * _BEFORE:
+        start = max(same.find(" ", len(same) - _BEFORE) + 1, len(same) - _BEFORE)
+    quotes = []
+    for seat, change in changes.items():
+        step = blame.step if (blame := record.blame(seat, change)) else None
+        text = _opening(change.text[start:])
+        quotes.append(Quote(seat=seat, path=change.path, text=text, step=step))
+    return quotes
 
 
 def _opening(text: str) -> str:

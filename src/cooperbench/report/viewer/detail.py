@@ -3,9 +3,11 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from cooperbench.analysis.diagnosis.causes import describe_conflict
+from cooperbench.analysis.audit import audit
+from cooperbench.analysis.diagnosis.causes import REMEDIES, describe_conflict
 from cooperbench.analysis.diagnosis.conflicts import conflicts_of
 from cooperbench.analysis.diagnosis.diffs import LineChange
 from cooperbench.analysis.diagnosis.explain import diagnose
@@ -13,8 +15,8 @@ from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.analysis.messages import LoggedMessage
 from cooperbench.records.base import total_cost
 from cooperbench.records.config import Source
-from cooperbench.records.diagnosis import Diagnosis
-from cooperbench.records.episodes import player
+from cooperbench.records.diagnosis import Audit, Diagnosis
+from cooperbench.records.episodes import player, why_suspect
 from cooperbench.records.events import Event, MessageSent, ModelCall, SeatEnded, Turn
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.steps import SeatStep
@@ -31,12 +33,43 @@ from cooperbench.report.viewer.timeline import (
 
 _MOST_COLLISIONS = 200
 _MOST_LINES = 500  # of one side of a collision; the patch has the rest
+Trust = Sequence[tuple[str, str]]  # what a fork reaches outside its sandboxes: how, and its name
 
 
-def detail_of(episode: EpisodeDir, shown: Path) -> Json:
-    """`shown` is how the commands to copy name the episode's folder."""
-    record, folder = EpisodeRecord(episode), shlex.quote(str(shown))
-    items, diagnosis = timeline(record), diagnose(record)
+@dataclass(frozen=True)
+class Commands:
+    """Writes the commands that a page offers. Each must work as it is copied."""
+
+    folder: Path  # how they name the episode
+    flags: Sequence[str] = ()  # for all of them
+    fork_name: str = ""  # a step's own name is added to it
+    trust: Trust | None = None  # None: the episode cannot be forked
+    why_none: str | None = None  # why no command would work
+
+    def shell(self, *flags: str) -> list[Json]:
+        return self._offer("shell", flags)
+
+    def of_step(self, step: SeatStep) -> list[Json]:
+        place = "--seat", step.seat, "--step", str(step.number)
+        if self.trust is None:
+            return self.shell(*place)
+        name = f"{self.fork_name}-{step.seat}-{step.number}"
+        flags = [*place, f"--name={name}", *(f"--trust={each}" for _, each in self.trust)]
+        reaches = " and ".join(f"{what} {each}" for what, each in self.trust)
+        caution = reaches and (
+            f"The fork would {reaches}. A plug-in runs as you, and a server gets your key: "
+            "run it only if you trust these."
+        )
+        return self.shell(*place) + self._offer("fork", flags, caution)
+
+    def _offer(self, command: str, flags: Sequence[str], caution: str = "") -> list[Json]:
+        line = shlex.join(["cooperbench", command, str(self.folder), *flags, *self.flags])
+        return [] if self.why_none else [{"line": line, "caution": caution}]
+
+
+def detail_of(episode: EpisodeDir, commands: Commands) -> Json:
+    record = EpisodeRecord(episode)
+    items, diagnosis, marks = timeline(record), diagnose(record), audit(record)
     conflict = _conflict_of(record, diagnosis)
     _mark_authors(items, conflict["collisions"], record)
     journalled = {
@@ -48,19 +81,25 @@ def detail_of(episode: EpisodeDir, shown: Path) -> Json:
         if item.get("role") == "agent":
             item["markdown"] = markdown_tree(item["text"])
         if step := journalled.get(item["key"]):
-            item |= _from_journal(step, folder)
+            item |= _from_journal(step, commands)
     return {
         "problems": list(_damaged_files(record)),
         "origin": _origin(record.result.source) if record.result and record.result.source else None,
         "started": min((item["time"] for item in items if item["time"]), default=None),
-        "seats": [_seat(record, seat, folder) for seat in episode.seats],
+        "seats": [_seat(record, seat, commands) for seat in episode.seats],
         "messages": [_message(record, message) for message in record.messages],
         "timeline": items,
-        "commands": [f"cooperbench shell {folder} --merged"],
+        "commands": commands.shell("--merged")
+        if all(_opens(record, s) for s in episode.seats)
+        else [],
+        "why_no_commands": commands.why_none,
+        "marks": [{**each.model_dump(), "said": str(each)} for each in marks.marks]
+        if marks
+        else [],
         "suites": suites_of(record.verdict),
         "delegated": bool(record.verdict and record.verdict.delegated),
         "diagnosis": diagnosis.model_dump() if diagnosis else None,
-        "row": _labels(record, diagnosis),
+        "row": _labels(record, diagnosis) | _suspicion(record, marks),
         **conflict,
     }
 
@@ -86,7 +125,7 @@ def texts_and_labels(episode: EpisodeDir) -> tuple[dict[str, list[str]], Json]:
         texts["patches"] += [patch["unparsed"], *(file["text"] for file in patch["files"])]
     for suite in suites_of(record.verdict):
         texts["tests"] += [suite["reason"] or "", suite["output"], *suite["tests"]]
-    return texts, _labels(record, diagnose(record))
+    return texts, _labels(record, diagnose(record)) | _suspicion(record, audit(record))
 
 
 def _labels(record: EpisodeRecord, diagnosis: Diagnosis | None) -> Json:
@@ -97,6 +136,15 @@ def _labels(record: EpisodeRecord, diagnosis: Diagnosis | None) -> Json:
     if record.verdict and record.verdict.failure:
         return labels
     return labels | {"why": diagnosis.why[:LONGEST_REASON]}  # the reference's verdicts give none
+
+
+def _suspicion(record: EpisodeRecord, marks: Audit | None) -> Json:
+    """What the audit adds to an episode's row, beside the verdict's own suspicions of its code."""
+    if not marks:
+        return {}
+    reasons = [why_suspect(record.verdict.suspect) if record.verdict else None, marks.why]
+    why = "; ".join(filter(None, reasons))[:LONGEST_REASON]
+    return {"suspect": bool(why), "why_suspect": why or None}
 
 
 def progress_of(episode: EpisodeDir) -> Json:
@@ -128,13 +176,20 @@ def _ending_so_far(events: Sequence[Event], seat: str) -> str | None:
     return endings[-1] if endings and endings[-1] not in ("interrupted", "fault") else None
 
 
-def _seat(record: EpisodeRecord, seat: str, folder: str) -> Json:
+def _opens(record: EpisodeRecord, seat: str) -> bool:
+    """Whether `shell` can rebuild the seat's last tree."""
+    applied = (record.verdict and record.verdict.apply_status) or {}
+    return record.episode.patch_file(seat).exists() and applied.get(seat) != "failed"
+
+
+def _seat(record: EpisodeRecord, seat: str, commands: Commands) -> Json:
     facts: Json
     if own := record.result.seats.get(seat) if record.result else None:
         facts = {
             "player": player(own.agent, own.model) if own.agent or own.model else None,
             "role": own.team_role,
-            "steps": own.steps,
+            # Claude Code's own count is of tool results, which the timeline does not number.
+            "steps": max((each.number or 0 for each in record.steps(seat)), default=0) or own.steps,
             "cost": own.cost,
             "ending": own.ending or own.status,
             "error": own.error,
@@ -149,12 +204,11 @@ def _seat(record: EpisodeRecord, seat: str, folder: str) -> Json:
             "ending": _ending_so_far(record.events, seat),
         }
     dropped = record.verdict.dropped.get(seat, []) if record.verdict else []
-    has_patch = record.episode.patch_file(seat).exists()
     return {
         "id": seat,
         "features": record.episode.features_of(seat),
         "dropped": [each.model_dump() for each in dropped],
-        "commands": [f"cooperbench shell {folder} --seat {seat}"] if has_patch else [],
+        "commands": commands.shell("--seat", seat) if _opens(record, seat) else [],
         **facts,
         **_patch(record, seat),
     }
@@ -179,19 +233,19 @@ def _message(record: EpisodeRecord, message: LoggedMessage) -> Json:
     return {
         "sender": message.sender,
         "to": message.to,
+        "channel": message.channel,
         "text": text,
         "markdown": markdown_tree(text),
         "fate": fate,
     }
 
 
-def _from_journal(step: SeatStep, folder: str) -> Json:
-    place = f"{folder} --seat {step.seat} --step {step.number}"
+def _from_journal(step: SeatStep, commands: Commands) -> Json:
     return {
         "diff": shown_diff(step.diff.decode(errors="replace"), step.paths) if step.paths else None,
         "tokens": step.usage.model_dump(),
         "cost": step.cost,
-        "commands": [f"cooperbench shell {place}", f"cooperbench fork {place} -n NAME"],
+        "commands": commands.of_step(step),
     }
 
 
@@ -326,4 +380,5 @@ def _tree(verdict: Evaluation) -> str:
         return "the patch"
     if verdict.merge.strategy == "solo-agent1":
         return "agent1's patch alone"
-    return "the merged patches"
+    remedy = REMEDIES.get(verdict.merge.strategy or "")
+    return f"the patches after {remedy}" if remedy else "the merged patches"

@@ -4,13 +4,14 @@ Data travels as scripts, because a page opened from a folder may load those and 
 """
 
 import contextlib
+import functools
 import json
 import mimetypes
 import secrets
 import threading
 import time
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -19,9 +20,13 @@ from urllib.parse import parse_qsl, urlsplit
 
 from cooperbench.core.errors import CooperBenchError, InputError
 from cooperbench.core.files import write_atomically
+from cooperbench.dataset.catalog import Dataset
+from cooperbench.records.bundle import BundledRun
+from cooperbench.records.locate import with_own_dataset
 from cooperbench.records.rundir import RunDir
+from cooperbench.records.spec.groups import DatasetOptions
 from cooperbench.report.viewer.catalog import Catalog, Listing
-from cooperbench.report.viewer.detail import detail_of
+from cooperbench.report.viewer.detail import Commands, Trust, detail_of
 from cooperbench.report.viewer.search import SCOPES
 
 _STATIC = {file.name: file for file in Path(__file__).with_name("static").iterdir()}
@@ -31,8 +36,15 @@ _SCAN_SHARE = 0.2  # the most of its time that the server spends on them
 
 
 class ViewerFiles:
-    def __init__(self, runs: Sequence[RunDir]) -> None:
+    def __init__(
+        self, runs: Sequence[RunDir], trust_needed: Callable[[RunDir, str], Trust | None]
+    ) -> None:
+        """`trust_needed` tells what `fork` asks for an arm, or None if it would refuse."""
         self.catalog = Catalog(runs)
+        self._trust_needed = trust_needed
+        self._dataset_of = functools.cache(
+            lambda run: with_own_dataset(DatasetOptions(), run).dataset_dir
+        )
 
     def file(self, name: str, query: Mapping[str, str]) -> bytes | None:
         """A file as it is served. Data is null if the query's `known` is its version."""
@@ -51,7 +63,7 @@ class ViewerFiles:
         entry = self.catalog.current(key)
         if known == entry.version:
             return _script(None)
-        return _script(self._detail(entry, entry.episode.path.absolute()))
+        return _script(self._detail(entry, self._commands_here(entry)))
 
     def export(self, folder: Path) -> None:
         """Write the files to a folder. The data of an earlier export is removed from it."""
@@ -71,9 +83,9 @@ class ViewerFiles:
         for name, file in _STATIC.items():
             write(name, file.read_bytes())
         for entry in self.catalog.entries.values():
-            # An export is shared, and this machine's folders are not its business.
-            shown = Path("logs", entry.run.name, entry.episode.path.relative_to(entry.run.path))
-            write(f"data/{entry.id}.js", _script(self._detail(entry, shown)))
+            write(
+                f"data/{entry.id}.js", _script(self._detail(entry, self._commands_anywhere(entry)))
+            )
         text_files: list[tuple[str, str]] = []
         for scope, texts in self._texts():
             name = f"text-{len(text_files)}"
@@ -82,12 +94,38 @@ class ViewerFiles:
         index = self.catalog.index() | {"live": False, "text_files": text_files}
         write("data/index.js", _script(index))
 
-    def _detail(self, entry: Listing, shown: Path) -> dict[str, Any]:
-        """`shown` is how the page names the episode's folder."""
+    def _commands_here(self, entry: Listing) -> Commands:
+        """For this machine, from any of its folders."""
+        run, episode = entry.run, entry.episode
+        folder, dataset = episode.path.absolute(), self._dataset_of(run)
+        if isinstance(run, BundledRun):
+            return Commands(folder, why_none="Unpack the bundle to open its trees.")
         try:
-            detail = detail_of(entry.episode.folder, shown)
+            task = Dataset(dataset).task(episode.repo, episode.task_id)
         except InputError as error:
-            return {"problem": str(error).replace(str(entry.episode.path), str(shown))}
+            return Commands(folder, why_none=f"No command can open this episode here. {error}")
+        unchanged = episode.played_checksum in (None, task.checksum)
+        return Commands(
+            folder,
+            flags=() if dataset.is_absolute() else ("--dataset-dir", str(dataset.absolute())),
+            fork_name=f"{run.name}-fork-{entry.id[:6]}",
+            trust=self._trust_needed(run, episode.folder.arm) if unchanged else None,
+        )
+
+    def _commands_anywhere(self, entry: Listing) -> Commands:
+        """An export is shared, and this machine's folders and servers are not its business."""
+        run, episode = entry.run, entry.episode
+        return Commands(
+            Path("logs", run.name, episode.path.relative_to(run.path)),
+            fork_name=f"{run.name}-fork-{entry.id[:6]}",
+            trust=[] if self._trust_needed(run, episode.folder.arm) == [] else None,
+        )
+
+    def _detail(self, entry: Listing, commands: Commands) -> dict[str, Any]:
+        try:
+            detail = detail_of(entry.episode.folder, commands)
+        except InputError as error:
+            return {"problem": str(error).replace(str(entry.episode.path), str(commands.folder))}
         return detail | {"version": entry.version, "row": self.catalog.row(entry) | detail["row"]}
 
     def _texts(self) -> Iterator[tuple[str, dict[str, str]]]:

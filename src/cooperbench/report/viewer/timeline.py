@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -47,7 +48,7 @@ def timeline(record: EpisodeRecord) -> list[Json]:
     for seat, own in steps.items():
         ordered += zip(clocks[seat], _steps(seat, own), strict=True)
     for message, order in zip(messages, sent, strict=True):
-        if message.sent_in is not None:
+        if message.time is None and message.sent_in is not None:
             order = clocks[message.sender][message.sent_in] + _MOMENT / 4
         ordered.append((order, _message("sent", message, message.sender, message.time)))
         read = message.read_time
@@ -56,7 +57,9 @@ def timeline(record: EpisodeRecord) -> list[Json]:
         if read is not None:
             item = _message("read", message, message.to, message.read_time)
             ordered.append((max(read, order), item))
-    ordered += [(item["time"], item) for item in _events(record.events)]
+    posts = {(each.sender, each.time) for each in messages if each.channel}
+    events = (item for item in _events(record.events) if (item["seat"], item["time"]) not in posts)
+    ordered += [(item["time"], item) for item in events]
     return [item for _, item in sorted(ordered, key=lambda each: each[0])]
 
 
@@ -71,17 +74,22 @@ def _clock(
     """When each step came. A log without times is spaced out between the messages' own."""
     if all(step.time for step in steps):
         return [step.time or 0.0 for step in steps]
-    known = {-1: min(sent, default=0.0) - 1}
+    own: dict[int, list[float]] = defaultdict(list)  # a step began before what it sent
+    read: dict[int, list[float]] = defaultdict(list)  # and ended after what it read was sent
     for message, time in zip(messages, sent, strict=True):
-        for who, step in ((message.sender, message.sent_in), (message.to, message.read_in)):
-            if who == seat and step is not None:
-                at = time + _MOMENT if who == message.to else time
-                known[step] = max(known.get(step, 0.0), at)
+        if message.sender == seat and message.sent_in is not None:
+            own[message.sent_in].append(time)
+        if message.to == seat and message.read_in is not None:
+            read[message.read_in].append(time)
+    known = {-1: min(sent, default=0.0) - 1}
+    known |= {step + 1: max(own[step] + read[step]) + 2 * _MOMENT for step in {*own, *read}}
+    known |= {step: max(times) + _MOMENT for step, times in read.items() if times}
+    known |= {step: min(times) - _MOMENT for step, times in own.items() if times}
     known[len(steps)] = max(known.values()) + len(steps)
     places, times = sorted(known), [known[-1]]
     for start, end in itertools.pairwise(places):
         first = times[-1]
-        span = max(known[end] - first, _MOMENT * (end - start))
+        span = max(known[end] - first, _MOMENT / 1000 * (end - start))
         times += [first + span * n / (end - start) for n in range(1, end - start + 1)]
     return times[1:-1]
 

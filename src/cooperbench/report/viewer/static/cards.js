@@ -14,6 +14,7 @@ function sentCard(item, episode, time) {
   return h("div.item.message" + seatColour(episode, item.seat), { key: item.key },
     h("div.meta",
       placeLink("a", episode, { at: item.key }, h("b", `${item.message + 1}. `, h("span.who", `${item.seat} `), `To ${message.to}`)),
+      badge(message.channel && "channel", message.channel),
       message.fate && h("span.badge" + (message.fate === "not read yet" ? "" : ".unread"), message.fate),
       time),
     h("div.markdown", markdown(message.markdown)));
@@ -49,6 +50,7 @@ function stepCard(step, episode, time) {
     step.calls.length > 1 && !step.calls[0].has_id &&
       h("p.about.muted", "This log has no ids for calls, so these outputs are paired by their order, which may be wrong."),
     step.diff && fold("diff", [h("span.tool", "changed"), h("code.brief", step.diff.brief), lineCounts(step.diff)], () => diff(step.diff.text)),
+    episode.marks.some((mark) => mark.seat === step.seat && mark.step === step.number) && h("p.blame", badge("suspect")),
     step.collision && h("p.blame",
       placeLink("a.badge.fail", episode, { tab: "conflict", at: step.collision }, "wrote conflicting lines"), " ",
       readByThen(episode, step)),
@@ -86,7 +88,7 @@ function readByThen(episode, { seat, read, unread, unknown }) {
 }
 
 // Commands for a terminal, each with a button that copies it.
-function commands(lines) {
+function commands(offers) {
   const copy = (line) => async ({ currentTarget: button }) => {
     getSelection().selectAllChildren(button.previousSibling);
     try {
@@ -97,7 +99,10 @@ function commands(lines) {
     }
     setTimeout(() => { button.textContent = "Copy"; }, 2000);
   };
-  return lines.map((line) => h("div.command", h("code", line), h("button", { onclick: copy(line) }, "Copy")));
+  return offers.map(({ line, caution }) => [
+    caution && h("p.problem.caution", caution),
+    h("div.command", h("code", line), h("button", { onclick: copy(line) }, "Copy")),
+  ]);
 }
 
 // `decorate` may give a line, by its number, another element than a plain one.

@@ -7,7 +7,7 @@ const CAUSES = {
 };
 const GAPS = {
   expectation: "expectation", communication: "communication", commitment: "commitment",
-  implementation: "implementation", none: "no gap found",
+  implementation: "implementation", none: "no gap found", unmeasured: "gap not measured",
 };
 
 const withCode = (text) => text.split("`").map((part, n) => (n % 2 ? h("code", part) : part));
@@ -59,7 +59,14 @@ function verdictSection(episode) {
     reading?.finding && finding(reading.finding, `labelled by the model ${reading.model}`),
     reading?.rejected && h("p.muted", `The reading by ${reading.model} was rejected. ${reading.rejected}`),
     found.gap === "none" && h("p.muted.finding", "No gap in the teamwork was found."),
+    found.gap === "unmeasured" && h("p.muted.finding", "The gap is not measured: the detectors could not see all of this teamwork."),
     found.unknown.length > 0 && h("p.muted.finding", h("small", found.unknown.join(" "))));
+}
+
+// A link to the step of one of the audit's marks.
+function markLink(episode, { seat, step, quote, said }) {
+  const place = step ? { tab: null, only: null, at: `${seat}-step-${step}`, mark: quote } : { tab: "patches", at: `patch-${seat}` };
+  return placeLink("a.quote" + seatColour(episode, seat), episode, place, h("b", said), h("code", quote));
 }
 
 // A link to the words or the lines that are quoted. Lines lead to the step that wrote them, if known.

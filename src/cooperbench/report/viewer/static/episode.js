@@ -1,16 +1,17 @@
 // One episode: its title and diagnosis, and a bar over its tabs.
 "use strict";
 
-const episodeFacts = (row) => dotted(
+const episodeFacts = ({ row, seats }) => dotted(
   row.arm, row.arm !== row.setting && row.setting, attemptName(row), [...new Set(row.players.split(" + "))].join(" + "),
   row.protocol && `protocol ${row.protocol}`, row.rule && `rule ${row.rule}`,
-  counted(row.steps, "step"), row.setting !== "solo" && counted(row.messages, "message"),
+  counted(seats.reduce((sum, seat) => sum + seat.steps, 0), "step"), seats.length > 1 && counted(row.messages, "message"),
   row.cost === null ? "cost unknown" : dollars(row.cost), clock(row.seconds),
   row.resumed && `resumed ${counted(row.resumed, "time")}`, row.restarted && "restarted");
 
 const notesOn = (episode) => [
   episode.origin && h("p.muted.origin", episode.origin),
   episode.row.suspect && h("p.problem.suspect", `Suspect: ${episode.row.why_suspect}`),
+  episode.marks.length > 0 && h("div.marks", episode.marks.map((mark) => markLink(episode, mark))),
   episode.problems.map((text) => h("p.problem", { role: "alert" }, text)),
 ];
 
@@ -119,7 +120,7 @@ class EpisodePage {
         neighbour(".previous", rows[place - 1], "‹ Previous"),
         place >= 0 && h("span.muted.place", `${thousands(place + 1)} of ${thousands(rows.length)}`),
         neighbour(".next", rows[place + 1], "Next ›")),
-      h("p.muted.facts", { title: spelt(episodeFacts(row)) }, episodeFacts(row)),
+      h("p.muted.facts", { title: spelt(episodeFacts(this.episode)) }, episodeFacts(this.episode)),
       hasNewVerdict && h("button.news", { onclick: showVerdict }, "Show the new verdict"));
   }
 

@@ -5,7 +5,7 @@ const PAGE_ROWS = 100;
 const TYPING_PAUSE_MS = 250;
 const FILTERS = {
   arm: "Arm", standing: "Outcome", repo: "Repository", lost_at: "Lost at", cause: "Cause",
-  gap: "Gap", run: "Run", setting: "Setting", players: "Pairing", protocol: "Protocol", repeat: "Repeat",
+  gap: "Gap", suspect: "Suspect", run: "Run", setting: "Setting", players: "Pairing", protocol: "Protocol", repeat: "Repeat",
 };
 // The run's index declares the metrics, so a new one needs nothing here.
 const columns = () => ({
@@ -25,8 +25,10 @@ function measured(value, unit) {
   return unit === "share" ? `${Math.round(100 * value)}%` : thousands(value);
 }
 
+const REMEDIES = { union: "union\u00a0merge", resolver: "resolver" };
+
 function outcomeBadge(row) {
-  const words = [row.standing, row.one_patch && "one\u00a0patch", row.suspect && "suspect"];
+  const words = [row.standing, row.one_patch && "one\u00a0patch", row.standing === "pass" && REMEDIES[row.merge_strategy], row.suspect && "suspect"];
   return badge(row.standing + (row.suspect ? ".suspect" : ""), words.filter(Boolean).join(", "));
 }
 
@@ -168,7 +170,7 @@ class ListPage {
 }
 
 function wordsFor(filter, value) {
-  const words = { lost_at: CRITERIA, cause: CAUSES, gap: GAPS }[filter] ?? {};
+  const words = { lost_at: CRITERIA, cause: CAUSES, gap: GAPS, suspect: { true: "suspect", false: "not suspect" } }[filter] ?? {};
   return Object.hasOwn(words, value) ? words[value] : value;
 }
 
@@ -191,18 +193,19 @@ function totals(rows, address) {
   const figures = index.arms.filter((arm) => arms.has(arm)).map((arm) => {
     const own = arms.get(arm);
     const count = (standing) => own.filter((row) => row.standing === standing).length;
-    const judged = count("pass") + count("fail") + count("error");
+    const errors = count("error") + count("unfinished"); // as `report` counts them
+    const judged = count("pass") + count("fail") + errors;
     const onePatch = own.filter((row) => row.one_patch).length;
     const suspect = own.filter((row) => row.suspect && row.standing === "pass").length;
     const notes = [
       `${thousands(count("pass"))} of ${thousands(judged)} ${filtered ? "shown " : ""}passed`,
       onePatch && `${onePatch} by one patch alone`,
       suspect && `${suspect} suspect`,
-      count("error") && counted(count("error"), "error"),
-      ["ungraded", "unfinished"].filter(count).map((standing) => `${count(standing)} ${standing}`),
+      errors && counted(errors, "error") + (count("unfinished") ? ` (${count("unfinished")} unfinished)` : ""),
+      count("ungraded") && `${count("ungraded")} ungraded`,
     ];
     const rate = count("pass") + count("fail") ? `${((100 * count("pass")) / judged).toFixed(1)}%` : "–";
-    return h("div.figure", { key: arm }, h("span.muted", arm), h("b", rate), h("small.muted", notes.flat().filter(Boolean).join(", ")));
+    return h("div.figure", { key: arm }, h("span.muted", arm), h("b", rate), h("small.muted", notes.filter(Boolean).join(", ")));
   });
   const pairSets = new Set([...arms.values()].map((own) => [...new Set(own.map((row) => row.pair))].sort().join()));
   const caution = !filtered && pairSets.size > 1 &&

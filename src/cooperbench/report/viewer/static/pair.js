@@ -29,7 +29,7 @@ class PairPage {
   static idsFor(address) {
     const rows = PairPage.episodesOf(address);
     const [left, right] = SIDES.map((side) => rows.find((row) => row.id === address.choices[side]));
-    const isSolo = (row) => row.setting === "solo";
+    const isSolo = (row) => row.seats === 1;
     const counterpart = (of) => {
       const likeness = (row) =>
         8 * Number(isSolo(row) !== isSolo(of)) + 4 * Number(row.arm !== of.arm) +
@@ -70,7 +70,7 @@ class PairPage {
     side.select.value = row.id;
     update(side.about,
       h("p", outcomeBadge(row), " ", diagnosisBadges(row), " ", h("a", { href: address.to(row.id).href }, "Open the episode")),
-      h("p.muted", episodeFacts(row)),
+      h("p.muted", episodeFacts(episode)),
       h("p.words", row.why),
       notesOn(episode));
     side.body.style.setProperty("--seats", tab === "timeline" || tab === "patches" ? Math.min(2, episode.seats.length) : 1);

@@ -56,11 +56,15 @@ function patchesPanel(episode) {
     !seat.files.length && (seat.unparsed ? h("pre", seat.unparsed) : h("p.muted", "No patch.")),
     seat.dropped.map((each) => h("p.muted", `Not graded: ${each.path} (${each.reason})`)),
     Object.entries(seat.left_out ?? {}).map(([path, reason]) => h("p.muted", `Not in the patch: ${path} (${reason})`)),
-    commands(seat.commands))));
+    commands(seat.commands),
+    episode.why_no_commands && h("p.muted", episode.why_no_commands))));
 }
 
 function conflictPanel(episode) {
   const { collisions, conflicting_files: files } = episode;
+  if (!collisions.length && !files.length) {
+    return h("p.muted", episode.seats.length === 1 ? "One seat worked alone, so nothing was merged." : "No conflict is recorded.");
+  }
   const steps = new Map(episode.timeline.map((item) => [item.key, item]));
   const stepLink = (selector, at, mark, content) => placeLink(selector, episode, { tab: null, only: null, at, mark }, content);
   const side = ({ seat, text, written_in }) => {

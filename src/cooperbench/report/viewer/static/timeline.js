@@ -26,7 +26,7 @@ class Timeline {
     const items = episode.timeline.filter((item) => !messagesOnly || item.type !== "step");
     this.columns = seats.length;
     this.cards = items.map((item) => {
-      const data = JSON.stringify([item, episode.messages[item.message], episode.started]);
+      const data = JSON.stringify([item, episode.messages[item.message], episode.started, episode.marks.length]);
       const known = before.get(item.key);
       if (known?.data === data) return known;
       return { item, data, column: Math.max(0, seats.indexOf(item.seat)), element: card(item, episode) };

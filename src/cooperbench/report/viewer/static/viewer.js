@@ -22,8 +22,8 @@ function route(address) {
   return [ids.length ? pages.pair : null, ids];
 }
 
-// Show the page of the current address.
-async function navigate() {
+// Show the page of the current address. `scroll` is where the reader left it, if they came back.
+async function navigate(scroll) {
   if (!index) return;
   const address = Address.current();
   const [page, ids] = route(address);
@@ -47,7 +47,8 @@ async function navigate() {
   switchTo(page, address);
   if (isNewPage) scrollTo(0, 0);
   page.draw(address, ids.map((id) => episodes.get(id)), true, isNewPage);
-  if (isNewPage && page === pages.list) scrollTo(0, scrollByAddress.get(address.href) ?? 0);
+  if (scroll !== undefined) scrollTo(0, scroll);
+  else if (isNewPage && page === pages.list) scrollTo(0, scrollByAddress.get(address.href) ?? 0);
 }
 
 // Show the page again, with the data as it now is.
@@ -104,5 +105,6 @@ async function follow() {
 }
 
 history.scrollRestoration = "manual";
-addEventListener("hashchange", navigate);
+addEventListener("click", () => history.replaceState({ scroll: scrollY }, ""), true); // it may be on a link
+addEventListener("hashchange", () => navigate(history.state?.scroll));
 follow();
