@@ -362,8 +362,8 @@ def test_with_unfinished_episodes_the_rate_is_the_reports(page, view, tmp_path):
         add_episode(run, outcome=outcome, task=task)
     view(run)
     (arm,) = api.report(run.path).arms
-    assert (arm.counts.passed, arm.counts.judged, arm.counts.errors) == (1, 4, 2)
-    expect(page.locator(".figure > b")).to_have_text(f"{arm.counts.rate:.1%}")
+    assert (arm.success.counts.passed, arm.success.counts.judged, arm.success.counts.errors) == (1, 4, 2)
+    expect(page.locator(".figure > b")).to_have_text(f"{arm.success.counts.rate:.1%}")
     expect(page.locator(".figure small").first).to_have_text(
         "1 of 4 passed, 2 errors (2 unfinished), 1 ungraded"
     )
