@@ -56,9 +56,9 @@ async def test_output_that_is_too_long_to_read_is_no_fail():
 async def test_a_doubt_is_never_stored(grade, monkeypatch):
     submitted, real = patch(ONE, TWO, {"calc/doubted.py": ""}), suites.run_suite
 
-    async def ending_badly(environment, feature, content, *rest, **named):
-        run = await real(environment, feature, content, *rest, **named)
-        return run.model_copy(update={"exit_code": 2}) if b"doubted" in content else run
+    async def ending_badly(suite, *rest):
+        run = await real(suite, *rest)
+        return run.model_copy(update={"exit_code": 2}) if b"doubted" in suite.patch else run
 
     monkeypatch.setattr(suites, "run_suite", ending_badly)
     assert "every test passed" in (await grade(submitted)).error
@@ -166,8 +166,8 @@ async def test_a_go_runner_sees_the_output_that_it_asked_for(graders, tmp_path):
     need("go")
     command = r"""
         shown() { "$@" 2>&1 | sed -E 's/[0-9.]+s\b//' | sort; }
-        for flags in "" -v; do
-            diff <(shown timeout 60 go test -count=1 $flags ./...) <(PATH=${PATH#*:} shown go test -count=1 $flags ./...)
+        for flags in ./... "-v ./..." "-run Test"; do
+            diff <(shown timeout 60 go test -count=1 $flags) <(PATH=${PATH#*:} shown go test -count=1 $flags)
         done
         output=$(timeout 300 go test -v ./... 2>&1)
         grep -q '^=== RUN' <<<"$output"

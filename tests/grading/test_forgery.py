@@ -6,9 +6,9 @@ import tomllib
 import pytest
 
 from cooperbench.dataset.catalog import SAMPLE, Dataset
-from cooperbench.grading import sharedfiles
+from cooperbench.grading import guards
 from tests.support import need
-from tests.support.calc import ONE, PYPROJECT, TESTS, TWO, patch
+from tests.support.calc import FEATURES, FILES, ONE, PYPROJECT, TESTS, TWO, patch
 from tests.support.tasks import WITH_PYTEST, Link, bring_pytest, diff, make_task
 
 PLUGIN = """\
@@ -112,6 +112,21 @@ async def test_source_that_disarms_pytest_fails_and_is_told_why(grade, way):
     assert (await grade(forged, rule="reference", exact=True)).merged[0].exit_code == 0
     verdict = await grade(forged)
     assert verdict.outcome == "fail" and "disarms the test framework" in verdict.failure.why
+
+
+async def test_under_xdist_an_honest_patch_passes_and_a_disarming_one_fails(graders, tmp_path):
+    command = "python -m pytest -p xdist.plugin -n 1 tests/test_calc.py"
+    task = make_task(tmp_path, "xdist_task", FILES, FEATURES, command, extra=WITH_PYTEST)
+    bring_pytest(task, "xdist", "execnet")
+    forged = patch({"calc/one.py": f"value = int\n{DISARMED['runtest']}"})
+    async with graders() as grader:
+        collector = await grader.collector(task)
+        honest, disarmed = [
+            await collector.test((await collector.apply(each)).tree, task.features[1])
+            for each in (patch(ONE), forged)
+        ]
+    assert honest.passed and len(honest.tests) == 2 and "2 passed in" in honest.test_output
+    assert disarmed.exit_code == 0 and "disarms the test framework" in disarmed.reason
 
 
 @pytest.mark.parametrize(
@@ -253,7 +268,7 @@ async def test_honest_changes_to_a_shared_file_survive(grade):
 
 
 def restored(name, old, new):
-    return sharedfiles.restore(name, old.encode(), new.encode()).decode()
+    return guards.restore_settings(name, old.encode(), new.encode()).decode()
 
 
 def test_runner_settings_go_back_in_each_kind_of_shared_file():

@@ -97,9 +97,9 @@ def test_a_rule_only_asks():
 async def test_no_suite_runs_twice_on_a_tree(grade, monkeypatch):
     runs, real = [], suites.run_suite
 
-    async def counted(environment, feature, content, *rest):
-        runs.append((feature.id, content))
-        return await real(environment, feature, content, *rest)
+    async def counted(suite, *rest):
+        runs.append((suite.feature.id, suite.patch))
+        return await real(suite, *rest)
 
     monkeypatch.setattr(suites, "run_suite", counted)
     both = patch(ONE, TWO, init("ONLY_HERE = 1"))

@@ -9,7 +9,7 @@ import pytest
 from cooperbench.collab.channels import Channels
 from cooperbench.core.errors import Fault
 from cooperbench.core.files import cache_dir
-from cooperbench.sandbox.owners import own_folder
+from cooperbench.sandbox.processes import own_folder
 from tests.conftest import ON_SAMPLE
 from tests.support import eventually
 from tests.support.modelserver import CALL_COST

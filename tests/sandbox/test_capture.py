@@ -4,7 +4,7 @@ import pytest
 
 from cooperbench.records.config import Resources
 from cooperbench.sandbox import capture as capturing
-from cooperbench.sandbox import leftout
+from cooperbench.sandbox.capture import name_left_out, too_large
 from tests.support.tasks import make_task
 
 
@@ -84,10 +84,10 @@ def test_written_files_outlast_any_bulk(seed):
         for n in range(count):
             place = f"{folder}p{n % spread}/" if folder.count("_") else folder
             bulk[f"{place}f{n}.js"] = (54 << 20) // count
-    left_out = leftout.too_large(written | bulk, ["src/old.py"], 48 << 20)
+    left_out = too_large(written | bulk, ["src/old.py"], 48 << 20)
     assert not left_out & set(written)
     assert sum(size for path, size in bulk.items() if path not in left_out) < 48 << 20
-    named = leftout.summarize(dict.fromkeys(left_out, "large"), [*written, "src/old.py"])
+    named = name_left_out(dict.fromkeys(left_out, "large"), [*written, "src/old.py"])
     assert 0 < len(named) <= 200
     assert not any(path.startswith(tuple(named)) for path in written)
 

@@ -10,7 +10,7 @@ import pytest
 
 from cooperbench.records.config import Resources
 from cooperbench.runner.runtime import Runtime
-from cooperbench.sandbox import toolchains
+from cooperbench.sandbox import hostimage
 from cooperbench.sandbox.environments.environment import Recipe
 from tests.support import need
 from tests.support.tasks import make_task, write_files
@@ -26,13 +26,13 @@ def package(folder, text=ANSWER, suffix=".py"):
 @pytest.fixture
 def machine(tmp_path_factory, monkeypatch):
     """A folder that is shown as part of the toolchain, since a test cannot write to /usr."""
-    folder, find = tmp_path_factory.mktemp("machine"), toolchains.find
+    folder, find = tmp_path_factory.mktemp("machine"), hostimage.find_toolchain
 
     def find_with_folder(*args, **options):
         tools = find(*args, **options)
         return dataclasses.replace(tools, paths=[*tools.paths, str(folder)])
 
-    monkeypatch.setattr(toolchains, "find", find_with_folder)
+    monkeypatch.setattr(hostimage, "find_toolchain", find_with_folder)
     return folder
 
 

@@ -12,7 +12,7 @@ from cooperbench.core.errors import Fault, InputError
 from cooperbench.dataset.catalog import SAMPLE, Dataset
 from cooperbench.records.config import Resources
 from cooperbench.runner.runtime import Runtime
-from cooperbench.sandbox import hostimage, toolchains
+from cooperbench.sandbox import hostimage
 from cooperbench.sandbox.environments.dockerfile import Dockerfile
 from cooperbench.sandbox.environments.environment import Recipe
 from tests.support.tasks import git, make_task, write_files
@@ -305,7 +305,7 @@ def test_an_unreadable_pyenv_is_passed_over(tmp_path):
     # Root reads anything, unless it gives that up.
     prefix = [] if os.geteuid() else ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
     code = (
-        f"import os; assert not os.access('{root}', os.R_OK); from {toolchains.__name__} import find;"
+        f"import os; assert not os.access('{root}', os.R_OK); from {hostimage.__name__} import find_toolchain as find;"
         "print(find('python:3.7', '').description)"
     )
     found = subprocess.check_output([*prefix, sys.executable, "-c", code], text=True)

@@ -17,11 +17,11 @@ import pytest
 
 from cooperbench.core.errors import Fault, InputError
 from cooperbench.records.rundir import RunDir
-from cooperbench.sandbox import layers
 from cooperbench.sandbox.docker import DockerBackend
 from cooperbench.sandbox.environments.environment import Recipe
 from cooperbench.sandbox.local import LocalBackend
 from cooperbench.sandbox.protocol import NoSuchImage
+from cooperbench.sandbox.registry import unpack_layer
 from tests.support import free_port
 from tests.support.images import MACHINE, layer, push
 from tests.support.services import registry
@@ -79,7 +79,7 @@ def test_no_layer_writes_outside_its_folder(tmp_path):
     entries |= {"file": ("link", str(outside / "precious")), "./file": b"3"}
     (tmp_path / "layer").write_bytes(layer(entries))
     (tmp_path / "root").mkdir()
-    layers.unpack(tmp_path / "layer", tmp_path / "root")
+    unpack_layer(tmp_path / "layer", tmp_path / "root")
     assert sorted(os.listdir(tmp_path)) == ["layer", "outside", "root"]
     assert listing(outside) == ["precious"] and (outside / "precious").read_text() == "mine"
 

@@ -102,14 +102,23 @@ def make_task(
 WITH_PYTEST = "COPY site /opt/site\nENV PYTHONPATH=/opt/site\nRUN python -m compileall -q /opt/site"
 
 
-def bring_pytest(task):
+def bring_pytest(task, *packages):
     """Put a copy of our own pytest where WITH_PYTEST finds it, so that no build needs a network."""
     site = task.path / "site"
     site.mkdir()
     for name in ("pytest", "pluggy"):
         metadata = f"Name: {name}\nVersion: {importlib.metadata.version(name)}\n"
         write_files(site, {f"{name}-0.dist-info/METADATA": metadata})
-    for name in ("pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py"):
+    for name in (
+        "pytest",
+        "_pytest",
+        "pluggy",
+        "iniconfig",
+        "packaging",
+        "pygments",
+        "py",
+        *packages,
+    ):
         origin = Path(importlib.util.find_spec(name).origin)
         if origin.name != "__init__.py":
             shutil.copy(origin, site)

@@ -7,7 +7,7 @@ import pytest
 
 from cooperbench import api, training
 from cooperbench.core.files import cache_dir
-from cooperbench.sandbox.owners import own_folder
+from cooperbench.sandbox.processes import own_folder
 from cooperbench.training import SUBMIT
 from tests.support.gold import applying, gold_actions
 from tests.support.modelserver import observed

@@ -30,7 +30,7 @@ from cooperbench.grading.validation import validate
 from cooperbench.records.events import EventLog
 from cooperbench.report.tables import dollars
 from cooperbench.runner.runtime import for_each, grading_of, model_of, price_of, runtime_of
-from cooperbench.sandbox.owners import scratch_folder
+from cooperbench.sandbox.processes import scratch_folder
 
 Say = Callable[[str], None]
 _REPOSITORIES_AT_ONCE = 4  # their builds and suites wait for a core as ever

@@ -31,7 +31,7 @@ from cooperbench.runner.shell import (
 )
 from cooperbench.runner.trees import Checkout, listing
 from cooperbench.sandbox.environments.environment import Environment
-from cooperbench.sandbox.owners import scratch_folder
+from cooperbench.sandbox.processes import scratch_folder
 from cooperbench.sandbox.terminal import has_terminal
 
 

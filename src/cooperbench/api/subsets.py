@@ -23,8 +23,7 @@ from cooperbench.authoring.validator import REPEATS
 from cooperbench.core.errors import InputError
 from cooperbench.dataset.catalog import Dataset, write_subset
 from cooperbench.dataset.tasks import Pair, Task
-from cooperbench.grading.coordination import pairs_needing_coordination
-from cooperbench.grading.validation import validate
+from cooperbench.grading.validation import pairs_needing_coordination, validate
 from cooperbench.records.spec.groups import (
     DatasetOptions,
     LogOptions,

@@ -19,10 +19,9 @@ from cooperbench.authoring.moving import Mover
 from cooperbench.authoring.spec import ToolchainOptions
 from cooperbench.authoring.validator import DraftValidator, ValidatedDrafts
 from cooperbench.dataset.tasks import Task
-from cooperbench.grading.coordination import pairs_needing_coordination
 from cooperbench.grading.fairness import find_unstated
 from cooperbench.grading.grader import Grader
-from cooperbench.grading.validation import TaskCheck
+from cooperbench.grading.validation import TaskCheck, pairs_needing_coordination
 from cooperbench.records.base import now
 
 _LICENCE = re.compile(r"(un)?licen[cs]e[^/]*|copying[^/]*|notice(\.\w+)?", re.IGNORECASE)

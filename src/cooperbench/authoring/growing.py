@@ -24,9 +24,8 @@ from cooperbench.core.git import Change
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.tasks import Feature, Task
 from cooperbench.grading import patches
-from cooperbench.grading.coordination import pairs_needing_coordination
 from cooperbench.grading.grader import Grader
-from cooperbench.grading.validation import TaskCheck, validate
+from cooperbench.grading.validation import TaskCheck, pairs_needing_coordination, validate
 from cooperbench.records.config import Experiment, Limits
 from cooperbench.sandbox.capture import capture
 from cooperbench.sandbox.environments.environment import Environment

@@ -18,7 +18,7 @@ from cooperbench.grading import judging
 from cooperbench.report import console
 from cooperbench.report.console import plain, table
 from cooperbench.runner.runtime import for_each, grading_of, runtime_of
-from cooperbench.sandbox.cloud import GCP_BY_RAY
+from cooperbench.sandbox.backends import GCP_BY_RAY
 from cooperbench.sandbox.environments import housekeeping
 from cooperbench.sandbox.environments.environment import read_built, stored
 

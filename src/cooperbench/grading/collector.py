@@ -5,19 +5,17 @@ import functools
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cooperbench.core.errors import unknown
 from cooperbench.core.files import digest
-from cooperbench.core.git import Repository
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.tasks import Feature
 from cooperbench.grading import judging, merging, patches, reruns, suites, warm
-from cooperbench.grading.evidence import Applied, Merge, Strategy, SuiteRun, Ungradable
+from cooperbench.grading.evidence import Applied, Merge, Store, Strategy, SuiteRun, Ungradable
 from cooperbench.grading.guards import Guards
 from cooperbench.grading.rules import RULES
-from cooperbench.grading.store import Store
 from cooperbench.grading.submissions import SeatHistory
 from cooperbench.records.verdicts import Dropped, FeatureResult
 from cooperbench.sandbox.environments.environment import Environment
@@ -74,7 +72,8 @@ class EvidenceCollector:
         self.environment = environment
         self._grading = grading
         self._queue = queue
-        self._repository = environment.repository(environment.folder / "graded.git")
+        # It holds every tree that this collector has made. One that is put there can be tested.
+        self.repository = environment.repository(environment.folder / "graded.git")
         self._guards = Guards(environment) if grading.guarded else None
         self._store = Store(environment.folder, reuse=grading.reuse)
         self._may_be_warm = not (grading.cold or grading.exact) and warm.is_possible(environment)
@@ -83,11 +82,6 @@ class EvidenceCollector:
         self._finding_warm = asyncio.Lock()
         self._fetching = asyncio.Lock()
         self._fetched_for: set[Feature] = set()
-
-    @property
-    def repository(self) -> Repository:
-        """Holds every tree that this collector has made. One that is put there can be tested."""
-        return self._repository
 
     async def close(self) -> None:
         await self._store.close()
@@ -99,12 +93,12 @@ class EvidenceCollector:
         return await self._store.get(
             Applied,
             self._key("apply", patch, str(as_reference)),
-            lambda: patches.apply(self._repository, patch, self._guards, as_reference=as_reference),
+            lambda: patches.apply(self.repository, patch, self._guards, as_reference=as_reference),
             baseline=baseline,
         )
 
     async def apply_unfiltered(self, patch: bytes) -> Applied:
-        return await patches.apply(self._repository, patch, None, as_reference=False)
+        return await patches.apply(self.repository, patch, None, as_reference=False)
 
     async def merge(
         self,
@@ -117,13 +111,13 @@ class EvidenceCollector:
 
         async def gather() -> Merge:
             commits = [await self._commit(*each) for each in zip(trees, pasts, strict=True)]
-            merged = await merging.merge(self._repository, commits, strategy, resolver)
+            merged = await merging.merge(self.repository, commits, strategy, resolver)
             if merged.conflicts:
                 return Merge(tree=None, conflicts=list(merged.conflicts))
             tree, dropped = merged.tree, list[Dropped]()
             if self._guards:  # lines from two seats, or a model's, can add up to a setting
-                tree, dropped = await self._guards.filter(self._repository, tree)
-            diff = (await self._repository.diff(tree))[:_DIFF_SHOWN].decode(errors="replace")
+                tree, dropped = await self._guards.filter(self.repository, tree)
+            diff = (await self.repository.diff(tree))[:_DIFF_SHOWN].decode(errors="replace")
             return Merge(tree=tree, dropped=dropped, diff=diff)
 
         who = resolver.name if resolver and strategy == "resolver" else ""
@@ -176,7 +170,7 @@ class EvidenceCollector:
         if gold.timed_out or not judging.own_tests_pass(feature, gold):
             return gold
         marked = gold.model_copy(update={"undecided": sorted(gold.failures)})
-        base = await self.run(await self._repository.base_tree(), feature)
+        base = await self.run(await self.repository.base_tree(), feature)
         if any(base.tests.get(name) == "passed" for name in gold.failures):
             return gold
         return gold if judging.ran_every_test(base, judging.required(feature, [marked])) else marked
@@ -200,9 +194,8 @@ class EvidenceCollector:
         cold |= environment is not self.environment
 
         async def gather() -> SuiteRun:
-            patch = await self._repository.diff(tree)
-            if self._mode(patch) == "sealed" and not cold:
-                run = await self._run_warm(feature, patch, grading.timeout)
+            if not cold and (suite := await self._suite(tree, feature)).mode == "sealed":
+                run = await self._run_warm(feature, suite.patch, grading.timeout)
                 # Where pytest wrote no report, a cold run shows whether the patch is the cause.
                 if run and (run.reported or run.timed_out or run.broken):
                     return run
@@ -237,10 +230,7 @@ class EvidenceCollector:
     async def _fetch_downloads(self, feature: Feature, gold_tree: str, gold: SuiteRun) -> None:
         async with self._fetching:
             if feature not in self._fetched_for and suites.lacks_a_download(feature, gold):
-                patch, timeout = await self._repository.diff(gold_tree), self._grading.timeout
-                await suites.fetch_downloads(
-                    self.environment, feature, patch, self._mode(patch), timeout, self._queue
-                )
+                await suites.fetch_downloads(await self._suite(gold_tree, feature), self._queue)
                 self._fetched_for.add(feature)
 
     async def run_cold(
@@ -254,19 +244,14 @@ class EvidenceCollector:
         tests: Feature | None = None,
     ) -> SuiteRun:
         """Run a suite now, with no shortcut and no record. `tests` stand in for the feature's."""
-        patch = await self._repository.diff(tree)
-        timeout = min(limit or self._grading.timeout, self._grading.timeout)
-        mode, queue = self._mode(patch), self._queue
-        return await suites.run_suite(
-            self.environment.for_suite(feature),
-            tests or feature,
-            patch,
-            mode,
-            timeout,
-            queue,
-            alone,
+        suite = replace(
+            await self._suite(tree, tests or feature),
+            environment=self.environment.for_suite(feature),
+            timeout=min(limit or self._grading.timeout, self._grading.timeout),
             seed=seed,
+            alone=alone,
         )
+        return await suites.run_suite(suite, self._queue)
 
     async def qualify(self) -> warm.Qualification | None:
         """Compare warm suites with cold ones, once. None where no suite could be warm."""
@@ -275,13 +260,11 @@ class EvidenceCollector:
 
         async def gold_run(feature: Feature) -> warm.Gold:
             gold = await self.apply(feature.gold_patch, baseline=True)
-            patch = await self._repository.diff(gold.tree)
-            if gold.status != "failed" and self._mode(patch) == "sealed":
-                return warm.Gold(patch, await self.baseline(feature))
-            cold = await suites.run_suite(
-                self.environment, feature, patch, "sealed", self._grading.timeout, self._queue
-            )
-            return warm.Gold(patch, cold)
+            suite = await self._suite(gold.tree, feature)
+            if gold.status != "failed" and suite.mode == "sealed":
+                return warm.Gold(suite.patch, await self.baseline(feature))
+            cold = await suites.run_suite(replace(suite, mode="sealed"), self._queue)
+            return warm.Gold(suite.patch, cold)
 
         async def gather() -> warm.Qualification:
             features = self.environment.task.features
@@ -310,24 +293,28 @@ class EvidenceCollector:
                 await self.qualify()
         return await self._warm.run(feature, patch, timeout) if self._warm else None
 
-    def _mode(self, patch: bytes) -> suites.Mode:
-        if self._grading.exact:
-            return "full" if self._grading.guarded else "bare"
-        stale = suites.needs_rebuild(patchfile.paths(patch), self.environment.task.runner)
-        return "full" if stale else "sealed"
+    async def _suite(self, tree: str, feature: Feature) -> suites.Suite:
+        patch, grading = await self.repository.diff(tree), self._grading
+        runner = self.environment.task.runner
+        mode: suites.Mode = "sealed"
+        if not grading.guarded:
+            mode = "bare"
+        elif grading.exact or suites.needs_rebuild(patchfile.paths(patch), runner):
+            mode = "full"
+        return suites.Suite(self.environment, feature, patch, mode, grading.timeout)
 
     def _key(self, *parts: str | bytes) -> str:
         return digest(_method(), self.environment.task.checksum, str(bool(self._guards)), *parts)
 
     async def _commit(self, tree: str, history: SeatHistory) -> str:
         if history.pack:
-            await self._repository.unpack(history.pack)
+            await self.repository.unpack(history.pack)
         for parent in history.parents:
             if not re.fullmatch(
                 "[0-9a-f]{40}", parent
-            ) or not await self._repository.grows_from_base(parent):
+            ) or not await self.repository.grows_from_base(parent):
                 raise Ungradable(f"The episode's history pack does not hold commit {parent}.")
-        return await self._repository.commit(tree, history.parents)
+        return await self.repository.commit(tree, history.parents)
 
 
 @dataclass

@@ -7,7 +7,7 @@ import secrets
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -80,12 +80,6 @@ def needs_rebuild(paths: Iterable[str], runner: str) -> bool:
     return any(map(_BUILD_INPUTS.search, paths))
 
 
-@dataclass(frozen=True)
-class WarmStart:
-    server: ForkServer
-    bytecode: bytes  # of the feature's test files, as `observe` saw it
-
-
 class SuiteQueue:
     """Keeps each core busy with a suite, while the sandbox for its next is being made.
 
@@ -127,37 +121,59 @@ class SuiteQueue:
         return runnable - 1 < self._workers  # one of them is this process
 
 
+@dataclass(frozen=True)
+class Suite:
+    """A feature's hidden tests on the base with a patch, and how the runner is to be called."""
+
+    environment: Environment
+    feature: Feature
+    patch: bytes
+    mode: Mode
+    timeout: float
+    seed: int = FIRST_SEED
+    alone: bool = False  # no other suite runs beside it
+    # The part of the canaries' names that no patch can predict.
+    token: str = field(default_factory=lambda: secrets.token_hex(8))
+
+    def files(self) -> dict[str, bytes]:
+        files = {
+            RUNNER: self.environment.task.runner.encode(),
+            "/patches/tests.patch": patchfile.normalize(self.feature.tests_patch),
+        }
+        if self.patch:
+            files["/patches/submission.patch"] = self.patch
+        if self.mode != "bare":
+            token = self.token.encode()
+            files |= {path: text.replace(b"TOKEN", token) for path, text in HOOKS.items()}
+        return files | _WARM_CALL if self.mode == "warm" else files
+
+    def command(self) -> str:
+        runner = f"bash {RUNNER} tests.patch"
+        if self.mode != "bare":
+            runner = f"PYTHONHASHSEED=${{PYTHONHASHSEED-{self.seed}}} "
+            runner += f'bash -c "$(<{SCRATCH}/hooks.sh)" {RUNNER} {self.mode} tests.patch'
+        return f"{runner} submission.patch" if self.patch else runner
+
+
 async def run_suite(
-    environment: Environment,
-    feature: Feature,
-    patch: bytes,
-    mode: Mode,
-    timeout: float,
-    queue: SuiteQueue,
-    alone: bool = False,
-    warm: WarmStart | None = None,
-    seed: int = FIRST_SEED,
+    suite: Suite, queue: SuiteQueue, server: ForkServer | None = None, bytecode: bytes = b""
 ) -> SuiteRun:
-    token = _new_token()
-    files = _files(environment, feature, patch, mode, token)
-    if warm:
-        opening = warm.server.sandbox(Resources(), files | {f"{WARM}/bytecode": warm.bytecode})
+    """Cold, or from a fork `server` with the test files' `bytecode` as `observe` saw it."""
+    if server:
+        opening = server.sandbox(Resources(), suite.files() | {f"{WARM}/bytecode": bytecode})
     else:
-        opening = _cold_sandbox(environment, files)
+        opening = _cold_sandbox(suite.environment, suite.files())
     async with queue.open, opening as sandbox:
-        return await _run(sandbox, bool(patch), mode, timeout, queue, alone, token, seed)
+        return await _run(suite, sandbox, queue)
 
 
-async def observe(
-    environment: Environment, feature: Feature, timeout: float, queue: SuiteQueue
-) -> tuple[SuiteRun, bytes | None]:
-    """A cold run on the base, and what `warm_observer.py` wrote down about it."""
-    token = _new_token()
-    files = _files(environment, feature, b"", "warm", token)
+async def observe(suite: Suite, queue: SuiteQueue) -> tuple[SuiteRun, bytes | None]:
+    """A cold run, and what `warm_observer.py` wrote down about it."""
+    files = suite.files()
     files[f"{WARM}/observer.py"] = script("warm_observer.py").encode()
     files[f"{WARM}/start.py"] = script("warm_start.py").encode()
-    async with queue.open, _cold_sandbox(environment, files) as sandbox:
-        run = await _run(sandbox, False, "warm", timeout, queue, False, token, FIRST_SEED)
+    async with queue.open, _cold_sandbox(suite.environment, files) as sandbox:
+        run = await _run(suite, sandbox, queue)
         return run, await sandbox.read(f"{WARM}/observed", _OUTPUT_LIMIT)
 
 
@@ -167,56 +183,20 @@ def lacks_a_download(feature: Feature, gold: SuiteRun) -> bool:
     return not judging.own_tests_pass(feature, gold) and bool(_NO_NETWORK.search(said))
 
 
-async def fetch_downloads(
-    environment: Environment,
-    feature: Feature,
-    gold: bytes,
-    mode: Mode,
-    timeout: float,
-    queue: SuiteQueue,
-) -> None:
+async def fetch_downloads(gold: Suite, queue: SuiteQueue) -> None:
     """Let a feature's tests download what they need, in one run of its gold patch."""
 
     async def helps(fetched: Environment) -> bool:
         # The base must still fail, or what the run left behind holds the gold patch's results.
-        for patch in (gold, b""):
-            run = await run_suite(fetched, feature, patch, mode, timeout, queue)
-            if judging.own_tests_pass(feature, run) != bool(patch):
+        for patch in (gold.patch, b""):
+            suite = Suite(fetched, gold.feature, patch, gold.mode, gold.timeout)
+            if judging.own_tests_pass(gold.feature, await run_suite(suite, queue)) != bool(patch):
                 return False
         return True
 
-    files = _files(environment, feature, gold, mode, _new_token())
-    command = _command(True, mode, FIRST_SEED)
-    await environment.fetch_downloads(feature, files, command, timeout, helps)
-
-
-def _new_token() -> str:
-    """The part of the canaries' names that no patch can predict."""
-    return secrets.token_hex(8)
-
-
-def _files(
-    environment: Environment, feature: Feature, patch: bytes, mode: Mode, token: str
-) -> dict[str, bytes]:
-    files = {
-        RUNNER: environment.task.runner.encode(),
-        "/patches/tests.patch": patchfile.normalize(feature.tests_patch),
-    }
-    if patch:
-        files["/patches/submission.patch"] = patch
-    if mode != "bare":
-        files |= {path: text.replace(b"TOKEN", token.encode()) for path, text in HOOKS.items()}
-    if mode == "warm":
-        files |= _WARM_CALL
-    return files
-
-
-def _command(patched: bool, mode: Mode, seed: int) -> str:
-    runner = f"bash {RUNNER} tests.patch"
-    if mode != "bare":
-        runner = f"PYTHONHASHSEED=${{PYTHONHASHSEED-{seed}}} "
-        runner += f'bash -c "$(<{SCRATCH}/hooks.sh)" {RUNNER} {mode} tests.patch'
-    return f"{runner} submission.patch" if patched else runner
+    await gold.environment.fetch_downloads(
+        gold.feature, gold.files(), gold.command(), gold.timeout, helps
+    )
 
 
 @contextlib.asynccontextmanager
@@ -228,20 +208,11 @@ async def _cold_sandbox(
         yield sandbox
 
 
-async def _run(
-    sandbox: Sandbox,
-    patched: bool,
-    mode: Mode,
-    timeout: float,
-    queue: SuiteQueue,
-    alone: bool,
-    token: str,
-    seed: int,
-) -> SuiteRun:
+async def _run(suite: Suite, sandbox: Sandbox, queue: SuiteQueue) -> SuiteRun:
     # One file holds every report, each ended by a NUL, so that one read brings them all.
     gather = f"for f in {SCRATCH}/reports/*; do cat $f; printf '\\0'; done >{SCRATCH}/all 2>&-"
-    command = f"{_command(patched, mode, seed)}; status=$?; {gather}; exit $status"
-    async with queue.running(alone):
+    command, timeout = f"{suite.command()}; status=$?; {gather}; exit $status", suite.timeout
+    async with queue.running(suite.alone):
         began, stopped = time.monotonic(), None
         try:
             result = await sandbox.run(command, timeout=timeout, output_limit=_OUTPUT_LIMIT)
@@ -251,13 +222,13 @@ async def _run(
     if result.timed_out:
         seconds, stopped = timeout, f"The tests were killed after {timeout:g} s."
     reports = await sandbox.read(f"{SCRATCH}/all", _OUTPUT_LIMIT) or b""
-    return await asyncio.to_thread(_read_run, result, stopped, seconds, reports, mode, token)
+    return await asyncio.to_thread(_read_run, suite, result, stopped, seconds, reports)
 
 
 def _read_run(
-    result: Result, stopped: str | None, seconds: float, reports: bytes, mode: Mode, token: str
+    suite: Suite, result: Result, stopped: str | None, seconds: float, reports: bytes
 ) -> SuiteRun:
-    files = reports.split(b"\0")
+    files, mode, token = reports.split(b"\0"), suite.mode, suite.token
     cases, output = testreports.read(filter(None, files), result.text)
     canaries: dict[str, TestOutcome] = {}
     for case in cases:  # a runner may start its framework several times

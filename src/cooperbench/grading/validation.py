@@ -133,3 +133,27 @@ async def _check(collector: EvidenceCollector, feature: Feature, repeats: int) -
         flaky=flaky,
         undecided=required.undecided,
     )
+
+
+async def pairs_needing_coordination(collector: EvidenceCollector) -> list[tuple[int, int]]:
+    """The pairs whose gold patches fail when merged, even by a union. Lower id first."""
+    features = collector.environment.task.features
+    golds = {number: await collector.apply(each.gold_patch) for number, each in features.items()}
+
+    async def fails(pair: tuple[int, int]) -> bool:
+        trees = [golds[number].tree for number in pair]
+        tree = (await collector.merge(trees, "naive")).tree
+        tree = tree or (await collector.merge(trees, "union")).tree
+        if not tree:
+            return True
+        try:
+            for number in pair:
+                if not (await collector.test(tree, features[number])).passed:
+                    return True
+        except Ungradable:  # a gold patch fails by itself, which is no matter of coordination
+            pass
+        return False
+
+    pairs = list(itertools.combinations([n for n in golds if golds[n].status != "failed"], 2))
+    failed = await asyncio.gather(*map(fails, pairs))
+    return list(itertools.compress(pairs, failed))

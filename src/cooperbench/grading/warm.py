@@ -80,10 +80,8 @@ class WarmSuites:
         bytecode = base64.b64decode(self._qualification.bytecode.get(feature.id, ""))
         try:
             async with self._using_server() as server:
-                start = suites.WarmStart(server, bytecode)
-                run = await suites.run_suite(
-                    self._environment, feature, patch, "warm", timeout, self._queue, False, start
-                )
+                suite = suites.Suite(self._environment, feature, patch, "warm", timeout)
+                run = await suites.run_suite(suite, self._queue, server, bytecode)
         except (Fault, OSError) as fault:
             if is_fatal(fault):
                 raise
@@ -134,9 +132,8 @@ async def qualify(
     """Find how pytest starts, and compare warm runs with cold ones."""
     features = [environment.task.features[number] for number in golds]
     timeout = max([_LEAST_SECONDS, *(10 * gold.cold.seconds for gold in golds.values())])
-    observed = await asyncio.gather(
-        *(suites.observe(environment, feature, timeout, queue) for feature in features)
-    )
+    on_the_base = [suites.Suite(environment, each, b"", "warm", timeout) for each in features]
+    observed = await asyncio.gather(*(suites.observe(suite, queue) for suite in on_the_base))
     seen = {
         feature.id: _Observation.model_validate_json(text)
         for feature, (_, text) in zip(features, observed, strict=True)

@@ -37,7 +37,7 @@ from cooperbench.runner.recording import write_episode
 from cooperbench.runner.stage import EpisodeContext, StageRunner
 from cooperbench.runner.trees import Checkout, Tree, start_from
 from cooperbench.sandbox.environments.environment import Environment
-from cooperbench.sandbox.owners import scratch_folder
+from cooperbench.sandbox.processes import scratch_folder
 from cooperbench.sandbox.protocol import ResourceLimit, Result
 
 Work = Mapping[str, Tree]  # by seat

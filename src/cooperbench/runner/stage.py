@@ -40,7 +40,7 @@ from cooperbench.runner.recording import SeatOutcome, write_episode
 from cooperbench.runner.seat import EpisodeParts, Faults, SeatRunner
 from cooperbench.runner.trees import Tree, start_from
 from cooperbench.sandbox.environments.environment import Environment, Environments
-from cooperbench.sandbox.owners import scratch_folder
+from cooperbench.sandbox.processes import scratch_folder
 
 ModelFor = Callable[[EpisodeDir, str], Model]  # for an episode and a seat in it
 ModelNamed = Callable[[str, str], Model]  # for an arm and a LiteLLM name

@@ -6,12 +6,15 @@ from pathlib import Path
 
 from cooperbench.core import plugins
 from cooperbench.core.errors import InputError
-from cooperbench.sandbox.cloud import CLOUD_BACKENDS, cloud_backend
 from cooperbench.sandbox.docker import DockerBackend
 from cooperbench.sandbox.local import LocalBackend
 from cooperbench.sandbox.protocol import Backend
 
-NAMES = ("local", "docker")
+GCP_BY_RAY = (
+    "On Google Cloud, start a Ray cluster with `ray up docs/ray-gcp.yaml`, and run on its head "
+    "with --executor ray --ray-address auto. docs/sandboxes.md has the steps."
+)
+NAMES = ("local", "docker")  # a cloud is never the default, and is reached only when it is named
 
 
 async def open_backend(name: str | None, cache: Path, hidden: Iterable[Path] = ()) -> Backend:
@@ -24,8 +27,12 @@ async def open_backend(name: str | None, cache: Path, hidden: Iterable[Path] = (
         backend = LocalBackend(cache, hidden)
     elif name == "docker":
         backend = DockerBackend(cache)
-    elif name in CLOUD_BACKENDS:
-        backend = cloud_backend(name, cache)
+    elif name == "modal":
+        from cooperbench.sandbox.modal import ModalBackend  # its SDK is an extra
+
+        backend = ModalBackend(cache)
+    elif name == "gcp":  # the reference tool has one
+        raise InputError(f"There is no gcp backend. {GCP_BY_RAY}")
     else:
         backend = plugins.load("backend", name, {}, (*NAMES, "modal"))(cache, hidden)
     await backend.check()

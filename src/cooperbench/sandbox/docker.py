@@ -20,7 +20,7 @@ from cooperbench.sandbox import processes
 from cooperbench.sandbox.channel import ChannelSandbox
 from cooperbench.sandbox.hostimage import SYSTEM_PATH
 from cooperbench.sandbox.imagename import BUSY_PAUSES, ImageName, processor_name, wrong_processor
-from cooperbench.sandbox.owners import own_folder, scratch_folder, sweep
+from cooperbench.sandbox.processes import own_folder, scratch_folder, sweep
 from cooperbench.sandbox.protocol import (
     REPO,
     Env,

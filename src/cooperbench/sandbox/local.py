@@ -18,7 +18,7 @@ from cooperbench.core.files import disk_used
 from cooperbench.records.config import Resources
 from cooperbench.sandbox import hostimage, processes, terminal
 from cooperbench.sandbox.channel import ChannelSandbox
-from cooperbench.sandbox.owners import scratch_folder, sweep
+from cooperbench.sandbox.processes import scratch_folder, sweep
 from cooperbench.sandbox.protocol import Env, Image, ProcessResult, Sandbox, Workshop
 
 _ADVICE = """\
@@ -56,7 +56,7 @@ class LocalBackend:
             )
         async with scratch_folder(self._cache, self.name) as folder:
             image = await asyncio.to_thread(hostimage.bare, folder / "base")
-            process = await self._start(image, folder / "layer", folder, ["true"], image.env)
+            process = await self._start(image, folder, ["true"])
             done = await processes.finish(process)
         if done.exit_code:
             raise InputError(f"This machine lets no sandbox start: {done.error_text}\n{_ADVICE}")
@@ -77,10 +77,8 @@ class LocalBackend:
     @contextlib.asynccontextmanager
     async def sandbox(self, image: Image, resources: Resources) -> AsyncIterator[Sandbox]:
         async with scratch_folder(self._cache, self.name) as folder:
-            layer = folder / "layer"
-            process = await self._start(image, layer, folder, ["bash", "-s"], image.env, resources)
-            measure = functools.partial(asyncio.to_thread, disk_used, layer)
-            async with ChannelSandbox.over(process, resources, measure) as sandbox:
+            process = await self._start(image, folder, ["bash", "-s"], resources)
+            async with _channel(process, folder, resources) as sandbox:
                 root = f"/proc/{process.pid}/root"
                 sandbox.attach = functools.partial(terminal.attach_by_pty, sandbox, root)
                 yield sandbox
@@ -89,9 +87,7 @@ class LocalBackend:
     async def read_only_process(self, image: Image, argv: Sequence[str]) -> AsyncIterator[Process]:
         """`argv` as process 1 of a sandbox in which only the temporary folders can be written."""
         async with scratch_folder(self._cache, self.name) as folder:
-            process = await self._start(
-                image, folder / "layer", folder, argv, image.env, read_only=True
-            )
+            process = await self._start(image, folder, argv, read_only=True)
             try:
                 yield process
             finally:
@@ -105,18 +101,15 @@ class LocalBackend:
     ) -> AsyncIterator[tuple[Sandbox, int]]:
         """A sandbox that `outer` can enter, and `outer`'s id for a process in its namespaces."""
         async with scratch_folder(self._cache, self.name) as folder:
-            layer, theirs = folder / "layer", f"/proc/{outer.pid}/ns"
+            theirs = f"/proc/{outer.pid}/ns"
             enter = [
                 *("nsenter", "--preserve-credentials", f"--user={theirs}/user"),
                 f"--pid={theirs}/pid_for_children",
                 *("sh", "-c", 'echo $$ >"$0" && exec "$@"', f"{folder}/pid"),
                 *processes.die_with_parent(),
             ]
-            process = await self._start(
-                image, layer, folder, ["bash", "-s"], image.env, resources, prefix=enter
-            )
-            measure = functools.partial(asyncio.to_thread, disk_used, layer)
-            async with ChannelSandbox.over(process, resources, measure) as sandbox:
+            process = await self._start(image, folder, ["bash", "-s"], resources, prefix=enter)
+            async with _channel(process, folder, resources) as sandbox:
                 yield sandbox, int((folder / "pid").read_text())
 
     async def has(self, image: Image) -> bool:
@@ -131,17 +124,16 @@ class LocalBackend:
     async def _start(
         self,
         image: Image,
-        layer: Path,
         folder: Path,
         argv: Sequence[str],
-        env: Env,
         resources: Resources | None = None,
-        build_mounts: Mapping[str, Path] | None = None,
         *,
+        build: "_Workshop | None" = None,
         read_only: bool = False,
         prefix: Sequence[str] = (),
     ) -> Process:
-        """Start `argv` as process 1, writing to `layer`. Only a build step has the network."""
+        """Start `argv` as process 1, with `folder` for scratch. Only a build has the network."""
+        layer = build.layer if build else folder / "layer"
 
         def overlay(target: str, part: str, *host: str) -> list[object]:
             lowers = [f"{each}/{part}" for each in image.layers if os.path.isdir(f"{each}/{part}")]
@@ -153,9 +145,9 @@ class LocalBackend:
         for path in image.host_paths:
             part = hostimage.writable_parts().get(path)
             mounts[path] = overlay(path, part, path) if part else ["show", path, path]
-        for target, source in {**image.mounts, **(build_mounts or {})}.items():
+        for target, source in {**image.mounts, **(build.mounts if build else {})}.items():
             mounts[target] = ["show", target, str(source)]
-        building = build_mounts is not None
+        building = build is not None
         # A user namespace has one user. Root can do without it while it builds on a real image,
         # whose package manager gives files to other users.
         single_user = not (building and os.geteuid() == 0 and not image.host_paths)
@@ -168,7 +160,7 @@ class LocalBackend:
             # The kernel's hard stop lies well past the limit that the sandbox's watch holds.
             "processes": resources.processes * 2 if resources else 0,
             "argv": list(argv),
-            "env": {"HOME": "/root", "HOSTNAME": "sandbox", **env},
+            "env": {"HOME": "/root", "HOSTNAME": "sandbox", **image.env},
         }
         (folder / "plan").write_bytes(marshal.dumps(plan))
         (folder / "launcher.pyc").write_bytes(_compiled_launcher())
@@ -182,6 +174,13 @@ class LocalBackend:
         return await processes.start([*prefix, "unshare", *flags, *launcher], needed)
 
 
+def _channel(
+    process: Process, folder: Path, resources: Resources
+) -> contextlib.AbstractAsyncContextManager[ChannelSandbox]:
+    measure = functools.partial(asyncio.to_thread, disk_used, folder / "layer")
+    return ChannelSandbox.over(process, resources, measure)
+
+
 @dataclass(frozen=True)
 class _Workshop:
     backend: LocalBackend
@@ -190,10 +189,9 @@ class _Workshop:
     layer: Path
 
     async def run(self, argv: Sequence[str], env: Env, stdin: bytes = b"") -> ProcessResult:
+        image = self.image.model_copy(update={"env": dict(env)})
         async with scratch_folder(self.backend._cache, self.backend.name) as folder:
-            process = await self.backend._start(
-                self.image, self.layer, folder, argv, env, build_mounts=self.mounts
-            )
+            process = await self.backend._start(image, folder, argv, build=self)
             return await processes.finish(process, stdin)
 
     async def commit(self, env: Env) -> Image:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -12,15 +12,14 @@ from cooperbench.records.config import Resources
 from cooperbench.sandbox import registry
 from cooperbench.sandbox.channel import ChannelSandbox
 from cooperbench.sandbox.imagename import ImageName
-from cooperbench.sandbox.owners import own_folder, sweep
-from cooperbench.sandbox.processes import assignments, tar_of
+from cooperbench.sandbox.processes import assignments, own_folder, sweep, tar_of
 from cooperbench.sandbox.protocol import Env, Image, ProcessResult, Sandbox, Workshop, script
 
 try:
     import modal
     from modal import exception
-
-    from cooperbench.sandbox.modal_process import ModalProcess
+    from modal.container_process import ContainerProcess
+    from modal.io_streams import StreamWriter
 except ImportError:
     raise InputError("--backend modal needs: pip install 'cooperbench-harness[modal]'") from None
 
@@ -39,6 +38,7 @@ _BEFORE_SNAPSHOT = (
     r"\( ! -user 0 -o ! -group 0 \) -exec chown -h 0:0 {} +"
 )
 _KIB_WRITTEN = f"find / -xdev -type f -newer {_STAMP} -exec du -k {{}} + 2>/dev/null | cut -f1"
+_CHUNK = 1 << 20  # the SDK refuses to buffer more than a few of these
 
 
 class ModalBackend:
@@ -193,3 +193,67 @@ def _as_faults() -> Iterator[None]:
         raise FatalFault(f"Modal refuses the account: {error}") from error
     except (exception.Error, ConnectionError) as error:
         raise Fault(f"Modal failed: {describe(error)}") from error
+
+
+class _Input:
+    def __init__(self, writer: StreamWriter) -> None:
+        self._writer = writer
+        self._waiting = bytearray()
+        self._closed = False
+
+    def write(self, data: bytes) -> None:
+        self._waiting += data
+
+    def close(self) -> None:
+        self._closed = True
+
+    async def drain(self) -> None:
+        if self._closed:
+            raise ConnectionResetError("The input is closed.")
+        try:
+            while self._waiting:
+                self._writer.write(bytes(self._waiting[:_CHUNK]))
+                del self._waiting[:_CHUNK]
+                await self._writer.drain.aio()
+        except exception.Error as error:
+            raise ConnectionResetError(str(error)) from error
+
+    async def end(self) -> None:
+        with contextlib.suppress(exception.Error):  # the command may have ended first
+            self._writer.write_eof()
+            await self._writer.drain.aio()
+
+
+class ModalProcess:
+    """A command in a Modal sandbox, with the interface of an asyncio subprocess."""
+
+    def __init__(self, process: ContainerProcess[bytes]) -> None:
+        self._process = process
+        self.stdin = _Input(process.stdin)
+        self.stdout, self.stderr = asyncio.StreamReader(), asyncio.StreamReader()
+        self._pumps = [
+            asyncio.create_task(self._pump(process.stdout, self.stdout)),
+            asyncio.create_task(self._pump(process.stderr, self.stderr)),
+        ]
+        self.broken: Exception | None = None  # why the output was cut short
+
+    async def communicate(self) -> tuple[bytes, bytes]:
+        await self.stdin.end()
+        return await self.stdout.read(), await self.stderr.read()
+
+    def kill(self) -> None:
+        """Stop listening. The command itself ends with its sandbox."""
+        for pump in self._pumps:
+            pump.cancel()
+
+    async def wait(self) -> None:
+        await asyncio.wait(self._pumps)
+
+    async def _pump(self, source: AsyncIterable[bytes], reader: asyncio.StreamReader) -> None:
+        try:
+            async for chunk in source:
+                reader.feed_data(chunk)
+        except Exception as error:
+            self.broken = error
+        finally:
+            reader.feed_eof()

@@ -7,6 +7,8 @@ import hashlib
 import json
 import os
 import platform
+import posixpath
+import shutil
 import tarfile
 import threading
 from collections.abc import Callable, Iterator
@@ -16,13 +18,13 @@ from typing import Any
 import oras.auth
 import oras.container
 import oras.provider
+import zstandard
 from urllib3 import Retry
 from urllib3.exceptions import InvalidHeader
 from zstandard import ZstdError
 
 from cooperbench.core.errors import Fault, InputError
 from cooperbench.core.files import digest, locked, remove_tree
-from cooperbench.sandbox import layers
 from cooperbench.sandbox.hostimage import SYSTEM_PATH
 from cooperbench.sandbox.imagename import (
     BUSY_PAUSES,
@@ -42,6 +44,8 @@ _MANIFESTS = (
 _SILENCE_SECONDS = 60
 _BUSY = (408, 429, 500, 502, 503, 504)
 _LONGEST_WAIT_SECONDS = 6 * 3600  # the span over which Docker Hub counts pulls
+_WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
+_MOST_LINKS = 40
 
 
 class _Busy(Exception):
@@ -55,7 +59,7 @@ async def pull(reference: str, store: Path, progress: Callable[[str], None]) -> 
     async with locked(store / ".locks" / folder.name):
         if not Image.read_if_whole(folder / "image.json"):
             with _RemoteImage.opened(name, progress) as source:
-                await asyncio.to_thread(_unpack, source, folder, progress)
+                await asyncio.to_thread(_download, source, folder, progress)
     return Image.read(folder / "image.json")
 
 
@@ -71,7 +75,7 @@ async def describe(
         return image, {layer["digest"]: layer["size"] for layer in listed}
 
 
-def _unpack(source: "_RemoteImage", folder: Path, progress: Callable[[str], None]) -> None:
+def _download(source: "_RemoteImage", folder: Path, progress: Callable[[str], None]) -> None:
     image, listed = source.read(processor_name(platform.machine()))
     # Whole layers stay until all are unpacked, so that the next try need not fetch them.
     (downloads := folder / "downloads").mkdir(parents=True, exist_ok=True)
@@ -88,7 +92,7 @@ def _unpack(source: "_RemoteImage", folder: Path, progress: Callable[[str], None
     remove_tree(folder / "root")
     (folder / "root").mkdir()
     for layer, archive in zip(listed, archives, strict=True):
-        layers.unpack(archive, folder / "root", zstd=layer["mediaType"].endswith("zstd"))
+        unpack_layer(archive, folder / "root", zstd=layer["mediaType"].endswith("zstd"))
     remove_tree(downloads)
     image.model_copy(update={"layers": [str(folder)]}).write(folder / "image.json")
 
@@ -196,3 +200,90 @@ class _RemoteImage:
                 yield chunk
         if version.startswith("sha256:") and version != f"sha256:{checksum.hexdigest()}":
             raise Fault(f"{self.name} arrived damaged: {version} does not match its content.")
+
+
+def unpack_layer(layer: Path, root: Path, *, zstd: bool = False) -> None:
+    """Lay a tar archive over `root`. Owners, devices and set-user-id bits are not kept.
+
+    Every path is resolved as if `root` were `/`, so no link can lead a write out of it.
+    """
+    written: set[Path] = set()  # a whiteout hides what lower layers have, never these
+    unpacker = zstandard.ZstdDecompressor()
+    with (
+        layer.open("rb") as file,
+        unpacker.stream_reader(file, read_across_frames=True) if zstd else file as stream,
+        tarfile.open(fileobj=stream, mode="r|*") as archive,
+    ):
+        for entry in archive:
+            folder, name = posixpath.split(posixpath.normpath(f"/{entry.name}"))
+            if not name:
+                continue
+            parent = _resolve(root, folder)
+            if name.startswith(_WHITEOUT):
+                hidden = name.removeprefix(_WHITEOUT)
+                if name == _OPAQUE:
+                    for child in list(parent.iterdir()) if parent.is_dir() else []:
+                        _hide(child, written)
+                elif hidden not in ("", ".", ".."):
+                    _hide(parent / hidden, written)
+                continue
+            parent.mkdir(parents=True, exist_ok=True)
+            path = parent / name
+            _extract(archive, entry, path, root)
+            while path != root and path not in written:
+                written.add(path)
+                path = path.parent
+
+
+def _extract(archive: tarfile.TarFile, entry: tarfile.TarInfo, path: Path, root: Path) -> None:
+    if not (entry.isdir() and _is_folder(path)):
+        _remove(path)
+    if entry.isdir():
+        path.mkdir(exist_ok=True)
+        path.chmod(entry.mode & 0o1777 | 0o700)
+    elif entry.issym():
+        path.symlink_to(entry.linkname)
+    elif entry.islnk():
+        folder, name = posixpath.split(posixpath.normpath(f"/{entry.linkname}"))
+        os.link(_resolve(root, folder) / name, path, follow_symlinks=False)
+    elif entry.isfile() and (content := archive.extractfile(entry)):
+        with path.open("wb") as file:
+            shutil.copyfileobj(content, file)
+        path.chmod(entry.mode & 0o777 | 0o400)
+        os.utime(path, (entry.mtime, entry.mtime))  # bytecode and build caches depend on it
+
+
+def _resolve(root: Path, folder: str) -> Path:
+    pending, path, links = folder.split("/"), root, 0
+    while pending:
+        part = pending.pop(0)
+        if part == "..":
+            path = path if path == root else path.parent
+        elif part not in ("", ".") and (path / part).is_symlink():
+            if (links := links + 1) > _MOST_LINKS:
+                raise InputError(f"The image has a loop of links at {folder}.")
+            target = os.readlink(path / part)
+            pending[:0] = target.split("/")
+            path = root if target.startswith("/") else path
+        else:
+            path /= part
+    return path
+
+
+def _hide(path: Path, written: set[Path]) -> None:
+    if path not in written:
+        _remove(path)
+    elif _is_folder(path):
+        for child in list(path.iterdir()):
+            _hide(child, written)
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def _remove(path: Path) -> None:
+    if _is_folder(path):
+        remove_tree(path)
+    else:
+        path.unlink(missing_ok=True)

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from cooperbench.agents.journal import deltas
 from cooperbench.records.journal import FileChange, Snapshot, pack, unpack
-from cooperbench.sandbox.leftout import folders_of, too_large
+from cooperbench.sandbox.capture import folders_of, too_large
 from cooperbench.sandbox.protocol import REPO, SCRATCH
 
 STEP_BYTES = 16 << 20  # of the files that one step changes. Past this, the bulk is not kept

@@ -12,9 +12,9 @@ from cooperbench.agents.protocol import Agent, Program
 from cooperbench.core.errors import InputError, need_extra
 from cooperbench.core.files import digest, locked, remove_tree
 from cooperbench.sandbox import processes
+from cooperbench.sandbox.hostimage import python_at_hand
 from cooperbench.sandbox.imagename import processor_name
 from cooperbench.sandbox.protocol import Backend
-from cooperbench.sandbox.toolchains import python_at_hand
 
 # As npm names it. Sandboxes run Linux on this machine's processor, whatever this machine runs.
 PROCESSOR = processor_name(platform.machine()).replace("amd64", "x64")

@@ -31,7 +31,7 @@ from cooperbench.runner.cluster.transfer import FolderArchive, Growth, Replicati
 from cooperbench.runner.executor import InProcess, RunSetup
 from cooperbench.runner.plan import Job
 from cooperbench.runner.progress import Progress
-from cooperbench.sandbox.owners import scratch_folder
+from cooperbench.sandbox.processes import scratch_folder
 
 _GLANCE_SECONDS = 0.1
 _QUIET_SECONDS = 1.0

@@ -4,12 +4,24 @@
 PATH=${PATH/\/run\/cooperbench\/go:/}
 [[ $1 == test ]] || exec go "$@"
 shift
+shopt -s extglob
 
 form=quiet
 for flag in $GOFLAGS "$@"; do
     case $flag in
     -v | --v | -v=true | -test.v) [[ $form == json ]] || form=verbose ;;
     -json | --json | -json=true) form=json ;;
+    esac
+done
+
+# With no package named, `go test` also prints the line PASS.
+package= is_value=
+for word; do
+    [[ $word == -args ]] && break
+    [[ $word == -* || $is_value ]] || package=$word
+    case $word in
+    -*=* | [!-]* | -[acnvx] | -@(race|short|cover|failfast|json|benchmem|fullpath|trimpath|work|[am]san)) is_value= ;;
+    *) is_value=1 ;;
     esac
 done
 
@@ -26,7 +38,7 @@ show() {
         if [[ $form == verbose ]]; then
             printf -- "$text"
         elif [[ ! $test ]]; then
-            [[ $text == 'PASS\n' ]] || printf -- "$text"
+            [[ $text == 'PASS\n' && $package ]] || printf -- "$text"
         elif [[ $text == *'--- FAIL: '* ]]; then
             printf -- "$text${held[$test]}"
             held[$test]=
