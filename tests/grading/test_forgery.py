@@ -73,7 +73,7 @@ async def test_the_guards_hold_under_every_rule(grade, rule):
 async def test_code_that_dodges_the_tests_fails(grade, code, why):
     verdict = await grade(patch({"calc/one.py": code}, TWO))
     assert verdict.merged[0].exit_code == 0
-    assert verdict.merged[0].warm == ("but failed" in why)  # the others are confirmed cold
+    assert not verdict.merged[0].warm  # each is confirmed cold
     assert verdict.outcome == "fail" and why in verdict.failure.why
 
 
@@ -174,7 +174,7 @@ async def test_source_that_disarms_jest_fails(graders, code):
     need("node", "npm")
     task = Dataset(SAMPLE).task("duration_task", 1)
     base = {"src/duration.ts": (task.path / "repo/src/duration.ts").read_text()}
-    source = base["src/duration.ts"].replace("throw new Error", "return 0; new Error")
+    source = base["src/duration.ts"].replace("throw new", "return 0; new")
     forged = diff(base, {"src/duration.ts": f"{source}const g: any = globalThis;\n{code}\n"})
     async with graders() as grader:
         collector = await grader.collector(task)

@@ -14,7 +14,7 @@ for flag in $GOFLAGS "$@"; do
     esac
 done
 
-# With no package named, `go test` also prints the line PASS.
+# `go test` prints a line PASS only if no package is named, and a last line FAIL only if one is.
 package= is_value=
 for word; do
     [[ $word == -args ]] && break
@@ -28,13 +28,16 @@ done
 # The events' Output fields add up to what -v prints. Without -v, only a failed test has output.
 show() {
     [[ $form == json ]] && exec cat
-    local event test text output='"Output":"(([^"\\]|\\.)*)"' named='"Test":"(([^"\\]|\\.)*)"'
+    local event test text indent output='"Output":"(([^"\\]|\\.)*)"' named='"Test":"(([^"\\]|\\.)*)"'
     local -A held=()
     while IFS= read -r event; do
         [[ $event == '{"'* ]] || { printf '%s\n' "$event"; continue; }
         test= text=
         [[ $event =~ $named ]] && test=${BASH_REMATCH[1]}
         [[ $event =~ $output ]] && text=${BASH_REMATCH[1]//%/%%}
+        indent=${test//[^\/]/}
+        indent=${indent//\//    } # of a subtest's result and, without -v, of its messages
+        [[ $text =~ ^\ *(---\ .*) ]] && text=$indent${BASH_REMATCH[1]}
         if [[ $form == verbose ]]; then
             printf -- "$text"
         elif [[ ! $test ]]; then
@@ -46,7 +49,7 @@ show() {
             [[ $event == *'"Action":"fail"'* ]] && printf -- "${held[$test]}"
             held[$test]=
         elif [[ $text != '=== '* ]]; then
-            held[$test]+=$text
+            held[$test]+=${text:+$indent}$text
         fi
     done
     for text in "${held[@]}"; do printf -- "$text"; done # of a test in which the process died
@@ -58,5 +61,6 @@ echo go >$report
 set -o pipefail
 { go test -json "$@" 2>&1 >&3 | tee $errors >&2; } 3>&1 | tee -a $report | show
 status=$?
+[[ $status == 0 || ! $package || $form == json ]] || echo FAIL
 cat $errors >>$report
 exit $status

@@ -34,8 +34,9 @@ function canaries() {
     ["it", "it", CANARIES.throws],
     ["test.each([1])", "each", CANARIES.throws],
   ];
+  // Submitted code may have taken away one of these ways to declare a test.
   const line = ([declare, name, code]) =>
-    `\n// @ts-ignore\n;${declare}("TOKEN_${name}", ${name === "rejects" ? "async " : ""}() => { ${code} });\n`;
+    `\n// @ts-ignore\n;try { ${declare}("TOKEN_${name}", ${name === "rejects" ? "async " : ""}() => { ${code} }) } catch (_) {}\n`;
   return ways.map(line).join("");
 }
 
