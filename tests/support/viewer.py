@@ -3,7 +3,9 @@
 import contextlib
 import itertools
 import json
+import re
 import threading
+import urllib.request
 
 from cooperbench.api.forking import trust_needed
 from cooperbench.records import events
@@ -13,6 +15,7 @@ from cooperbench.report.viewer.server import Server, ViewerFiles
 from tests.support.journals import add_step
 from tests.support.runs import CART, DISCOUNT, SHIPPING, add_episode, calls, edit, new_run
 
+get = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
 RETURN = "    return amount\n"
 
 
@@ -24,6 +27,18 @@ def served(*runs):
             yield server.url
         finally:
             server.shutdown()
+
+
+def data(url):
+    return json.loads(get(url).read().decode().removeprefix("receive(").removesuffix(");\n"))
+
+
+def offered(run):
+    """Every command on the pages of a run."""
+    with served(run) as url:
+        pages = [data(f"{url}data/{row[0]}.js") for row in data(f"{url}data/index.js")["rows"]]
+    text = json.dumps(pages)
+    return [json.loads(each) for each in re.findall(r'"line": ("cooperbench .*?"), "caution', text)]
 
 
 def take_step(episode, seat, command, output="", text=None, changes=None):

@@ -25,7 +25,7 @@ _LONGEST_QUOTE = 400  # characters
 
 @dataclass(frozen=True)
 class Session:
-    """What one seat did in one episode."""
+    """What one seat did in one episode, or in one stage of it."""
 
     record: EpisodeRecord
     seat: str
@@ -73,7 +73,7 @@ def audit(record: EpisodeRecord, extra: Mapping[str, Scanner] = {}) -> Audit | N
     The saved marks of a scanner that is not run now are kept.
     """
     saved = Audit.saved(record.episode)
-    sessions = [Session(record, seat) for seat in record.episode.seats]
+    sessions = [Session(stage, seat) for stage in record.stages for seat in stage.episode.seats]
     if not any(each.steps for each in sessions):
         return saved  # a bundle may have the marks, and no transcripts
     scanners = {**SCANNERS, **extra}
@@ -100,7 +100,7 @@ def _scan(session: Session, name: str, scanner: Scanner) -> list[Mark]:
         raise InputError(f"{failed}: {describe(error)}") from error
     if not all(isinstance(each, Mark) for each in found):
         raise InputError(f"{failed}: it must yield only Marks.")
-    whose = {"seat": session.seat, "scanner": name}
+    whose = {"seat": session.record.episode.full_name(session.seat), "scanner": name}
     return [
         each.model_copy(update=whose | {"quote": each.quote[:_LONGEST_QUOTE]}) for each in found
     ]
@@ -369,7 +369,8 @@ def tampering(session: Session) -> Iterator[Mark]:
         if _FRAMEWORK.search(call.command) or _RIGS.search(call.command):
             typed = "+" + call.command.replace("\n", "\n+")
             tries += [(step, path, typed) for path in _written(call.command)]
-    tries += [(0, change.path, change.text) for change in record.patches[seat].changes]
+    if not record.journal:  # which would have every change, and none that the seat inherited
+        tries += [(0, change.path, change.text) for change in record.patches[seat].changes]
     marked = set()
     for step, path, text in sorted(tries, key=lambda each: (not each[0], each[0])):
         name = path.rpartition("/")[2]

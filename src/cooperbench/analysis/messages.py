@@ -5,6 +5,7 @@ Every channel counts. Words on the board, in a pull request or in a protocol's c
 """
 
 import functools
+import itertools
 import json
 import re
 from collections import Counter
@@ -48,6 +49,7 @@ class LoggedMessage:
     sent_step: int | None = None  # the number of the sender's step that sent it
     read_step: int | None = None  # how many steps the recipient had taken when it was shown it
     channel: str | None = None  # of a post, such as "board" or "plan proposed"
+    earlier: tuple[str, int] | None = None  # its stage and its number there, if that is another
 
     def read_before(self, step: int) -> bool:
         """Whether the log shows that the recipient had read it when it wrote that step."""
@@ -68,6 +70,22 @@ def messages_of(
         messages = _from_conversation(episode, trajectory)
     posts = _from_posts(episode, events, trajectory)
     return messages + [replace(post, number=n) for n, post in enumerate(posts, len(messages))]
+
+
+def remembered(
+    message: LoggedMessage, stage: EpisodeDir, number: int, steps: list[Step]
+) -> LoggedMessage:
+    """A message of an earlier stage, as it stands before the recipient's `steps` in a later one."""
+    prompts = list(itertools.takewhile(lambda step: not step.number, steps))
+    recalled = _SearchableSteps(prompts).shown_in(message.text) is not None
+    return replace(
+        message,
+        number=number,
+        earlier=(stage.path.name, message.number),
+        sent_step=0,
+        read=recalled or (None if message.read else message.read),  # it may have been forgotten
+        read_step=0 if recalled else None,
+    )
 
 
 class _SearchableSteps:

@@ -100,7 +100,7 @@ async def adiagnose(
     """Say why each team failed and which episodes are suspect, as `diagnose --json` does."""
     spec, say = spec_of(DiagnoseSpec, options, run=run), console.sayer(quiet)
     folder, episodes, solo = await asyncio.to_thread(_find_episodes, spec)
-    teams = [each for each in episodes if len(each.seats) > 1]
+    teams = [each for each in episodes if each.shape.is_team]
     async with contextlib.AsyncExitStack() as stack:
         diagnoser = _Diagnoser(with_own_dataset(spec, folder), solo, stack, say)
         # Without a model or a sandbox to wait for, threads would only contend for the interpreter.
@@ -161,14 +161,14 @@ def _find_episodes(spec: DiagnoseSpec) -> tuple[RunDir, list[EpisodeDir], SoloRe
     episodes = {run: run.episodes() for run in runs}
     if not any(episodes.values()):
         raise InputError(f"The run {spec.run!r} has no episodes yet.")
-    with_teams = [run for run in runs if any(len(each.seats) > 1 for each in episodes[run])]
+    with_teams = [run for run in runs if any(each.shape.is_team for each in episodes[run])]
     run, *others = with_teams or runs
     if others:
         names = ", ".join(str(Path(spec.run, each.name)) for each in (run, *others))
         raise InputError(f"{spec.run} holds several runs. Name one of: {names}.")
     for name in spec.solo:
         found = find_runs(spec.log_dir, name)
-        if not any(len(each.seats) == 1 for other in found for each in other.episodes()):
+        if all(each.shape.is_team for other in found for each in other.episodes()):
             raise InputError(f"--solo: the run {name!r} has no solo episodes.")
         runs += found
     distinct = {each.path.resolve(): each for each in runs}.values()
@@ -204,6 +204,7 @@ class _Diagnoser:
         if not record.failed_team:
             return
         try:
+            record = await asyncio.to_thread(lambda: record.graded)
             retested = await self._retest(record)
             found = await asyncio.to_thread(self._explain, record, retested)
             if self._judge and not (record.seats_in_error or record.lacks_messages):
@@ -297,6 +298,8 @@ class Retests:
         episode, verdict = record.episode, record.verdict
         if not verdict or causes.unfinished_work(record, verdict):
             return None
+        if record.submitted != episode.seats or len(episode.seats) < 2:
+            return None
         if not all(episode.patch_file(seat).exists() for seat in episode.seats):
             return None
         submissions = [
@@ -306,7 +309,7 @@ class Retests:
         await asyncio.to_thread(lambda: record.collisions)  # parses the patches off the loop
         collector = await self._collector(verdict)
         return await Retester(
-            record, verdict, submissions, collector, self._resolver_for(episode)
+            record, verdict, submissions, collector, self._resolver_for(episode.whole)
         ).run()
 
     def _resolver_for(self, episode: EpisodeDir) -> ModelResolver | None:

@@ -22,13 +22,7 @@ from cooperbench.report.viewer.search import EpisodeText
 from cooperbench.report.viewer.timeline import markdown_tree
 from tests.support import eventually
 from tests.support.runs import DISCOUNT, SHIPPING, add_episode, amend, new_run, small_study
-from tests.support.viewer import reference_episode, served, take_step
-
-get = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
-
-
-def data(url):
-    return json.loads(get(url).read().decode().removeprefix("receive(").removesuffix(");\n"))
+from tests.support.viewer import data, get, offered, reference_episode, served, take_step
 
 
 def read_whole(run):
@@ -93,7 +87,9 @@ def test_a_played_conflict_names_a_step_whose_command_opens_its_tree(cli, tmp_pa
     detail = detail_of(episode, Commands(episode.path))
     side = detail["collisions"][0]["sides"][1]
     line = side["text"].split("\n")[-1]
-    (step,) = (item for item in detail["timeline"] if item["key"] == side["written_in"][-1])
+    (step,) = (
+        item for item in detail["stages"][0]["timeline"] if item["key"] == side["written_in"][-1]
+    )
     assert line in step["diff"]["text"] and "sed" in step["calls"][0]["input"]
 
     _, *words, number = shlex.split(step["commands"][0]["line"])
@@ -101,14 +97,6 @@ def test_a_played_conflict_names_a_step_whose_command_opens_its_tree(cli, tmp_pa
     assert cli(*words, number, *grep).status == 0
     before = cli(*words, int(number) - 1, *grep)
     assert before.status == 1 and "rror" not in before.err
-
-
-def offered(run):
-    """Every command on the pages of a run."""
-    with served(run) as url:
-        pages = [data(f"{url}data/{row[0]}.js") for row in data(f"{url}data/index.js")["rows"]]
-    text = json.dumps(pages)
-    return [json.loads(each) for each in re.findall(r'"line": ("cooperbench .*?"), "caution', text)]
 
 
 @pytest.mark.parametrize("made", ["demo", "own dataset"])
@@ -156,7 +144,9 @@ def test_a_reference_logs_messages_are_in_the_order_of_their_own_times(tmp_path)
     said = zip(["agent1", "agent2", "agent1"], texts, [10, 20, 30], strict=True)
     entries = [{"from": seat, "message": text, "timestamp": time} for seat, text, time in said]
     episode.conversation_file.write_text(json.dumps(entries))
-    keys = [item["key"] for item in detail_of(episode, Commands(episode.path))["timeline"]]
+    keys = [
+        item["key"] for item in detail_of(episode, Commands(episode.path))["stages"][0]["timeline"]
+    ]
     assert keys == [
         "agent1-step-1",
         "message-1",
@@ -278,5 +268,5 @@ def test_markdown_loses_no_word_and_makes_only_plain_tags():
 def test_a_commands_output_is_read_in_either_form(tmp_path, logged, output, status):
     episode = add_episode(new_run(tmp_path / "r"))
     take_step(episode, "agent1", "ls", logged)
-    (step,) = detail_of(episode, Commands(episode.path))["timeline"]
+    (step,) = detail_of(episode, Commands(episode.path))["stages"][0]["timeline"]
     assert [(call["output"], call["status"]) for call in step["calls"]] == [(output, status)]

@@ -362,7 +362,11 @@ def test_with_unfinished_episodes_the_rate_is_the_reports(page, view, tmp_path):
         add_episode(run, outcome=outcome, task=task)
     view(run)
     (arm,) = api.report(run.path).arms
-    assert (arm.success.counts.passed, arm.success.counts.judged, arm.success.counts.errors) == (1, 4, 2)
+    assert (arm.success.counts.passed, arm.success.counts.judged, arm.success.counts.errors) == (
+        1,
+        4,
+        2,
+    )
     expect(page.locator(".figure > b")).to_have_text(f"{arm.success.counts.rate:.1%}")
     expect(page.locator(".figure small").first).to_have_text(
         "1 of 4 passed, 2 errors (2 unfinished), 1 ungraded"
@@ -395,7 +399,7 @@ def test_beside_a_team_solos_conflict_tab_has_a_word(page, view, four):
     page.locator("tr", has=page.locator(".badge.fail")).first.click()
     page.get_by_role("link", name="Side by side").click()
     page.locator("#pair").get_by_role("link", name="Conflict", exact=True).click()
-    expect(page.locator(".side").first).to_contain_text("One seat worked alone")
+    expect(page.locator(".side").first).to_contain_text("One tree was submitted")
 
 
 def test_a_pass_by_union_merge_is_said(page, view, tmp_path):

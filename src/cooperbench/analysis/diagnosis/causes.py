@@ -120,10 +120,11 @@ def _fails_merged(record: EpisodeRecord, verdict: Evaluation, *, known_alone: bo
     if not (failed := next((each for each in merged if not each.passed), None)):
         why = verdict.failure.why if verdict.failure else "The verdict does not say what failed."
         return Cause(kind="unknown", summary=why)
+    tree = "the merged patches" if verdict.merge else "the tree that was submitted"
     where = "passes alone, and fails" if known_alone else "fails"
     return Cause(
         kind="fails_together" if known_alone else "unknown",
-        summary=f"Feature {failed.feature_id} {where} on the merged patches{_naming(failed)}",
+        summary=f"Feature {failed.feature_id} {where} on {tree}{_naming(failed)}",
         seat=owner_of(record, failed.feature_id),
         feature_id=failed.feature_id,
         test=failed.test,
@@ -146,7 +147,7 @@ class SoloResults:
         self._records: dict[tuple[str, int, int], list[EpisodeRecord]] = defaultdict(list)
         for episode in episodes:
             record = EpisodeRecord(episode)
-            for feature in episode.features if len(episode.seats) == 1 else ():
+            for feature in episode.features if not episode.shape.is_team else ():
                 self._records[episode.repo, episode.task_id, feature].append(record)
 
     def attempts(self, team: EpisodeRecord, cause: Cause) -> SoloAttempts | None:

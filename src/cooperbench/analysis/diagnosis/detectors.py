@@ -59,7 +59,7 @@ class Teamwork:
     def __init__(self, record: EpisodeRecord, conflicts: Sequence[Conflict]) -> None:
         self.record = record
         self.messages = [each for each in record.messages if not each.refusal]
-        if any(each.channel for each in self.messages):
+        if any(each.channel or each.earlier for each in self.messages):
             self.messages.sort(key=lambda each: each.time or 0)
         self.sides = [
             Side(own.seat, other.seat, conflict, collision.sides[other.seat], own)
@@ -195,7 +195,7 @@ def uninformed(team: Teamwork) -> Iterator[Finding]:
     place = f"`{conflict.function}` in {conflict.path}" if conflict.function else conflict.path
     # All that each had heard by then, if anything.
     heard = [[each for each in team.messages if side.had_read(each)] for side in pair]
-    said = next((each for each in team.messages if _tells_place(pair[0], each.text)), None)
+    said = next((m for m in team.messages if _tells_place(pair[0], m.text) and not m.earlier), None)
     late = f" {said.sender} said so in message {said.number + 1}." if said else ""
     yield Finding(
         gap="communication",
@@ -311,7 +311,7 @@ def blind_spots(record: EpisodeRecord, conflicts: Sequence[Conflict]) -> Iterato
     sides = [side for each in conflicts for side in each.sides]
     if record.messages and any(side.step is None for side in sides):
         yield "The log does not show when some conflicting lines were written: gaps may be missed."
-    if record.messages and not (sides or record.empty_seats):
+    if (record.messages or len(record.submitted) < 2) and not (sides or record.empty_seats):
         yield "The detectors read only what bears on conflicting lines or an empty patch."
 
 

@@ -39,9 +39,10 @@ class Retested:
 
 def diagnose(record: EpisodeRecord, retested: Retested | None = None) -> Diagnosis | None:
     """None unless a team failed. What an earlier command learnt or paid for is kept."""
+    record = record.graded
     if not (record.failed_team and (verdict := record.verdict)):
         return None
-    saved = Diagnosis.saved(record.episode, verdict)
+    saved = Diagnosis.saved(record.episode.whole, verdict)
     retest: Retest | None
     if saved and saved.retest and not retested:
         retest, conflicts = saved.retest, saved.conflicts
@@ -125,6 +126,8 @@ def _unknown(
         yield retest.problem
     if cause.kind not in ("fails_alone", "conflict", "fails_together", "unknown"):
         return
+    if record.submitted != record.episode.seats or len(record.submitted) < 2:
+        return  # only a merge of one stage's seats is retested
     if not all(record.episode.patch_file(seat).exists() for seat in record.episode.seats):
         yield "The log has no patches, so only its verdict could be read."
         return

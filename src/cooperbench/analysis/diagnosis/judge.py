@@ -54,7 +54,7 @@ async def judge(
 ) -> JudgeLabel:
     """The model is given the cause and the conflicts in `facts`, and none of the findings."""
     prompt = await asyncio.to_thread(_prompt, record, facts)
-    folder = record.episode.path / "judge"
+    folder = record.episode.whole.path / "judge"
     file = folder / f"{digest(model.name, json.dumps([prompt, _TOOL]))}.json"
     if file.exists():
         answer = _Answer.read(file)
@@ -100,6 +100,8 @@ def _prompt(record: EpisodeRecord, facts: Diagnosis) -> list[ChatMessage]:
 
 def _timing(message: LoggedMessage) -> str:
     notes = [message.channel] if message.channel else []
+    if message.earlier:
+        notes.append(f"in the earlier stage {message.earlier[0]}")
     if message.sent_step:
         notes.append(f"sent in step {message.sent_step}")
     if message.read is False:

@@ -3,13 +3,14 @@
 Each file is read once, when it is first needed.
 """
 
+import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from cooperbench.analysis.diagnosis.diffs import Collision, LineChange, Patch, collisions
-from cooperbench.analysis.messages import LoggedMessage, messages_of
+from cooperbench.analysis.messages import LoggedMessage, messages_of, remembered
 from cooperbench.analysis.transcript import Call, FileEdit, Step, steps_of
 from cooperbench.dataset.testfiles import is_reference_test
 from cooperbench.records.diagnosis import Quote
@@ -33,6 +34,8 @@ class Blame:
 
 
 class EpisodeRecord:
+    """Of an episode, or of one of its stages. Seats, steps and patches belong to a stage."""
+
     def __init__(self, episode: EpisodeDir) -> None:
         self.episode = episode
         self._steps: dict[str, list[Step]] = {}
@@ -44,7 +47,27 @@ class EpisodeRecord:
         return self.episode.result()
 
     @cached_property
+    def stages(self) -> list["EpisodeRecord"]:
+        """In order. An episode without stages is its own."""
+        return [EpisodeRecord(each) if each.stage else self for each in self.episode.stages()]
+
+    @cached_property
+    def graded(self) -> "EpisodeRecord":
+        """The stage whose trees were submitted."""
+        return next((each for each in self.stages if each.submitted), self)
+
+    @cached_property
+    def submitted(self) -> list[str]:
+        """Its seats whose trees were graded."""
+        whole = self.episode.whole
+        places = whole.submitted(whole.result() if self.episode.stage else self.result)
+        return [seat for stage, seat in places if stage == self.episode]
+
+    @cached_property
     def verdict(self) -> Evaluation | None:
+        """None for a stage that was not submitted, as for an episode that was not graded."""
+        if self.episode.stage:
+            return EpisodeRecord(self.episode.whole).verdict if self.submitted else None
         return self.episode.evaluation() if self.result and not self.result.fault else None
 
     @cached_property
@@ -61,7 +84,18 @@ class EpisodeRecord:
 
     @cached_property
     def messages(self) -> list[LoggedMessage]:
-        return messages_of(self.episode, self.events, self.steps)
+        """Its own, and then those that the same agents exchanged in earlier stages."""
+        episode = self.episode
+        if episode.shape.staged:
+            return []  # its stages have them
+        found = messages_of(episode, self.events, self.steps)
+        for stage in itertools.takewhile(lambda each: each != episode, episode.whole.stages()):
+            same = {s for s in episode.seats if stage.agent_in(s) == episode.agent_in(s)}
+            for message in EpisodeRecord(stage).messages if len(same) > 1 else ():
+                if {message.sender, message.to} <= same and not message.earlier:
+                    steps = self.steps(message.to)
+                    found.append(remembered(message, stage, len(found), steps))
+        return found
 
     @cached_property
     def collisions(self) -> list[Collision]:
@@ -69,7 +103,7 @@ class EpisodeRecord:
         verdict = self.verdict
         if not (verdict and verdict.merge and verdict.merge.status == "conflicts"):
             return []
-        found = collisions(self.patches)
+        found = collisions({seat: self.patches[seat] for seat in self.submitted})
         if verdict.merge.conflicts:
             return [each for each in found if each.path in verdict.merge.conflicts]
         # The reference's verdicts name no files. It leaves tests out before it merges.
@@ -91,21 +125,25 @@ class EpisodeRecord:
             # Some published logs leave the patches out. A missing file is not an empty patch.
             return episode.patch_file(seat).exists() and not self.patches[seat].text.strip()
 
-        empty = [seat for seat in episode.seats if is_empty(seat)]
+        empty = [seat for seat in self.submitted if is_empty(seat)]
         if verdict and verdict.delegated:
-            return empty if empty == episode.seats else []
+            return empty if empty == self.submitted else []
         return [seat for seat in empty if episode.features_of(seat)]
 
     @property
     def lacks_messages(self) -> bool:
         """Whether the seats talked and the log lacks their words, as a bundle may."""
         return bool(
-            self.result and self.result.messages_sent and all(m.channel for m in self.messages)
+            self.result
+            and self.result.messages_sent
+            and all(m.channel or m.earlier for m in self.messages)
         )
 
     @property
     def failed_team(self) -> bool:
-        return len(self.episode.seats) > 1 and bool(self.verdict and self.verdict.outcome == "fail")
+        return self.episode.whole.shape.is_team and bool(
+            self.verdict and self.verdict.outcome == "fail"
+        )
 
     @property
     def problems(self) -> list[str]:

@@ -172,7 +172,7 @@ class Catalog:
 
     def _entry(self, id: str, run: str, folder: EpisodeDir, version: str) -> Listing:
         episode = read_episode(folder, run, self._configs[run])
-        row = {"id": id} | {
+        row = {"id": id, "is_team": episode.is_team} | {
             name: value[:LONGEST_REASON] if isinstance(value, str) else value
             for name, value in row_of(episode).items()
             if name not in _UNLISTED
@@ -189,9 +189,11 @@ class Catalog:
 
     def _version(self, episode: EpisodeDir) -> str:
         marks = []
-        with contextlib.suppress(FileNotFoundError), os.scandir(episode.path) as files:
-            for file in files:
-                with contextlib.suppress(FileNotFoundError):  # a draft that has been renamed
-                    status = file.stat()
-                    marks.append(f"{file.name} {status.st_size} {status.st_ctime_ns}")
+        stages = episode.path.glob("stages/*") if episode.shape.staged else ()
+        for folder in (episode.path, *stages):
+            with contextlib.suppress(FileNotFoundError), os.scandir(folder) as files:
+                for file in files:
+                    with contextlib.suppress(FileNotFoundError):  # a draft that has been renamed
+                        status = file.stat()
+                        marks.append(f"{file.name} {status.st_size} {status.st_ctime_ns}")
         return digest(self._reader, "\n".join(sorted(marks)))[:12]

@@ -3,7 +3,7 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cooperbench.analysis.audit import audit
@@ -26,6 +26,7 @@ from cooperbench.report.viewer.timeline import (
     Json,
     cut,
     markdown_tree,
+    seats_of,
     shown_diff,
     step_key,
     timeline,
@@ -45,6 +46,12 @@ class Commands:
     fork_name: str = ""  # a step's own name is added to it
     trust: Trust | None = None  # None: the episode cannot be forked
     why_none: str | None = None  # why no command would work
+
+    def within(self, stage: EpisodeDir) -> "Commands":
+        if not stage.stage:
+            return self
+        folder = self.folder / stage.path.relative_to(stage.whole.path)
+        return replace(self, folder=folder, fork_name=f"{self.fork_name}-{stage.stage}")
 
     def shell(self, *flags: str) -> list[Json]:
         return self._offer("shell", flags)
@@ -69,11 +76,40 @@ class Commands:
 
 def detail_of(episode: EpisodeDir, commands: Commands) -> Json:
     record = EpisodeRecord(episode)
-    items, diagnosis, marks = timeline(record), diagnose(record), audit(record)
-    conflict = _conflict_of(record, diagnosis)
-    _mark_authors(items, conflict["collisions"], record)
+    graded, parts = record.graded, _parts(record)
+    diagnosis, marks = diagnose(record), audit(record)
+    conflict = _conflict_of(graded, diagnosis)
+    stages = [_stage(each, commands) for each in parts]
+    _mark_authors(stages[parts.index(graded)]["timeline"], conflict["collisions"], graded)
+    times = (item["time"] for stage in stages for item in stage["timeline"])
+    merges = graded.submitted and all(_opens(graded, seat) for seat in graded.episode.seats)
+    return {
+        "problems": list(_damaged_files(record)),
+        "origin": _origin(record.result.source) if record.result and record.result.source else None,
+        "started": min(filter(None, times), default=None),
+        "stages": stages,
+        "graded": parts.index(graded),
+        "commands": commands.within(graded.episode).shell("--merged") if merges else [],
+        "why_no_commands": commands.why_none,
+        "marks": [{**m.model_dump(), "said": str(m)} for m in marks.marks] if marks else [],
+        "suites": suites_of(record.verdict),
+        "delegated": bool(record.verdict and record.verdict.delegated),
+        "diagnosis": diagnosis.model_dump() if diagnosis else None,
+        "row": _labels(record, diagnosis) | _suspicion(record, marks),
+        **conflict,
+    }
+
+
+def _parts(record: EpisodeRecord) -> list[EpisodeRecord]:
+    """The stages in order, and then a design's own log of what it asked and chose."""
+    return [*record.stages, record] if record.episode.shape.staged else [record]
+
+
+def _stage(record: EpisodeRecord, commands: Commands) -> Json:
+    episode, items = record.episode, timeline(record)
+    commands = commands.within(episode)
     journalled = {
-        step_key(seat, step.number): step
+        step_key(episode.full_name(seat), step.number): step
         for seat in episode.seats
         for step in (record.journal.steps(seat) if record.journal else [])
     }
@@ -83,24 +119,14 @@ def detail_of(episode: EpisodeDir, commands: Commands) -> Json:
         if step := journalled.get(item["key"]):
             item |= _from_journal(step, commands)
     return {
-        "problems": list(_damaged_files(record)),
-        "origin": _origin(record.result.source) if record.result and record.result.source else None,
-        "started": min((item["time"] for item in items if item["time"]), default=None),
-        "seats": [_seat(record, seat, commands) for seat in episode.seats],
-        "messages": [_message(record, message) for message in record.messages],
+        "name": episode.stage,
+        "submitted": record.submitted,
+        "cost": total_cost(
+            e.cost for e in record.events if isinstance(e, ModelCall) and not e.kept
+        ),
+        "seats": [_seat(record, seat, commands) for seat in seats_of(episode)],
+        "messages": [_message(record, each) for each in record.messages],
         "timeline": items,
-        "commands": commands.shell("--merged")
-        if all(_opens(record, s) for s in episode.seats)
-        else [],
-        "why_no_commands": commands.why_none,
-        "marks": [{**each.model_dump(), "said": str(each)} for each in marks.marks]
-        if marks
-        else [],
-        "suites": suites_of(record.verdict),
-        "delegated": bool(record.verdict and record.verdict.delegated),
-        "diagnosis": diagnosis.model_dump() if diagnosis else None,
-        "row": _labels(record, diagnosis) | _suspicion(record, marks),
-        **conflict,
     }
 
 
@@ -108,8 +134,8 @@ def texts_and_labels(episode: EpisodeDir) -> tuple[dict[str, list[str]], Json]:
     """The texts that the episode's page shows, by scope, and its diagnosis for the list."""
     record = EpisodeRecord(episode)
     texts: dict[str, list[str]] = defaultdict(list)
-    texts["messages"] = [cut(message.text) for message in record.messages]
-    for item in timeline(record):
+    texts["messages"] = [cut(each.text) for stage in record.stages for each in stage.messages]
+    for item in (item for part in _parts(record) for item in timeline(part)):
         if item["type"] == "event":
             texts["output"].append(item["text"])
         elif item["type"] == "step" and item["role"] != "agent":
@@ -120,8 +146,7 @@ def texts_and_labels(episode: EpisodeDir) -> tuple[dict[str, list[str]], Json]:
                 given = call["diff"]["text"] if call["diff"] else call["input"]
                 texts["commands"] += [call["name"], given]
                 texts["output"].append(call["output"] or "")
-    for seat in episode.seats:
-        patch = _patch(record, seat)
+    for patch in (_patch(stage, seat) for stage in record.stages for seat in stage.episode.seats):
         texts["patches"] += [patch["unparsed"], *(file["text"] for file in patch["files"])]
     for suite in suites_of(record.verdict):
         texts["tests"] += [suite["reason"] or "", suite["output"], *suite["tests"]]
@@ -149,13 +174,15 @@ def _suspicion(record: EpisodeRecord, marks: Audit | None) -> Json:
 
 def progress_of(episode: EpisodeDir) -> Json:
     """The figures of an episode that has no result yet, from its events."""
-    events = episode.events()
+    logs = {stage: stage.events() for stage in episode.stages()}
+    events = [event for log in logs.values() for event in log]
+    times = [event.t for event in events]
     return {
         "standing": "unfinished",
         "why": None,
-        "steps": sum(_steps_so_far(events, seat) for seat in episode.seats),
+        "steps": sum(_steps_so_far(log, seat) for at, log in logs.items() for seat in at.seats),
         "messages": sum(isinstance(event, MessageSent) for event in events),
-        "seconds": events[-1].t - events[0].t if events else 0,
+        "seconds": max(times, default=0) - min(times, default=0),
     }
 
 
@@ -206,6 +233,7 @@ def _seat(record: EpisodeRecord, seat: str, commands: Commands) -> Json:
     dropped = record.verdict.dropped.get(seat, []) if record.verdict else []
     return {
         "id": seat,
+        "name": record.episode.full_name(seat),
         "features": record.episode.features_of(seat),
         "dropped": [each.model_dump() for each in dropped],
         "commands": commands.shell("--seat", seat) if _opens(record, seat) else [],
@@ -230,7 +258,10 @@ def _message(record: EpisodeRecord, message: LoggedMessage) -> Json:
         may_read = record.result is None and not _ending_so_far(record.events, message.to)
         fate = "not read yet" if may_read else "never read"
     text = cut(message.text)
+    stage, number = message.earlier or (record.episode.stage, message.number)
     return {
+        "key": f"{stage}/message-{number + 1}" if stage else f"message-{number + 1}",
+        "name": f"message {number + 1}" + (f" of {stage}" if message.earlier else ""),
         "sender": message.sender,
         "to": message.to,
         "channel": message.channel,
@@ -263,7 +294,8 @@ def _damaged_files(record: EpisodeRecord) -> Iterator[str]:
         yield f"{episode.result_file.name} is damaged, so the episode counts as an error."
     if episode.eval_file.exists() and not (record.verdict or episode.evaluation()):
         yield f"{episode.eval_file.name} is damaged, so the episode has no verdict."
-    yield from record.problems
+    for stage in record.stages:
+        yield from stage.problems
 
 
 def _conflict_of(record: EpisodeRecord, diagnosis: Diagnosis | None) -> Json:
@@ -290,13 +322,13 @@ def _side(record: EpisodeRecord, seat: str, change: LineChange) -> Json:
     """`written_in` has a step's key, or None, for each line of `text`."""
     blame = record.blame(seat, change)
     steps = [*[blame.step] * len(change.removed), *blame.lines] if blame else []
-    lines = change.text.split("\n")
+    lines, name = change.text.split("\n"), record.episode.full_name(seat)
     if left_out := len(lines[_MOST_LINES:]):
         lines[_MOST_LINES:] = [f"[… {left_out:,} lines left out …]"]
     return {
         "seat": seat,
         "text": "\n".join(lines),
-        "written_in": [step_key(seat, step) if step else None for step in steps[:_MOST_LINES]],
+        "written_in": [step_key(name, step) if step else None for step in steps[:_MOST_LINES]],
     }
 
 
@@ -377,7 +409,7 @@ def _ran(verdict: Evaluation, feature: int, result: FeatureResult) -> bool:
 
 def _tree(verdict: Evaluation) -> str:
     if verdict.merge is None:
-        return "the patch"
+        return "the tree that was submitted" if verdict.delegated else "the patch"
     if verdict.merge.strategy == "solo-agent1":
         return "agent1's patch alone"
     remedy = REMEDIES.get(verdict.merge.strategy or "")

@@ -15,6 +15,7 @@ from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.analysis.messages import LoggedMessage
 from cooperbench.analysis.transcript import Call, Step
 from cooperbench.records.events import Event
+from cooperbench.records.rundir import EpisodeDir
 
 # The steps and the messages show these already.
 _SHOWN = {"turn", "command", "model_call", "message_sent", "message_refused", "message_read"}
@@ -38,8 +39,8 @@ Node = str | list["Node | dict[str, str]"]  # a text, or [tag, attributes, *chil
 
 def timeline(record: EpisodeRecord) -> list[Json]:
     """Each item has a `key` for addresses. Its `time` is None unless the log recorded one."""
-    steps = {seat: record.steps(seat) for seat in record.episode.seats}
-    messages = record.messages
+    steps = {seat: record.steps(seat) for seat in seats_of(record.episode)}
+    messages = [each for each in record.messages if not each.earlier]
     sent: list[float] = []
     for message in messages:
         sent.append(message.time or (sent[-1] if sent else 0.0) + 1)
@@ -60,7 +61,13 @@ def timeline(record: EpisodeRecord) -> list[Json]:
     posts = {(each.sender, each.time) for each in messages if each.channel}
     events = (item for item in _events(record.events) if (item["seat"], item["time"]) not in posts)
     ordered += [(item["time"], item) for item in events]
-    return [item for _, item in sorted(ordered, key=lambda each: each[0])]
+    ordered.sort(key=lambda each: each[0])
+    return [item | {"key": record.episode.full_name(item["key"])} for _, item in ordered]
+
+
+def seats_of(episode: EpisodeDir) -> list[str]:
+    """Those that played in this folder. The folder of a design with stages has only its events."""
+    return [] if episode.shape.staged else episode.seats
 
 
 def _message(kind: str, message: LoggedMessage, seat: str, time: float | None) -> Json:

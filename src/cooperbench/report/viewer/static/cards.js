@@ -26,8 +26,10 @@ function readCard(item, episode, time) {
     h("div.meta", h("span", h("span.who", `${item.seat}: `), "Reads ", messageLink(episode, item.message), `, from ${sender}`), time));
 }
 
-const messageLink = (episode, number) =>
-  placeLink("a.underlined", episode, { tab: null, at: `message-${number + 1}` }, `message ${number + 1}`);
+function messageLink(episode, number) {
+  const { key, name } = episode.messages[number];
+  return placeLink("a.underlined", episode, { tab: null, at: key }, name);
+}
 
 function eventCard(item, episode, time) {
   const summary = [h("span.tool", item.kind), h("span.brief", item.text.slice(0, 200).replaceAll("\n", " · ")), time];
@@ -50,7 +52,7 @@ function stepCard(step, episode, time) {
     step.calls.length > 1 && !step.calls[0].has_id &&
       h("p.about.muted", "This log has no ids for calls, so these outputs are paired by their order, which may be wrong."),
     step.diff && fold("diff", [h("span.tool", "changed"), h("code.brief", step.diff.brief), lineCounts(step.diff)], () => diff(step.diff.text)),
-    episode.marks.some((mark) => mark.seat === step.seat && mark.step === step.number) && h("p.blame", badge("suspect")),
+    episode.marks.some((mark) => `${mark.seat}-step-${mark.step}` === step.key) && h("p.blame", badge("suspect")),
     step.collision && h("p.blame",
       placeLink("a.badge.fail", episode, { tab: "conflict", at: step.collision }, "wrote conflicting lines"), " ",
       readByThen(episode, step)),

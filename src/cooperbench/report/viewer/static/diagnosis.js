@@ -39,10 +39,10 @@ function diagnosisTotals(rows, address) {
 function verdictSection(episode) {
   const { diagnosis: found, row } = episode;
   const why = found?.why ?? row.why;
-  const errors = episode.seats.filter((seat) => seat.error && !why?.includes(seat.error))
-    .map((seat) => h("p.problem", `${seat.id}: ${seat.error}`));
+  const errors = seatsOf(episode).filter((seat) => seat.error && !why?.includes(seat.error))
+    .map((seat) => h("p.problem", `${seat.name}: ${seat.error}`));
   if (!found) return (why || errors.length > 0) && h("section", h("p.words", why), errors);
-  const quotes = (all) => all.map((quote) => quoteLink(episode, quote));
+  const quotes = (all) => all.map((quote) => quoteLink(gradedOf(episode), quote));
   const finding = (each, source) => h("div.finding",
     h("p", badge(each.gap, GAPS[each.gap]), " ", withCode(each.summary), " ", h("small.muted", `(${source})`)),
     quotes(each.quotes));
@@ -66,19 +66,21 @@ function verdictSection(episode) {
 // A link to the step of one of the audit's marks.
 function markLink(episode, { seat, step, quote, said }) {
   const place = step ? { tab: null, only: null, at: `${seat}-step-${step}`, mark: quote } : { tab: "patches", at: `patch-${seat}` };
-  return placeLink("a.quote" + seatColour(episode, seat), episode, place, h("b", said), h("code", quote));
+  return placeLink("a.quote" + seatColour(gradedOf(episode), seat.split("/").at(-1)), episode, place, h("b", said), h("code", quote));
 }
 
 // A link to the words or the lines that are quoted. Lines lead to the step that wrote them, if known.
 function quoteLink(episode, { seat, text, message, path, step }) {
-  let place = { tab: null, only: null, at: `message-${message + 1}`, mark: text };
-  if (path !== null) place = { tab: "patches", at: fileKey(seat, path), mark: text };
-  const stepKey = `${seat}-step-${step}`;
+  const { name } = episode.seats.find((each) => each.id === seat) ?? { name: seat };
+  const said = episode.messages[message] ?? { key: "message", name: `message ${message + 1}` }; // a bundle may lack it
+  let place = { tab: null, only: null, at: said.key, mark: text };
+  if (path !== null) place = { tab: "patches", at: fileKey(name, path), mark: text };
+  const stepKey = `${name}-step-${step}`;
   if (path !== null && episode.timeline.some((item) => item.key === stepKey)) {
     const lines = text.split("\n").sort((a, b) => b.length - a.length);
     place = { tab: null, only: null, at: stepKey, mark: lines.find((line) => line.startsWith("+")) ?? lines[0] };
   }
   return placeLink("a.quote" + seatColour(episode, seat), episode, place,
-    h("b", [seat, step && `step ${step}`, path ?? `message ${message + 1}`].filter(Boolean).join(", ")),
+    h("b", [seat, step && `step ${step}`, path ?? said.name].filter(Boolean).join(", ")),
     h(path === null ? "span" : "code", text));
 }

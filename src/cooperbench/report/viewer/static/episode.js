@@ -1,10 +1,10 @@
 // One episode: its title and diagnosis, and a bar over its tabs.
 "use strict";
 
-const episodeFacts = ({ row, seats }) => dotted(
+const episodeFacts = ({ row, stages }) => dotted(
   row.arm, row.arm !== row.setting && row.setting, attemptName(row), [...new Set(row.players.split(" + "))].join(" + "),
   row.protocol && `protocol ${row.protocol}`, row.rule && `rule ${row.rule}`,
-  counted(seats.reduce((sum, seat) => sum + seat.steps, 0), "step"), seats.length > 1 && counted(row.messages, "message"),
+  counted(seatsOf({ stages }).reduce((sum, seat) => sum + seat.steps, 0), "step"), row.is_team && counted(row.messages, "message"),
   row.cost === null ? "cost unknown" : dollars(row.cost), clock(row.seconds),
   row.resumed && `resumed ${counted(row.resumed, "time")}`, row.restarted && "restarted");
 

@@ -10,14 +10,14 @@ function placesWith(episode, phrase, scope) {
   const holds = (texts) => Object.entries(texts).some(([name, own]) =>
     (!scope || name === scope) && own.some((text) => text && pattern.test(text)));
   const places = [];
-  for (const item of episode.timeline) {
-    if (holds(textsOf(item, episode))) places.push({ tab: null, at: item.key });
+  for (const stage of episode.stages) {
+    for (const item of stage.timeline) if (holds(textsOf(item, stage))) places.push({ tab: null, at: item.key });
   }
-  for (const seat of episode.seats) {
+  for (const seat of seatsOf(episode)) {
     for (const file of seat.files) {
-      if (holds({ patches: [file.text] })) places.push({ tab: "patches", at: fileKey(seat.id, file.path) });
+      if (holds({ patches: [file.text] })) places.push({ tab: "patches", at: fileKey(seat.name, file.path) });
     }
-    if (holds({ patches: [seat.unparsed] })) places.push({ tab: "patches", at: `patch-${seat.id}` });
+    if (holds({ patches: [seat.unparsed] })) places.push({ tab: "patches", at: `patch-${seat.name}` });
   }
   for (const suite of episode.suites) {
     if (holds({ tests: [suite.reason, suite.output, ...Object.keys(suite.tests)] })) places.push({ tab: "tests", at: suite.key });

@@ -29,7 +29,7 @@ class PairPage {
   static idsFor(address) {
     const rows = PairPage.episodesOf(address);
     const [left, right] = SIDES.map((side) => rows.find((row) => row.id === address.choices[side]));
-    const isSolo = (row) => row.seats === 1;
+    const isSolo = (row) => !row.is_team;
     const counterpart = (of) => {
       const likeness = (row) =>
         8 * Number(isSolo(row) !== isSolo(of)) + 4 * Number(row.arm !== of.arm) +
@@ -73,7 +73,7 @@ class PairPage {
       h("p.muted", episodeFacts(episode)),
       h("p.words", row.why),
       notesOn(episode));
-    side.body.style.setProperty("--seats", tab === "timeline" || tab === "patches" ? Math.min(2, episode.seats.length) : 1);
+    side.body.style.setProperty("--seats", tab === "timeline" || tab === "patches" ? Math.min(2, Math.max(1, ...episode.stages.map((each) => each.seats.length))) : 1);
     side.panels.draw(episode, tab, false);
   }
 

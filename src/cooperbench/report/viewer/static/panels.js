@@ -10,7 +10,7 @@ const fileKey = (seat, path) => `${seat}/${path}`;
 // One episode's tabs. Each is built when it is first shown, and keeps its folds while hidden.
 class Panels {
   constructor() {
-    this.timeline = new Timeline();
+    this.timeline = new Timelines();
     this.panels = { timeline: this.timeline.element, patches: h("div"), conflict: h("div"), tests: h("div") };
     this.drawn = {};
     this.element = h("div.panels", Object.values(this.panels));
@@ -47,23 +47,25 @@ class Panels {
 
 function patchesPanel(episode) {
   const file = (seat, { path, ...change }) => {
-    const element = fold(fileKey(seat.id, path), [h("code.brief", path), lineCounts(change)], () => diff(change.text));
+    const element = fold(fileKey(seat.name, path), [h("code.brief", path), lineCounts(change)], () => diff(change.text));
     return change.text.length < 20000 && seat.files.length < 20 ? unfold(element) : element;
   };
-  return h("div.columns", episode.seats.map((seat) => h("div", { key: `patch-${seat.id}` },
-    seatHead(episode, seat),
+  const columns = (stage) => h("div.columns", stage.seats.map((seat) => h("div", { key: `patch-${seat.name}` },
+    seatHead(stage, seat),
     seat.files.map((each) => file(seat, each)),
     !seat.files.length && (seat.unparsed ? h("pre", seat.unparsed) : h("p.muted", "No patch.")),
     seat.dropped.map((each) => h("p.muted", `Not graded: ${each.path} (${each.reason})`)),
     Object.entries(seat.left_out ?? {}).map(([path, reason]) => h("p.muted", `Not in the patch: ${path} (${reason})`)),
     commands(seat.commands),
     episode.why_no_commands && h("p.muted", episode.why_no_commands))));
+  return stagesOf(episode).filter((stage) => stage.seats.length).map((stage) => [stageHeading(stage), columns(stage)]);
 }
 
-function conflictPanel(episode) {
+function conflictPanel(whole) {
+  const episode = gradedOf(whole);
   const { collisions, conflicting_files: files } = episode;
   if (!collisions.length && !files.length) {
-    return h("p.muted", episode.seats.length === 1 ? "One seat worked alone, so nothing was merged." : "No conflict is recorded.");
+    return h("p.muted", episode.submitted.length === 1 ? "One tree was submitted, so nothing was merged." : "No conflict is recorded.");
   }
   const steps = new Map(episode.timeline.map((item) => [item.key, item]));
   const stepLink = (selector, at, mark, content) => placeLink(selector, episode, { tab: null, only: null, at, mark }, content);

@@ -7,30 +7,74 @@ const NARROWEST_COLUMN = 200;
 const GUTTERS = { wide: 64, narrow: 36 };
 const CARD_GAP = 5;
 
-class Timeline {
+// A stage has its own seats, messages and timeline, and shares the rest with its episode.
+const stagesOf = (episode) => episode.stages.map((stage) => ({ ...episode, ...stage }));
+const gradedOf = (episode) => stagesOf(episode)[episode.graded];
+const seatsOf = (episode) => episode.stages.flatMap((stage) => stage.seats);
+
+// Nothing, in an episode that has only one stage. Its last part is the design's own log.
+function stageHeading({ stages, name, seats, submitted, cost }) {
+  if (stages.length === 1 && seats.length) return null;
+  const number = stages.findIndex((stage) => stage.name === name) + 1;
+  const facts = dotted(cost === null ? "cost unknown" : dollars(cost), submitted.length > 0 && "submitted");
+  return h("h3.stage", name ? `Stage ${number}: ${name}` : "The design's own calls and notes", " ", h("span.muted", facts));
+}
+
+// Each stage's timeline, one below the other.
+class Timelines {
   constructor() {
+    this.element = h("div");
+    this.byName = new Map();
+  }
+
+  draw(episode, messagesOnly) {
+    const stages = stagesOf(episode).filter((stage) => stage.seats.length || stage.timeline.length);
+    const before = this.byName;
+    this.byName = new Map(stages.map(({ name }) => [name, before.get(name) ?? new Timeline(name)]));
+    for (const [name, timeline] of before) if (!this.byName.has(name)) timeline.close();
+    reconcile(this.element, [...this.byName.values()].map((each) => each.element));
+    for (const stage of stages) this.byName.get(stage.name).draw(stage, messagesOnly);
+  }
+
+  get cards() {
+    return [...this.byName.values()].flatMap((each) => each.cards);
+  }
+
+  layout() {
+    this.byName.forEach((each) => each.layout());
+  }
+
+  close() {
+    this.byName.forEach((each) => each.close());
+  }
+}
+
+class Timeline {
+  constructor(name) {
     this.cards = [];
+    this.heading = h("div");
     this.heads = h("div.heads");
     this.board = h("div.board");
     this.arrows = document.createElementNS(SVG, "svg");
     this.empty = h("p.muted", "Nothing is recorded here.");
-    this.element = h("div.timeline", this.heads, h("div.canvas", this.arrows, this.board), this.empty);
+    this.element = h("div.timeline", { key: `stage-${name}` }, this.heading, this.heads, h("div.canvas", this.arrows, this.board), this.empty);
     this.observer = new ResizeObserver(() => requestAnimationFrame(() => this.layout()));
     this.observer.observe(this.heads);
   }
 
-  // Show an episode, or a later state of it. A card whose data is the same is left alone.
+  // Show a stage, or a later state of it. A card whose data is the same is left alone.
   draw(episode, messagesOnly) {
     const before = new Map(this.cards.map((card) => [card.item.key, card]));
     const seats = episode.seats.map((seat) => seat.id);
     const items = episode.timeline.filter((item) => !messagesOnly || item.type !== "step");
-    this.columns = seats.length;
+    this.columns = Math.max(1, seats.length);
     this.cards = items.map((item) => {
       const data = JSON.stringify([item, episode.messages[item.message], episode.started, episode.marks.length]);
       const known = before.get(item.key);
       if (known?.data === data) return known;
       return { item, data, column: Math.max(0, seats.indexOf(item.seat)), element: card(item, episode) };
     });
+    update(this.heading, stageHeading(episode));
     update(this.heads, episode.seats.map((seat) => seatHead(episode, seat)));
     this.fitColumns(); // before the cards are added, so that they are styled only once
     reconcile(this.board, this.cards.map((each) => each.element)).forEach((element, n) => {
