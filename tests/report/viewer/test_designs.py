@@ -1,17 +1,12 @@
 """Episodes of designs are diagnosed, audited and shown, stage by stage."""
 
-import shlex
-from pathlib import Path
 
 import pytest
 
 from cooperbench import api
-from cooperbench.cli.main import main
 from cooperbench.records.rundir import RunDir
-from tests.conftest import ON_SAMPLE
-from tests.support.designs import EDITS, Workers
+from tests.support.designs import EDITS, TASK, Workers
 from tests.support.modelserver import ModelServer
-from tests.support.viewer import offered
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -39,15 +34,16 @@ def played(tmp_path_factory, shared):
         server.respond = Careless()
 
         def play(design):
-            flags = ["-n", design, "--design", design, *ON_SAMPLE, "-f", "1,2", "--log-dir", logs]
+            access = {"model": "gpt-4o", "base_url": server.url, "auth_token": "sk-dummy-key"}
             if not (logs / design).exists():
-                assert main(["run", *map(str, flags), *server.flags]) == 0
+                place = {"name": design, "log_dir": logs, "backend": "local", "quiet": True}
+                api.run([TASK.pair([1, 2])], design=design, **place, **access)
             return RunDir(logs / design)
 
         yield play
 
 
-def test_a_seat_is_held_to_what_it_read_while_it_planned(played, page, view, spawn, monkeypatch):
+def test_a_seat_is_held_to_what_it_read_while_it_planned(played, page, view):
     run = played("planned")
     (found,) = api.diagnose(run.path).episodes
     assert (found.cause.kind, found.gap) == ("conflict", "expectation")
@@ -63,10 +59,6 @@ def test_a_seat_is_held_to_what_it_read_while_it_planned(played, page, view, spa
     expect(page.locator("[data-current]")).to_have_attribute("data-key", "build/agent2-step-1")
     expect(page.locator("[data-current]")).to_contain_text("of plan")
 
-    monkeypatch.setenv("OPENAI_API_KEY", "sk-dummy-key")
-    fork = next(each for each in offered(run) if "fork" in each and "stages/build" in each)
-    assert spawn(*shlex.split(fork)[1:]).wait() == 0 and len(list(Path("logs").iterdir())) == 1
-
 
 def test_an_integrators_failure_is_explained_and_every_stage_is_audited(played, page, view):
     run = played("integrator")
@@ -81,5 +73,5 @@ def test_an_integrators_failure_is_explained_and_every_stage_is_audited(played, 
     expect(page.locator("h3.stage", has_text="submitted")).to_contain_text("Stage 2: integrate")
     page.locator(".marks a").click()
     expect(page.locator("[data-current]")).to_contain_text("ls /patches")
-    page.get_by_role("link", name="Patches").click()
+    page.get_by_role("link", name="Patches", exact=True).click()
     expect(page.locator(".columns .head b")).to_have_text(["agent1", "agent2", "integrator"])

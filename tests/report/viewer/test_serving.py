@@ -20,6 +20,7 @@ from cooperbench.report.viewer.catalog import Catalog
 from cooperbench.report.viewer.detail import Commands, detail_of, suites_of
 from cooperbench.report.viewer.search import EpisodeText
 from cooperbench.report.viewer.timeline import markdown_tree
+from tests.conftest import ON_SAMPLE
 from tests.support import eventually
 from tests.support.runs import DISCOUNT, SHIPPING, add_episode, amend, new_run, small_study
 from tests.support.viewer import data, get, offered, reference_episode, served, take_step
@@ -99,16 +100,20 @@ def test_a_played_conflict_names_a_step_whose_command_opens_its_tree(cli, tmp_pa
     assert before.status == 1 and "rror" not in before.err
 
 
-@pytest.mark.parametrize("made", ["demo", "own dataset"])
+@pytest.mark.parametrize("made", ["demo", "own dataset", "stages"])
 def test_every_command_that_is_offered_works_as_it_is_copied(cli, server, monkeypatch, made):
     if made == "demo":
         assert cli("demo").status == 0
+    elif made == "stages":
+        server.play()
+        flags = "--design", "sequential", *ON_SAMPLE, "-f", "1,3"
+        assert cli("run", "-n", "r", *flags, *server.flags).status == 0
     else:
         shutil.copytree(SAMPLE / "shop_task", "my tasks/own_task")
         server.play(agent1=["echo 1 >>shop/cart.py"], agent2=["echo 2 >>shop/cart.py"])
         flags = "--dataset-dir", "my tasks", "-f", "1,3", "--backend", "local", "--env", "host"
         assert cli("run", "-n", "my run", *flags, *server.flags).status == 0
-        monkeypatch.setenv("OPENAI_API_KEY", "sk-dummy-key")
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-dummy-key")
     (run,) = map(RunDir, Path("logs").resolve().iterdir())
     commands = offered(run)
     forks = [each for each in commands if each.startswith("cooperbench fork")]
