@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from cooperbench.agents.models.protocol import Completion, RateLimited
+from cooperbench.api import Design
 from cooperbench.core.errors import FatalFault
 from cooperbench.dataset.catalog import SAMPLE, Dataset, Selection
 from cooperbench.grading.collector import Grading
@@ -156,6 +157,32 @@ async def test_a_stop_saves_patches(site):
     ended = await running
     assert (ended.stopped, ended.remaining) == (scheduler.INTERRUPTED, 3)
     assert [b"+work" in each.patch("solo") for each in plan.run.episodes()] == [True, True]
+
+
+async def test_stages_reach_the_driver_as_they_go_and_resume_from_there(site):
+    pair = Dataset(site.dataset_dir).task("shop_task", 1).pair([1, 2])
+    relay = Experiment(
+        setting="sequential", shape=Design.shape, model="paid", limits=Limits(cost=0)
+    )
+    plan, stop = Plan(RunDir(site.log_dir / "relay"), [ArmPlan(relay, [pair])]), asyncio.Event()
+    (job,) = plan.jobs()
+
+    class Stalls(paid("echo work >>log")):
+        async def complete(self, messages, tools):
+            if "left no note" in str(messages):
+                await asyncio.sleep(600 * (len(messages) > 2))
+            return await super().complete(messages, tools)
+
+    work = scheduler.run(plan, site, Progress(), grading=None, model_for=Stalls, stop=stop)
+    running = asyncio.create_task(work)
+    await until(lambda: job.folder.cost() == 3, running)
+    assert [bool(each.result()) for each in job.folder.stages()] == [True, False]
+    stop.set()
+    await running
+
+    ended = await scheduler.run(plan, site, Progress(), grading=None, model_for=paid())
+    (episode,) = ended.summary.rows
+    assert episode.cost == 4 and episode.patches()["agent2"].endswith(b"+work\n+work\n")
 
 
 async def test_workers_wait_out_an_outage_together_and_then_give_up(site):

@@ -230,7 +230,12 @@ def test_rollouts_have_each_agents_stages(play, server):
 def test_one_study_runs_solo_coop_and_every_design(cli, server):
     server.respond = Workers()
     arms = {"solo": {"setting": "solo"}, "coop": {}, **ARMS}
-    study = {"dataset_dir": str(api.SAMPLE), "backend": "local", "features": [1, 2], "arms": arms}
+    study = {
+        "dataset_dir": str(api.SAMPLE),
+        "backend": "local",
+        "pairs": [CONFLICTING.label],
+        "arms": arms,
+    }
     Path("all.yaml").write_text(json.dumps(study))
     assert (
         "The most it can cost" in cli("run", "--study", "all.yaml", "--dry-run", *server.flags).out

@@ -1,0 +1,71 @@
+"""Each shipped design survives kills at random steps. COOPERBENCH_KILLS sets how many."""
+
+import json
+import os
+import random
+import re
+import time
+from pathlib import Path
+
+import pytest
+
+from cooperbench import api
+from tests.support import eventually
+from tests.support.designs import ARMS, Workers
+from tests.support.drill import start_run
+from tests.support.modelserver import CALL_COST
+
+KILLS = int(os.environ.get("COOPERBENCH_KILLS", 2))
+MOST_AT_ONCE = 3  # calls: two seats, and a supervisor
+MINI_COST = 1000 * 0.15e-6 + 100 * 0.6e-6
+
+
+def served(requests):
+    return sum(MINI_COST if "mini" in each["model"] else CALL_COST for each in requests)
+
+
+def replies_acted_on():
+    logs = Path("logs/killed").rglob("events.jsonl")
+    return {id for log in logs for id in re.findall(r"call_\d+_\d+", log.read_text())}
+
+
+@pytest.mark.parametrize("design", ARMS)
+def test_kills_change_nothing_but_the_calls_under_way(design, server):
+    server.respond, rng = Workers(), random.Random(design)
+    shared = {"dataset_dir": str(api.SAMPLE), "backend": "local", "pairs": ["shop_task/1/1,2"]}
+    Path("study.yaml").write_text(json.dumps({**shared, "arms": {design: ARMS[design]}}))
+
+    def start(name, repeats):
+        flags = ["--study", Path("study.yaml").resolve(), "--log-dir", Path("logs").resolve()]
+        flags += ["-n", name, "-c", 1, "--repeats", repeats, *server.flags]
+        return start_run(flags, Path(f"{name}.txt").resolve())
+
+    def finish(name, repeats):
+        (process := start(name, repeats)).join()
+        assert process.exitcode == 0, Path(f"{name}.txt").read_text()
+        return api.load(name)
+
+    (calm,) = finish("calm", 1).episodes
+    assert calm.cost == pytest.approx(served(server.requests))
+    steps, acted_on = len(server.requests), set()
+    server.requests.clear()
+    for _ in range(KILLS):
+        calls = len(server.requests) + rng.randint(1, steps // 2)
+        process = start("killed", KILLS)
+        eventually(lambda n=calls, p=process: len(server.requests) >= n or not p.is_alive(), 600)
+        time.sleep(rng.uniform(0, 0.2))  # in a model call, a command, a merge or between stages
+        assert process.is_alive(), Path("killed.txt").read_text()
+        process.kill()
+        process.join()
+        acted_on |= replies_acted_on()
+
+    run = finish("killed", len(api.load("killed").episodes))
+    for episode in run.episodes:
+        assert (episode.outcome, episode.patches()) == (calm.outcome, calm.patches())
+        assert episode.steps == calm.steps and not episode.restarted
+    assert acted_on <= replies_acted_on() and any(each.resumed for each in run.episodes)
+    with_tools = sum(bool(each.get("tools")) for each in server.requests)
+    twice = with_tools - sum(each.steps for each in run.episodes)
+    unbilled = served(server.requests) - run.cost  # their answers never reached the harness
+    assert twice <= KILLS * MOST_AT_ONCE and -1e-9 < unbilled <= KILLS * MOST_AT_ONCE * CALL_COST
+    print(f"{design}: {len(run.episodes)} episodes, {len(server.requests)} calls, {twice} twice")
