@@ -66,6 +66,7 @@ def test_best_of_has_the_chosen_attempts_verdict_and_the_cost_of_all(
         source = published_episode(chosen, each.repo, each.task_id, each.features)
         theirs = json.loads((source / "eval.json").read_text())
         assert each.outcome == ("pass" if theirs["both_passed"] else "fail"), each.label
+        assert all(name.startswith(f"attempt{chosen}.") for name in each.result().submitted)
         assert each.merge == theirs["merge"]["status"]
         assert "crashed" not in each.endings and each.cost == pytest.approx(7 * CALL_COST)
     assert run.cost == pytest.approx(len(server.requests) * CALL_COST)
