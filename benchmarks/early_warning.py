@@ -9,7 +9,6 @@ import time
 from pathlib import Path
 
 from cooperbench.collab.channels import Channels
-from cooperbench.collab.protocols import protocol_class
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.records.config import Resources
 from cooperbench.records.events import EventLog
@@ -51,7 +50,7 @@ async def main(dataset: Path, rounds: int = 30) -> None:
             EventLog(folder / "events.jsonl"),
             messages=None,
             shared_git=False,
-            protocol=protocol_class("early-warning"),
+            protocols={"early-warning": {}},
         )
         for seat in reversed(SEATS):
             sandbox = await stack.enter_async_context(environment.sandbox(Resources()))

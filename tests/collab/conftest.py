@@ -3,10 +3,10 @@ from dataclasses import dataclass
 
 import pytest
 
+from cooperbench.collab import protocols
 from cooperbench.collab.channels import Channels
 from cooperbench.collab.inboxes import EmbeddedInboxes
 from cooperbench.collab.messages import Messages
-from cooperbench.collab.protocols import protocol_class
 from cooperbench.dataset.testfiles import is_test
 from cooperbench.records.config import Resources
 from cooperbench.records.events import EventLog, read_events
@@ -40,8 +40,14 @@ class Table:
 
 
 @pytest.fixture
-async def seat(shop_environment, tmp_path):
-    async def make(protocol="free", count=2, team=None, messaging=True, **limits):
+async def seat(shop_environment, tmp_path, monkeypatch):
+    def named(protocol):
+        if isinstance(protocol, str):
+            return protocol
+        monkeypatch.setattr(protocols, protocol.__name__, protocol, raising=False)
+        return f"{protocols.__name__}:{protocol.__name__}"
+
+    async def make(*chosen, count=2, team=None, messaging=True, **limits):
         seats, log = [f"agent{n + 1}" for n in range(count)], EventLog(tmp_path / "events.jsonl")
         channels = Channels(
             seats,
@@ -50,7 +56,7 @@ async def seat(shop_environment, tmp_path):
             messages=Messages(EmbeddedInboxes(), "0", seats, log, **limits) if messaging else None,
             shared_git=False,
             team_features=team,
-            protocol=protocol_class(protocol) if isinstance(protocol, str) else protocol,
+            protocols={name: {} for name in map(named, chosen)},
             is_test=is_test,
         )
         sandboxes = {}

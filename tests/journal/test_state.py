@@ -63,6 +63,8 @@ def test_other_data_is_named_and_a_journal_cannot_make_other_objects():
     protocol = Stateful()
     protocol.dice = random.Random()
     with pytest.raises(state.NotPlainData, match="`dice`"):
-        state.saved(protocol)
+        state.restore(protocol, state.saved(protocol))
     with pytest.raises(state.NotPlainData):
-        state.restore(protocol, {"x": {"record": "Counter", "fields": {"dict": []}}})
+        state.restore(
+            protocol, {"attributes": {"x": {"record": "Counter", "fields": {"dict": []}}}}
+        )

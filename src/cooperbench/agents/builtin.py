@@ -12,6 +12,7 @@ from cooperbench.agents.models import thinking
 from cooperbench.agents.models.protocol import ChatMessage, Completion, ContextTooLong, encodable
 from cooperbench.agents.prompting import check_template, render, render_for
 from cooperbench.agents.protocol import Seat, checked_options
+from cooperbench.collab.protocols.team import shortened
 from cooperbench.core.errors import CooperBenchError
 from cooperbench.records.results import Compaction
 from cooperbench.sandbox.protocol import Result
@@ -88,7 +89,7 @@ class History:
         record = [*self._recap, *(message for turn in older for message in turn.messages)]
         summary = await self._summarize(record)
         if last_resort and not summary:
-            summary = "\n\n".join(_shortened(_text_of(each), _MESSAGE_SIZES[-1]) for each in record)
+            summary = "\n\n".join(shortened(_text_of(each), _MESSAGE_SIZES[-1]) for each in record)
         if not summary:
             return False
         # What teammates said is the subject of the benchmark, so it is never paraphrased.
@@ -110,7 +111,7 @@ class History:
             prompt = render(
                 "summarize",
                 task=self._seat.assignment,
-                record=[(each["role"], _shortened(_text_of(each), most)) for each in record],
+                record=[(each["role"], shortened(_text_of(each), most)) for each in record],
             )
             with contextlib.suppress(ContextTooLong):
                 question = {"role": "user", "content": prompt}
@@ -241,9 +242,3 @@ def _observation(result: Result) -> str:
 def _text_of(message: ChatMessage) -> str:
     calls = [call["function"]["arguments"] for call in message.get("tool_calls") or []]
     return "\n".join([message.get("content") or "", *calls])
-
-
-def _shortened(text: str, most: int | None) -> str:
-    if most is None or len(text) <= most:
-        return text
-    return f"{text[: most // 2]}\n[...]\n{text[-most // 2 :]}"

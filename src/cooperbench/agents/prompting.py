@@ -25,7 +25,7 @@ VARIABLES = {
     *("task", "agent_id", "agents", "teammates", "feature_count"),
     *("messaging_enabled", "git_enabled", "limits", "shared_budget", "role", "team"),
     *("message_budget", "message_delay", "shown", "one_feature_each", "messaging_instructions"),
-    *("reply_format", "keeps_edits", "has_start"),
+    *("reply_format", "keeps_edits", "has_start", "team_instructions"),
 }
 _RECAP_OUTPUT = 2000  # characters of each command's output
 
@@ -79,7 +79,9 @@ def _variables(seat: Seat) -> dict[str, object]:
         "feature_count": len(seat.features),
         "one_feature_each": not (folder and folder.assignment) or (bool(folder.stage) and one_each),
         "messaging_enabled": seat.messages is not None,
-        "messaging_instructions": seat.channels and seat.channels.messaging_instructions(seat.id),
+        "messaging_instructions": None,
+        "team_instructions": None,
+        **(seat.channels.replacements(seat.id) if seat.channels else {}),
         "git_enabled": experiment.git,
         "limits": experiment.limits.model_copy(update={"steps": steps}),
         "keeps_edits": seat.stage.keeps_edits,

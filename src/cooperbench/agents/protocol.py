@@ -18,6 +18,7 @@ from cooperbench.agents.models.protocol import (
     ChatMessage,
     Completion,
     ContextTooLong,
+    Model,
     PromptRefused,
     Tool,
 )
@@ -101,6 +102,11 @@ class Seat:
     compactions: list[Compaction] = field(default_factory=list)
     before_step: Callable[[], Awaitable[None]] | None = None  # with which a trainer sets the pace
     stage: Stage = field(default_factory=Stage)
+    model_named: Callable[[str], Model] | None = None  # gives one of `stage.models`
+
+    def __post_init__(self) -> None:
+        if self.channels:
+            self.channels.team.transcripts[self.id] = self.transcript
 
     @property
     def role(self) -> str | None:
@@ -174,12 +180,12 @@ class Seat:
         if self.meter and not self.is_replaying:
             self.meter.budget.claim(step=False)
 
-    async def inbox(self) -> list[str]:
+    async def inbox(self, conversation: str = "") -> list[str]:
         """What is new from teammates, the protocol and the board. Call it before each step."""
         if self.before_step:
             await self.before_step()
         if self.journal:
-            return await self.journal.inbox()
+            return await self.journal.inbox(conversation)
         if self.channels:
             return await self.channels.step(self.id)
         return await self.messages.read(self.id) if self.messages else []

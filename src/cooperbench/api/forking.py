@@ -32,6 +32,7 @@ from cooperbench.records.identity import GRADING, differences, flattened, identi
 from cooperbench.records.locate import find_episode, run_of, with_own_dataset
 from cooperbench.records.results import StagePlan
 from cooperbench.records.rundir import STAGE_FILE, EpisodeDir, RunDir
+from cooperbench.records.spec.conditions import JOINED, Protocols
 from cooperbench.records.spec.groups import (
     ClusterOptions,
     DatasetOptions,
@@ -43,7 +44,6 @@ from cooperbench.records.spec.options import (
     Amount,
     Assignments,
     Count,
-    Name,
     Option,
     Positive,
     Several,
@@ -90,9 +90,7 @@ class ForkSpec(ClusterOptions, SandboxOptions, ProviderOptions, DatasetOptions, 
     model: Annotated[
         Assignments, _change("another for a seat; --price is then its", metavar="SEAT=MODEL")
     ] = {}
-    protocol: Annotated[Name | None, _change("another, which starts afresh", repeatable=False)] = (
-        None
-    )
+    protocol: Annotated[Protocols | None, _change("others, which start afresh")] = None
     protocol_option: Annotated[Assignments, _change("for it", metavar="NAME=VALUE")] = {}
 
 
@@ -254,15 +252,16 @@ def _to_trust(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         }:
             yield "give its design", text
     for kind in ("agent", "protocol", "design"):
-        if ":" in (name := str(options.get(kind))) or name.strip() in plugins.advertised(kind):
-            yield f"load the {kind}", name
+        for name in JOINED.join(strings_in(options.get(kind))).split(JOINED):
+            if ":" in name or name.strip() in plugins.advertised(kind):
+                yield f"load the {kind}", name
     if (backend := options.get("backend")) and backend not in OUR_BACKENDS:
         yield "use the backend", str(backend)
     for image in strings_in(options.get("base_image")):
         yield "pull the image", image
     if server := options.get("base_url"):
         yield "call the server", str(server)
-    models = [options.get("model"), options.get("resolver")]
+    models = [options.get("model"), options.get("resolver"), options.get("protocol_option")]
     yield from (("call the server", name) for name in strings_in(models) if "://" in name)
     if isinstance(config := options.get("agent_config"), Mapping):
         for key, value in flattened(config).items():

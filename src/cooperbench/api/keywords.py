@@ -50,7 +50,7 @@ class RuleConditions(SuiteConditions, total=False):
 class Conditions(RuleConditions, total=False):
     design_option: _Assignments | None
     git: bool
-    protocol: _Name | None
+    protocol: _Name | Sequence[_Name] | None
     message_budget: int | None
     message_delay: float | None
     hide_partners: bool
@@ -211,7 +211,7 @@ class Fork(
     insert: _Assignments | None
     note: _Assignments | None
     model: _Assignments | None
-    protocol: _Name | None
+    protocol: _Name | Sequence[_Name] | None
     protocol_option: _Assignments | None
 
 
@@ -240,7 +240,7 @@ class Swap(ClusterOptions, SuiteOptions, ArmOptions, total=False):
 
 class ReferenceRun(ClusterOptions, ProviderOptions, RuleConditions, total=False):
     design_option: _Assignments | None
-    protocol: _Name | None
+    protocol: _Name | Sequence[_Name] | None
     message_budget: int | None
     message_delay: float | None
     hide_partners: bool

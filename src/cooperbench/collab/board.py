@@ -6,13 +6,13 @@ import json
 import re
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from cooperbench.collab.command import failed, printed, text_of
-from cooperbench.collab.protocols import Team
-from cooperbench.records.events import BoardChanged, Event, EventLog, SeatStarted
+from cooperbench.collab.command import Command, failed, printed, text_of
+from cooperbench.collab.protocols import Channel, Team
+from cooperbench.records.events import BoardChanged, Event, SeatStarted
 from cooperbench.sandbox.protocol import Reply
 
 _STATUSES = ("open", "in_progress", "blocked", "done")
@@ -32,18 +32,29 @@ class _Task:
     metadata: dict[str, Any] = field(default_factory=dict)
 
 
-class Board:
-    def __init__(self, seats: Sequence[str], log: EventLog) -> None:
-        self._seats = seats
-        self._log = log
+class Board(Channel):
+    def __init__(self, team: Team, options: Mapping[str, Any]) -> None:
+        super().__init__(team, options)
+        self._log = team.log
         self._tasks: dict[str, _Task] = {}
+
+    def commands(self) -> Mapping[str, Command]:
+        return {
+            "coop-task-create": self.create,
+            "coop-task-claim": self.claim,
+            "coop-task-update": self.update,
+            "coop-task-list": self.show,
+        }
+
+    def state(self) -> list[dict[str, Any]]:
+        return self.tasks
 
     @property
     def tasks(self) -> list[dict[str, Any]]:
         return [asdict(task) for task in self._tasks.values()]
 
-    def restore(self, tasks: Sequence[dict[str, Any]]) -> None:
-        self._tasks = {task["id"]: _Task(**task) for task in tasks}
+    def restore(self, state: Sequence[dict[str, Any]]) -> None:
+        self._tasks = {task["id"]: _Task(**task) for task in state}
 
     def add(self, title: str, owner: str | None, by: str | None = None, **metadata: Any) -> str:
         id = f"t{len(self._tasks) + 1}"
@@ -64,8 +75,8 @@ class Board:
         owner, words = _option(args, "--assign")
         if not (title := text_of(words, stdin).strip()) or title.startswith("--"):
             return failed("Usage: coop-task-create [--assign AGENT] TITLE")
-        if owner is not None and owner not in self._seats:
-            return failed(f"There is no agent {owner!r}. The team: {', '.join(self._seats)}.")
+        if owner is not None and owner not in self.team.seats:
+            return failed(f"There is no agent {owner!r}. The team: {', '.join(self.team.seats)}.")
         if len(self._tasks) >= _MOST_TASKS:
             return failed(f"The board holds {_MOST_TASKS} tasks at most.")
         return printed(self.add(title, owner, seat))
@@ -111,11 +122,18 @@ class _Request:
     settled: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-class Requests:
-    def __init__(self, team: Team, log: EventLog) -> None:
-        self._team = team
-        self._log = log
+class Requests(Channel):
+    def __init__(self, team: Team, options: Mapping[str, Any]) -> None:
+        super().__init__(team, options)
+        self._log = team.log
         self._requests: dict[str, _Request] = {}
+
+    def commands(self) -> Mapping[str, Command]:
+        return {
+            "coop-request": self.request,
+            "coop-respond": self.respond,
+            "coop-pending": self.pending,
+        }
 
     def state(self) -> list[dict[str, Any]]:
         return [
@@ -127,10 +145,10 @@ class Requests:
         for fields in state:
             request = _Request(**fields, interrupted=fields["awaited"])
             self._requests[request.shown["id"]] = request
-            if request.answer is not None or request.to not in self._team.present:
+            if request.answer is not None or request.to not in self.team.present:
                 request.settled.set()
 
-    def begin_step(self, seat: str) -> None:
+    async def on_step(self, seat: str) -> None:
         """A command that has not been run again by now waits no more."""
         for request in self._interrupted(seat):
             request.interrupted = request.awaited = False
@@ -138,14 +156,14 @@ class Requests:
     def _interrupted(self, seat: str) -> list[_Request]:
         return [r for r in self._requests.values() if r.interrupted and r.shown["from"] == seat]
 
-    def leave(self, seat: str) -> None:
+    async def on_leave(self, seat: str) -> None:
         for request in self._requests.values():
             if request.to != seat:
                 continue
             request.settled.set()
             if request.answer is None and not request.awaited:
                 said = f"[{seat} has left without answering {request.shown['id']}]"
-                self._team.tell(request.shown["from"], said)
+                self.team.tell(request.shown["from"], said)
 
     async def request(self, seat: str, args: Sequence[str], stdin: bytes) -> Reply:
         wait, words = _option(args, "--wait")
@@ -156,14 +174,14 @@ class Requests:
             if wait and (request.to, request.shown["body"]) == (to, body):
                 request.interrupted = False
                 return await self._await_answer(request, float(wait))
-        if to not in self._team.others(seat):
+        if to not in self.team.others(seat):
             return failed(f"Not sent: {to} is not a teammate who is still at work.")
         id = f"r{len(self._requests) + 1}"
         request = _Request(to, {"id": id, "from": seat, "kind": kind, "body": body})
         self._requests[id] = request
         details = {"request_id": id, "to": to, "request_kind": kind, "body": body}
         self._log.add(BoardChanged(seat=seat, action="request", details=details))
-        self._team.tell(to, f"[Request {id} from {seat}, {kind}]: {body}")
+        self.team.tell(to, f"[Request {id} from {seat}, {kind}]: {body}")
         if not wait:
             return printed(id)
         return await self._await_answer(request, float(wait))
@@ -182,14 +200,14 @@ class Requests:
             return failed("There is no such request. Usage: coop-respond ID [BODY]", 6)
         if request.to != seat:
             return failed(f"{args[0]} is addressed to {request.to}.", 7)
-        if request.shown["from"] not in self._team.present:
+        if request.shown["from"] not in self.team.present:
             return failed(f"Not sent: {request.shown['from']} is no longer at work.")
         request.answer = text_of(args[1:], stdin)
         details = {"request_id": args[0], "body": request.answer}
         self._log.add(BoardChanged(seat=seat, action="response", details=details))
         if not request.awaited:
             said = f"[Response to {args[0]} from {seat}]: {request.answer}"
-            self._team.tell(request.shown["from"], said)
+            self.team.tell(request.shown["from"], said)
         request.settled.set()
         return printed(f"Answered {args[0]}")
 

@@ -1,25 +1,30 @@
 """An episode's channels, and each seat's door to them."""
 
+import asyncio
 import contextlib
 import functools
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from cooperbench.collab.board import Board, Requests
-from cooperbench.collab.command import Command, printed, program
+from cooperbench.collab.command import Command, failed, printed, program
 from cooperbench.collab.messages import Messages, Refused
-from cooperbench.collab.protocols import Recorder, Team, TeamProtocol
+from cooperbench.collab.protocols import Channel, TeamProtocol, protocol_class
 from cooperbench.collab.protocols import state as protocol_state
+from cooperbench.collab.protocols.team import ModelAccess, OutOfBudget, Recorder, Team
 from cooperbench.collab.remote import Remote
-from cooperbench.collab.scratchpad import SHARED, TASKS, Scratchpad
-from cooperbench.core.errors import Fault, describe
+from cooperbench.collab.scratchpad import TASKS, Scratchpad
+from cooperbench.core.errors import CooperBenchError, Fault, InputError, describe
 from cooperbench.core.git import Repository
 from cooperbench.records.config import TeamFeatures
-from cooperbench.records.events import Event, EventLog, Notified, ProtocolNote
+from cooperbench.records.events import Event, EventLog, HelperCall, Notified, ProtocolNote
+from cooperbench.records.spec.conditions import FREE, short_name
 from cooperbench.sandbox.protocol import SCRATCH, Reply, ResourceLimit, Sandbox
 
+_GIT_EVENTS = {"pushed": "git:push", "fetched": "git:fetch", "pull_request": "git:pull_request"}
 # With just this many arguments, these commands take their text from their input.
 _TEXT_AFTER = {"coop-send": 1, "coop-broadcast": 0, "coop-request": 2, "coop-respond": 1}
 
@@ -46,7 +51,7 @@ git symbolic-ref HEAD "refs/heads/$SEAT"
 
 
 class Channels:
-    """Without shared git, each seat still has an `origin`, which is its own alone."""
+    """What connects an episode's seats. It calls the hooks of its channels and its protocols."""
 
     def __init__(
         self,
@@ -55,160 +60,196 @@ class Channels:
         log: EventLog,
         *,
         messages: Messages | None,
-        shared_git: bool,
+        shared_git: bool,  # without it, each seat still has an `origin`, which is its own alone
         team_features: TeamFeatures | None = None,  # None: the setting is not `team`
-        protocol: type[TeamProtocol] = TeamProtocol,
-        protocol_options: Mapping[str, Any] | None = None,
+        protocols: Mapping[str, Mapping[str, Any]] | None = None,  # the options of each, by name
+        models: ModelAccess | None = None,
         is_test: Callable[[str], bool] = lambda _: False,
         recorder: Recorder | None = None,
     ) -> None:
-        self._recorder = recorder or Recorder()
-        self._just_shared: set[str] = set()
-        self._wound_up: list[str] = []
         self.messages = messages
-        self._shared_git = shared_git
-        self._branches = {seat: seats if shared_git else [seat] for seat in seats}
+        self.briefings: Mapping[str, str] = {}  # those that a resumed episode began with
+        self._recorder = recorder or Recorder()
+        self.team = team = Team(
+            list(seats), repository, log, messages, is_test, self._recorder, models, shared_git
+        )
         shared = Remote(repository, seats, log)
         self._remotes = {
             seat: shared if shared_git else Remote(repository, [seat], log) for seat in seats
         }
-        self._team = team = Team(seats, repository, log, messages, is_test, self._recorder)
-        self._features = features = team_features
-        self.board = Board(seats, log) if features and features.task_list else None
-        self._requests = Requests(team, log) if features and features.requests else None
-        self._scratchpad = Scratchpad(team) if features and features.scratchpad else None
-        self._services: dict[str, dict[str, Command]] = {seat: {} for seat in seats}
-        self._broken: Exception | None = None
+        features = team_features
+        self.board = Board(team, {}) if features and features.task_list else None
+        self._shows_board = bool(features and features.auto_refresh)
+        self._scratchpad = Scratchpad(team, {}) if features and features.scratchpad else None
+        requests = Requests(team, {}) if features and features.requests else None
+        own = {"board": self.board, "requests": requests, "scratchpad": self._scratchpad}
+        self._own: dict[str, Channel] = {name: each for name, each in own.items() if each}
         with _blaming_the_protocol():
-            self._protocol = protocol(team, protocol_options or {})
-            self._commands = self._our_commands() | dict(self._protocol.commands())
+            self._protocols = [
+                protocol_class(name)(team.named(short_name(name)), options)
+                for name, options in (protocols or {}).items()
+                if name != FREE
+            ]
+            self._commands = self._all_commands()
+        self._services: dict[str, dict[str, Command]] = {seat: {} for seat in seats}
+        self._just_shared: set[str] = set()
+        self._wound_up: list[str] = []
+        self._saved: set[str] = set()  # the seats whose work is saved
+        self._done: list[str] = []  # the hooks that a resume must not call again
+        self._running: Counter[str] = Counter()  # hooks, by protocol
+        self._starting = asyncio.Lock()
+        self._has_started = False
+        self._is_counted = True  # False: it was resumed from a journal without counts
+        self._broken: Exception | None = None
         if messages:
             messages.screen = self._screen
             messages.on_posted = self._recorder.record_state
         log.listeners.append(self._observe)
 
+    async def __aenter__(self) -> "Channels":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._has_started and not self._saved.issuperset(self.team.seats):
+            with contextlib.suppress(CooperBenchError):  # the episode has a fault already
+                await self._call_once("end", lambda each: each.on_end())
+        if self.messages:
+            await self.messages.close()
+
+    @property
+    def uses(self) -> dict[str, int]:
+        """How often each mechanism was used. One that was there and never used has a zero."""
+        offered = [f"command:{name}" for name in self._commands]
+        offered += [f"protocol:{each.team.name}" for each in self._protocols]
+        offered += _GIT_EVENTS.values() if self.team.shared_git else []
+        offered += ["scratchpad:write"] if self._scratchpad else []
+        counts = dict.fromkeys(offered, 0) | self.team.uses
+        return dict(sorted(counts.items())) if self._is_counted else {}
+
     def state(self) -> dict[str, Any]:
         """All that the channels hold, as JSON. It is whole between any two awaits."""
-        try:
-            protocol: dict[str, Any] = {"attributes": protocol_state.saved(self._protocol)}
-        except protocol_state.NotPlainData as error:
-            protocol = {"unsaved": str(error)}
         return {
-            "team": self._team.state(),
+            "team": self.team.state(),
             "wound_up": list(self._wound_up),
+            "done": list(self._done),
+            "is_counted": self._is_counted,
             "remotes": {seat: remote.state() for seat, remote in self._remotes.items()},
             "messages": self.messages and self.messages.state(),
-            "board": self.board and self.board.tasks,
-            "requests": self._requests and self._requests.state(),
-            "scratchpad": self._scratchpad and self._scratchpad.state(),
-            "protocol": protocol,
+            **{name: each.state() for name, each in self._own.items()},
+            "protocol": [protocol_state.saved(each) for each in self._protocols],
         }
 
     async def restore(self, state: dict[str, Any], saved_at: float) -> None:
-        """If `state` has no protocol, as in a fork that changes it, this one starts afresh."""
-        self._team.restore(state["team"])
-        self._wound_up = list(state["wound_up"])
+        """If `state` has no protocols, as in a fork that changes them, these start afresh."""
+        self.team.restore(state["team"])
+        self._wound_up, self._is_counted = list(state["wound_up"]), state.get("is_counted", False)
         for seat, remote in self._remotes.items():
             remote.restore(state["remotes"][seat])
         if self.messages:
             await self.messages.restore(state["messages"], saved_at)
-        if self.board:
-            self.board.restore(state["board"])
-        if self._requests:
-            self._requests.restore(state["requests"])
-        if self._scratchpad:
-            self._scratchpad.restore(state["scratchpad"])
-        match state["protocol"]:
-            case {"attributes": attributes}:
-                protocol_state.restore(self._protocol, attributes)
-            case {"unsaved": reason}:
-                raise protocol_state.NotPlainData(reason)
-            case _:
-                self._introduce_protocol()
-
-    def _introduce_protocol(self) -> None:
-        for seat in self._team.present:
-            with _blaming_the_protocol():
-                rules = self._protocol.prompt(seat) or "Work together as you like."
-            self._team.tell(seat, f"[The team's rules have changed] From now on:\n{rules}")
-
-    async def refill(self, seat: str) -> None:
-        """Put the shared folder back in a restored sandbox."""
-        if self._scratchpad:
-            await self._scratchpad.refill(seat)
-
-    async def after_command(self, seat: str) -> None:
-        """Share what a command wrote before it is journalled as ended."""
-        await self._share(seat)
-        self._just_shared.add(seat)
+        for name, channel in self._own.items():
+            channel.restore(state[name])
+        if (saved := state["protocol"]) is None:
+            for seat in self.team.present:
+                rules = self._prompts(seat) or "Work together as you like."
+                self.team.tell(seat, f"[The team's rules have changed] From now on:\n{rules}")
+            return
+        self._done = list(state.get("done", ()))
+        states = saved if isinstance(saved, list) else [saved]  # older journals have just one
+        for protocol, own in zip(self._protocols, states, strict=False):
+            protocol_state.restore(protocol, own)
 
     async def connect(self, seat: str, sandbox: Sandbox) -> None:
+        """Give a seat's sandbox its door, its commands and its branch."""
         remote, services = self._remotes[seat], self._services[seat]
-        commands = {**self._commands, "git": remote.git, "pr": remote.pull_request}
+        git = {"git": remote.git, "pr": remote.pull_request}
 
         async def door(args: Sequence[str], stdin: bytes) -> Reply:
+            name = args[0] if args else ""
             if list(args) == ["whoami"]:
                 return Reply(0, seat.encode())
-            if args and args[0] in services:
-                return await services[args[0]](seat, args[1:], stdin)
-            if not args or args[0] not in commands:
+            if name in services:
+                return await services[name](seat, args[1:], stdin)
+            if name not in git and name not in self._commands:
                 return Reply(127, stderr="There is no such command.\n")
             if recalled := self._recorder.recall_call(seat, args):
                 return recalled
-            if args[0] in self._commands:
-                await self._share(seat)  # a message may speak of a file that was just written
-            reply = await commands[args[0]](seat, args[1:], stdin)
+            command = git.get(name) or functools.partial(self._run_command, name)
+            reply = await command(seat, args[1:], stdin)
             self._recorder.record_call(seat, args, reply)
-            if args[0] in self._commands:
+            if name not in git:
                 await self._show_tasks()
             return reply
 
         programs = {name: program(name, _TEXT_AFTER.get(name, -1)) for name in self._commands}
         for name in ("git-remote-door", "gh", *(["send_message"] if self.messages else [])):
             programs[name] = _program(name)
-        self._team.sandboxes[seat] = sandbox
-        if self._scratchpad:
-            self._scratchpad.sandboxes[seat] = sandbox
+        self.team.sandboxes[seat] = sandbox
         files = {f"{SCRATCH}/bin/{name}": code for name, code in programs.items()}
         await sandbox.open_door(door, files)
-        names = {"SEAT": seat, "BRANCHES": " ".join(self._branches[seat])}
-        join = f"{_JOIN}mkdir -p {SHARED}" if self._scratchpad else _JOIN
-        if (joined := await sandbox.run(join, env=names, timeout=300)).exit_code != 0:
+        branches = self.team.seats if self.team.shared_git else [seat]
+        names = {"SEAT": seat, "BRANCHES": " ".join(branches)}
+        if (joined := await sandbox.run(_JOIN, env=names, timeout=300)).exit_code != 0:
             raise Fault(f"Cannot set up git for {seat}: {joined.text}")
+        for channel in self._channels:
+            await channel.connect(seat)
 
     def serve(self, seat: str, name: str, service: Command) -> None:
         """Answer `door NAME` for one seat."""
         self._services[seat][name] = service
 
-    def briefing(self, seat: str) -> str:
-        """What the protocol adds to a seat's task."""
-        if (recorded := self._recorder.recorded_briefing(seat)) is not None:
-            return recorded
-        with _blaming_the_protocol():
-            return self._protocol.prompt(seat)
+    async def refill(self, seat: str) -> None:
+        """Put the shared folder back in a restored sandbox."""
+        if self._scratchpad:
+            await self._scratchpad.refill(seat)
 
-    def messaging_instructions(self, seat: str) -> str | None:
-        with _blaming_the_protocol():
-            return self._protocol.messaging_instructions(seat)
+    def briefing(self, seat: str) -> str:
+        """What the protocols add to a seat's task."""
+        return self.briefings[seat] if seat in self.briefings else self._prompts(seat)
+
+    def replacements(self, seat: str) -> dict[str, str | None]:
+        """What the protocols say in place of parts of a seat's task, by the template's names."""
+        found: dict[str, str | None] = {}
+        for name in ("messaging_instructions", "team_instructions"):
+            with _blaming_the_protocol():
+                texts = [getattr(each, name)(seat) for each in self._protocols]
+            given = [text for text in texts if text is not None]
+            found[name] = "\n\n".join(given) if given else None
+        return found
+
+    async def start(self) -> None:
+        """Start the protocols, unless they have started. Every seat waits for that."""
+        async with self._starting:
+            if not self._has_started:
+                self._has_started = True
+                await self._call_once("start", lambda each: each.on_start())
 
     async def step(self, seat: str) -> list[str]:
         """All that a seat is to be shown before its next model call."""
+        await self.start()
         if seat not in self._just_shared:
             await self._share(seat)
         self._just_shared.discard(seat)
-        with _blaming_the_protocol():
-            await self._protocol.on_step(seat)
-        self._check()
-        if self._features and self._features.auto_refresh:
+        await self._call_once(f"step {seat}", lambda each: each.on_step(seat))
+        if self._shows_board:
             await self._show_tasks()
-        if self._requests:
-            self._requests.begin_step(seat)
         # Nothing is awaited once messages are taken, so none is lost if the episode stops here.
         shown = await self.messages.read(seat) if self.messages else []
-        shown += self._team.take_notices(seat)
-        if self.board and self._features and self._features.auto_refresh:
+        shown += self.team.take_notices(seat)
+        if self.board and self._shows_board:
             shown.append(self.board.digest())
+        self._done = [each for each in self._done if not each.startswith(f"step {seat}:")]
         return shown
+
+    async def before_command(self, seat: str) -> None:
+        for channel in self._channels:
+            await channel.before_command(seat)
+
+    async def after_command(self, seat: str) -> None:
+        """Share what a command wrote before it is journalled as ended."""
+        for channel in self._channels:
+            await channel.after_command(seat)
+        self._just_shared.add(seat)
 
     async def wait_for_message(self, seat: str, seconds: float) -> str:
         """The MCP tool of that name."""
@@ -216,63 +257,98 @@ class Channels:
         call = ["wait_for_message"]
         if not (reply := self._recorder.recall_call(seat, call)):
             reply = printed(*await self.messages.wait(seat, seconds))
+            self.team.uses["tool:team/wait_for_message"] += 1
             self._recorder.record_call(seat, call, reply)
         return reply.stdout.decode().removesuffix("\n")
 
     def leave(self, seat: str, *, finished: bool) -> None:
-        if seat not in self._team.present:
+        if seat not in self.team.present:
             return  # it had left before the episode was resumed
-        self._team.present.remove(seat)
+        self.team.present.remove(seat)
         if self.messages:
             self.messages.leave(seat, finished=finished)
-        if self._requests:
-            self._requests.leave(seat)
 
     async def wind_up(self, seat: str) -> None:
         """A seat has left, and its working tree is about to be saved."""
-        if seat in self._wound_up:
-            return
-        if self._scratchpad:
-            await self._scratchpad.withdraw(seat)
-        with _blaming_the_protocol():
-            await self._protocol.on_leave(seat)
-        self._check()
-        self._wound_up.append(seat)
+        if seat not in self._wound_up:
+            await self.start()
+            await self._call_once(f"leave {seat}", lambda each: each.on_leave(seat))
+            self._wound_up.append(seat)
 
     async def announce(self, seat: str, tree: str | None) -> None:
-        """Tell a seat's teammates that it has left, and whether they can still get its work."""
+        """A seat's work is saved. Tell its teammates that it left, and if they can get that."""
         if self.messages:
-            note = await self._remotes[seat].holds(seat, tree) if self._shared_git else ""
+            note = await self._remotes[seat].holds(seat, tree) if self.team.shared_git else ""
             self.messages.announce(seat, note)
+        self._saved.add(seat)
+        if self._saved.issuperset(self.team.seats):
+            await self._call_once("end", lambda each: each.on_end())
 
-    def _our_commands(self) -> dict[str, Command]:
-        commands: dict[str, Command] = {}
-        if messages := self.messages:
-            commands |= {
-                "send_message": messages.send_message,
-                "coop-send": messages.send,
-                "coop-broadcast": messages.broadcast,
-                "coop-recv": messages.receive,
-                "coop-peek": messages.peek,
-                "coop-agents": self._agents,
-            }
-        if board := self.board:
-            commands |= {
-                "coop-task-create": board.create,
-                "coop-task-claim": board.claim,
-                "coop-task-update": board.update,
-                "coop-task-list": board.show,
-            }
-        if requests := self._requests:
-            commands |= {
-                "coop-request": requests.request,
-                "coop-respond": requests.respond,
-                "coop-pending": requests.pending,
-            }
+    @property
+    def _all(self) -> list[TeamProtocol]:
+        return [*self._own.values(), *self._protocols]
+
+    @property
+    def _channels(self) -> list[Channel]:
+        return [each for each in self._all if isinstance(each, Channel)]
+
+    def _prompts(self, seat: str) -> str:
+        with _blaming_the_protocol():
+            return "\n\n".join(filter(None, (each.prompt(seat) for each in self._all)))
+
+    def _all_commands(self) -> dict[str, tuple[Team, Command]]:
+        """Each command, with its protocol's team. A protocol may replace one of the harness's."""
+        ours = self.messages.commands() if self.messages else {}
+        commands = {name: (self.team, command) for name, command in ours.items()}
+        for protocol in self._all:
+            for name, command in protocol.commands().items():
+                if name in commands and (other := commands[name][0].name):
+                    raise InputError(f"{other} and {protocol.team.name} both add a command {name}.")
+                commands[name] = protocol.team, command
         return commands
 
-    async def _agents(self, seat: str, args: Sequence[str], stdin: bytes) -> Reply:
-        return printed(*self._team.seats)
+    async def _run_command(self, name: str, seat: str, args: Sequence[str], stdin: bytes) -> Reply:
+        await self._share(seat)  # a message may speak of a file that was just written
+        team, command = self._commands[name]
+        reply = failed(f"{name} cannot answer: its limits are spent.")
+        with self._hook(team):
+            reply = await command(seat, args, stdin)
+        team.count("commands")
+        team.uses[f"command:{name}"] += 1
+        return reply
+
+    async def _call_once(
+        self, occasion: str, hook: Callable[[TeamProtocol], Awaitable[None]]
+    ) -> None:
+        """Call a hook of each protocol, unless that was done before the episode was resumed."""
+        for channel in self._own.values():
+            await hook(channel)
+        for protocol in self._protocols:
+            if (label := f"{occasion}: {protocol.team.name}") not in self._done:
+                with self._hook(protocol.team):
+                    await hook(protocol)
+                self._done.append(label)
+        with _blaming_the_protocol():
+            if self._broken:
+                raise self._broken
+
+    @contextlib.contextmanager
+    def _hook(self, team: Team) -> Iterator[None]:
+        """Run a protocol's code. Where it has no budget left for a model, the episode goes on."""
+        name = team.name or ""
+        self._running[name] += 1
+        try:
+            with _blaming_the_protocol():
+                yield
+        except OutOfBudget:
+            team.uses[f"protocol:{name}/out_of_budget"] += 1
+        except Fault as error:
+            self._broken = self._broken or error  # no teammate should pay for another step
+            raise
+        finally:
+            self._running[name] -= 1
+        if team.models and not self._running[name]:
+            team.models.settle(name)
 
     async def _share(self, seat: str) -> None:
         if self._scratchpad:
@@ -284,21 +360,34 @@ class Channels:
             await self._scratchpad.put(files)
 
     async def _screen(self, sender: str, to: str, text: str) -> str | None:
-        with _blaming_the_protocol():
-            return await self._protocol.on_message(sender, to, text)
+        """Each protocol gets the text that the one before it gave."""
+        for protocol in self._protocols:
+            shaped: str | None = text
+            try:
+                with self._hook(protocol.team):
+                    shaped = await protocol.on_message(sender, to, text)
+            except Refused:
+                protocol.team.count("message_refused")
+                raise
+            if shaped != text:
+                name = "message_held" if shaped is None else "message_changed"
+                protocol.team.note(name, sender, to=to, text=text)
+            if shaped is None:
+                return None
+            text = shaped
+        return text
 
     def _observe(self, event: Event) -> None:
         """A failure waits for the next step: whoever logged the event may be saving a patch."""
-        if not isinstance(event, Notified | ProtocolNote):
+        if isinstance(event, HelperCall) and event.seat is None:
+            self.team.named(event.helper).count("model_calls")
+        if self.team.shared_git and event.kind in _GIT_EVENTS:
+            self.team.uses[_GIT_EVENTS[event.kind]] += 1
+        for protocol in [] if isinstance(event, Notified | ProtocolNote) else self._all:
             try:
-                self._protocol.on_event(event)
+                protocol.on_event(event)
             except Exception as error:
                 self._broken = self._broken or error
-
-    def _check(self) -> None:
-        with _blaming_the_protocol():
-            if self._broken:
-                raise self._broken
 
 
 @contextlib.contextmanager
@@ -306,7 +395,7 @@ def _blaming_the_protocol() -> Iterator[None]:
     """A protocol's bug must not be scored as an agent's failure."""
     try:
         yield
-    except (Fault, Refused, ResourceLimit):
+    except (Fault, InputError, OutOfBudget, Refused, ResourceLimit):
         raise
     except Exception as error:
         raise Fault(f"The protocol failed. {describe(error)}") from error

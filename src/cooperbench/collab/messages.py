@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from cooperbench.collab.command import TEXT, failed, printed, text_of
+from cooperbench.collab.command import TEXT, Command, failed, printed, text_of
 from cooperbench.collab.inboxes import Inboxes, Message
 from cooperbench.core.errors import Fault
 from cooperbench.records.base import now
@@ -21,7 +21,6 @@ from cooperbench.records.events import (
     MessageRead,
     MessageRefused,
     MessageSent,
-    ProtocolNote,
     Waited,
 )
 from cooperbench.sandbox.protocol import Reply
@@ -143,6 +142,16 @@ class Messages:
         self._listening: set[str] = set()  # the seats that wait for any message
         self._last_id = 0
 
+    def commands(self) -> dict[str, Command]:
+        return {
+            "send_message": self.send_message,
+            "coop-send": self.send,
+            "coop-broadcast": self.broadcast,
+            "coop-recv": self.receive,
+            "coop-peek": self.peek,
+            "coop-agents": self.list_agents,
+        }
+
     def state(self) -> dict[str, Any]:
         return {
             "last_id": self._last_id,
@@ -199,6 +208,10 @@ class Messages:
         """The `coop-peek` command: how many messages are waiting."""
         await self._collect(seat)
         return printed(str(len(self._members[seat].unread)))
+
+    async def list_agents(self, seat: str, args: Sequence[str], stdin: bytes) -> Reply:
+        """The `coop-agents` command."""
+        return printed(*self._members)
 
     async def deliver(self, sender: str, to: str, text: str, *, broadcast: bool = False) -> None:
         """Put a message in an inbox, past the budget and the protocol."""
@@ -334,9 +347,6 @@ class Messages:
                 self._log.add(MessageRefused(seat=seat, to=to, text=text[:1000], reason=str(why)))
                 complaints.append(f"Not sent: {why}\n")
                 continue
-            if shaped != text:
-                name = "message_held" if shaped is None else "message_changed"
-                self._log.add(ProtocolNote(seat=seat, name=name, details={"to": to, "text": text}))
             if shaped is not None:
                 await self.deliver(seat, to, shaped, broadcast=broadcast)
             post.reached.append(to)

@@ -9,21 +9,20 @@ import tarfile
 from collections.abc import Mapping
 from typing import Any
 
-from cooperbench.collab.protocols import Team
+from cooperbench.collab.protocols import Channel, Team
 from cooperbench.core.errors import Fault
-from cooperbench.sandbox.protocol import OUTPUT_LIMIT, ResourceLimit, Sandbox
+from cooperbench.sandbox.protocol import OUTPUT_LIMIT
 
 SHARED = "/workspace/shared"
 TASKS = f"{SHARED}/tasks"
 _COLLECT = f"mkdir -p {SHARED} && cd {SHARED} && tar -cf - . 2>/dev/null"
 
 
-class Scratchpad:
+class Scratchpad(Channel):
     """Of two changes to one file, the one that is published first stands."""
 
-    def __init__(self, team: Team) -> None:
-        self._team = team
-        self.sandboxes: dict[str, Sandbox] = {}
+    def __init__(self, team: Team, options: Mapping[str, Any]) -> None:
+        super().__init__(team, options)
         self._files: dict[str, str] = {}  # bytes as Latin-1, which the journal saves as they are
         self._seats = list(team.seats)  # a seat stays until its last changes are published
         self._unshared: set[str] = set()
@@ -40,10 +39,16 @@ class Scratchpad:
         self._files, self._seats = dict(state["files"]), list(state["seats"])
         self._unshared = set(state["unshared"])
 
+    async def connect(self, seat: str) -> None:
+        await self.team.look(seat, f"mkdir -p {SHARED}")
+
+    async def after_command(self, seat: str) -> None:
+        await self.publish(seat)
+
     async def refill(self, seat: str) -> None:
         """Make a restored sandbox's folder what the team's is."""
         if seat not in self._unshared:
-            await self._run(seat, f"find {SHARED} -type f -delete")
+            await self.team.look(seat, f"find {SHARED} -type f -delete")
         await self._write(seat, self._files)
 
     async def publish(self, seat: str) -> None:
@@ -51,19 +56,20 @@ class Scratchpad:
         async with self._turn:
             if seat not in self._seats:
                 return
-            found = _files_in(await self._run(seat, _COLLECT))
+            found = _files_in(await self.team.look(seat, _COLLECT))
             if found is None:
                 if seat not in self._unshared:
                     problem = f"it is past {OUTPUT_LIMIT >> 20} MB, or cannot be read"
-                    self._team.tell(seat, f"[Scratchpad] {SHARED} is not shared: {problem}.")
+                    self.team.tell(seat, f"[Scratchpad] {SHARED} is not shared: {problem}.")
                 self._unshared.add(seat)
                 return
             self._unshared.discard(seat)
             changed = {path: data for path, data in found.items() if self._files.get(path) != data}
             gone = [path for path in self._files if path not in found]
+            self.team.uses["scratchpad:write"] += len(changed)
             await self._spread(changed, gone, [other for other in self._seats if other != seat])
 
-    async def withdraw(self, seat: str) -> None:
+    async def on_leave(self, seat: str) -> None:
         await self.publish(seat)
         async with self._turn:
             self._seats = [other for other in self._seats if other != seat]
@@ -78,22 +84,16 @@ class Scratchpad:
     async def _spread(self, changed: dict[str, str], gone: list[str], seats: list[str]) -> None:
         self._files = {p: data for p, data in self._files.items() if p not in gone} | changed
         for seat in seats if changed or gone else []:
-            await self._run(seat, shlex.join(["rm", "-rf", *gone, *changed]))
+            await self.team.look(seat, shlex.join(["rm", "-rf", *gone, *changed]))
             await self._write(seat, changed)
 
     async def _write(self, seat: str, files: Mapping[str, str]) -> None:
         # The seat may have put a file where a folder is needed. That is no fault of ours, and
         # a sandbox that is really broken fails at its own next command.
         with contextlib.suppress(Fault):
-            await self.sandboxes[seat].write(
+            await self.team.sandboxes[seat].write(
                 {p: data.encode("latin-1") for p, data in files.items()}
             )
-
-    async def _run(self, seat: str, command: str) -> bytes:
-        try:
-            return (await self.sandboxes[seat].run(command, timeout=60)).output
-        except ResourceLimit:
-            return b""  # that ends the seat itself, and must not end a teammate
 
 
 def _files_in(archive: bytes) -> dict[str, str] | None:

@@ -375,9 +375,7 @@ def _logged_conditions(config: RunConfig, result: EpisodeResult | None, team: bo
         text = json.dumps(_without_nulls(config.message_schema), sort_keys=True)
         found["message_schema_digest"] = digest(text) if config.message_schema else None
     if result and result.team_features:
-        found |= {
-            f"team_no_{name}": not on for name, on in result.team_features.model_dump().items()
-        }
+        found |= result.team_features.flags
     return found
 
 

@@ -3,16 +3,18 @@
 import functools
 import json
 import time
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, TypeAdapter
 
 from cooperbench.core.errors import Fault
-from cooperbench.records.base import FORMAT, Record, check_format
-from cooperbench.records.results import Ending, Usage
+from cooperbench.records.base import FORMAT, Record, check_format, total_cost
+from cooperbench.records.results import Ending, HelperResult, Usage
+
+_Name = Annotated[str | None, Field(exclude_if=lambda value: value is None)]
 
 
 class _Event(Record):
@@ -78,7 +80,7 @@ Finish = Literal["whole", "cut", "malformed"]
 class ModelCall(_Event):
     kind: Literal["model_call"] = "model_call"
     model: str
-    purpose: str  # "step", "compaction" or "resolver"; "failed" if it was paid for and not used
+    purpose: str  # "step", "compaction", "resolver" or "helper"; "failed": paid for, and not used
     usage: Usage
     cost: float | None
     seconds: float
@@ -86,6 +88,19 @@ class ModelCall(_Event):
     # In a fork: the call was copied from the source, which paid for it.
     kept: bool = Field(default=False, exclude_if=lambda value: not value)
     token_ids: TokenIds | None = Field(default=None, exclude_if=lambda value: value is None)
+    helper: _Name = None  # the protocol, the design or the program's conversation that made it
+
+
+class HelperCall(_Event):
+    """What a helper asked its model, and the reply. The `ModelCall` before it has the bill."""
+
+    kind: Literal["helper_call"] = "helper_call"
+    helper: str
+    key: str  # a digest, by which a resumed episode finds the reply
+    shared: int = 0  # how many of its first messages the helper's earlier events show already
+    messages: list[dict[str, Any]]  # the rest
+    reply: dict[str, Any]
+    budget: float = 0.0  # dollars used of the helper's cost limit
 
 
 class ModelRetry(_Event):
@@ -144,6 +159,7 @@ class Notified(_Event):
 
     kind: Literal["notified"] = "notified"
     text: str
+    by: _Name = None  # the protocol
 
 
 class ProtocolNote(_Event):
@@ -152,6 +168,7 @@ class ProtocolNote(_Event):
     kind: Literal["protocol"] = "protocol"
     name: str
     details: dict[str, Any] = {}
+    by: _Name = None  # the protocol
 
 
 class Answered(_Event):
@@ -204,6 +221,7 @@ Event = (
     | SeatEnded
     | Turn
     | ModelCall
+    | HelperCall
     | ModelRetry
     | ModelRefused
     | CommandRun
@@ -275,3 +293,22 @@ def read_events(path: Path) -> list[Event]:
         if data["kind"] in kinds:  # a later release may add kinds without changing the format
             events.append(_parser().validate_python(data))
     return events
+
+
+def helpers_in(events: Iterable[Event]) -> list[HelperResult]:
+    """What each helper spent on each model."""
+    calls = defaultdict(list)
+    for event in events:
+        if isinstance(event, ModelCall) and event.helper:
+            calls[event.helper, event.model, event.seat].append(event)
+    return [
+        HelperResult(
+            **dict(sum((call.usage for call in own), Usage())),
+            name=name,
+            model=model,
+            seat=seat,
+            calls=len(own),
+            cost=total_cost(call.cost for call in own),
+        )
+        for (name, model, seat), own in calls.items()
+    ]

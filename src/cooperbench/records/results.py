@@ -65,6 +65,16 @@ class SeatResult(Usage):
     team_role: str | None = Field(default=None, exclude_if=lambda value: value is None)
 
 
+class HelperResult(Usage):
+    """The model calls of a protocol, of a design, or of one of a program's conversations."""
+
+    name: str
+    model: str
+    calls: int = 0
+    cost: float | None = 0.0
+    seat: str | None = None  # of a conversation. That seat's own figures include these
+
+
 class StagePlan(Record):
     """`stage.json`, which is written as a stage begins."""
 
@@ -129,7 +139,10 @@ class EpisodeResult(Record):
     # Set when the episode was not a fair attempt. Its outcome is "error", and resuming reruns it.
     fault: str | None = None
     provenance: Provenance | None = None
-    protocol: str = "free"
+    protocol: str = "free"  # several have " + " between them
+    helpers: list[HelperResult] = Field(default=[], exclude_if=lambda value: not value)
+    # How often each mechanism that the seats had was used, by names such as `command:coop-claim`.
+    uses: dict[str, int] = Field(default={}, exclude_if=lambda value: not value)
     # False: an agent made its own sandbox, so our limits and isolation did not hold for it.
     isolated: bool = True
     resumed: int = 0  # how many times it was carried on from its journal

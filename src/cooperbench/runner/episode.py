@@ -210,7 +210,9 @@ class LiveEpisode:
         async def ask() -> tuple[str, None]:
             context, shared = self._context, self._shared
             called = context.model(self._folder, model)
-            meter = Meter(called, None, shared.log, shared.own_budget, context.account)
+            meter = Meter(
+                called, None, shared.log, shared.own_budget, context.account, helper="design"
+            )
             try:
                 reply = await meter.complete([{"role": "user", "content": prompt}], (), "design")
             except (LimitReached, ContextTooLong) as reason:
@@ -467,6 +469,16 @@ class LiveEpisode:
                 for name, seat in result.seats.items()
             },
             "stages": stages,
+            "helpers": own.helpers
+            + [
+                helper.model_copy(update={"name": stage.full_name(helper.name)})
+                for stage, result in played.items()
+                for helper in result.helpers
+            ],
+            "uses": {
+                name: sum(each.uses.get(name, 0) for each in results)
+                for name in sorted({name for each in results for name in each.uses})
+            },
             "provenance": next((each.provenance for each in results), None),
             "source": next((each.source for each in results if each.source), None),
             "restarted": own.restarted or next((e.restarted for e in results if e.restarted), None),

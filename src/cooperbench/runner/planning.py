@@ -13,8 +13,8 @@ from pydantic_core import to_jsonable_python
 from cooperbench.agents.configfile import AgentConfig
 from cooperbench.agents.models.access import usual_max_cost
 from cooperbench.agents.registry import agent_digest
-from cooperbench.collab.protocols import protocol_class
-from cooperbench.core import plugins, redaction
+from cooperbench.collab import protocols
+from cooperbench.core import redaction
 from cooperbench.core.errors import InputError
 from cooperbench.core.files import digest
 from cooperbench.dataset.catalog import Dataset
@@ -23,7 +23,7 @@ from cooperbench.grading.rules import rule_named
 from cooperbench.records.config import Experiment, Resources, TeamFeatures
 from cooperbench.records.identity import fingerprint, identity_of
 from cooperbench.records.rundir import RunDir
-from cooperbench.records.spec.conditions import Conditions
+from cooperbench.records.spec.conditions import JOINED, Conditions, short_name
 from cooperbench.records.spec.options import OptionError, about
 from cooperbench.records.spec.run import RunSpec, StudySpec
 from cooperbench.records.spec.settings import SETTINGS, Shape
@@ -63,7 +63,8 @@ def plan_study(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> Planne
             pairs[name] = pairs_of(spec, dataset, workload_of(spec))
             design = design_of(spec.design_name, spec.design_option)
             experiments[name] = _experiment(name, spec, design, players[name], config, pairs[name])
-            models[name] = design.models()
+            chosen = protocols.split(experiments[name].protocol, experiments[name].protocol_options)
+            models[name] = [*design.models(), *protocols.models_of(chosen)]
     with study.about(first_arm), about("name"):
         name = _generated_name(study, experiments) if shared.name is None else shared.name
         if not name.isascii() and sys.getfilesystemencoding() == "ascii":
@@ -133,6 +134,7 @@ def _experiment(
     }
     if all(player.external for player in players):
         limits |= {"steps": 0, "cost": 0}  # the harness never sees their calls
+    chosen = protocols.split(spec.protocol, spec.protocol_option)
     parts_off = [part for part in TeamFeatures().model_dump() if getattr(spec, f"team_no_{part}")]
     agents = [each.player.agent for each in players]
     conditions: dict[str, Any] = {key: getattr(spec, key) for key in Conditions.model_fields}
@@ -147,7 +149,7 @@ def _experiment(
         shape=shape,
         design_digest=design.digest(),
         messaging=not (spec.no_messaging or spec.hide_partners or shape.builds_once),
-        protocol_options=spec.protocol_option,
+        protocol_options=protocols.joined(chosen)[1],
         team_features=TeamFeatures(
             **dict.fromkeys(parts_off if shape.has_lead or shape.staged else [], False)
         ),
@@ -159,7 +161,7 @@ def _experiment(
         base_image=spec.base_image,
         as_of=spec.as_of,
         agent_digests={agent: found for agent in agents if (found := agent_digest(agent))},
-        protocol_digest=plugins.source_digest(protocol_class(spec.protocol)),
+        protocol_digest=protocols.digest_of(chosen),
     )
 
 
@@ -193,14 +195,10 @@ def _check_teamwork(spec: RunSpec, shape: Shape, players: Sequence[ChosenPlayer]
 
 def _check_protocol(spec: RunSpec, shape: Shape, seats: int) -> None:
     with about("protocol"):
-        protocol = protocol_class(spec.protocol)
+        protocols.split(spec.protocol, {})
+    ids = None if shape.lone_seat or shape.builds_once else shape.seats(seats)
     with about("protocol_option"):
-        options = plugins.checked("protocol", protocol.Options, spec.protocol_option)
-    if not (shape.lone_seat or shape.builds_once):
-        try:
-            protocol.check_options(options, shape.seats(seats))
-        except ValueError as error:
-            raise OptionError(str(error), "protocol_option") from None
+        protocols.check(protocols.split(spec.protocol, spec.protocol_option), ids)
 
 
 def _out_of_reach(option: str) -> OptionError:
@@ -239,7 +237,7 @@ def _generated_name(study: StudySpec, experiments: Mapping[str, Experiment]) -> 
     for model in dict.fromkeys(each.model for each in players if each.model):
         parts.append(_slug(re.sub(r"-(preview|latest|turbo)$", "", model.rpartition("/")[2])))
     if experiment.protocol != "free":
-        parts.append(_slug(experiment.protocol.rpartition(":")[2]))
+        parts += (_slug(short_name(each)) for each in experiment.protocol.split(JOINED))
     if (size := workload_of(spec) or len(spec.features or ())) > 2:
         parts.append(f"x{size}")
     if spec.pairs:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from cooperbench.agents.models.meter import Meter
 from cooperbench.agents.models.protocol import ChatMessage, Tool
 from cooperbench.agents.protocol import SelfReport
-from cooperbench.collab.board import Board, metrics, task_log
+from cooperbench.collab.board import metrics, task_log
+from cooperbench.collab.channels import Channels
 from cooperbench.records.base import now, write_json
 from cooperbench.records.config import Experiment, Source
-from cooperbench.records.events import EpisodeRestarted, EpisodeResumed, MessageSent
+from cooperbench.records.events import EpisodeRestarted, EpisodeResumed, MessageSent, helpers_in
 from cooperbench.records.results import (
     LEAD,
     Compaction,
@@ -53,7 +54,7 @@ def write_episode(
     fault: str | None,
     provenance: Provenance | None,
     seconds: float = 0.0,
-    board: Board | None = None,
+    channels: Channels | None = None,
     source: Source | None = None,
 ) -> EpisodeResult:
     """Write all but `result.json`, which goes last: an episode that has it has everything else."""
@@ -111,7 +112,7 @@ def write_episode(
             folder.conversation_file, [said.model_dump(by_alias=True) for said in conversation]
         )
 
-    tasks = board.tasks if board else []
+    tasks = channels.board.tasks if channels and channels.board else []
     if has_lead:
         write_json(folder.path / "tasks.json", tasks)
         write_json(folder.path / "task_log.json", task_log(events))
@@ -142,6 +143,8 @@ def write_episode(
         fault=fault,
         provenance=provenance,
         protocol=experiment.protocol,
+        helpers=helpers_in(events),
+        uses=channels.uses if channels else {},
         isolated=all(outcome.isolated for outcome in outcomes.values()),
         resumed=sum(isinstance(event, EpisodeResumed) for event in events),
         restarted=restarts[0] if restarts else None,

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import secrets
 import time
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from cooperbench.agents.external import External
+from cooperbench.agents.helpers import Helpers
 from cooperbench.agents.journal import RetriedInPlace
 from cooperbench.agents.journal.episode import EpisodeJournal
 from cooperbench.agents.journal.rewind import Past, conditions_digest
@@ -24,7 +26,7 @@ from cooperbench.agents.registry import agent_class
 from cooperbench.collab.channels import Channels
 from cooperbench.collab.inboxes import Inboxes
 from cooperbench.collab.messages import Messages
-from cooperbench.collab.protocols import protocol_class
+from cooperbench.collab.protocols import split
 from cooperbench.core.errors import InputError, describe
 from cooperbench.core.git import Repository
 from cooperbench.dataset.tasks import Pair
@@ -133,7 +135,7 @@ class StageRunner:
             seconds=past.seconds + time.time() - playing_since,
             fault=fault,
             provenance=environment.provenance if environment else None,
-            board=self._channels.board if self._channels else None,
+            channels=self._channels,
             source=past.source,
         )
         if fault and self._faults.fault and self._journal.attempts_at(self._faults.fault):
@@ -146,8 +148,7 @@ class StageRunner:
             scratch = scratch_folder(context.environments.cache, environment.backend.name)
             repository = environment.repository(await stack.enter_async_context(scratch))
             self._channels = channels = self._open_channels(self._journal.following(repository))
-            if channels.messages:
-                stack.push_async_callback(channels.messages.close)
+            await stack.enter_async_context(channels)
             started = Started(
                 run_id=self._run_id,
                 started_at=began,
@@ -233,6 +234,7 @@ class StageRunner:
             ),
             journal=journal,
             stage=self._stage,
+            model_named=functools.partial(context.model, self._folder),
         )
         if context.on_seat:
             context.on_seat(seat)
@@ -262,8 +264,19 @@ class StageRunner:
             messages=messages,
             shared_git=experiment.git,
             team_features=experiment.team_features if experiment.shape.has_lead else None,
-            protocol=protocol_class(experiment.protocol),
-            protocol_options=experiment.protocol_options,
+            protocols={
+                **split(experiment.protocol, experiment.protocol_options),
+                **self._stage.protocols,
+            },
+            models=Helpers(
+                self._log,
+                functools.partial(self._context.model, self._folder),
+                functools.partial(self._stage.budget, experiment.limits),
+                self._context.account,
+                self._delays,
+                self._began,
+                is_halted=self._faults.occurred.is_set,
+            ),
             is_test=is_test,
             recorder=self._journal,
         )

@@ -9,8 +9,8 @@ from cooperbench.agents.journal.seat import SeatJournal, SeatParts
 from cooperbench.agents.journal.writer import JournalWriter, Replicate, packed
 from cooperbench.agents.models.meter import Meter
 from cooperbench.collab.channels import Channels
-from cooperbench.collab.protocols import Recorder
 from cooperbench.collab.protocols.state import NotPlainData
+from cooperbench.collab.protocols.team import Recorder
 from cooperbench.core.errors import FatalFault, describe
 from cooperbench.core.git import Repository
 from cooperbench.records import journal
@@ -60,6 +60,7 @@ class EpisodeJournal(Recorder):
             self._started = started
             writer.append(started)
             return
+        channels.briefings = self._started.briefings
         if started.base_commit != self._started.base_commit:
             raise CannotResume("its environment was built again, with another base commit")
         for entry in self.past.entries:
@@ -124,11 +125,11 @@ class EpisodeJournal(Recorder):
     def record_state(self) -> None:
         self._writer.add(journal.Checkpoint())
 
+    async def secure(self) -> None:
+        await self._writer.secure()
+
     async def record_tree(self, seat: str) -> None:
         await self._seats[seat].record_tree()
 
     async def wait_for_snapshot(self, seat: str) -> None:
         await self._seats[seat].wait_for_snapshot()
-
-    def recorded_briefing(self, seat: str) -> str | None:
-        return self._started.briefings.get(seat) if self._started else None

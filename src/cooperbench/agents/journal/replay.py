@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 import dataclasses
+import itertools
 import json
 import math
-from collections.abc import AsyncIterator, Sequence
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, TypeVar
 
 from cooperbench.agents.journal import CannotResume
@@ -49,6 +51,9 @@ class Replay:
         self._calls = {n: e for n, e in enumerate(entries) if isinstance(e, DoorAnswered)}
         self._command_ends = {n for n, action in self._actions.items() if _ends_commands(action)}
         self._last_answers: dict[str, DoorAnswered] = {}
+        self._claimed: set[int] = set()  # actions that were asked for before their turn
+        self._in_order = False
+        self._stall = _STALL_SECONDS
         self.repeating = 0  # actions that are being done again now
         self.untold: list[str] = []  # what an earlier resume has yet to show the seat
         for place, entry in enumerate(entries):
@@ -61,25 +66,45 @@ class Replay:
     def remaining(self) -> int:
         return len(self._actions) + self.repeating
 
+    def keep_order(self) -> None:
+        """Answer each action only after all before it, which may take as long as it did before."""
+        times = [action.t for action in self._actions.values()]
+        longest = max((late - early for early, late in itertools.pairwise(times)), default=0)
+        self._in_order, self._stall = True, min(30 + 3 * longest, 1800)
+
     @contextlib.asynccontextmanager
     async def take(self, kinds: tuple[type[_A], ...], key: str) -> AsyncIterator[_A | None]:
         """The action's entry. None if it was under way when the journal ended."""
         for place, entry in self._actions.items():
-            if isinstance(entry, kinds) and entry.key == key:
-                del self._actions[place]
-                self.repeating += 1
-                try:
-                    yield entry
-                finally:
-                    self.repeating -= 1
-                self._end_command(place)
-                return
-        while self._actions:
-            before = len(self._actions)
-            await asyncio.sleep(_STALL_SECONDS)
-            if len(self._actions) == before and not self.repeating:
+            if isinstance(entry, kinds) and entry.key == key and place not in self._claimed:
+                break
+        else:
+            await self._wait_until(lambda: not self._actions)
+            yield None
+            return
+        self._claimed.add(place)
+        if self._in_order:
+            await self._wait_until(
+                lambda: min(self._actions, default=place) == place and not self.repeating
+            )
+        if not self._actions.pop(place, None):
+            yield None
+            return
+        self.repeating += 1
+        try:
+            yield entry
+        finally:
+            self.repeating -= 1
+        self._end_command(place)
+
+    async def _wait_until(self, is_time: Callable[[], bool]) -> None:
+        left, since = len(self._actions), time.monotonic()
+        while not is_time():
+            if len(self._actions) != left or self.repeating:
+                left, since = len(self._actions), time.monotonic()
+            elif time.monotonic() - since > self._stall:
                 raise CannotResume("its agent did not act as it had before")
-        yield None
+            await asyncio.sleep(0.02)
 
     def due_snapshots(self) -> list[Snapshot]:
         """Those that were taken before the next action ended. Each is given once."""
@@ -98,6 +123,9 @@ class Replay:
                 self._last_answers[keys[0]] = self._calls.pop(place)
                 return call
         return self._last_answers.get(keys[0]) if self._command_ends else None
+
+    def forget_actions(self) -> None:
+        self._actions.clear()
 
     def forget_calls(self) -> None:
         self._calls.clear()

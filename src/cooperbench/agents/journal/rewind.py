@@ -40,9 +40,10 @@ class Past:
             if entry.events > len(events):
                 break  # the machine lost power, or the worker was lost, between the two files
             entries.append(entry)
-        if not any(isinstance(entry, Action | journal.Forked) for entry in entries):
+        kept = entries[-1].events if entries else 0
+        has_acted = any(isinstance(entry, Action | journal.Forked) for entry in entries)
+        if not (has_acted or any(event["kind"] == "helper_call" for event in events[:kept])):
             return cls()
-        kept = entries[-1].events
         later = events[kept:]
         lost = [event | {"purpose": LOST} for event in later if event["kind"] == "model_call"]
         faults = [event["fault"] for event in later if event["kind"] == "episode_ended"]

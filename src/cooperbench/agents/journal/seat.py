@@ -35,6 +35,7 @@ from cooperbench.sandbox.protocol import (
 
 _A = TypeVar("_A", bound=Action)
 _PATIENCE_SECONDS = 1800  # for a restore, beside twice the time that the seat had used
+_LAST_LOOKS = 10
 _NAMED = 20  # of the files, or the processes, that a seat has lost
 
 
@@ -79,6 +80,10 @@ class SeatJournal:
         self._heard = 0
         self._given_up_on: Fault | None = None  # a model call's fault, after all its retries
         self._requests: dict[str, Any] = {}  # a program's latest, with its tools and without
+        self._asking = asyncio.Lock()
+        self._has_conversations = False  # its program runs several at once
+        trees = [entry.snapshot.tree for entry in past if entry.snapshot]
+        self._unreached = trees[-1:]  # the journal's last tree, until such a program makes it again
         self._commands = 0  # that are under way
         self._tools_running = False
         self._unchecked = False  # something has run again since the last check of the tree
@@ -98,6 +103,14 @@ class SeatJournal:
         """Also keep these files and folders, which an agent program has among the harness's own."""
         self._parts.snapshots.followed += paths
 
+    def expect_conversations(self) -> None:
+        """Its program may run several at once, so the sandbox cannot be corrected between steps.
+
+        On a resume, their tools run again in the journal's order, and must make its last tree.
+        """
+        self._has_conversations = True
+        self._replay.keep_order()
+
     async def begin(self) -> None:
         """Call this before the agent starts."""
         self.is_following = True
@@ -109,6 +122,9 @@ class SeatJournal:
             await self._catch_up()
         if not is_base:
             await self.record_tree()
+        if not self.is_replaying:
+            with self._parts.clock.paused():
+                await self._parts.channels.start()
 
     async def wait_until_restored(self) -> None:
         """Return once every seat of the team has caught up with the journal."""
@@ -123,15 +139,15 @@ class SeatJournal:
     def heard(self, so_far: list[str]) -> list[str]:
         return so_far[: self._heard] if self.is_replaying else so_far
 
-    async def inbox(self) -> list[str]:
-        async with self.recalling(entries.InboxRead) as entry:
+    async def inbox(self, key: str = "") -> list[str]:
+        async with self.recalling(entries.InboxRead, key=key) as entry:
             pass
         if entry and self.is_replaying:
             return list(entry.texts)
         texts = entry.texts if entry else await self._parts.channels.step(self._parts.id)
         texts, self._replay.untold = [*texts, *self._replay.untold], []
         if not entry:
-            self.record(entries.InboxRead(texts=list(texts)))
+            self.record(entries.InboxRead(key=key, texts=list(texts)))
         return texts
 
     async def completion(
@@ -186,11 +202,15 @@ class SeatJournal:
     def attempts_at(self, fault: Exception) -> int:
         return self._parts.retries + 1 if fault is self._given_up_on else 0
 
-    async def program_request(self, key: str, request: Any, *, main: bool) -> Any:
+    async def program_request(
+        self, key: str, request: Any, conversation: str = "", *, main: bool
+    ) -> Any:
         """An agent program's request, as it was the first time. `main`: it offers the tools."""
+        main |= self._has_conversations  # the program may act on any reply
         stream = "main" if main else "side"
-        if main and self.runs_own_tools and stream not in self._requests:
+        if main and self.runs_own_tools and self._requests.keys() <= {"side"}:
             self._parts.snapshots.expect_program()
+        stream += conversation
         async with self.recalling(entries.ProgramAsked, key=key) as asked:
             if asked:
                 change = json.loads(unpack(asked.request))
@@ -198,24 +218,35 @@ class SeatJournal:
                 if main and self.runs_own_tools:
                     self._unchecked, self._tools_running = True, False
                 return json.loads(json.dumps(self._requests[stream]))
-        before, now = self._requests.get(stream), json.loads(json.dumps(request))
-        change = await packed(json.dumps(deltas.between(before, now)).encode())
-        entry = entries.ProgramAsked(key=key, main=main, request=change)
-        if main and self.runs_own_tools:
-            await self.end_command(entry)
-            self._tools_running = False
-        else:
-            self.record(entry)
-        self._requests[stream] = now
+        async with self._asking:  # each entry has the change since the one before it
+            before, now = self._requests.get(stream), json.loads(json.dumps(request))
+            change = await packed(json.dumps(deltas.between(before, now)).encode())
+            entry = entries.ProgramAsked(key=key, main=main, request=change)
+            if main and self.runs_own_tools:
+                await self.end_command(entry)
+                self._tools_running = False
+            else:
+                self.record(entry)
+            self._requests[stream] = now
         return request
 
-    def tools_begin(self) -> None:
+    async def tools_begin(self) -> None:
         """A program has its reply, and will act on it."""
+        if self.runs_own_tools:
+            await self.before_command()
+            await self.wait_for_snapshot()
         self._tools_running = self.runs_own_tools
+
+    async def before_command(self) -> None:
+        """Let the channels bring the sandbox up to date."""
+        if not self.is_replaying:
+            with self._parts.clock.paused():
+                await self._parts.channels.before_command(self._parts.id)
 
     @contextlib.asynccontextmanager
     async def command(self) -> AsyncIterator[None]:
         """While this lasts, the tree may be half changed, and is not for the journal."""
+        await self.before_command()
         self._commands += 1
         self._unchecked = True
         try:
@@ -304,6 +335,11 @@ class SeatJournal:
 
         Where commands run again, each starts from the files that it had the first time.
         """
+        if self._has_conversations and self.runs_own_tools:
+            if not self.left:
+                await self._check_conversations()
+                return
+            self._replay.forget_actions()  # nothing is left to run, so its files can be put back
         snapshots, final = self._parts.snapshots, not self._replay.remaining
         repeats = self.runs_own_tools or self.runs_again
         if self._replay.repeating or not (final or repeats):
@@ -325,6 +361,22 @@ class SeatJournal:
             self._replay.untold.append(notice)
             self._record_with_snapshot(entries.Told(text=notice))
             await self.wait_for_snapshot()
+        self._caught_up.set_result(None)
+
+    async def _check_conversations(self) -> None:
+        snapshots, final = self._parts.snapshots, not self._replay.remaining
+        async with self._snapshotting:
+            for _ in range(_LAST_LOOKS if final else 1):  # a tool may still be running
+                if not self._unreached or await snapshots.is_at(self._unreached[0]):
+                    self._unreached = []
+                    break
+                await asyncio.sleep(0.5 * final)
+            if not final:
+                return
+            if self._unreached:
+                raise CannotResume("its agents' commands did not make the same tree again")
+            snapshots.assume(self._replay.due_snapshots())
+        await self._wait_for_team()
         self._caught_up.set_result(None)
 
     @contextlib.contextmanager
@@ -424,6 +476,7 @@ class JournalledSandbox:
         async with journal.recalling(entries.FileRead, key=key) as entry:
             if entry:
                 return None if entry.content is None else unpack(entry.content)
+        await journal.before_command()
         content = await journal.sandbox.read(path, limit)
         journal.record(
             entries.FileRead(key=key, content=None if content is None else await packed(content))

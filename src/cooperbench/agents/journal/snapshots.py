@@ -143,8 +143,7 @@ class Snapshots:
 
     async def restore(self, snapshots: Sequence[Snapshot]) -> None:
         """Move on by `snapshots`. Whatever the sandbox has that differs from them is corrected."""
-        for snapshot in snapshots:
-            self._note(snapshot)
+        self.assume(snapshots)
         if self._unknown:
             return
         if self._left_out:
@@ -162,6 +161,16 @@ class Snapshots:
             raise CannotResume("its working tree does not match the journal")
         if reading.refs != self._refs:
             raise CannotResume("its git history does not match the journal")
+
+    async def is_at(self, tree: str | None) -> bool:
+        """Whether the working tree is that one. Nothing is corrected."""
+        reading = await self._read(since="$(<$STORE/tree)")
+        return bool(reading and reading.tree == tree)
+
+    def assume(self, snapshots: Sequence[Snapshot]) -> None:
+        """Move on by `snapshots`, whose changes have been made again in the sandbox."""
+        for snapshot in snapshots:
+            self._note(snapshot)
 
     async def end_processes(self) -> None:
         """End what commands that were run again have left in the background."""

@@ -185,6 +185,7 @@ class Meter:
     steps: int = 0
     usage: Usage = field(default_factory=Usage)
     cost: float | None = 0.0
+    helper: str | None = None  # who makes the calls, if they are costed apart
 
     @classmethod
     def unlimited(cls, model: Model, log: EventLog, account: Account) -> "Meter":
@@ -284,6 +285,7 @@ class Meter:
                 seconds=time.monotonic() - began,
                 finish=reply.finish if reply else "whole",
                 token_ids=reply.token_ids if reply else None,
+                helper=self.helper,
             )
         )
 

@@ -119,8 +119,9 @@ class ClaudeCode(_Inside):
         if seat.journal:
             seat.journal.follow(_TASKS, _RESULTS)
         servers = {"team": {"type": "http", "url": MCP_URL}} if seat.offers_mcp else {}
+        tools = _TOOLS + ",Agent" * (seat.stage.models is not None)
         argv = [f"{HOME}/claude", "--print", "--dangerously-skip-permissions"]
-        argv += [f"--model={gateway.model_name}", f"--tools={_TOOLS}", "--no-session-persistence"]
+        argv += [f"--model={gateway.model_name}", f"--tools={tools}", "--no-session-persistence"]
         argv += ["--strict-mcp-config", f"--mcp-config={json.dumps({'mcpServers': servers})}"]
         if self._options.effort:
             argv.append(f"--effort={self._options.effort}")
@@ -140,6 +141,10 @@ class ClaudeCode(_Inside):
             "CLAUDE_CODE_MCP_STARTUP_WAIT_MS": "120000",
             "MCP_TIMEOUT": "120000",
         }
+        if (further := seat.stage.models) is not None:  # its sub-agents name a model by its size
+            for size in ("haiku", "sonnet", "opus"):
+                names = (name for name in (gateway.model_name, *further) if size in name)
+                env[f"ANTHROPIC_DEFAULT_{size.upper()}_MODEL"] = next(names, gateway.model_name)
         if seconds := seat.experiment.limits.command_seconds:
             for name in ("BASH_DEFAULT_TIMEOUT_MS", "BASH_MAX_TIMEOUT_MS"):
                 env[name] = str(int(seconds * 1000))
@@ -149,7 +154,7 @@ class ClaudeCode(_Inside):
 _PATIENCE = 7 * 24 * 3600  # seconds. The harness does the waiting for a provider.
 _CODEX = f"{PROGRAMS}/codex"
 _CODEX_PROGRAM = f"{_CODEX}/0/package/vendor/*/bin/codex"
-_OFF = ("multi_agent", "goals", "apps", "plugins", "image_generation", "enable_request_compression")
+_OFF = ("goals", "apps", "plugins", "image_generation", "enable_request_compression")
 
 
 class Codex(_Inside):
@@ -167,6 +172,7 @@ class Codex(_Inside):
 
     async def run(self, seat: Seat) -> None:
         gateway = Gateway(seat)
+        starts_agents = seat.stage.models is not None
         access = {"base_url": f"{URL}/v1", "stream_idle_timeout_ms": _PATIENCE * 1000}
         config: dict[str, Any] = {
             "model": gateway.model_name,
@@ -174,10 +180,10 @@ class Codex(_Inside):
             "model_providers": {"gateway": {"name": "gateway", **access}},
             "check_for_update_on_startup": False,
             "analytics": {"enabled": False},
-            # No sub-agents and no web: either would change what is being measured.
+            # No web, nor sub-agents unless its design asks: they change what is being measured.
             "web_search": "disabled",
-            "agents": {"enabled": False},
-            "features": dict.fromkeys(_OFF, False),
+            "agents": {"enabled": starts_agents},
+            "features": {**dict.fromkeys(_OFF, False), "multi_agent": starts_agents},
         }
         if self._options.effort:
             config["model_reasoning_effort"] = self._options.effort
@@ -220,6 +226,7 @@ class Command(_Inside):
         env = {
             "COOPERBENCH_PROMPT_FILE": PROMPT,
             "COOPERBENCH_MODEL": gateway.model_name,
+            "COOPERBENCH_MODELS": ",".join([gateway.model_name, *(seat.stage.models or ())]),
             "COOPERBENCH_SEAT": seat.id,
             "COOPERBENCH_MCP_URL": MCP_URL if seat.offers_mcp else "",
             "OPENAI_BASE_URL": f"{URL}/v1",

@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from cooperbench.collab.protocols import TeamProtocol
+from cooperbench.collab.protocols import Channel, TeamProtocol
 
 # What `__init__` makes again as it was, and so need not be saved.
 _STATELESS = (asyncio.Lock, asyncio.Condition, asyncio.Semaphore, re.Pattern, PurePath)
@@ -25,19 +25,26 @@ class NotPlainData(Exception):
 
 
 def saved(protocol: TeamProtocol) -> dict[str, Any]:
-    state = {}
+    """A protocol's state or, as `unsaved`, why it has none."""
+    if isinstance(protocol, Channel):
+        return {"own": protocol.state()}
+    attributes = {}
     for name, value in vars(protocol).items():
         if name in ("team", "options") or isinstance(value, _STATELESS) or callable(value):
             continue
         try:
-            state[name] = _encode(value, protocol)
+            attributes[name] = _encode(value, protocol)
         except (NotPlainData, RecursionError):
-            raise NotPlainData(f"its attribute `{name}` is not plain data") from None
-    return state
+            return {"unsaved": f"its attribute `{name}` is not plain data"}
+    return {"attributes": attributes}
 
 
 def restore(protocol: TeamProtocol, state: dict[str, Any]) -> None:
-    for name, value in state.items():
+    if "unsaved" in state:
+        raise NotPlainData(state["unsaved"])
+    if isinstance(protocol, Channel):
+        protocol.restore(state["own"])
+    for name, value in state.get("attributes", {}).items():
         setattr(protocol, name, _decode(value, protocol))
 
 

@@ -7,20 +7,40 @@ is part of an arm's identity, and is `seat.experiment.NAME` to the code that use
 import functools
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from cooperbench.records.spec.groups import RuleConditions
 from cooperbench.records.spec.options import (
     Amount,
     Assignments,
     Count,
-    Name,
     Option,
     Positive,
     Several,
+    name_of,
 )
 
 team_option = functools.partial(Option, group="teams", teams_only=True)
+
+FREE = "free"  # no protocol
+JOINED = " + "  # between the names of an arm's protocols
+
+
+def short_name(protocol: str) -> str:
+    """What options and results call a protocol: a plug-in goes by its class."""
+    return protocol.rpartition(":")[2]
+
+
+def _protocols(value: object) -> str:
+    listed = value if isinstance(value, list | tuple) else [value]
+    names = [name for each in listed for name in str(name_of(each)).split(JOINED) if name != FREE]
+    short = list(map(short_name, names))
+    if twice := [name for name in short if short.count(name) > 1]:
+        raise ValueError(f"{twice[0]} is given twice")
+    return JOINED.join(names) or FREE
+
+
+Protocols = Annotated[str, BeforeValidator(_protocols)]  # one, or several
 
 
 class Role(BaseModel):
@@ -44,8 +64,12 @@ class Conditions(RuleConditions):
     ] = {}
     git: Annotated[bool, team_option("give each team a shared git remote")] = False
     protocol: Annotated[
-        Name, team_option("free, plan-first, claims, early-warning, instructed, or a plug-in")
-    ] = "free"
+        Protocols,
+        team_option(
+            "free, plan-first, claims, early-warning, instructed, or a plug-in; once for each",
+            repeatable=True,
+        ),
+    ] = FREE
     message_budget: Annotated[
         Count, team_option("messages that each agent may send (default: any number)", metavar="N")
     ] = 0

@@ -158,7 +158,7 @@ def _prices(value: object) -> tuple[float, ...]:
     return prices
 
 
-def _name(value: object) -> object:
+def name_of(value: object) -> object:
     if isinstance(value, type | FunctionType):
         return f"{value.__module__}:{value.__qualname__}"
     return os.fspath(value) if isinstance(value, os.PathLike) else value
@@ -210,7 +210,7 @@ Count = Annotated[int, BeforeValidator(_count)]
 Amount = Annotated[float, BeforeValidator(_amount)]  # dollars or seconds
 FeatureIds = Annotated[tuple[int, ...], BeforeValidator(_feature_ids)]
 Prices = Annotated[tuple[float, ...], BeforeValidator(_prices)]
-Name = Annotated[str, BeforeValidator(_name)]  # a path gives its text, and a class `module:Class`
+Name = Annotated[str, BeforeValidator(name_of)]  # a path gives its text, and a class `module:Class`
 Several = Annotated[tuple[_T, ...], BeforeValidator(_listed)]  # one alone will do
 Assignments = Annotated[dict[str, Any], BeforeValidator(_assignments)]
 Selector = Annotated[_T, AfterValidator(_not_empty)]  # an empty one would select everything

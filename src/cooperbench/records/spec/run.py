@@ -106,7 +106,7 @@ class EpisodeSpec(
         _run("carry messages in this Redis (default: embedded)", metavar="URL", group="teams"),
     ] = None
     protocol_option: Annotated[
-        Assignments, team_option("for the protocol", metavar="NAME=VALUE", repeatable=True)
+        Assignments, team_option("for a protocol", metavar="[PROTOCOL.]NAME=VALUE", repeatable=True)
     ] = {}
     team_no_task_list: Annotated[bool, team_option("--setting team without the task board")] = False
     team_no_scratchpad: Annotated[bool, team_option("… without the shared folder")] = False
