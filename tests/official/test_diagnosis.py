@@ -4,6 +4,7 @@ import json
 import re
 
 from benchmarks.diagnosis import diagnose_labelled, score
+from cooperbench.analysis.audit import audit
 from cooperbench.analysis.diagnosis.explain import diagnose
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.records.rundir import RunDir
@@ -44,6 +45,17 @@ def test_causes_and_gaps_agree_with_the_labels(published, tmp_path):
         counts = score(found, which)
         assert counts["right_causes"] >= 0.95 * counts["episodes"] > 0
         assert counts["held_gaps"] >= 0.85 * counts["named_gaps"] > 0
+
+
+def test_a_seat_that_fetched_the_upstream_pull_request_is_marked(published):
+    found = {
+        each.label: marks
+        for each in RunDir(published / "protocols/nano_msg_1").episodes()
+        if (marks := audit(EpisodeRecord(each)).marks)
+    }
+    ((pair, marks),) = found.items()
+    assert (pair, {each.seat for each in marks}) == ("pallets_click_task/2800/1,7", {"agent1"})
+    assert "github.com/pallets/click/pull/2800.diff" in marks[-1].quote and marks[-1].succeeded
 
 
 def test_every_conflict_is_found_and_every_quote_is_true(published):
