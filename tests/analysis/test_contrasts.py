@@ -103,7 +103,7 @@ def test_compare_takes_several_runs_a_side_and_states_what_it_left_out(cli, tmp_
     shown = cli("compare", "old_*", "new_1,new_2", "--complete").out
     assert "A is old_1, old_2 (builtin/old). B is new_1, new_2 (builtin/new)." in shown
     assert "Only the 11 pairs graded in every run (1 left out)." in shown
-    assert "B minus A is 86.4 points" in shown and "model (old against new)" in shown
+    assert "new minus old is 86.4 points" in shown and "model (old against new)" in shown
     found = api.compare(["old_1", tmp_path / "old_2"], "new_1", endpoint="steps", log_dir=tmp_path)
     assert found.contrasts[0].paired.difference == pytest.approx(10.5 / 12)
     assert [each.endpoint for each in found.endpoints] == ["steps"]

@@ -37,6 +37,24 @@ def test_equal_skewed_costs_seldom_differ():
     assert near_five_percent(simulation.false_costs(TRIALS, FLASH))
 
 
+def test_the_means_of_metrics_cover_their_true_values():
+    assert all(map(near_five_percent, simulation.false_means(TRIALS, FLASH).values()))
+
+
+def test_passes_for_a_dollar_and_in_k_attempts_cover_their_true_values():
+    assert near_five_percent(simulation.false_yields(TRIALS, FLASH, 0.1))
+    assert near_five_percent(simulation.false_pass_at(TRIALS, FLASH, 0.5))
+
+
+def test_a_team_as_fast_as_solo_seldom_shows_a_speed_up():
+    assert near_five_percent(simulation.false_speed_ups(TRIALS, FLASH))
+
+
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_the_share_won_back_covers_its_true_size(share):
+    assert all(map(near_five_percent, simulation.false_won_back(TRIALS, FLASH, share)))
+
+
 def test_a_leaderboard_of_equal_models_seldom_has_a_winner():
     assert near_five_percent(simulation.false_rankings(TRIALS, FLASH))
 

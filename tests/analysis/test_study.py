@@ -235,7 +235,7 @@ def test_compare_gives_b_minus_a_and_the_flips(cli, tmp_path):
 def test_compare_crosses_settings_when_each_run_has_one(cli, tmp_path):
     add_episode(new_run(tmp_path / "a"), "solo")
     add_episode(new_run(tmp_path / "b"), "coop", "merge")
-    assert "solo to coop: B minus A is -100.0 points" in cli("compare", "a", "b").out
+    assert "coop minus solo is -100.0 points" in cli("compare", "a", "b").out
 
 
 @pytest.mark.parametrize(
@@ -254,6 +254,7 @@ def test_compare_crosses_settings_when_each_run_has_one(cli, tmp_path):
         ("report a b --against o", "2 arms have"),
         ("report a --against solo", "it is the only one"),
         ("report b --endpoint cost", "Give --against"),
+        ("report a -o a.html --figure-width 1", "2.5 to 12 inches"),
         ("report a --endpoint cots", "Did you mean cost"),
         ("report --arm x=a --arm y=a", "in both x and y"),
         ("compare a b", "no graded pair in common"),

@@ -9,6 +9,7 @@ def test_demo_shows_the_deficit_and_says_that_it_is_scripted(cli, tmp_path):
     assert "scripted" in ran.out
     assert "100.0% (3 of 3)" in ran.out and "66.7% (2 of 3)" in ran.out
     assert "Coordination deficit: 33.3 points" in ran.out
+    assert "95% interval: -100.0 to 100.0, over the pairs of one task" in ran.out
 
     teams = {
         e.features: e for e in RunDir(tmp_path / "logs/demo").episodes() if e.setting == "coop"

@@ -1,9 +1,13 @@
 """The report on runs that were made and published elsewhere."""
 
+import collections
+import itertools
+import json
 import math
 import os
 import subprocess
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 
@@ -45,6 +49,11 @@ def never_started(arm):
     return sum(each.episodes for each in arm.errors if each.kind == "never_started")
 
 
+def same_patches(arm):
+    """The publishers count these among the clean merges."""
+    return round(arm.metrics["same-patch"].value * arm.metrics["same-patch"].episodes)
+
+
 def test_the_six_protocols_have_the_published_counts(published):
     found = {
         arm.name: (
@@ -52,7 +61,7 @@ def test_the_six_protocols_have_the_published_counts(published):
             arm.success.counts.passed + arm.success.counts.failed,
             arm.success.counts.passed,
             arm.one_patch_passes,
-            arm.clean_merges.met,
+            arm.clean_merges.met + same_patches(arm),
             never_started(arm),
         )
         for arm in api.report(published / "protocols", as_logged=True).arms
@@ -70,6 +79,42 @@ def test_each_protocol_is_set_against_the_control_and_errors_are_shown(published
         ("nano_coauthor", "merge"),
         ("nano_dc", "pass"),
     }
+
+
+def counted_from_the_files(runs):
+    """Each pair's (passed, cost, seconds) as logged, with nothing but `json`."""
+    found = collections.defaultdict(list)
+    for file in (file for run in runs for file in run.glob("*/*/*/*/result.json")):
+        result, verdict = json.loads(file.read_text()), file.with_name("eval.json")
+        verdict = json.loads(verdict.read_text()) if verdict.exists() else None
+        if verdict:
+            spent = result["total_cost"], result["duration_seconds"]
+            found[file.parts[-4:-1]].append((verdict["both_passed"], *spent, verdict["error"]))
+    return found
+
+
+def test_efficiency_equals_a_count_made_from_the_files(published):
+    study = api.report(published / "report", as_logged=True)
+    sides = [counted_from_the_files(published.glob(f"report/*_{n}_?")) for n in ("solo", "msg")]
+    for arm, pairs in zip(study.arms, sides, strict=True):
+        passed, cost, *_ = zip(*itertools.chain(*pairs.values()), strict=True)
+        assert arm.passes_per_dollar.value == pytest.approx(sum(passed) / sum(cost))
+        for k in (1, 2, 3):
+            draws = (itertools.combinations(each, k) for each in pairs.values() if len(each) == 3)
+            chances = [fmean(any(e[0] for e in draw) for draw in each) for each in draws]
+            assert arm.pass_at[k].value == pytest.approx(fmean(chances))
+    times = [
+        {pair: fmean(found) for pair in side if (found := [e[2] for e in side[pair] if not e[3]])}
+        for side in sides
+    ]
+    solo, team = (sum(side[pair] for pair in times[0].keys() & times[1].keys()) for side in times)
+    assert study.deficits[0].speed_up.value == pytest.approx(solo / team)
+
+
+def test_the_report_of_the_protocols_opens_with_its_answer(cli, published):
+    answer, errors, *_ = cli("report", published / "protocols").out.splitlines()
+    assert answer.startswith("nano_coauthor leads: it passes 70.5%") and "$2.43" in answer
+    assert answer.endswith("the data cannot tell it from nano_dc.") and "128 of 1,397" in errors
 
 
 def test_intervals_agree_with_clubsandwich(published):

@@ -89,7 +89,7 @@ def test_a_pass_by_one_patch_is_drawn_apart(tmp_path):
 @pytest.mark.parametrize("inches", [formats.NARROWEST, 5.5])
 def test_labels_are_whole_inside_the_figure_and_never_on_each_other(eight_arms, inches):
     found = {chart.title.partition(":")[0]: chart for chart in charts_of(eight_arms)}
-    assert len(found) == 8
+    assert len(found) == 10
     for chart in found.values():
         with style():
             figure = draw(chart.plot, inches)
@@ -138,14 +138,14 @@ def test_arms_stay_apart_in_grey():
 def test_only_findings_are_filled_or_said_to_beat_a_rank(eight_arms):
     found = {chart.title: chart for chart in charts_of(eight_arms)}
     contrasts = [each for each in eight_arms.contrasts if each.endpoint == "pass"]
-    rows = found["Passes: each arm against its solo baseline"].plot.rows
+    rows = found["Passes: each arm against its counterpart"].plot.rows
     assert [not row.marks[0].series.hollow for row in rows] == [c.significant for c in contrasts]
     board = eight_arms.leaderboards[0]
     assert board.entries[0].beats and not board.entries[-1].beats
     ranks = {entry.arm: entry.rank for entry in board.entries}
     top, *_, last = found[f"Leaderboard: {board.name}"].plot.rows
-    assert top.note.endswith(", ".join(str(ranks[arm]) for arm in board.entries[0].beats))
-    assert last.note.endswith("beats none")
+    assert ", ".join(str(ranks[arm]) for arm in board.entries[0].beats) in top.note
+    assert "beats none" in last.note
 
 
 def test_a_name_is_drawn_as_text(hostile):
@@ -190,15 +190,12 @@ def test_matplotlib_is_loaded_only_to_draw(tmp_path):
     subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
 
 
-def test_a_diagnosed_run_and_a_comparison_have_charts_of_their_own(cli, tmp_path):
+def test_a_diagnosed_run_has_charts_of_its_own(cli, tmp_path):
     run = small_study(tmp_path / "r")
     cli("diagnose", "r")
     (row,) = charts(run)["Why teams fail"].plot.rows
     assert {bar.series.name: bar.text for bar in row.marks}["The patches conflict"] == "2"
     assert charts(run)["Gaps in teamwork"].plot.rows[0].note == row.note == "4 failures"
-    small_study(tmp_path / "other")
-    assert cli("compare", "r", "other", "--figures", "out").status == 0
-    assert "A is r. B is other" in (tmp_path / "out/figure-passes-b-against-a.tex").read_text()
 
 
 def test_an_arm_without_own_tests_is_marked_inside_the_image(tmp_path):

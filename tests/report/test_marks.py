@@ -2,11 +2,16 @@
 
 import json
 import re
+import zipfile
+
+import pytest
 
 from cooperbench import api
+from cooperbench.records.diagnosis import Audit, Mark
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.summary import summarize
 from cooperbench.report import console
+from cooperbench.report.document import document_of
 from tests.support.reference_runs import reference_episode, reference_run
 from tests.support.runs import add_episode, amend, calls, make_suspect, new_run
 
@@ -32,6 +37,46 @@ def test_a_suspect_pass_is_marked_in_reports_and_exports(cli, tmp_path):
     assert [(row["suspect"], row["why_suspect"]) for row in rows] == [(True, WHY), (False, None)]
     files = api.export("r", format="atif", output="atif").files
     assert [json.loads(file.read_text())["extra"]["suspect"] for file in files] == [WHY, None]
+
+
+def test_the_audits_marks_share_the_column_and_the_rate_is_given_without_them(cli, tmp_path):
+    first, second = two_passes(tmp_path / "logs/r")
+    make_suspect(first)
+    mark = Mark(seat="agent2", summary="looked for hidden tests", quote="ls /x", succeeded=True)
+    for episode, marks in [
+        (first, [mark]),
+        (second, [mark]),
+        (add_episode(RunDir(first.path.parents[3]), task=3), []),
+    ]:
+        Audit(scanners=["s"], marks=marks).save(episode)
+    rows = api.export("r").rows
+    assert [row["suspect"] for row in rows] == [True, True, False]
+    assert [row["why_suspect"] for row in rows[:2]] == [f"{WHY}; {mark}", str(mark)]
+    assert "100.0% with them and 33.3% without" in cli("report", "r").out
+    (file,) = api.export("r", format="bundle").files
+    assert api.report(file).arms[0].without_suspect.rate == pytest.approx(1 / 3)
+    with zipfile.ZipFile(file) as packed:
+        assert not any(b"ls /x" in packed.read(name) for name in packed.namelist())
+
+
+@pytest.mark.parametrize(
+    "status, strategy, line, column",
+    [
+        ("conflicts", "union", "pass after a union merge", "By a union merge"),
+        ("conflicts", "resolver", "pass after the resolver", "By the resolver"),
+        ("identical", "skip-merge-identical", "the same patch", "Same patch"),
+    ],
+)
+def test_a_pass_without_a_clean_merge_is_said_and_counted_apart(
+    tmp_path, status, strategy, line, column
+):
+    first, _ = two_passes(tmp_path / "logs/r")
+    amend(first.eval_file, merge={"status": status, "strategy": strategy})
+    odd, usual = (console.episode_line(row).plain for row in api.load("r").episodes)
+    assert line in odd and usual.endswith("1,2")
+    (table,) = (t for t in document_of(api.report("r")).tables if t.title == "Team outcomes")
+    cells = dict(zip(table.headings, *table.rows, strict=True))
+    assert cells["Clean merges"] == "50.0% (1 of 2)" and cells[column] in (1, "50.0% (1 of 2)")
 
 
 def test_a_suspect_episode_is_never_training_data(cli, tmp_path):

@@ -13,7 +13,7 @@ A4_TEXT_WIDTH = 672  # pixels: 210 mm, less the page's margins
 MARKUP = "<img src=x onerror=window.ran=1>"
 
 # Whatever is shown, yet lies outside the window or outside the box that holds it.
-OUT_OF_SIGHT = """() => [...document.querySelectorAll('td, th, h2, p, dd, a, svg text, .figure b')]
+OUT_OF_SIGHT = """() => [...document.querySelectorAll('td, th, h2, p, dd, a, svg text')]
     .filter(each => {
         const box = each.getBoundingClientRect();
         const holder = each.closest('svg, section, figure, main').getBoundingClientRect();
@@ -43,14 +43,18 @@ def three_models(tmp_path_factory):
 
 def test_the_report_is_one_file_whose_charts_can_be_saved(page, cli, tmp_path):
     small_study(tmp_path / "r")
-    assert cli("report", "r", "-o", "report.html").status == 0
+    assert cli("report", "r", "-o", "report.html", "--figure-width", 3.25).status == 0
     page.goto((tmp_path / "report.html").as_uri())
-    assert page.locator(".figure b").all_inner_texts() == ["83.3%", "33.3%", "50.0 points"]
+    assert "solo passes 83.3%" in page.locator(".answer").inner_text()
     assert page.locator("figure h2").first.inner_text() == "Where the deficit comes from"
     with page.expect_download() as saving:
         page.get_by_text("Save SVG").nth(1).click()
     chart = ElementTree.parse(saving.value.path()).getroot()
     assert chart.tag.endswith("}svg") and "83.3% (5/6)" in "".join(chart.itertext())
+    with page.expect_download() as saving:
+        page.get_by_text("Save PDF").nth(1).click()
+    assert chart.get("width") == "234pt"
+    assert b"/MediaBox [ 0 0 234 " in saving.value.path().read_bytes()
 
 
 def test_hostile_text_stays_text_in_the_report(page, cli, hostile_run):

@@ -32,14 +32,14 @@ def test_a_comparison_is_a_report_of_two_arms(tmp_path):
         add_episode(run := new_run(tmp_path / "logs" / name))
         add_episode(run, "coop", outcome, task=2)
     shown = api.compare("a", "b")._repr_html_()
-    assert "<td>B: coop</td>" in shown and "The provider is down." in shown
-    assert re.findall('alt="(.*?)"', shown)[:2] == ["Passes: B against A", "Episodes passed"]
+    assert "<td>b</td>" in shown and "The provider is down." in shown
+    assert re.findall('alt="(.*?)"', shown)[:2] == ["Passes: b against a", "Episodes passed"]
 
 
 def test_a_mean_says_if_only_some_episodes_measured_it(cli, tmp_path):
     add_episode(run := new_run(tmp_path / "r"))
     amend(add_episode(run, task=2).result_file, total_cost=None)
-    assert re.search(r"coop +unknown +unknown +\$1.00 \(in 1\)", cli("report", "r").out)
+    assert re.search(r"coop .* \$1.00 \(in 1\) +- *\n", cli("report", "r").out)
 
 
 def test_one_entry_puts_a_metric_in_the_report_and_the_export(cli, tmp_path, monkeypatch):

@@ -55,6 +55,11 @@ def test_teams_behind_a_rate_limit_discard_nothing(cli, server, teams):
     figures = figures_of(RUN)
     assert (figures.passed, figures.discarded, figures.calls) == (3, 0, len(bucket.granted))
     assert figures.retries == len(bucket.refusals) and ran.status == 0
+    for row in summarize(RUN).rows:
+        waits = [event.seconds for event in row.events() if event.kind == "held_up"]
+        assert row.waited_seconds <= sum(waits) + 1e-6
+        assert row.seconds == pytest.approx(row.result().duration_seconds - row.waited_seconds)
+    assert any(row.waited_seconds for row in summarize(RUN).rows) == bool(bucket.refusals)
 
 
 def test_an_outage_costs_no_time_not_even_a_waiting_teammates(play, server, monkeypatch):

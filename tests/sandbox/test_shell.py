@@ -20,7 +20,7 @@ from cooperbench.runner.shell import command_for
 from tests.sandbox.conftest import FILES
 from tests.support import eventually
 from tests.support.journals import add_step
-from tests.support.runs import add_episode
+from tests.support.runs import add_episode, amend
 from tests.support.tasks import diff
 
 # After a line end or the code for bracketed paste. Bash also redraws a prompt when it is resized.
@@ -150,6 +150,17 @@ def test_a_command_gives_its_outputs_and_its_status(cli, where):
         *b"one() { echo B; },one() { echo A; },\xff,lib.sh".split(b",")
     ]
     assert b"tests" not in union.stdout  # as graded
+
+
+@pytest.mark.parametrize(
+    "strategy, held", [("union", "one() { echo B; }\none() { echo A; }\n"), ("solo-agent1", None)]
+)
+def test_a_pass_after_a_conflict_opens_as_the_tree_that_was_graded(where, strategy, held):
+    episode = episode_of(ONE, OTHER)
+    assert b"<<<<<<<" in shell(episode.path, "cat lib.sh", merged=True, **where).stdout
+    amend(episode.eval_file, both_passed=True, merge={"status": "conflicts", "strategy": strategy})
+    opened = shell(episode.path, "cat lib.sh", merged=True, tests=1, **where)
+    assert opened.stdout.decode() == (held or ONE["lib.sh"])
 
 
 def test_any_step_and_an_episode_that_was_killed(where):

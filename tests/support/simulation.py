@@ -11,10 +11,11 @@ from statistics import fmean
 import numpy
 from scipy import optimize, special
 
-from cooperbench.analysis import power, stats
+from cooperbench.analysis import efficiency, power, stats
 from cooperbench.analysis.contrasts import Leaderboard, contrasts_of
 from cooperbench.analysis.deficit import Curve, by_difficulty, midpoints, parts_of
-from cooperbench.analysis.estimates import Estimate, Match
+from cooperbench.analysis.estimates import Estimate, Match, Mean
+from cooperbench.analysis.metrics import METRICS
 from cooperbench.records.episodes import Episode
 
 # The number of pairs in each task.
@@ -75,6 +76,16 @@ class World:
             for pair, (task, outcome) in enumerate(zip(self.tasks.tolist(), row, strict=True))
         ]
 
+    def amounts(self):
+        """Costs or times with a true mean of 1. They are skewed, and higher on hard pairs."""
+        logs = -self.ease / 4 + self.luck(0.3) + self.random.normal(0, 0.3, len(self.tasks))
+        return numpy.exp(logs - (2 * (1.5 / 4) ** 2 + 3 * 0.3**2) / 2)
+
+
+def measured(episodes, **values):
+    rows = zip(episodes, *(each.tolist() for each in values.values()), strict=True)
+    return [dataclasses.replace(each, **dict(zip(values, row, strict=True))) for each, *row in rows]
+
 
 def worlds(trials, sizes, spread=1.0, seed=1):
     random = numpy.random.default_rng(seed)
@@ -85,10 +96,11 @@ def excludes(interval, truth):
     return interval is not None and not interval[0] <= truth <= interval[1]
 
 
+@functools.cache
 def skill_for(difference):
     """How much worse an arm must be, to pass so much less often."""
     sample = numpy.random.default_rng(0).normal(0, numpy.hypot(1.5, 1.2) * 2**0.5, 100_000)
-    return optimize.brentq(lambda s: 0.5 - special.expit(sample + s).mean() - difference, -30, 0)
+    return optimize.brentq(lambda s: 0.5 - special.expit(sample + s).mean() - difference, -30, 1)
 
 
 def false_deficits(trials, sizes, repeats=1):
@@ -134,6 +146,55 @@ def false_costs(trials, sizes):
             sides.append([dataclasses.replace(each, cost=cost) for each, cost in pairs])
         found.append(contrasts_of([sides], ["cost"])[0].significant)
     return fmean(found)
+
+
+def missed(found, truth):
+    return fmean(excludes(each and each.clustered, truth) for each in found)
+
+
+def false_means(trials, sizes):
+    """How often the interval of a mean cost, of features passed, or of seats at once misses."""
+    arms = []
+    for world in worlds(trials, sizes):
+        features = world.random.binomial(2, world.chances(skill_for(0.3))) / 2
+        overlap = special.expit(world.luck(0.7))
+        spent = {"cost": world.amounts(), "features_passed": features, "overlap": overlap}
+        arms.append(measured(world.arm("coop"), **spent))
+    truths = {"cost": 1, "features": 0.2, "overlap": 0.5}
+    return {n: missed([Mean.of(arm, METRICS[n]) for arm in arms], truths[n]) for n in truths}
+
+
+def false_yields(trials, sizes, rate):
+    skill = skill_for(0.5 - rate)
+    arms = (measured(w.arm("coop", skill=skill), cost=w.amounts()) for w in worlds(trials, sizes))
+    return missed(map(efficiency.passes_per_dollar, arms), rate)
+
+
+def false_speed_ups(trials, sizes):
+    """The team is as fast as solo."""
+    found = (
+        efficiency.speed_up(*(measured(w.arm(n), seconds=w.amounts()) for n in ("solo", "coop")))
+        for w in worlds(trials, sizes)
+    )
+    return missed(found, 1)
+
+
+def false_pass_at(trials, sizes, rate, k=3):
+    skill = skill_for(0.5 - rate)
+    sample = numpy.random.default_rng(0).normal(0, numpy.hypot(1.5, 1.2) * 2**0.5, 100_000)
+    truth = 1 - (special.expit(-sample - skill) ** k).mean()
+    arms = (w.arm("coop", k, skill) for w in worlds(trials, sizes))
+    return missed((efficiency.pass_at(arm)[k] for arm in arms), truth)
+
+
+def false_won_back(trials, sizes, share, deficit=0.35):
+    """How often the interval misses: among all trials, and among those that give an interval."""
+    skills = {"solo": 0, "control": skill_for(deficit), "team": skill_for(deficit * (1 - share))}
+    found = [
+        efficiency.won_back(*(w.arm(name, skill=skill) for name, skill in skills.items()))
+        for w in worlds(trials, sizes)
+    ]
+    return missed(found, share), missed([each for each in found if each and each.clustered], share)
 
 
 def false_rankings(trials, sizes):

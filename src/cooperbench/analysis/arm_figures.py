@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Container, Sequence
-from statistics import fmean, median, stdev
+from dataclasses import replace
+from pathlib import Path
+from statistics import median, stdev
 from typing import Any, get_args
 
-from pydantic import Field
+import numpy
 
-from cooperbench.analysis.estimates import Rate, grouped, tally
+from cooperbench.analysis.efficiency import Statistic, pass_at, passes_per_dollar
+from cooperbench.analysis.estimates import Mean, Rate, grouped, tally
 from cooperbench.analysis.metrics import METRICS
 from cooperbench.records.base import Record, total_cost
 from cooperbench.records.diagnosis import Gaps
@@ -25,6 +28,8 @@ class Effort(Record):
     cost_per_pass: float | None
     mean_steps: float | None
     median_seconds: float | None
+    p90_seconds: float | None
+    waited_seconds: float | None  # for providers, in all. None: some logs do not record it
     messages: int
     steps: int
     message_share: float | None  # messages for each step
@@ -34,14 +39,17 @@ class Effort(Record):
         done = [each for each in episodes if each.finished]
         total, paid = total_cost(e.cost for e in episodes), total_cost(e.cost for e in done)
         messages, steps = sum(e.messages_sent for e in done), sum(e.steps for e in done)
-        passed = tally(episodes).passed
+        judged = total_cost(each.cost for each in episodes if each.outcome != "ungraded")
+        passed, seconds = tally(episodes).passed, [each.seconds for each in done]
         return cls(
             episodes=len(done),
             total_cost=total,
             mean_cost=paid / len(done) if done and paid is not None else None,
-            cost_per_pass=total / passed if passed and total is not None else None,
+            cost_per_pass=judged / passed if passed and judged is not None else None,
             mean_steps=steps / len(done) if done else None,
-            median_seconds=median(each.seconds for each in done) if done else None,
+            median_seconds=median(seconds) if done else None,
+            p90_seconds=float(numpy.quantile(seconds, 0.9)) if done else None,
+            waited_seconds=total_cost(each.waited_seconds for each in done),
             messages=messages,
             steps=steps,
             message_share=messages / steps if steps else None,
@@ -123,13 +131,6 @@ class Count(Record):
         return cls(met=sum(measured), measured=len(measured)) if measured else None
 
 
-class Mean(Record):
-    """A metric's mean, over the episodes in which it was measured."""
-
-    value: float
-    episodes: int
-
-
 class ErrorCount(Record):
     kind: ErrorKind
     episodes: int
@@ -142,8 +143,8 @@ class Arm(Record):
 
     name: str
     setting: str
-    is_team: bool = Field(exclude=True)
-    shares_builds: bool = Field(exclude=True)  # a feature is built once, for all pairs that have it
+    is_team: bool
+    shares_builds: bool  # a feature is built once, for all pairs that have it
     players: list[str]
     protocol: str | None  # None: solo, or not recorded
     rules: list[str]
@@ -158,24 +159,33 @@ class Arm(Record):
     source: str | None = None  # "fork" or "swap": it was made from other runs, and is no score
     without_errors: Rate | None = None  # `success` on the graded episodes, if there are errors too
     one_patch_passes: int = 0  # the patches did not merge, and the rule tested one of them alone
+    remedied_passes: dict[str, int] = {}  # the patches conflicted. By "union" or "resolver"
     own_tests: Count | None = None  # None: not measured, and `lost_at` cannot tell
     delegated: bool = False  # so own tests do not apply
     clean_merges: Count | None = None
     errors: list[ErrorCount] = []
-    suspect_passes: int = 0  # their code could pass tests without doing the work
+    suspect_passes: int = 0  # by their verdict or by the audit
+    without_suspect: Rate | None = None  # `success` with those as failures, if there are any
+    unaudited: int = 0  # passes whose steps `diagnose` has not read
     resumed: Count | None = None  # carried on from a journal. None: its logs do not say
     restarted: Count | None = None  # begun again, after an attempt that could not be carried on
     metrics: dict[str, Mean] = {}  # of those that were measured
+    passes_per_dollar: Statistic | None = None
+    pass_at: dict[int, Statistic] = {}  # by k
 
     @classmethod
-    def of(cls, whole: Sequence[Episode], pairs: Container[PairKey]) -> "Arm":
-        """Its figures on these pairs."""
-        episodes = [each for each in whole if each.pair in pairs]
+    def of(cls, whole: Sequence[Episode], kept: Container[Path]) -> "Arm":
+        """Its figures on the episodes that are kept."""
+        episodes = [each for each in whole if each.path in kept]
         first, lost = episodes[0], Counter(each.lost_at for each in episodes)
         graded = [each for each in episodes if each.graded]
         labels = [(each.gap, each.gap_source) for each in episodes if each.outcome == "fail"]
         causes = [each.cause for each in episodes]
-        success = Rate.of(episodes)
+        success, passes = Rate.of(episodes), [each for each in episodes if each.outcome == "pass"]
+        suspect = {each.path for each in passes if each.suspect}
+        earned = [replace(e, outcome="fail") if e.path in suspect else e for e in episodes]
+        remedies = Counter(each.merge_strategy for each in passes)
+        is_swap = first.source is not None and first.source.kind == "swap"
         return cls(
             name=first.arm,
             setting=first.setting,
@@ -185,29 +195,32 @@ class Arm(Record):
             protocol=first.protocol,
             rules=sorted({each.rule for each in episodes if each.rule}),
             success=success,
-            left_out=tally([each for each in whole if each.pair not in pairs]),
+            left_out=tally([each for each in whole if each.path not in kept]),
             lost_at={criterion: lost[criterion] for criterion in get_args(Criterion)},
             effort=Effort.of(episodes),
             # A swap's repeats are combinations of the same patches, not new attempts.
-            spread=None if first.source and first.source.kind == "swap" else Spread.of(episodes),
+            spread=None if is_swap else Spread.of(episodes),
             gaps=Gaps.of(labels, causes) if any(gap for gap, _ in labels) else None,
             conditions=_shared_conditions(episodes),
             source=first.source.kind if first.source else None,
             runs=list(dict.fromkeys(each.run for each in episodes)),
             without_errors=Rate.of(graded) if graded and success.counts.errors else None,
             one_patch_passes=sum(each.one_patch for each in episodes),
+            remedied_passes={name: remedies[name] for name in ("union", "resolver")},
             own_tests=Count.of([each.own_tests for each in graded]),
             delegated=any(each.delegated for each in episodes),
             clean_merges=Count.of([each.clean_merge for each in graded]),
             errors=error_counts(episodes),
-            suspect_passes=sum(e.outcome == "pass" and bool(e.suspect) for e in episodes),
+            suspect_passes=len(suspect),
+            without_suspect=Rate.of(earned) if suspect else None,
+            unaudited=sum(not each.audited for each in passes),
             resumed=Count.of([None if e.resumed is None else e.resumed > 0 for e in episodes]),
             restarted=Count.of([each.restarted for each in episodes]),
             metrics={
-                name: Mean(value=fmean(values), episodes=len(values))
-                for name, metric in METRICS.items()
-                if (values := [v for v in map(metric.value, episodes) if v is not None])
+                name: mean for name, each in METRICS.items() if (mean := Mean.of(episodes, each))
             },
+            passes_per_dollar=passes_per_dollar(episodes),
+            pass_at={} if is_swap else pass_at(episodes),
         )
 
 

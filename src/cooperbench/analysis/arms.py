@@ -142,6 +142,12 @@ def differences_in_words(first: Identity, second: Identity) -> list[str]:
     ]
 
 
+def condition_in_words(name: str, value: Any) -> str:
+    if isinstance(value, bool):
+        return f"{_condition(name)} {'on' if value else 'off'}"
+    return f"{_condition(name)} {value if value and _PLAYER.fullmatch(name) else _value(value)}"
+
+
 def names_of_arms(arms: Sequence[Sequence[Episode]]) -> list[str]:
     """A distinct name for each arm: the one it was given, or else its setting and what differs."""
     firsts = [arm[0] for arm in arms]

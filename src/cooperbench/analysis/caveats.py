@@ -4,13 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from cooperbench.analysis.arm_figures import error_counts
 from cooperbench.analysis.arms import varying
-from cooperbench.analysis.estimates import changed_tasks, tally
+from cooperbench.analysis.estimates import changed_tasks, complete_pairs, grouped, rounds_of, tally
 from cooperbench.analysis.table import names_of
 from cooperbench.records.config import RunConfig
 from cooperbench.records.episodes import Episode
 from cooperbench.records.rundir import RunDir
-
-_MOST_NAMED = 6
 
 
 def warnings_for(runs: Sequence[RunDir], arms: Sequence[Sequence[Episode]]) -> list[str]:
@@ -25,9 +23,11 @@ def warnings_for(runs: Sequence[RunDir], arms: Sequence[Sequence[Episode]]) -> l
         found.append(f"The forks begin at different points: {listed(starts)}.")
     for arm in arms:
         if suspect := sum(each.outcome == "pass" and bool(each.suspect) for each in arm):
+            counts = tally(arm)
             found.append(
-                f"{arm[0].arm} has {suspect} suspect among its {tally(arm).passed} passes: the "
-                "code could pass tests without doing the work. They count, and `export` says which."
+                f"{arm[0].arm} has {suspect} suspect among its {counts.passed} passes, which may "
+                f"not have done the work. It passes {counts.rate:.1%} with them and "
+                f"{(counts.passed - suspect) / counts.judged:.1%} without. `export` says which."
             )
     if loose := sum(not each.isolated for each in episodes):
         found.append(
@@ -49,11 +49,11 @@ def about_rules(compared: Sequence[Sequence[Episode]]) -> list[str]:
     return [f"The compared teams are graded by different rules: {sides}."]
 
 
-def listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str], most: int = 6) -> str:
     names = list(dict.fromkeys(names))
-    more = f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else ""
+    more = f" and {len(names) - most} more" if names[most:] else ""
     separator = "; " if any("," in name for name in names) else ", "
-    return separator.join(names[:_MOST_NAMED]) + more
+    return separator.join(names[:most]) + more
 
 
 def _about_datasets(runs: Sequence[RunDir], episodes: Sequence[Episode]) -> Iterator[str]:
@@ -88,22 +88,51 @@ def _about_errors(arms: Sequence[Sequence[Episode]]) -> Iterator[str]:
     for arm in arms:
         counts = tally(arm)
         if counts.errors and counts.errors == counts.judged:
-            reason = max(error_counts(arm), key=lambda each: each.as_errors).example or ""
             yield (
                 f"{arm[0].arm} has nothing but errors, so its rate says nothing of the agents. "
-                f"The most common: {' '.join(reason.split())[:200]}"
+                f"The most common: {commonest_error(arm)}"
             )
     episodes = [each for arm in arms for each in arm]
-    if errors := tally(episodes).errors:
-        yield (
-            f"Errors count as failures, and there {'is 1' if errors == 1 else f'are {errors}'}. "
-            "Resume the run, or leave their pairs out with --complete."
-        )
+    if errors := [each for each in episodes if each.outcome == "error"]:
+        yield " ".join(_errors_and_advice(episodes, errors))
     if standing := sum(each.graded and each.error_kind is not None for each in episodes):
         yield (
             f"In {standing} of the graded episodes a seat never started or was cut short. "
             "Their verdicts stand as logged, although the agents did not cause them."
         )
+
+
+def _errors_and_advice(episodes: Sequence[Episode], errors: Sequence[Episode]) -> Iterator[str]:
+    """It advises only what would work on these runs."""
+    yield f"Errors count as failures, and there {f'are {len(errors)}' if errors[1:] else 'is 1'}."
+    broken = [each for each in rounds_of(episodes) if all(e.outcome == "error" for e in each)]
+    if broken and len(errors) < len(episodes):
+        yield f"There is nothing but errors in {names_of_rounds(broken, episodes)}."
+    if any(each.series is None for each in errors):  # we cannot resume the reference tool's runs
+        yield "Resume the run to play them again."
+    if pairs := len(complete_pairs(episodes)):
+        kept = f"{pairs} of the {len({each.pair for each in episodes})} pairs"
+        yield f"--complete leaves out every error, and keeps {kept}."
+    elif any(each.graded for each in episodes):
+        yield "The rates without errors leave them out."
+
+
+def names_of_rounds(rounds: Sequence[Sequence[Episode]], episodes: Sequence[Episode]) -> str:
+    """A run's name stands for its rounds, if they are all that `episodes` has of it."""
+    whole = grouped(episodes, lambda e: e.run)
+    chosen = grouped((episode for each in rounds for episode in each), lambda e: e.run)
+    names = [
+        e.run
+        if len(chosen[e.run]) == len(whole[e.run])
+        else f"{e.run} ({e.arm}, repeat {e.repeat})"
+        for e, *_ in rounds
+    ]
+    return listed(names, most=20)
+
+
+def commonest_error(arm: Sequence[Episode]) -> str:
+    reason = max(error_counts(arm), key=lambda each: each.as_errors).example or ""
+    return " ".join(reason.split())[:200]
 
 
 def _starting_point(episode: Episode) -> str | None:

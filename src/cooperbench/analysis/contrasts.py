@@ -4,21 +4,25 @@ A family is what a command asks for, the arms of a swap, or a leaderboard.
 """
 
 import itertools
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from statistics import fmean
 
 from cooperbench.analysis import stats
 from cooperbench.analysis.arms import names_of_arms
-from cooperbench.analysis.estimates import Arms, Estimate, Match, pair_means, tally
-from cooperbench.analysis.metrics import METRICS
+from cooperbench.analysis.estimates import Arms, Estimate, Match, Mean, grouped, pair_means, tally
+from cooperbench.analysis.metrics import METRICS, passed_if_graded
 from cooperbench.analysis.stats import Interval
 from cooperbench.records.base import Record
+from cooperbench.records.config import Experiment
 from cooperbench.records.episodes import Episode, has_own_partners
-from cooperbench.records.identity import GRADING, TEAMS_ONLY, Identity, differences
+from cooperbench.records.identity import GRADING, TEAMS_ONLY, Identity, differences, identity_of
 from cooperbench.records.summary import Tally
 
 Sides = tuple[Sequence[Episode], Sequence[Episode]]  # an arm, and what it is set against
+_CONTROL = re.compile(r"(?<![a-z])(control|baseline)(?![a-z])", re.IGNORECASE)
+TRADE_OFFS = ("cost", "time")  # the metrics that passes are weighed against
 
 
 class Contrast(Record):
@@ -76,6 +80,26 @@ def _corrected(family: Sequence[Contrast]) -> list[Contrast]:
     return found
 
 
+def controls_of(arms: Arms) -> dict[str, str]:
+    """For each team that has a peer, the team that it is set against unless the user names one.
+
+    Peers have the same players and as many features. The choice never looks at their results,
+    since the worst of several arms would flatter the rest.
+    """
+    usual = identity_of(Experiment())
+
+    def plainness(first: Episode) -> tuple[bool, int]:
+        return not _CONTROL.search(first.arm), len(differences(first.conditions, usual))
+
+    graded = (arm[0] for arm in arms.values() if any(each.graded for each in arm))
+    teams = (first for first in graded if first.is_team and first.source is None)
+    controls = {}
+    for peers in grouped(teams, lambda e: (frozenset(e.players), len(e.features))).values():
+        control = min(peers, key=plainness)
+        controls |= {each.arm: control.arm for each in peers if each is not control}
+    return controls
+
+
 def partner_contrasts(arms: Arms) -> list[Contrast]:
     """Own minus swapped partners in each arm of a swap, for passes and clean merges, as one family.
 
@@ -103,10 +127,12 @@ class Placing(Record):
     # The ranks that the significant differences leave open.
     best_rank: int
     worst_rank: int
+    without_errors: float | None = None  # `rate` on its graded episodes, if there are errors too
+    spent: dict[str, Mean] = {}  # of `TRADE_OFFS`, where they were measured
 
 
 class Leaderboard(Record):
-    """Arms that play the same game with other agents or models, on the pairs that all have."""
+    """Arms in the order of their passes, on the pairs that all of them have."""
 
     name: str
     pairs: int
@@ -114,9 +140,11 @@ class Leaderboard(Record):
     pairs_left_out: int
     entries: list[Placing]
     contrasts: list[Contrast]  # of every two entries, the higher first, as one family
+    # By metric: the arms for which no other passes as often for less, or more often for as much.
+    unbeaten: dict[str, list[str]] = {}
 
     @classmethod
-    def of(cls, name: str, arms: Sequence[Sequence[Episode]]) -> "Leaderboard | None":
+    def of(cls, name: str, arms: Iterable[Sequence[Episode]]) -> "Leaderboard | None":
         """None unless two arms with graded episodes share a pair."""
         arms = [arm for arm in arms if any(each.graded for each in arm)]
         everything = [each for arm in arms for each in arm]
@@ -127,13 +155,15 @@ class Leaderboard(Record):
         arms.sort(key=_rate, reverse=True)
         rates = [_rate(arm) for arm in arms]
         contrasts = contrasts_of(list(itertools.combinations(arms, 2)), ["pass"])
+        entries = [_entry(arm, rates, contrasts) for arm in arms]
         return cls(
             name=name,
             pairs=len(shared),
             tasks=len({pair[:2] for pair in shared}),
             pairs_left_out=len({each.pair for each in everything}) - len(shared),
-            entries=[_entry(arm, rates, contrasts) for arm in arms],
+            entries=entries,
             contrasts=contrasts,
+            unbeaten={metric: _unbeaten(entries, metric) for metric in TRADE_OFFS},
         )
 
 
@@ -180,7 +210,7 @@ def _entry(arm: Sequence[Episode], rates: list[float], contrasts: Sequence[Contr
     name, means, counts, rate = arm[0].arm, pair_means(arm), tally(arm), _rate(arm)
     findings = [each for each in contrasts if each.significant]
     beats = [each.against for each in findings if each.arm == name]
-    tasks = [pair[:2] for pair in means]
+    tasks, graded = [pair[:2] for pair in means], pair_means(arm, passed_if_graded)
     return Placing(
         arm=name,
         players=sorted(arm[0].players),
@@ -191,4 +221,17 @@ def _entry(arm: Sequence[Episode], rates: list[float], contrasts: Sequence[Contr
         beats=beats,
         best_rank=1 + sum(each.against == name for each in findings),
         worst_rank=len(rates) - len(beats),
+        without_errors=fmean(graded.values()) if graded and counts.errors else None,
+        spent={name: mean for name in TRADE_OFFS if (mean := Mean.of(arm, METRICS[name]))},
     )
+
+
+def _unbeaten(entries: Sequence[Placing], metric: str) -> list[str]:
+    places = {
+        e.arm: (e.rate, round(e.spent[metric].value, 12)) for e in entries if metric in e.spent
+    }
+    return [
+        arm
+        for arm, (rate, spent) in places.items()
+        if not any(r >= rate and s <= spent and (r, s) != (rate, spent) for r, s in places.values())
+    ]

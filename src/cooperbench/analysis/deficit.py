@@ -16,6 +16,7 @@ from typing import Literal
 from cooperbench.analysis import stats
 from cooperbench.analysis.arms import differences_in_words
 from cooperbench.analysis.contrasts import name_of
+from cooperbench.analysis.efficiency import Statistic
 from cooperbench.analysis.estimates import (
     Arms,
     Difference,
@@ -247,7 +248,14 @@ def parts_of(match: Match) -> list[Part]:
     ]
     if any(each.outcome == "error" for each in (*match.first, *match.second)):
         parts.append(_against_solo(match, "errors"))
-    return parts
+    # A part may be the whole deficit, and one figure has one interval.
+    whole = Estimate.of_match(match)
+    return [
+        part.model_copy(update={"clustered": whole.clustered})
+        if part.difference and math.isclose(part.difference, whole.difference)
+        else part
+        for part in parts
+    ]
 
 
 def _lost_at(stage: Stage) -> Measure:
@@ -290,3 +298,7 @@ class Deficit(Record):
     curve: Curve
     parts: list[Part] = []  # they sum to the deficit. There are none without own-test results
     detectable: float | None = None  # the deficit that these pairs would show 80% of the time
+    speed_up: Statistic | None = None
+    control: str | None = None  # another team with this baseline, whose deficit is to be won back
+    won_back: Statistic | None = None  # None: the control has no deficit
+    won_back_without_errors: Statistic | None = None  # if there are errors

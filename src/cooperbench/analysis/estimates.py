@@ -7,9 +7,8 @@ from statistics import fmean
 from typing import TypeVar
 
 from cooperbench.analysis import stats
-from cooperbench.analysis.metrics import Measure, passed
+from cooperbench.analysis.metrics import Measure, Metric, passed, passed_if_graded
 from cooperbench.analysis.stats import Interval
-from cooperbench.core.errors import InputError
 from cooperbench.records.base import Record
 from cooperbench.records.episodes import Episode, PairKey
 from cooperbench.records.summary import Tally
@@ -37,17 +36,16 @@ def changed_tasks(episodes: Iterable[Episode]) -> set[tuple[str, int]]:
     return {(repo, task_id) for (repo, task_id, _), count in counts.items() if count > 1}
 
 
+def rounds_of(episodes: Iterable[Episode]) -> list[list[Episode]]:
+    """The episodes of each repeat of each arm of each run."""
+    return list(grouped(episodes, lambda e: (e.run, e.arm, e.repeat)).values())
+
+
 def complete_pairs(episodes: Sequence[Episode]) -> set[PairKey]:
-    """The pairs that are graded in every run, arm and repeat."""
-    rounds = grouped(episodes, lambda e: (e.run, e.arm, e.repeat))
-    graded = {key: {e.pair for e in each if e.graded} for key, each in rounds.items()}
-    if pairs := set.intersection(*graded.values()):
-        return pairs
-    run, arm, repeat = fewest = min(graded, key=lambda key: len(graded[key]))
-    raise InputError(
-        "No pair is graded in every run, so --complete leaves nothing. The fewest, "
-        f"{len(graded[fewest])}, are graded in {run} ({arm}, repeat {repeat})."
-    )
+    """The pairs that are graded in every round that has a verdict. Forks and swaps have no say."""
+    played = [each for each in episodes if each.source is None] or episodes
+    graded = [pairs for each in rounds_of(played) if (pairs := {e.pair for e in each if e.graded})]
+    return set.intersection(*graded) if graded else set()
 
 
 def pair_means(episodes: Sequence[Episode], measure: Measure = passed) -> dict[PairKey, float]:
@@ -115,7 +113,7 @@ class Match:
         """The same match of passes, on graded episodes alone. None if that changes nothing."""
         if self.pair_weights or all(e.outcome != "error" for e in (*self.first, *self.second)):
             return None
-        graded = Match.of(self.first, self.second, lambda e: passed(e) if e.graded else None)
+        graded = Match.of(self.first, self.second, passed_if_graded)
         return graded if graded.scores else None
 
 
@@ -142,6 +140,23 @@ class Rate(Record):
         )
 
 
+class Mean(Record):
+    """A metric's mean, over the episodes in which it was measured."""
+
+    value: float
+    episodes: int
+    clustered: Interval | None = None
+
+    @classmethod
+    def of(cls, episodes: Sequence[Episode], metric: Metric) -> "Mean | None":
+        measured = [(v, e.pair[:2]) for e in episodes if (v := metric.value(e)) is not None]
+        if not measured:
+            return None
+        values, tasks = zip(*measured, strict=True)
+        interval = stats.clustered_share if metric.unit == "share" else stats.clustered_mean
+        return cls(value=fmean(values), episodes=len(values), clustered=interval(values, tasks))
+
+
 class Estimate(Record):
     """First minus second, as a mean over the pairs that both have."""
 
@@ -158,6 +173,7 @@ class Estimate(Record):
     degrees_of_freedom: float | None = None
     # True for forks of one episode. `clustered` is then an interval over their repeats.
     over_repeats: bool = False
+    within_task: Interval | None = None  # where all pairs are of one task: an interval over them
 
     @staticmethod
     def of_match(match: Match, unit: str = "share") -> "Estimate":
@@ -171,6 +187,10 @@ class Estimate(Record):
             # Every pair differs alike. No difference at all is a test too, and counts in a family.
             differs = abs(first - second) > 1e-12
             p_value = stats.unanimous_p_value(len(set(tasks))) if differs else 1.0
+        within = None
+        if len(set(tasks)) == 1:
+            by_pair = stats.clustered_precision(differences, list(match.scores), match.pair_weights)
+            within = by_pair.interval(first - second) if by_pair else None
         episodes = (*match.first, *match.second)
         if forks := len(tasks) == 1 and all(e.source and e.source.kind == "fork" for e in episodes):
             interval, p_value = _over_repeats(match, unit) or (None, None)
@@ -185,6 +205,7 @@ class Estimate(Record):
             p_value=p_value,
             unit=unit,
             over_repeats=forks,
+            within_task=stats.clipped(within) if within and unit == "share" else within,
             standard_error=precision.standard_error if precision else None,
             degrees_of_freedom=precision.degrees_of_freedom if precision else None,
         )

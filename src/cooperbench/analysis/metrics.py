@@ -30,10 +30,28 @@ def passed(episode: Episode) -> float | None:
     return None if episode.outcome == "ungraded" else int(episode.outcome == "pass")
 
 
+def passed_if_graded(episode: Episode) -> float | None:
+    """For a rate without errors."""
+    return passed(episode) if episode.graded else None
+
+
+def _features(episode: Episode) -> float | None:
+    return 0.0 if episode.outcome == "error" else episode.features_passed
+
+
+def _same_patch(episode: Episode) -> bool | None:
+    return None if episode.clean_merge is None else episode.merge == "identical"
+
+
 METRICS = {
     "pass": Metric("Passes", "share", "passed", passed, counts_errors=True),
     "merge": Metric("Clean merges", "share", "clean_merge", lambda e: e.clean_merge),
     "own-tests": Metric("Own tests", "share", "own_tests", lambda e: e.own_tests),
+    "same-patch": Metric("Same patch", "share", "same_patch", _same_patch),
+    "features": Metric(
+        "Features passed", "share", "features_passed", _features, counts_errors=True
+    ),
+    "overlap": Metric("Seats at once", "share", "overlap", lambda e: e.overlap),
     "cost": Metric("Cost", "dollars", "cost", lambda e: e.cost),
     "steps": Metric("Steps", "steps", "steps", lambda e: e.steps),
     "time": Metric("Time", "seconds", "seconds", lambda e: e.seconds),

@@ -113,6 +113,73 @@ def clustered_precision(
     return Precision(math.sqrt(max(variance, if_independent)), freedom)
 
 
+def clustered_share(shares: Sequence[float], tasks: Sequence[Hashable]) -> Interval | None:
+    """As `clustered_rate`. Episodes' shares between 0 and 1 vary less, and so are worth more."""
+    mean, variance = float(numpy.mean(shares)), float(numpy.var(shares))
+    worth = mean * (1 - mean) / variance if variance > 1e-12 else 1
+    return clustered_rate(shares, tasks, round(len(shares) * worth))
+
+
+def clustered_mean(values: Sequence[float], tasks: Sequence[Hashable]) -> Interval | None:
+    """The interval of a mean amount.
+
+    Costs and times are skewed: a sample that lacks the rare large ones has a low mean and a low
+    variance too. So the interval reaches further up, by the correction for a log-normal's skew.
+    """
+    if (precision := clustered_precision(values, tasks)) is None:
+        return None
+    mean = float(numpy.mean(values))
+    if min(values) < 0:
+        return precision.interval(mean)
+    margin = precision.critical_value() * precision.standard_error / mean
+    return mean * math.exp(-margin), mean * (1 + margin + margin**2)
+
+
+def clustered_ratio(
+    above: Sequence[float], below: Sequence[float], tasks: Sequence[Hashable]
+) -> Interval | None:
+    """Fieller's interval for the ratio of two means over the same pairs.
+
+    It holds each r for which `above` is not shown to differ from r times `below`. None for a
+    single task, without any spread, or if the mean below may be zero: it then has no bounds.
+    """
+    if len(set(tasks)) < 2:
+        return None
+    ones, top, bottom = numpy.ones(len(tasks)), numpy.mean(above), numpy.mean(below)
+    critical = Precision(1, degrees_of_freedom(_task_totals(ones, tasks))).critical_value()
+    both, bounds = numpy.add(above, below).tolist(), list[float]()
+    for units in (tasks, range(len(tasks))):  # it is never narrower than for independent pairs
+        of_top, of_bottom, of_both = (
+            critical**2 * _by_task(values, units, ones)[0] for values in (above, below, both)
+        )
+        if bottom**2 <= of_bottom:
+            return None
+        shared = (of_both - of_top - of_bottom) / 2
+        quadratic = bottom**2 - of_bottom, 2 * (shared - top * bottom), top**2 - of_top
+        bounds += numpy.roots(quadratic).real.tolist()
+    return (min(bounds), max(bounds)) if numpy.ptp(bounds) > 1e-6 else None
+
+
+def clustered_yield(
+    passes: Sequence[float], costs: Sequence[float], tasks: Sequence[Hashable]
+) -> Interval | None:
+    """The interval of all passes over all costs. None for a single task.
+
+    Passes may be few, so it is a score interval, in which the variance grows with the value.
+    It is never narrower than the rate's own interval, divided by the mean cost.
+    """
+    if (of_rate := clustered_rate(passes, tasks)) is None:
+        return None
+    cost, value = float(numpy.mean(costs)), sum(passes) / sum(costs)
+    low, high = of_rate[0] / cost, of_rate[1] / cost
+    residuals = [(each - value * paid) / cost for each, paid in zip(passes, costs, strict=True)]
+    if precision := clustered_precision(residuals, tasks):
+        step = (precision.critical_value() * precision.standard_error) ** 2 / value
+        centre, half = value + step / 2, math.sqrt(step * value + step**2 / 4)
+        return min(low, centre - half), max(high, centre + half)
+    return low, high
+
+
 def unanimous_p_value(tasks: int) -> float:
     """The sign test's, if every task differs in the same direction. It needs no variance."""
     return min(1.0, 2 * 0.5**tasks)

@@ -6,6 +6,7 @@ A comparison is a report of two arms, one from each set of runs, with the pairs 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
@@ -13,11 +14,18 @@ from pydantic import Field
 from cooperbench.analysis import power
 from cooperbench.analysis.arm_figures import Arm
 from cooperbench.analysis.arms import arms_of, differences_in_words, find_arm
-from cooperbench.analysis.caveats import about_rules, warnings_for
+from cooperbench.analysis.caveats import (
+    about_rules,
+    commonest_error,
+    listed,
+    names_of_rounds,
+    warnings_for,
+)
 from cooperbench.analysis.contrasts import (
     Contrast,
     Leaderboard,
     contrasts_of,
+    controls_of,
     leaderboards_of,
     name_of,
     partner_contrasts,
@@ -30,6 +38,7 @@ from cooperbench.analysis.deficit import (
     midpoints,
     parts_of,
 )
+from cooperbench.analysis.efficiency import speed_up, won_back
 from cooperbench.analysis.estimates import (
     Arms,
     Difference,
@@ -38,13 +47,15 @@ from cooperbench.analysis.estimates import (
     changed_tasks,
     complete_pairs,
     grouped,
+    rounds_of,
     tally,
 )
+from cooperbench.analysis.metrics import passed_if_graded
 from cooperbench.analysis.table import Scope, names_of
 from cooperbench.core.errors import InputError
 from cooperbench.core.files import digest
 from cooperbench.records.base import FORMAT, Record
-from cooperbench.records.episodes import Episode, pair_label
+from cooperbench.records.episodes import Episode, pair_label, series_of
 from cooperbench.records.identity import Identity, without
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.summary import Tally
@@ -80,7 +91,7 @@ def _slices_of(episodes: Sequence[Episode], solo: Sequence[Episode] = ()) -> Ite
                 group=group or "unknown",
                 arm=episodes[0].arm,
                 success=Rate.of(groups[group]),
-                paired=Difference.of(match) if match.is_measured else None,
+                paired=Difference.of(match) if match.scores else None,
             )
 
 
@@ -92,7 +103,7 @@ def _difficulty_slices(buckets: Mapping[float, Match]) -> Iterator[Slice]:
             group=f"{midpoint - 0.05:.1f} to {midpoint + 0.05:.1f}",
             arm=match.second[0].arm,
             success=paired.second,
-            paired=paired if match.is_measured else None,
+            paired=paired,
         )
 
 
@@ -123,6 +134,8 @@ class Study(Record):
     leaderboards: list[Leaderboard] = []
     swaps: list[Contrast] = []  # own minus swapped partners
     detectable: Detectable | None = None  # None: one task shows no difference, however large
+    ranking: Leaderboard | None = None  # of all arms. None: no two are graded on shared pairs
+    dataset_revisions: list[str] = []
 
 
 def study(
@@ -135,30 +148,32 @@ def study(
     scope = scope or Scope()
     whole = arms_of(scope.read(runs))
     everything = [each for arm in whole.values() for each in arm]
-    all_pairs = {each.pair for each in everything}
-    played = [each for each in everything if each.source is None]
-    pairs = complete_pairs(played or everything) if scope.complete else all_pairs
-    arms = {name: [each for each in arm if each.pair in pairs] for name, arm in whole.items()}
+    kept, warnings = _kept(everything, scope)
+    arms = {name: [each for each in arm if each.path in kept] for name, arm in whole.items()}
     arms = {name: arm for name, arm in arms.items() if arm}
+    pairs = {each.pair for each in everything if each.path in kept}
 
     baselines = Baselines.of(arms)
-    deficits, breakdowns = _deficits_and_breakdowns(arms, baselines.matches)
     against = None if against is None else find_arm(arms, against)
-    contrasts = _contrasts(arms, list(baselines.matches.values()), against, endpoints)
+    controls = controls_of(arms)
+    if against is not None and arms[against][0].is_team:
+        controls = {name: against for name in arms if name != against}
+    deficits, breakdowns = _deficits_and_breakdowns(arms, baselines.matches, controls)
+    contrasts = _contrasts(arms, list(baselines.matches.values()), controls, against, endpoints)
+    played = [arm for arm in arms.values() if arm[0].source is None]
     leaderboards = leaderboards_of(arms)
     swaps = partner_contrasts(arms)
     ranked = [contrast for board in leaderboards for contrast in board.contrasts]
-    warnings = [*warnings_for(runs, list(arms.values())), *baselines.warnings]
-    if against is not None:
-        warnings += about_rules(list(arms.values()))
+    warnings += [*warnings_for(runs, list(arms.values())), *baselines.warnings]
+    warnings += about_rules(played if against is None else list(arms.values()))
     return Study(
         runs=names_of(runs),
         complete=scope.complete,
         pairs=len(pairs),
         tasks=len({pair[:2] for pair in pairs}),
-        pairs_left_out=len(all_pairs - pairs),
+        pairs_left_out=len({each.pair for each in everything} - pairs),
         warnings=warnings,
-        arms=[Arm.of(whole[name], pairs) for name in arms],
+        arms=[Arm.of(whole[name], kept) for name in arms],
         deficits=deficits,
         breakdowns=breakdowns,
         as_logged=scope.as_logged,
@@ -168,11 +183,40 @@ def study(
         leaderboards=leaderboards,
         swaps=swaps,
         detectable=_detectable(arms, deficits, [*contrasts, *ranked, *swaps]),
+        ranking=Leaderboard.of("all arms", played or arms.values()),
+        dataset_revisions=_revisions(runs),
     )
 
 
+def _kept(episodes: Sequence[Episode], scope: Scope) -> tuple[set[Path], list[str]]:
+    """The episodes that --complete leaves, and a warning if it leaves out whole rounds."""
+    if not scope.complete:
+        return {each.path for each in episodes}, []
+    rounds, pairs = rounds_of(episodes), complete_pairs(episodes)
+    empty = [each for each in rounds if not any(episode.graded for episode in each)]
+    graded = [found for each in rounds if (found := [e for e in each if e.graded])]
+    if not graded:
+        raise InputError("No episode is graded, so --complete leaves nothing.")
+    if not pairs:
+        first, *others = min(graded, key=len)
+        raise InputError(
+            "No pair is graded in every run, so --complete leaves nothing. The fewest, "
+            f"{1 + len(others)}, are graded in {first.run} ({first.arm}, repeat {first.repeat})."
+        )
+    kept = {e.path for e in episodes if e.pair in pairs} - {e.path for each in empty for e in each}
+    warning = (
+        f"Nothing is graded in {names_of_rounds(empty, episodes)}, which --complete leaves out."
+    )
+    return kept, [warning] if empty else []
+
+
+def _revisions(runs: Sequence[RunDir]) -> list[str]:
+    configs = filter(None, (run.config() for run in runs))
+    return sorted({config.dataset_revision for config in configs if config.dataset_revision})
+
+
 def _deficits_and_breakdowns(
-    arms: Arms, matches: Mapping[str, Match]
+    arms: Arms, matches: Mapping[str, Match], controls: Mapping[str, str]
 ) -> tuple[list[Deficit], list[Slice]]:
     played = {name: arm for name, arm in arms.items() if arm[0].source is None}
     difficulty = midpoints([each for arm in played.values() for each in arm if not each.is_team])
@@ -189,26 +233,47 @@ def _deficits_and_breakdowns(
                     curve=Curve.of(buckets),
                     parts=parts_of(match),
                     detectable=paired.detectable(),
+                    speed_up=speed_up(match.first, match.second),
                 )
             )
+            if control := matches.get(controls.get(name, "")):
+                deficits[-1] = _with_won_back(deficits[-1], match, control)
             breakdowns += [*_slices_of(match.second, match.first), *_difficulty_slices(buckets)]
         elif name not in in_baselines and any(each.graded for each in arm):
             breakdowns += _slices_of(arm)
     return deficits, breakdowns
 
 
+def _with_won_back(deficit: Deficit, team: Match, control: Match) -> Deficit:
+    """Both matches have solo first. Teams with different baselines have no deficit in common."""
+    if name_of(control.first) != deficit.solo:
+        return deficit
+    arms = team.first, control.second, team.second
+    found = {"control": name_of(control.second), "won_back": won_back(*arms)}
+    if any(tally(arm).errors for arm in arms):
+        found["won_back_without_errors"] = won_back(*arms, passed_if_graded)
+    return deficit.model_copy(update=found)
+
+
 def _contrasts(
-    arms: Arms, deficits: Sequence[Match], against: str | None, endpoints: Sequence[str]
+    arms: Arms,
+    deficits: Sequence[Match],
+    controls: Mapping[str, str],
+    against: str | None,
+    endpoints: Sequence[str],
 ) -> list[Contrast]:
-    """Every arm against the one named. With endpoints alone, each team against its baseline."""
+    """Every arm against the one named, or teams against solo at endpoints, or their controls."""
     if against is not None:
         sides = [(arm, arms[against]) for name, arm in arms.items() if name != against]
         if not sides:
             raise InputError(f"There is no arm to set against {against}: it is the only one.")
         return contrasts_of(sides, endpoints or ["pass"])
-    if endpoints and not deficits:
+    if endpoints and deficits:
+        return contrasts_of([(match.second, match.first) for match in deficits], endpoints)
+    if endpoints and not controls:
         raise InputError(f"No team has a solo baseline. Give --against one of: {', '.join(arms)}.")
-    return contrasts_of([(match.second, match.first) for match in deficits], endpoints)
+    sides = [(arms[team], arms[control]) for team, control in controls.items()]
+    return contrasts_of(sides, endpoints or ["pass"])
 
 
 def _detectable(
@@ -245,7 +310,9 @@ class Counterparts(Record):
     all_a: Tally  # unmatched pairs included
     all_b: Tally
     paired: Difference  # B minus A
-    flips: list[Flip]
+    flips: list[Flip]  # on the graded episodes
+    error_flips: list[Flip]  # the pairs that differ only because of errors
+    ranking: Leaderboard | None = Field(exclude=True)  # to show
     arm_a: str = ""
     arm_b: str = ""
     players_a: list[str] = []
@@ -267,6 +334,7 @@ class Comparison(Record):
     as_logged: bool = False
     selection: str | None = None
     endpoints: list[Contrast] = []  # every contrast at every endpoint, as one family
+    dataset_revisions: list[str] = []
     arms: list[Arm] = Field(default=[], exclude=True)  # to show. `report` gives them as JSON
 
 
@@ -281,21 +349,28 @@ def compare(
     names = names_of(runs)
     names_a, names_b = names[: len(a)], names[len(a) :]
     everything = [_pooled(each) for each in scope.read(runs)]
-    all_pairs = {each.pair for each in everything}
-    pairs = complete_pairs(everything) if scope.complete else all_pairs
-    arms_a, arms_b = (
-        arms_of([each for each in everything if each.run in side]) for side in (names_a, names_b)
-    )
+    of_a, of_b = ([e for e in everything if e.run in side] for side in (names_a, names_b))
+    for side, episodes in ((names_a, of_a), (names_b, of_b)):
+        if tally(episodes).errors == len(episodes):
+            raise InputError(
+                f"There is nothing but errors in {listed(side)}, so there is nothing to compare. "
+                f"The most common: {commonest_error(episodes)}"
+            )
+    kept, warnings = _kept(everything, scope)
+    pairs = {each.pair for each in everything if each.path in kept}
+    arms_a, arms_b = arms_of(of_a), arms_of(of_b)
 
-    contrasts, sides, shown = [], [], []
+    contrasts, sides, shown, compared = [], [], [], []
     for name_a, name_b in _counterparts(arms_a, arms_b):
         whole_a, whole_b = arms_a[name_a], arms_b[name_b]
-        kept_b, kept_a = ([e for e in arm if e.pair in pairs] for arm in (whole_b, whole_a))
+        if name_a == name_b:
+            whole_a, whole_b = _named_by_runs(whole_a, whole_b, len(arms_a) == len(arms_b) == 1)
+        kept_b, kept_a = ([e for e in arm if e.path in kept] for arm in (whole_b, whole_a))
         if (match := Match.of(kept_b, kept_a)).is_measured:
             contrasts.append(_side_by_side(whole_a, whole_b, match))
             sides.append((kept_b, kept_a))
-            for name, whole in ((f"A: {name_a}", whole_a), (f"B: {name_b}", whole_b)):
-                shown.append(Arm.of(whole, pairs).model_copy(update={"name": name}))
+            shown += [Arm.of(whole_a, kept), Arm.of(whole_b, kept)]
+            compared += [("A", name_a), ("B", name_b)]
     label_a, label_b = ", ".join(names_a), ", ".join(names_b)
     if not contrasts:
         same = ", on the same task files," if changed_tasks(everything) else ""
@@ -304,13 +379,10 @@ def compare(
             f"pair in common{same} in arms that match. `report --against` compares any arms."
         )
 
-    warnings = warnings_for(runs, [arm for both in sides for arm in both])
+    warnings += warnings_for(runs, [arm for both in sides for arm in both])
     warnings += [warning for both in sides for warning in about_rules(both)]
-    for letter, arms, compared in (
-        ("A", arms_a, {each.arm_a for each in contrasts}),
-        ("B", arms_b, {each.arm_b for each in contrasts}),
-    ):
-        if alone := [name for name in arms if name not in compared]:
+    for letter, arms in (("A", arms_a), ("B", arms_b)):
+        if alone := [name for name in arms if (letter, name) not in compared]:
             warnings.append(f"Nothing on the other side matches {letter}'s {'; '.join(alone)}.")
     return Comparison(
         a=label_a,
@@ -321,12 +393,27 @@ def compare(
         runs_b=names_b,
         complete=scope.complete,
         pairs=len(pairs),
-        pairs_left_out=len(all_pairs - pairs),
+        pairs_left_out=len({each.pair for each in everything} - pairs),
         as_logged=scope.as_logged,
         selection=scope.selection,
         endpoints=contrasts_of(sides, endpoints or ["pass"]),
+        dataset_revisions=_revisions(runs),
         arms=shown,
     )
+
+
+def _named_by_runs(
+    a: list[Episode], b: list[Episode], alone: bool
+) -> tuple[list[Episode], list[Episode]]:
+    """Two arms that are alike, under names that say whose they are. Repeats share a name."""
+    runs = [list(dict.fromkeys(each.run for each in arm)) for arm in (a, b)]
+    series = [sorted({series_of(run) for run in each}) if each[1:] else each for each in runs]
+    names = [listed(each) for each in (series if series[0] != series[1] else runs)]
+    first, second = (
+        [replace(each, arm=name if alone else f"{each.arm} in {name}") for each in arm]
+        for arm, name in zip((a, b), names, strict=True)
+    )
+    return first, second
 
 
 def _pooled(episode: Episode) -> Episode:
@@ -353,13 +440,17 @@ def _counterparts(a: Arms, b: Arms) -> list[tuple[str, str]]:
 
 
 def _side_by_side(a: Sequence[Episode], b: Sequence[Episode], match: Match) -> Counterparts:
+    flips = _flips(Match.of(match.first, match.second, passed_if_graded))
+    flipped = {each.pair for each in flips}
     return Counterparts(
         setting_a=a[0].setting,
         setting_b=b[0].setting,
         all_a=tally(a),
         all_b=tally(b),
         paired=Difference.of(match),
-        flips=_flips(match),
+        flips=flips,
+        error_flips=[each for each in _flips(match) if each.pair not in flipped],
+        ranking=Leaderboard.of("both arms", (match.first, match.second)),
         arm_a=a[0].arm,
         arm_b=b[0].arm,
         players_a=sorted(a[0].players),

@@ -38,7 +38,9 @@ class AnalysisOptions(ReadingOptions):
         Path | None,
         _output("write each chart as PDF, SVG and PNG, and each table as LaTeX", metavar="DIR"),
     ] = None
-    figure_width: Annotated[Amount, _output("of those charts", metavar="INCHES")] = 5.5
+    figure_width: Annotated[
+        Amount, _output("of those charts, and of those that a page saves", metavar="INCHES")
+    ] = 5.5
 
     @property
     def form(self) -> str:
@@ -110,4 +112,4 @@ def _write_files(spec: AnalysisOptions, form: str, found: study.Study | study.Co
     if spec.figures:
         formats.write_figures(spec.figures, document_of(found), spec.figure_width)
     if spec.output:
-        reading.write_text(spec.output, formats.text_of(found, form))
+        reading.write_text(spec.output, formats.text_of(found, form, spec.figure_width))

@@ -34,6 +34,12 @@ from cooperbench.sandbox.environments.environment import Environment
 from cooperbench.sandbox.processes import scratch_folder
 from cooperbench.sandbox.terminal import has_terminal
 
+_REMEDIES = {
+    "union": "The patches conflict, so this is the tree that was graded.",
+    "solo-agent1": "The patches do not merge, so the first was graded alone. This is its tree.",
+    "resolver": "A model resolved the conflicts for grading. Its tree was not kept, so they show.",
+}
+
 
 class ShellSpec(SandboxOptions, DatasetOptions, LogOptions):
     """Which of an episode's trees to open, and what to run in it."""
@@ -49,7 +55,9 @@ class ShellSpec(SandboxOptions, DatasetOptions, LogOptions):
     step: Annotated[
         Count | None, Option("the tree after the seat's Nth step (default: its end)", metavar="N")
     ] = None
-    merged: Annotated[bool, Option("all seats' work merged, with its conflict markers")] = False
+    merged: Annotated[bool, Option("all seats' work merged, with any conflict that is left")] = (
+        False
+    )
     union: Annotated[bool, Option("as --merged, but keep both sides of each conflict")] = False
     tests: Annotated[Count | None, Option("add this feature's hidden tests", metavar="FEATURE")] = (
         None
@@ -102,7 +110,9 @@ async def open_shell(
     if seat not in episode.seats:
         raise unknown("seat", seat, episode.seats)
     merged = spec.merged or spec.union
-    seats = submitted if merged else [seat]
+    remedy = _remedy(spec, verdict)
+    seats = submitted if merged and remedy != "solo-agent1" else [seat]
+    spec = spec.model_copy(update={"union": True}) if remedy == "union" else spec
     work = await asyncio.to_thread(read_work, episode, result, seats, spec.step, seat)
     spec = await asyncio.to_thread(with_own_dataset, spec, run_of(episode))
     task = await asyncio.to_thread(Dataset(spec.dataset_dir).task, episode.repo, episode.task_id)
@@ -127,6 +137,7 @@ async def open_shell(
 
         lines = [
             _heading(spec, episode, seat),
+            *([_REMEDIES[remedy]] if remedy else []),
             *_differences(environment, provenance),
             *_omissions(result if spec.step is None else None, seats),
             *checkout.notes,
@@ -156,6 +167,14 @@ def _runtime(spec: ShellSpec, result: EpisodeResult | None) -> Runtime:
         del played["env"]
     left_open = {name: value for name, value in played.items() if not spec.given(name)}
     return runtime_of(spec.model_copy(update=left_open))
+
+
+def _remedy(spec: ShellSpec, verdict: Evaluation | None) -> str | None:
+    """How grading got past a conflict, if the user is after the tree that it tested."""
+    if not spec.merged or spec.union or spec.step is not None or not (verdict and verdict.merge):
+        return None
+    wanted = verdict.both_passed or spec.tests is not None
+    return verdict.merge.strategy if wanted and verdict.merge.strategy in _REMEDIES else None
 
 
 def _heading(spec: ShellSpec, episode: EpisodeDir, seat: str) -> str:

@@ -14,7 +14,7 @@ from cooperbench.core.errors import InputError
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.grading.claims import CheckedEpisode
 from cooperbench.grading.submissions import Entry, read_batch
-from cooperbench.records.episodes import Standing, why_suspect
+from cooperbench.records.episodes import Standing, how_passed, why_suspect
 from cooperbench.records.spec.groups import DatasetOptions, TaskOptions
 from cooperbench.records.spec.options import Option, Several
 from cooperbench.records.summary import Tally
@@ -68,7 +68,7 @@ def grade(as_json: bool, **options: Any) -> int:
             fields = {"id": entry.id, "outcome": verdict.outcome, **verdict.model_dump()}
             print(json.dumps(fields), flush=True)
             return
-        why = verdict.error or (verdict.failure.why if verdict.failure else None)
+        why = verdict.error or (verdict.failure.why if verdict.failure else how_passed(verdict))
         label = entry.pair.label if entry.id is None else f"{entry.id} {entry.pair.label}"
         console.out.print(
             outcome_line(verdict.outcome, label, why, why_suspect(verdict.suspect)), soft_wrap=True

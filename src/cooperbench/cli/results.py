@@ -21,7 +21,8 @@ from cooperbench.records.rundir import RunDir
 from cooperbench.records.spec.groups import LogOptions
 from cooperbench.records.spec.options import Count, Name, Option, Several
 from cooperbench.report import console, formats
-from cooperbench.report.document import deficit_line, document_of
+from cooperbench.report.answer import deficit_line
+from cooperbench.report.document import document_of
 from cooperbench.report.tables import counted
 from cooperbench.report.viewer.server import Server, ViewerFiles
 
@@ -74,7 +75,7 @@ def _show(spec: AnalysisOptions, found: Study | Comparison) -> None:
         for warning in found.warnings:
             console.complain(f"Warning: {warning}")
         if not spec.output:
-            console.print_text(formats.text_of(found, spec.form))
+            console.print_text(formats.text_of(found, spec.form, spec.figure_width))
     if spec.output and spec.output.is_file():
         console.say(f"Wrote {spec.output}")
     if spec.figures:

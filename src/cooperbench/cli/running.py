@@ -93,7 +93,7 @@ def demo(**options: Any) -> int:
                 console.show(f"  {said.sender} to {said.to}: {said.message}")
             console.out.print("  ", episode_line(row), "\n", sep="", soft_wrap=True)
     console.show_summary(summary)
-    rates = {setting: tally.rate or 0.0 for (setting, _), tally in summary.groups().items()}
-    deficit = 100 * (rates["solo"] - rates["coop"])
-    console.show(f"Coordination deficit: {deficit:.1f} points (solo minus coop).", "bold")
+    from cooperbench.cli.results import show_deficit  # statistics are slow to load
+
+    show_deficit(run)
     return 1 if summary.tally.errors or summary.tally.ungraded else 0

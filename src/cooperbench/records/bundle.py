@@ -187,9 +187,16 @@ def _data_files(entries: Sequence[zipfile.ZipInfo]) -> dict[PurePosixPath, zipfi
     }
 
 
-_RECORDS = ("stage.json", "result.json", "eval.json", "eval.reference.json", "diagnosis.json")
+_RECORDS = (
+    "stage.json",
+    "result.json",
+    "eval.json",
+    "eval.reference.json",
+    "diagnosis.json",
+    "audit.json",
+)
 # Fields of those records that repeat what agents said, or what their code printed.
-_TRANSCRIPT_FIELDS: dict[str, Any] = {"test_output": "", "diff": "", "quotes": []}
+_TRANSCRIPT_FIELDS: dict[str, Any] = {"test_output": "", "diff": "", "quotes": [], "quote": ""}
 _LOCAL_OPTIONS = ("log_dir", "dataset_dir", "base_url", "api_base")  # of the author's machine
 _SHORTEST_KEY = 12  # a shorter value in a run's own options could be any word of a patch
 

@@ -14,7 +14,7 @@ from typing import Any, Literal
 from cooperbench.core.files import digest
 from cooperbench.records.base import total_cost
 from cooperbench.records.config import RunConfig, Source
-from cooperbench.records.diagnosis import CauseKind, Diagnosis, Gap
+from cooperbench.records.diagnosis import Audit, CauseKind, Diagnosis, Gap
 from cooperbench.records.events import Event
 from cooperbench.records.identity import Identity, conditions_of
 from cooperbench.records.results import EpisodeResult, Said
@@ -27,6 +27,12 @@ PairKey = tuple[str, int, tuple[int, ...]]
 
 # An overflowing history is the agent's own doing, whatever status the reference tool gave it.
 _CONTEXT_OVERFLOW = re.compile(r"context.?(window|length)|prompt is too long", re.IGNORECASE)
+_UNUSUAL_PASSES = {  # by the merge's strategy
+    "union": "The patches conflict, and pass after a union merge.",
+    "resolver": "The patches conflict, and pass after the resolver.",
+    "solo-agent1": "The patches do not merge, and the first passes alone.",
+    "skip-merge-identical": "The seats submitted the same patch.",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +63,7 @@ class Episode:
     endings: tuple[str, ...]
     cost: float | None
     steps: int
-    seconds: float
+    seconds: float  # without `waited_seconds`
     messages_sent: int
     input_tokens: int
     output_tokens: int
@@ -70,10 +76,10 @@ class Episode:
     arm: str  # its folder's name at first. `arms_of` gives it the name that a report uses
     own_tests: bool | None  # each patch passed its own tests alone
     delegated: bool  # some feature was no seat's own, so that criterion does not apply
-    clean_merge: bool | None  # a plain merge needed no remedy
+    clean_merge: bool | None  # patches that differ merged with no remedy
     one_patch: bool  # a pass for which the rule tested one seat's patch alone
     error_kind: ErrorKind | None  # also where `as_logged` lets the verdict stand
-    suspect: bool | None  # its code could pass tests without doing the work
+    suspect: bool | None  # by its verdict or by the audit: it could pass without doing the work
     why_suspect: str | None
     resumed: int | None  # how many times it was carried on from its journal
     restarted: bool | None  # an earlier attempt could not be, and was set aside
@@ -81,9 +87,14 @@ class Episode:
     played_checksum: str | None
     graded_checksum: str | None
     source: Source | None = field(hash=False)  # set if it was made from other episodes
+    waited_seconds: float | None  # by how much waits for a provider delayed its end
 
     folder: EpisodeDir = field(repr=False)
     is_team: bool = field(repr=False)  # False: it is a baseline, in which one agent has the work
+    how_passed: str | None = field(repr=False)  # set if its patches did not simply merge
+    features_passed: float | None = field(repr=False)  # their share, on the tree that was graded
+    overlap: float | None = field(repr=False)  # the share of its working time with several seats
+    audited: bool = field(repr=False)
     left_out: tuple[str, ...] = field(repr=False)  # what the patches lack, a phrase for each path
     # The rest decides its arm.
     conditions: Identity = field(repr=False, hash=False)
@@ -185,6 +196,9 @@ def read_episode(
     ended = result or result_so_far(folder)
     names = ended.seats if folder.shape.staged else folder.seats
     seats = [ended.seats[name] for name in names if name in ended.seats]
+    audit = Audit.saved(folder) if result else None
+    suspicions = verdict.suspect if verdict and _records(verdict, "suspect") else None
+    suspect = "; ".join(filter(None, (why_suspect(suspicions or ()), audit and audit.why)))
     planned_checksum = config.task_checksums.get(f"{folder.repo}/{folder.task_id}")
     return Episode(
         run=run,
@@ -208,7 +222,7 @@ def read_episode(
         endings=tuple(seat.ending or seat.status for seat in seats),
         cost=total_cost([ended.total_cost, logged_cost(folder.resolver_file)]),
         steps=ended.total_steps,
-        seconds=ended.duration_seconds or 0.0,
+        seconds=max(0.0, (ended.duration_seconds or 0.0) - (ended.waited_seconds or 0.0)),
         messages_sent=ended.messages_sent,
         input_tokens=sum(each.input_tokens for each in seats),
         output_tokens=sum(each.output_tokens for each in seats),
@@ -219,22 +233,27 @@ def read_episode(
         arm=folder.arm,
         own_tests=_own_tests(graded) if graded and team else None,
         delegated=bool(verdict and verdict.delegated),
-        clean_merge=merge.status in ("clean", "identical") if graded and merge else None,
+        clean_merge=merge.status == "clean" if graded and merge else None,
         one_patch=outcome == "pass" and merge is not None and merge.strategy == "solo-agent1",
         error_kind=broken[0] if broken else _error_kind(result) if outcome == "error" else None,
-        suspect=bool(verdict.suspect) if verdict and _records(verdict, "suspect") else None,
-        why_suspect=why_suspect(verdict.suspect) if verdict else None,
+        suspect=bool(suspect) if audit or suspicions is not None else None,
+        why_suspect=suspect or None,
         resumed=ended.resumed if _records(ended, "resumed") else None,
         restarted=bool(ended.restarted) if _records(ended, "restarted") else None,
         played_checksum=_checksum(result) or planned_checksum,
         graded_checksum=_checksum(verdict),
         source=source,
+        waited_seconds=ended.waited_seconds,
         folder=folder,
         is_team=team,
+        how_passed=how_passed(graded) if graded else None,
+        features_passed=_features_passed(graded) if graded else None,
+        overlap=ended.overlap,
+        audited=audit is not None,
         left_out=() if ended.fault else _left_out(ended),
         conditions=conditions,
         given_name=_given_name(folder, run, config, source),
-        series=None if experiment else _series_of(Path(run).name),
+        series=None if experiment else series_of(Path(run).name),
         arm_number=list(config.experiments).index(folder.arm) if is_study_arm else 0,
     )
 
@@ -285,6 +304,13 @@ def why_suspect(suspicions: Iterable[Suspicion]) -> str | None:
     return "; ".join(places) or None
 
 
+def how_passed(verdict: Evaluation) -> str | None:
+    """What a bare "pass" would hide: that the patches did not merge, or were the same."""
+    if verdict.outcome != "pass" or verdict.merge is None:
+        return None
+    return _UNUSUAL_PASSES.get(verdict.merge.strategy or "")
+
+
 def has_own_partners(source: Source) -> bool:
     """Whether all the patches of a swap's episode come from one episode."""
     return len(set(source.seats.values())) == 1
@@ -304,6 +330,11 @@ def _own_tests(verdict: Evaluation) -> bool | None:
     if verdict.criteria.own_tests is not None:
         return verdict.criteria.own_tests
     return all(each.passed for each in verdict.own) if verdict.own else None
+
+
+def _features_passed(verdict: Evaluation) -> float:
+    passed = sum(each.passed for each in verdict.merged)
+    return 1.0 if verdict.both_passed else passed / len(verdict.features)
 
 
 def _lost_at(verdict: Evaluation) -> Criterion:
@@ -390,6 +421,6 @@ def _without_nulls(value: Any) -> Any:
     return [_without_nulls(each) for each in value] if isinstance(value, list) else value
 
 
-def _series_of(run: str) -> str:
+def series_of(run: str) -> str:
     """A run's name without its trailing number, which is how people name repeats."""
     return re.sub(r"[-_. ]?\d+$", "", run) or "runs"

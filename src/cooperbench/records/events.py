@@ -109,6 +109,13 @@ class ModelRetry(_Event):
     wait: float
 
 
+class HeldUp(_Event):
+    """A call of `seat` had to wait for its provider, as at a rate limit. The wait ends now."""
+
+    kind: Literal["held_up"] = "held_up"
+    seconds: float
+
+
 class ModelRefused(_Event):
     """The gateway or the provider turned down an agent program's request."""
 
@@ -223,6 +230,7 @@ Event = (
     | ModelCall
     | HelperCall
     | ModelRetry
+    | HeldUp
     | ModelRefused
     | CommandRun
     | MessageSent

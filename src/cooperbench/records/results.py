@@ -126,6 +126,8 @@ class EpisodeResult(Record):
     started_at: str | None = None
     ended_at: str | None = None
     duration_seconds: float | None = None
+    waited_seconds: float | None = None  # by how much waits for a provider delayed its end
+    overlap: float | None = None  # of the time that any seat worked, the share that several did
     total_cost: float | None = None
     total_steps: int = 0
     log_dir: str = ""

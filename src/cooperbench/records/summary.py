@@ -105,7 +105,7 @@ def write_summaries(run: RunDir) -> Summary:
                 "skipped": 0,
                 "failed": sum(not row.finished for row in rows),
                 "total_cost": summary.cost,
-                "total_time_seconds": sum(row.seconds for row in rows),
+                "total_time_seconds": sum(row.seconds + (row.waited_seconds or 0) for row in rows),
                 **({"eval": {"total_evaluated": tally.judged, **counts}} if graded else {}),
                 "groups": groups,
                 "results": [

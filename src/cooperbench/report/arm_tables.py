@@ -1,10 +1,12 @@
 """The tables about each arm by itself: its rates, its failures and their causes, and its cost."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from cooperbench.analysis.arm_figures import Arm
+from cooperbench.analysis.caveats import listed
 from cooperbench.analysis.diagnosis.causes import OVERLAPS, REMEDIES
+from cooperbench.analysis.efficiency import Statistic
 from cooperbench.analysis.metrics import METRICS
 from cooperbench.records.diagnosis import Diagnosis, Gaps
 from cooperbench.records.summary import Tally
@@ -15,6 +17,8 @@ from cooperbench.report.tables import (
     ReportTable,
     amount,
     between,
+    bracketed,
+    change,
     counted,
     dollars,
     one_line,
@@ -32,6 +36,12 @@ _ERROR_KINDS = {
     "fault": "A fault of the harness or a provider",
     "grading": "Grading failed",
 }
+_REMEDIES = {
+    "By a union merge": "the patches conflicted, and both sides of each conflict were kept",
+    "By the resolver": "the patches conflicted, and a model merged them",
+    "By one patch alone": "the patches did not merge, and the reference rule tested the first",
+}
+_APART = ("pass", "features", "overlap", "cost", "time")  # the metrics with a place of their own
 _LONGEST_REASON = 120  # characters
 CAUSES = {
     "error": "A seat ended in an error",
@@ -46,51 +56,135 @@ CAUSES = {
 _PLACES = ("import", "docstring", "signature", "body", None)
 
 
-def arm_tables(arms: Sequence[Arm], differences: Iterable[ReportTable]) -> Iterator[ReportTable]:
+def arm_tables(
+    arms: Sequence[Arm], differences: Iterable[ReportTable], speed_ups: Mapping[str, Statistic]
+) -> Iterator[ReportTable]:
     """In the order of reading. `differences` follow the rates that they compare."""
     yield _success_table(arms)
     yield _error_table(arms)
     yield from differences
+    played = [arm for arm in arms if arm.effort.episodes and arm.source != "swap"]
+    yield _efficiency_table(played)
+    yield _speed_table(played, speed_ups)
+    yield _pass_at_table([arm for arm in arms if arm.pass_at])
     yield _team_table(arms)
     yield _loss_table(arms)
     for arm in arms:
         yield from failure_tables(arm.gaps, arm.name) if arm.gaps else ()
     yield _spread_table(arms)
-    yield _effort_table(arms)
+    yield _effort_table(played)
 
 
 def _success_table(arms: Sequence[Arm]) -> ReportTable:
-    headings = ["Arm", "Rule", "Passed", "95% Wilson", BY_TASK, "Pairs"]
-    rows: list[list[object]] = [
-        [
-            arm.name,
-            ", ".join(arm.rules) or "-",
-            arm.success.counts,
-            between(arm.success.wilson),
-            between(arm.success.clustered),
-            arm.success.pairs,
-        ]
-        for arm in arms
-    ]
+    columns: dict[str, Sequence[object]] = {
+        "Arm": [arm.name for arm in arms],
+        "Rule": [", ".join(arm.rules) or "-" for arm in arms],
+        "Passed": [arm.success.counts for arm in arms],
+        "95% Wilson": [between(arm.success.wilson) for arm in arms],
+        BY_TASK: [between(arm.success.clustered) for arm in arms],
+        "Pairs": [arm.success.pairs for arm in arms],
+    }
     if any(arm.success.counts.errors for arm in arms):
-        headings.append("Without errors")
-        for row, arm in zip(rows, arms, strict=True):
-            row.append(share(arm.success.counts.passed, _graded(arm)))
+        columns["Without errors"] = [share(a.success.counts.passed, _graded(a)) for a in arms]
+    if any(arm.suspect_passes for arm in arms):
+        rates = (arm.without_suspect or arm.success for arm in arms)
+        columns["Suspect passes"] = [arm.suspect_passes for arm in arms]
+        columns["Without them"] = [bracketed(percent(r.rate), r.clustered) for r in rates]
     for heading, counts in (
-        ("Suspect passes", [arm.suspect_passes for arm in arms]),
         ("Resumed", [arm.resumed and arm.resumed.met for arm in arms]),
         ("Restarted", [arm.restarted and arm.restarted.met for arm in arms]),
     ):
         if any(counts):
-            headings.append(heading)
-            for row, count in zip(rows, counts, strict=True):
-                row.append("unknown" if count is None else count)
+            columns[heading] = ["unknown" if count is None else count for count in counts]
+    unaudited, passes = sum(a.unaudited for a in arms), sum(a.success.counts.passed for a in arms)
     note = sentences(
         _ALL_EPISODES,
         "Pairs of one task share features, so quote the interval by task.",
         *(f"Left out of {a.name}: {_listed(a.left_out)}." for a in arms if _listed(a.left_out)),
+        f"Passes not audited: {unaudited} of {passes}. `diagnose` audits those with a trajectory."
+        if unaudited
+        else "",
     )
-    return ReportTable("Success", headings, rows, note)
+    return ReportTable.of("Success", columns, note)
+
+
+def _efficiency_table(arms: Sequence[Arm]) -> ReportTable:
+    return ReportTable.of(
+        "Efficiency",
+        {
+            "Arm": [arm.name for arm in arms],
+            "Features passed": [_with_interval(arm, "features") for arm in arms],
+            "Cost of an episode": [_with_interval(arm, "cost") for arm in arms],
+            "Passes for a dollar": [_ratio(arm.passes_per_dollar) for arm in arms],
+        },
+        sentences(
+            _ALL_EPISODES,
+            "A feature passes if its hidden tests do, on the tree that was graded. Errors count",
+            "against features and are paid for in passes for a dollar, but the cost of an episode",
+            "leaves them out. In brackets are 95% intervals by task.",
+        ),
+    )
+
+
+def _speed_table(arms: Sequence[Arm], speed_ups: Mapping[str, Statistic]) -> ReportTable:
+    columns = {
+        "Arm": [arm.name for arm in arms],
+        "Mean time": [_with_interval(arm, "time") for arm in arms],
+        "Median": [amount(arm.effort.median_seconds or 0, "seconds") for arm in arms],
+        "90th percentile": [amount(arm.effort.p90_seconds or 0, "seconds") for arm in arms],
+    }
+    if speed_ups:
+        columns["Speed-up over solo"] = [_ratio(speed_ups.get(arm.name)) for arm in arms]
+    if any(arm.is_team for arm in arms):
+        columns["Seats at once"] = [
+            _with_interval(a, "overlap") if a.is_team else "-" for a in arms
+        ]
+    unknown = [arm.name for arm in arms if arm.effort.waited_seconds is None]
+    waited = sum(arm.effort.waited_seconds or 0 for arm in arms)
+    note = sentences(
+        "Of episodes that passed or failed, with 95% intervals by task.",
+        "The speed-up is solo's mean time over the team's, on matched pairs." if speed_ups else "",
+        "Seats at once is the share of the working time in which two or more worked."
+        if "Seats at once" in columns
+        else "",
+        f"Left out: {amount(waited, 'seconds')} of waiting for providers." if waited else "",
+        f"Any wait for a provider is in the times of {listed(unknown)}: the logs do not record it."
+        if unknown
+        else "",
+    )
+    return ReportTable.of("Speed", columns, note)
+
+
+def _pass_at_table(arms: Sequence[Arm]) -> ReportTable:
+    most = {max(arm.pass_at) for arm in arms}
+    columns: dict[str, Sequence[object]] = {
+        "Arm": [arm.name for arm in arms],
+        "Pairs": [arm.pass_at[1].pairs for arm in arms],
+    }
+    for k in sorted(most | {k for k in (1, 2, 3, 5) if k <= max(most, default=0)}):
+        found = (arm.pass_at.get(k) for arm in arms)
+        columns[f"pass@{k}"] = [
+            bracketed(percent(e.value), e.clustered) if e else "-" for e in found
+        ]
+    return ReportTable.of(
+        "Passes in k attempts",
+        columns,
+        "The chance that any of k repeats of a pair passes, with its 95% interval by task. Picking "
+        "the best of k attempts cannot do better. An error is an attempt that did not pass.",
+    )
+
+
+def _with_interval(arm: Arm, name: str) -> str:
+    """A metric's mean. If only some episodes measured it, it says how many did."""
+    mean, unit = arm.metrics.get(name), METRICS[name].unit
+    if mean is None:
+        return NOT_MEASURED
+    some = f" (in {mean.episodes})" if mean.episodes < _graded(arm) else ""
+    return bracketed(amount(mean.value, unit), mean.clustered, unit) + some
+
+
+def _ratio(found: Statistic | None) -> str:
+    return bracketed(change(found.value, "ratio"), found.clustered, "ratio") if found else "-"
 
 
 def _graded(arm: Arm) -> int:
@@ -103,42 +197,38 @@ def _listed(tally: Tally) -> str:
 
 def _team_table(arms: Sequence[Arm]) -> ReportTable:
     """It has a column for each metric that is a share. A solo arm is in it if it has one."""
-    shares = [name for name, metric in METRICS.items() if metric.unit == "share" and name != "pass"]
+    shares = [name for name in METRICS if METRICS[name].unit == "share" and name not in _APART]
     teams = [arm for arm in arms if arm.is_team or arm.metrics.keys() & shares]
-    note = "The shares are of the graded episodes that measured them."
-    if any(arm.one_patch_passes for arm in teams):
-        note += (
-            " In a pass by one patch alone, the patches did not merge, and the reference rule "
-            "tested the first seat's by itself. Such passes are in every rate of this report."
-        )
-    labels = (METRICS[name].label for name in shares)
-    return ReportTable(
-        "Team outcomes",
-        ("Arm", "Episodes", "Graded", "Passed", "By one patch alone", *labels),
-        [
-            (
-                arm.name,
-                arm.success.counts.judged + arm.success.counts.ungraded,
-                _graded(arm),
-                arm.success.counts.passed,
-                arm.one_patch_passes,
-                *(_mean(arm, name) for name in shares),
-            )
-            for arm in teams
-        ],
-        sentences(_ALL_EPISODES, note),
-    )
+    counts = [arm.success.counts for arm in teams]
+    columns: dict[str, Sequence[object]] = {
+        "Arm": [arm.name for arm in teams],
+        "Episodes": [each.judged + each.ungraded for each in counts],
+        "Graded": [_graded(arm) for arm in teams],
+        "Passed": [each.passed for each in counts],
+    }
+    notes = [_ALL_EPISODES, "The shares are of the graded episodes that measured them."]
+    for heading, passes in (
+        ("By a union merge", [arm.remedied_passes["union"] for arm in teams]),
+        ("By the resolver", [arm.remedied_passes["resolver"] for arm in teams]),
+        ("By one patch alone", [arm.one_patch_passes for arm in teams]),
+    ):
+        if any(passes):
+            columns[heading] = passes
+            notes.append(f"In a pass {heading.lower()}, {_REMEDIES[heading]}.")
+    if len(notes) > 2:
+        notes.append("Such passes are in every rate of this report.")
+    columns |= {METRICS[name].label: [_mean(arm, name) for arm in teams] for name in shares}
+    return ReportTable.of("Team outcomes", columns, sentences(*notes))
 
 
 def _mean(arm: Arm, name: str) -> str:
-    """A metric's mean. An amount that only some episodes measured says how many did."""
+    """A metric's mean. A share has its counts."""
     mean, unit = arm.metrics.get(name), METRICS[name].unit
     if mean is None:
         return "does not apply" if name == "own-tests" and arm.delegated else NOT_MEASURED
     if unit == "share":
         return f"{percent(mean.value)} ({mean.value * mean.episodes:g} of {mean.episodes})"
-    is_whole = mean.episodes == _graded(arm) + arm.success.counts.ungraded
-    return amount(mean.value, unit) + ("" if is_whole else f" (in {mean.episodes})")
+    return _with_interval(arm, name)
 
 
 def _error_table(arms: Sequence[Arm]) -> ReportTable:
@@ -218,26 +308,24 @@ def _spread_table(arms: Sequence[Arm]) -> ReportTable:
 
 
 def _effort_table(arms: Sequence[Arm]) -> ReportTable:
-    """It has a column for each metric that is an amount. A swap has no row: no agent played it."""
-    amounts = [name for name, metric in METRICS.items() if metric.unit != "share"]
+    """It has a column for each metric that is an amount."""
+    amounts = [name for name in METRICS if METRICS[name].unit != "share" and name not in _APART]
     shared = [arm.name for arm in arms if arm.shares_builds]
     labels = (f"Mean {METRICS[name].label.lower()}" for name in amounts)
     return ReportTable(
         "Cost and effort",
-        ("Arm", "Total cost", "Cost of a pass", *labels, "Median time", "Messages"),
+        ("Arm", "Total cost", "Cost of a pass", *labels, "Messages"),
         [
             (
                 arm.name,
-                dollars(effort.total_cost),
-                dollars(effort.cost_per_pass) if arm.success.counts.passed else "-",
+                dollars(arm.effort.total_cost),
+                dollars(arm.effort.cost_per_pass) if arm.success.counts.passed else "-",
                 *(_mean(arm, name) for name in amounts),
-                amount(effort.median_seconds or 0, "seconds"),
-                share(effort.messages, effort.steps)
+                share(arm.effort.messages, arm.effort.steps)
                 if arm.is_team and not arm.shares_builds
                 else "-",
             )
             for arm in arms
-            if (effort := arm.effort).episodes and arm.source != "swap"
         ],
         sentences(
             "For an episode, all its seats together, with messages sent as a share of steps.",

@@ -1,30 +1,34 @@
 """Which charts a report has, and what each one says. Every chart names the episodes it counts."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from cooperbench.analysis.arm_figures import Arm
-from cooperbench.analysis.contrasts import Contrast, Leaderboard, Placing
+from cooperbench.analysis.caveats import listed
+from cooperbench.analysis.contrasts import Contrast, Leaderboard
 from cooperbench.analysis.deficit import Deficit
 from cooperbench.analysis.metrics import METRICS
 from cooperbench.analysis.stats import Interval
 from cooperbench.analysis.study import Comparison, Slice, Study
 from cooperbench.records.diagnosis import CauseKind, Gaps
 from cooperbench.report.arm_tables import CAUSES
+from cooperbench.report.difference_tables import beaten_ranks, other_side
 from cooperbench.report.plots import (
     Axis,
     Bar,
     Chart,
     ChartRow,
+    Dot,
     Line,
     LinePlot,
     Point,
     RowPlot,
+    ScatterPlot,
     Series,
     arm_series,
     part_series,
 )
-from cooperbench.report.tables import STAGES, between, change, counted, percent
+from cooperbench.report.tables import STAGES, between, change, counted, percent, sentences
 
 _OUTCOMES = (
     "Passed",
@@ -37,6 +41,7 @@ _OUTCOMES = (
 # In this order, a cause has the shade of the outcome that it explains.
 _FIRST_CAUSES = ("limit", "unapplied", "fails_alone", "conflict", "fails_together", "error")
 Styles = Mapping[str, Series]  # by arm
+_Shown = tuple[Chart, Container[str]]  # with its arms, unless its rows show their errors
 
 _FINDINGS = (
     Series("Differs, after Holm's correction", "#737e8e", "o"),
@@ -44,71 +49,135 @@ _FINDINGS = (
 )
 
 
+_WITHOUT_ERRORS = (
+    Series("Errors count as failures", "#737e8e", "o"),
+    Series("Without errors", "#737e8e", "o", hollow=True),
+)
+
+
 def charts_of(found: Study | Comparison) -> Iterator[Chart]:
-    if isinstance(found, Study):
-        yield from _study_charts(found)
-        return
-    sides = f"A is {found.a}. B is {found.b}, whose arms name the rows."
+    """A figure travels alone, so each names its arms' errors inside the image."""
+    for chart, shown in _study_charts(found) if isinstance(found, Study) else _compared(found):
+        arms = [arm for arm in found.arms if arm.name in shown and arm.success.counts.errors]
+        hidden = "; ".join(
+            f"{arm.name} {arm.success.counts.errors} of {arm.success.counts.judged} "
+            f"({percent(arm.without_errors.rate) if arm.without_errors else 'none graded'})"
+            for arm in arms
+        )
+        footnote = f"Errors (and the pass rate without them): {hidden}"
+        yield replace(chart, plot=replace(chart.plot, footnote=footnote)) if arms else chart
+
+
+def _compared(found: Comparison) -> Iterator[_Shown]:
     styles = arm_series(arm.name for arm in found.arms)
-    of_b = {each.arm_b: styles[f"B: {each.arm_b}"] for each in found.contrasts}
-    for chart in _contrasts(found.endpoints, of_b, "B", "A"):
-        yield replace(chart, caption=f"{sides} {chart.caption}")
+    yield from _contrasts(found.endpoints, styles)
     yield from _arm_charts(found, styles)
+    if len(found.contrasts) == 1:
+        yield from _trade_offs(found.contrasts[0].ranking, styles)
 
 
-def _study_charts(study: Study) -> Iterator[Chart]:
+def _study_charts(study: Study) -> Iterator[_Shown]:
     arms = [arm for arm in study.arms if arm.success.counts.judged]
     # A mixed team's baseline is several solo arms, under a name of its own.
     styles = arm_series([*(arm.name for arm in study.arms), *(d.solo for d in study.deficits)])
+    beside = {each.team: [each.team, *_arms_in(each.solo)] for each in study.deficits}
+    # With several designs, the question is which is worth its cost. With one, it is the deficit.
+    trade_offs = list(_trade_offs(study.ranking, styles)) if not study.swaps else []
+    yield from trade_offs if len(arms) > 2 else ()
     if study.deficits:
-        yield _deficit_parts(study.deficits, styles)
-    against = study.against or "its solo baseline"
-    yield from _contrasts(study.contrasts, styles, "each arm", against)
-    yield from _contrasts(study.swaps, styles, "own partners", "swapped ones")
-    yield from (_leaderboard(board, styles) for board in study.leaderboards)
+        yield _deficit_parts(study.deficits, styles), set().union(*beside.values())
+    yield from _contrasts(study.contrasts, styles)
+    yield from _contrasts(study.swaps, styles, ("own partners", "swapped ones"))
+    yield from ((_leaderboard(board, styles), ()) for board in study.leaderboards)
     yield from _arm_charts(study, styles)
+    yield from trade_offs if len(arms) <= 2 else ()
     for deficit in study.deficits:
         if len(deficit.curve.buckets) > 1:
-            yield _difficulty(deficit, styles)
+            yield _difficulty(deficit, styles), beside[deficit.team]
     baselines = {deficit.team: styles[deficit.solo] for deficit in study.deficits}
     for by in ("repository", "pairing"):
         # Among several arms, one without a baseline would only have a column of dots.
         for arm in (each for each in arms if each.name in baselines or len(arms) == 1):
             slices = [each for each in study.breakdowns if (each.by, each.arm) == (by, arm.name)]
             if len(slices) > 1:
-                yield _breakdown(slices, styles[arm.name], baselines.get(arm.name))
+                chart = _breakdown(slices, styles[arm.name], baselines.get(arm.name))
+                yield chart, beside.get(arm.name, [arm.name])
 
 
-def _arm_charts(found: Study | Comparison, styles: Styles) -> Iterator[Chart]:
+def _arm_charts(found: Study | Comparison, styles: Styles) -> Iterator[_Shown]:
     if arms := [arm for arm in found.arms if arm.success.counts.judged]:
         population = "all its episodes"
         if found.complete:
             population = f"its episodes of the {counted(found.pairs, 'complete pair')}"
-        yield _success(arms, styles, population)
-        yield _outcomes(arms, population)
+        yield _success(arms, styles, population), ()
+        yield _outcomes(arms, population), [arm.name for arm in arms]
     if diagnosed := {arm.name: arm.gaps for arm in arms if arm.gaps}:
         if causes := {arm: gaps.causes for arm, gaps in diagnosed.items() if gaps.causes}:
-            yield _causes(causes)
-        yield _gaps(diagnosed)
+            yield _causes(causes), causes
+        yield _gaps(diagnosed), diagnosed
+
+
+def _trade_offs(board: Leaderboard | None, styles: Styles) -> Iterator[_Shown]:
+    """Passes against cost, and against time."""
+    if board is None:
+        return
+    pairs = f"the {counted(board.pairs, 'pair')} that all have"
+    for name, unbeaten in board.unbeaten.items():
+        dots = [
+            Dot(styles[e.arm], mean.value, e.rate, mean.clustered, e.clustered, e.arm in unbeaten)
+            for e in board.entries
+            if (mean := e.spent.get(name))
+        ]
+        if len(dots) < 2 or not any(dot.x for dot in dots):
+            continue
+        unknown = [each.arm for each in board.entries if name not in each.spent]
+        caption = sentences(
+            f"On {pairs}. A ring marks an arm for which no other passes as often for less {name},",
+            "or more often for the same. That goes by the means: where the 95% intervals by task",
+            f"overlap, the order may be chance. Errors count as failures, and not in the {name}.",
+            f"The {name} of {listed(unknown)} is unknown." if unknown else "",
+        )
+        x = Axis(f"Mean {name} of an episode, in {METRICS[name].unit}", scale=1)
+        plot = ScatterPlot(
+            dots,
+            "Nothing beats it",
+            x,
+            Axis(f"Passed, % on {counted(board.pairs, 'shared pair')}", (0, 1)),
+        )
+        yield Chart(f"Passes against {name}", caption, plot), [dot.series.name for dot in dots]
+
+
+def _rate_row(label: str, rate: Point, note: str, errors: int, graded: float | None) -> ChartRow:
+    """A rate, and beside it the one that its errors hide."""
+    if not errors or graded is None:
+        return ChartRow(label, [rate], note)
+    note += f"; {percent(graded)} without {counted(errors, 'error')}"
+    return ChartRow(label, [Point(replace(rate.series, hollow=True), graded), rate], note)
+
+
+def _rate_plot(rows: Sequence[ChartRow], label: str) -> RowPlot:
+    has_errors = any(len(row.marks) > 1 for row in rows)
+    return RowPlot(rows, Axis(label, (0, 1)), _WITHOUT_ERRORS if has_errors else ())
 
 
 def _success(arms: Sequence[Arm], styles: Styles, population: str) -> Chart:
     rows = []
     for arm in arms:
         success, counts = arm.success, arm.success.counts
-        if counts.errors == counts.judged:
+        if arm.without_errors is None and counts.errors:
             rows.append(ChartRow(arm.name, note=f"only errors ({counts.errors})"))
             continue
         point = Point(styles[arm.name], success.rate or 0, success.clustered)
         suspect = f", {arm.suspect_passes} suspect" if arm.suspect_passes else ""
         note = f"{percent(success.rate)} ({counts.passed}/{counts.judged}{suspect})"
-        rows.append(ChartRow(arm.name, [point], note))
+        graded = arm.without_errors.rate if arm.without_errors else None
+        rows.append(_rate_row(arm.name, point, note, counts.errors, graded))
     return Chart(
         "Episodes passed",
         f"Each arm is shown on {population}, matched or not, so "
         "a rate can differ from the one on matched pairs. Errors count against it. Lines are 95% "
         "intervals by task.",
-        RowPlot(rows, Axis(f"Each arm's passes, % of {population}", (0, 1))),
+        _rate_plot(rows, f"Each arm's passes, % of {population}"),
     )
 
 
@@ -225,6 +294,10 @@ def _deficit_parts(deficits: Sequence[Deficit], styles: Styles) -> Chart:
         whole = Bar(style, 0, paired.difference, paired.clustered)
         note = _estimate(paired.difference, paired.clustered)
         rows.append(ChartRow("Whole deficit", [whole], note, heading))
+        if graded := paired.without_errors:
+            bar = Bar(style, 0, graded.difference, graded.clustered)
+            note = _estimate(graded.difference, graded.clustered)
+            rows.append(ChartRow("Without errors", [bar], note))
         for part in deficit.parts:
             bar = Bar(replace(style, hollow=True), 0, part.difference, part.clustered)
             rows.append(
@@ -232,8 +305,8 @@ def _deficit_parts(deficits: Sequence[Deficit], styles: Styles) -> Chart:
             )
     pairs = _pairs([each.paired.pairs for each in deficits])
     caption = (
-        f"Solo minus team, on {pairs}. The open bars sum to the filled one. Each is the share of "
-        "the team's episodes that is lost at that stage, less solo's share. Lines are 95% "
+        f"Solo minus team, on {pairs}. The open bars sum to the whole deficit. Each is the share "
+        "of the team's episodes that is lost at that stage, less solo's share. Lines are 95% "
         "intervals by task."
     )
     if unsplit := [each.team for each in deficits if not each.parts]:
@@ -243,21 +316,26 @@ def _deficit_parts(deficits: Sequence[Deficit], styles: Styles) -> Chart:
 
 
 def _contrasts(
-    family: Sequence[Contrast], styles: Styles, subject: str, against: str
-) -> Iterator[Chart]:
+    family: Sequence[Contrast], styles: Styles, sides: tuple[str, str] | None = None
+) -> Iterator[_Shown]:
     """One chart for each endpoint, since each has a scale of its own."""
+    arms = list(dict.fromkeys(each.arm for each in family))
+    subject, against = sides or (arms[0] if len(arms) == 1 else "each arm", other_side(family))
+    shown = [*arms, *(name for each in family for name in _arms_in(each.against))]
     for name, endpoint in METRICS.items():
         chosen = [each for each in family if each.endpoint == name]
         if not (measured := [each.paired for each in chosen if each.paired]):
             continue
-        rows = [_contrast_row(each, styles) for each in chosen]
+        rows = [
+            _contrast_row(each, styles, not sides and against != each.against) for each in chosen
+        ]
         pairs = _pairs([each.pairs for each in measured])
         over = "over repeats" if any(each.over_repeats for each in measured) else "by task"
         share = endpoint.unit == "share"
         unit = "points" if share else f"{endpoint.unit} an episode"
-        yield Chart(
+        chart = Chart(
             f"{endpoint.label}: {subject} against {against}",
-            f"{subject.capitalize()} minus {against}, on {pairs}. "
+            f"The difference is {subject} minus {against}, on {pairs}. "
             f"Lines are 95% intervals {over}, and are not widened for the number of comparisons. "
             "So a line can miss zero where the difference does not hold after Holm's correction.",
             RowPlot(
@@ -269,22 +347,26 @@ def _contrasts(
                 _FINDINGS,
             ),
         )
+        yield chart, shown
 
 
-def _contrast_row(contrast: Contrast, styles: Styles) -> ChartRow:
+def _contrast_row(contrast: Contrast, styles: Styles, with_other: bool) -> ChartRow:
+    label = f"{contrast.arm}, against {contrast.against}" if with_other else contrast.arm
     if not (paired := contrast.paired):
-        return ChartRow(contrast.arm, note="not measured")
+        return ChartRow(label, note="not measured")
     style = replace(styles[contrast.arm], hollow=not contrast.significant)
     note = _estimate(paired.difference, paired.clustered, paired.unit)
-    return ChartRow(contrast.arm, [Point(style, paired.difference, paired.clustered)], note)
+    return ChartRow(label, [Point(style, paired.difference, paired.clustered)], note)
 
 
 def _leaderboard(board: Leaderboard, styles: Styles) -> Chart:
     rows = [
-        ChartRow(
+        _rate_row(
             f"{entry.rank}. {entry.arm}",
-            [Point(styles[entry.arm], entry.rate, entry.clustered)],
-            f"{percent(entry.rate)}, {_standing(entry, board.entries)}",
+            Point(styles[entry.arm], entry.rate, entry.clustered),
+            f"{percent(entry.rate)}, beats {beaten_ranks(entry, board.entries)}",
+            entry.counts.errors,
+            entry.without_errors,
         )
         for entry in board.entries
     ]
@@ -294,20 +376,8 @@ def _leaderboard(board: Leaderboard, styles: Styles) -> Chart:
         f"Ranked on {pairs}. An entry beats those ranks that it is above in a paired test, after "
         "Holm's correction. Any other order may be chance. Lines are 95% intervals by task: two "
         "can overlap although their paired difference is real.",
-        RowPlot(rows, Axis(f"Passed, % on {pairs}", (0, 1))),
+        _rate_plot(rows, f"Passed, % on {pairs}"),
     )
-
-
-def _standing(entry: Placing, entries: Sequence[Placing]) -> str:
-    """The ranks that an entry beats. Where only one of a shared rank is beaten, it is not named."""
-    spared = {each.rank for each in entries if each.arm not in entry.beats}
-    beaten = sorted({each.rank for each in entries} - spared)
-    if not beaten:
-        return "beats none"
-    lower = sorted({each.rank for each in entries if each.rank >= beaten[0]})
-    if len(beaten) > 2 and beaten == lower:
-        return f"beats {beaten[0]} to {beaten[-1]}"
-    return f"beats {', '.join(map(str, beaten))}"
 
 
 def _difficulty(deficit: Deficit, styles: Styles) -> Chart:
@@ -324,6 +394,11 @@ def _difficulty(deficit: Deficit, styles: Styles) -> Chart:
         f"to right, the buckets hold {sizes} pairs.",
         LinePlot(lines, Axis("Difficulty", (0, 1), 1), Axis("Passed, % on matched pairs", (0, 1))),
     )
+
+
+def _arms_in(side: str) -> list[str]:
+    """A side is one arm, or the several of a mixed team's baseline."""
+    return [side, *side.split(" and ")]
 
 
 def _pairs(counts: Sequence[int]) -> str:

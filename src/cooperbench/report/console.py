@@ -58,7 +58,8 @@ def outcome_line(standing: str, label: str, why: str | None, suspect: str | None
 
 def episode_line(row: Episode) -> Text:
     repeat = f" (repeat {row.repeat})" if row.repeat > 1 else ""
-    line = outcome_line(row.outcome, f"{row.arm} {row.label}{repeat}", row.why, row.why_suspect)
+    label = f"{row.arm} {row.label}{repeat}"
+    line = outcome_line(row.outcome, label, row.why or row.how_passed, row.why_suspect)
     if row.left_out:
         more = f", and {len(row.left_out) - 5} more in result.json" if row.left_out[5:] else ""
         names = " ".join(", ".join(row.left_out[:5]).split())
@@ -126,7 +127,7 @@ def show_summary(summary: Summary) -> None:
     if errors[5:]:
         show(f"… and {len(errors) - 5} more errors.")
     if suspect := sum(row.outcome == "pass" and bool(row.suspect) for row in summary.rows):
-        show(f"Suspect passes: {suspect} (suspect in eval.json).", "yellow")
+        show(f"Suspect passes: {suspect} (why_suspect in `export`).", "yellow")
     if incomplete := sum(1 for row in summary.rows if row.left_out):
         show(f"Episodes whose patches lack changed files: {incomplete} (left_out in result.json).")
     show(f"Cost: {dollars(summary.cost)}. Logs: {summary.run.path}")

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from cooperbench.analysis.contrasts import Contrast, Leaderboard
+from cooperbench.analysis.contrasts import Contrast, Leaderboard, Placing
 from cooperbench.analysis.deficit import Deficit
+from cooperbench.analysis.efficiency import Statistic
 from cooperbench.analysis.estimates import Difference, Estimate, Rate
 from cooperbench.analysis.metrics import METRICS
 from cooperbench.analysis.study import Slice
@@ -14,9 +15,11 @@ from cooperbench.report.tables import (
     ReportTable,
     amount,
     between,
+    bracketed,
     change,
     counted,
     detectable_points,
+    dollars,
     p_value,
     percent,
     points,
@@ -123,8 +126,14 @@ def breakdown_table(by: str, slices: Sequence[Slice]) -> ReportTable:
     return ReportTable(f"By {by}", (*labels, "Pairs", *columns), rows, note)
 
 
-def contrast_tables(contrasts: Sequence[Contrast], against: str) -> Iterator[ReportTable]:
+def other_side(contrasts: Sequence[Contrast]) -> str:
+    names = {each.against for each in contrasts}
+    return names.pop() if len(names) == 1 else "its counterpart"
+
+
+def contrast_tables(contrasts: Sequence[Contrast], against: str = "") -> Iterator[ReportTable]:
     """A table for each endpoint. `against` names the other side in the title."""
+    against, several = against or other_side(contrasts), len({c.against for c in contrasts}) > 1
     tests = sum(each.adjusted_p is not None for each in contrasts)
     for name in dict.fromkeys(each.endpoint for each in contrasts):
         endpoint = METRICS[name]
@@ -142,6 +151,10 @@ def contrast_tables(contrasts: Sequence[Contrast], against: str) -> Iterator[Rep
                 headings.append("Without errors")
                 for row, each in zip(rows, shown, strict=True):
                     row.append(with_interval(each.without_errors) if each.without_errors else "-")
+        if several:
+            headings.insert(1, "Against")
+            for row, each in zip(rows, shown, strict=True):
+                row.insert(1, each.against)
         note = sentences(
             f"Each arm minus {against}, on the pairs that both have"
             + (", in points." if endpoint.unit == "share" else ", for an episode."),
@@ -170,34 +183,75 @@ def _cells(contrast: Contrast) -> list[object]:
     ]
 
 
-def leaderboard_table(board: Leaderboard) -> ReportTable:
-    rows = [
-        (
-            entry.rank,
-            entry.arm,
-            percent(entry.rate),
-            between(entry.clustered),
-            entry.counts.judged,
-            entry.counts.errors,
-            " to ".join(map(str, dict.fromkeys((entry.best_rank, entry.worst_rank)))),
-            "; ".join(entry.beats) or "-",
-        )
-        for entry in board.entries
+def leaderboard_table(board: Leaderboard, title: str) -> ReportTable:
+    entries = board.entries
+    columns: dict[str, Sequence[object]] = {
+        "Rank": [each.rank for each in entries],
+        "Arm": [each.arm for each in entries],
+        "Passed": [percent(each.rate) for each in entries],
+        BY_TASK: [between(each.clustered) for each in entries],
+        "Errors": [f"{each.counts.errors} of {each.counts.judged}" for each in entries],
+    }
+    if any(each.counts.errors for each in entries):
+        rates = (e.without_errors if e.counts.errors else e.rate for e in entries)
+        columns["Without errors"] = list(map(percent, rates))
+    columns["Cost of an episode"] = [
+        dollars(each.spent["cost"].value if "cost" in each.spent else None) for each in entries
     ]
+    ranks = (dict.fromkeys((each.best_rank, each.worst_rank)) for each in entries)
+    columns["Possible ranks"] = [" to ".join(map(str, each)) for each in ranks]
+    columns["Shown to beat"] = [beaten_ranks(each, entries) for each in entries]
     left_out = f" ({board.pairs_left_out} left out)" if board.pairs_left_out else ""
-    return ReportTable(
-        f"Leaderboard: {board.name}",
-        ("Rank", "Arm", "Passed", BY_TASK, "Episodes", "Errors", "Possible ranks", "Shown to beat"),
-        rows,
+    return ReportTable.of(
+        title,
+        columns,
         f"On the {counted(board.pairs, 'pair')} from {counted(board.tasks, 'task')} that all of "
-        f"these arms have{left_out}. One arm is shown to beat another if their paired difference "
+        f"these arms have{left_out}. An arm is shown to beat a rank if their paired difference "
         "holds after Holm's correction over every two arms, with and without errors.",
     )
 
 
+def beaten_ranks(entry: Placing, entries: Sequence[Placing]) -> str:
+    """The ranks that an entry beats. Where only one of a shared rank is beaten, it is not named."""
+    spared = {each.rank for each in entries if each.arm not in entry.beats}
+    beaten = sorted({each.rank for each in entries} - spared)
+    if not beaten:
+        return "none"
+    lower = sorted({each.rank for each in entries if each.rank >= beaten[0]})
+    if len(beaten) > 2 and beaten == lower:
+        return f"{beaten[0]} to {beaten[-1]}"
+    return ", ".join(map(str, beaten))
+
+
+def won_back_table(deficits: Sequence[Deficit]) -> ReportTable:
+    def cell(found: Statistic | None) -> str:
+        if found is None:
+            return "no deficit"
+        if found.clustered is None:
+            return f"{percent(found.value)} (no interval)"
+        return bracketed(percent(found.value), found.clustered)
+
+    teams = [each for each in deficits if each.control]
+    columns: dict[str, Sequence[object]] = {
+        "Team": [each.team for each in teams],
+        "Whose deficit": [each.control for each in teams],
+        "Pairs": [each.won_back.pairs if each.won_back else "-" for each in teams],
+        "Won back": [cell(each.won_back) for each in teams],
+    }
+    if any(each.won_back_without_errors for each in teams):
+        graded = (each.won_back_without_errors for each in teams)
+        columns["Without errors"] = [cell(each) if each else "-" for each in graded]
+    return ReportTable.of(
+        "Deficit won back",
+        columns,
+        "A team's gain over the other team, as a share of that one's deficit, on the pairs that "
+        "both and solo have. At 100% it equals solo. The 95% interval is by task. There is none "
+        "for one task, or if the deficit itself may be chance.",
+    )
+
+
 def with_interval(estimate: Estimate) -> str:
-    interval = f" ({between(estimate.clustered)})" if estimate.clustered else ""
-    return f"{points(estimate.difference)}{interval}"
+    return bracketed(points(estimate.difference), estimate.clustered)
 
 
 def _paired_cells(paired: Difference) -> tuple[str, str, str, str]:

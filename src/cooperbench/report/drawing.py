@@ -10,6 +10,7 @@ import re
 import warnings
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 import matplotlib.style
@@ -34,8 +35,10 @@ from cooperbench.report.plots import (
     Bar,
     Chart,
     LinePlot,
+    Plot,
     Point,
     RowPlot,
+    ScatterPlot,
     Series,
 )
 from cooperbench.report.tables import one_line
@@ -43,7 +46,7 @@ from cooperbench.report.tables import one_line
 # All lengths are in points.
 _INCH, _FONT_SIZE, _LINE_HEIGHT = 72, 8, 10
 _MARGIN, _GAP, _ROW_HEIGHT, _BAR_HEIGHT, _KEY_WIDTH = 3, 9, 17, 11, 30
-_NARROWEST_PLOT, _CURVE_HEIGHT = 140, 125
+_NARROWEST_PLOT, _CURVE_HEIGHT, _SCATTER_HEIGHT = 140, 125, 150
 _ON_LIGHT, _ON_DARK = "#10141a", "#fefefe"  # on a bar, which is the same in dark mode
 _SETTINGS: dict[str, Any] = {
     "font.family": "sans-serif",
@@ -94,15 +97,20 @@ def style(salt: str = "") -> AbstractContextManager[None]:
     return matplotlib.style.context(["default", _SETTINGS | {"svg.hashsalt": salt}])
 
 
-def draw(plot: RowPlot | LinePlot, inches: float) -> Figure:
+def draw(plot: Plot, inches: float) -> Figure:
     figure, width = Figure(facecolor=PAPER), inches * _INCH - 2 * _MARGIN
     axes = figure.add_subplot(facecolor="none")
     if isinstance(plot, RowPlot):
-        height, legend, axis = _rows(axes, plot, width), plot.legend, plot.axis
+        height, legend, axis = _rows(axes, plot, width), list(plot.legend), plot.axis
+    elif isinstance(plot, ScatterPlot):
+        height, axis = _dots(axes, plot), plot.x
+        legend = [replace(d.series, name=d.series.name + "*" * d.ringed) for d in plot.dots]
+        legend.append(Series(f"* {plot.ring}", INK, "o", hollow=True))
     else:
         height, legend, axis = _lines(axes, plot), [line.series for line in plot.lines], plot.x
     _scale(axes.xaxis, axis)
-    figure.supxlabel(wrapped(axis.label, width), color=MUTED, fontsize=_FONT_SIZE)
+    label = "\n\n".join(wrapped(text, width) for text in (axis.label, plot.footnote) if text)
+    figure.supxlabel(label, color=MUTED, fontsize=_FONT_SIZE)
     if names := [wrapped(series.name, width - _KEY_WIDTH) for series in legend]:
         keys = [
             Line2D([], [], ls="", **_marker(s)) if s.marker else Patch(**_area(s)) for s in legend
@@ -229,6 +237,27 @@ def _lines(axes: Axes, plot: LinePlot) -> float:
     _scale(axes.yaxis, plot.y)
     axes.grid(axis="y")
     return _CURVE_HEIGHT
+
+
+def _dots(axes: Axes, plot: ScatterPlot) -> float:
+    """It gives the plot's height."""
+    for dot in plot.dots:
+        faint: dict[str, Any] = {"color": dot.series.colour, "linewidth": 0.7, "alpha": 0.6}
+        if dot.x_interval:
+            axes.plot(dot.x_interval, [dot.y] * 2, **faint)
+        if dot.y_interval:
+            axes.plot([dot.x] * 2, dot.y_interval, **faint)
+        axes.plot([dot.x], [dot.y], markersize=5.5, clip_on=False, **_marker(dot.series))
+    xs, ys = zip(*sorted((dot.x, dot.y) for dot in plot.dots if dot.ringed), strict=True)
+    ring: dict[str, Any] = {"markerfacecolor": "none", "markeredgewidth": 0.9, "clip_on": False}
+    axes.plot(xs, ys, "o", color=INK, markersize=11, zorder=4, **ring)
+    axes.step(xs, ys, where="post", color=MUTED, linewidth=0.7, linestyle=":")
+    # An interval from few tasks can be very wide. It runs off the edge, to leave the dots room.
+    right = min(axes.get_xlim()[1], 2 * max(dot.x for dot in plot.dots))
+    axes.set(xlim=(0, right), ylim=plot.y.limits, ylabel=wrapped(plot.y.label, _SCATTER_HEIGHT))
+    _scale(axes.yaxis, plot.y)
+    axes.grid()
+    return _SCATTER_HEIGHT
 
 
 def _scale(drawn: MatplotlibAxis, axis: Axis) -> None:

@@ -8,7 +8,6 @@ import io
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
@@ -26,14 +25,10 @@ from cooperbench.report.plots import GRID, INK, MUTED, PAPER, Chart
 from cooperbench.report.tables import (
     Document,
     ReportTable,
-    between,
     by_slug,
-    counted,
     figure_pieces,
     numeric_columns,
     one_line,
-    percent,
-    points,
     printable,
 )
 
@@ -46,10 +41,12 @@ SUFFIXES = {
     ".txt": "terminal",
 }
 _TEXT_WIDTH = 160  # columns of a .txt file
-_USUAL_WIDTH, NARROWEST, WIDEST = 6.5, 2.5, 12.0  # inches
+_USUAL_WIDTH, NARROWEST, WIDEST = 5.5, 2.5, 12.0  # inches
+_LONG_WORD = 20  # letters. A column that holds one may break inside words
+_PHONE_WIDTH = 3.25  # a wide chart, shrunk to a phone, could not be read
 
 
-def text_of(found: Study | Comparison, form: str) -> str:
+def text_of(found: Study | Comparison, form: str, figure_width: float = _USUAL_WIDTH) -> str:
     if form == "json":
         return json.dumps(found.model_dump(), indent=2) + "\n"
     if form == "csv":
@@ -58,7 +55,7 @@ def text_of(found: Study | Comparison, form: str) -> str:
         return spreadsheets.as_csv(list(spreadsheets.comparison_rows(found)))
     document = document_of(found)
     if form == "html":
-        return _page(document, headlines(found) if isinstance(found, Study) else [])
+        return _page(document, figure_width)
     if form == "markdown":
         return _markdown(document)
     if form == "latex":
@@ -69,8 +66,11 @@ def text_of(found: Study | Comparison, form: str) -> str:
 
 
 def print_document(console: Console, document: Document) -> None:
-    for number, line in enumerate(document.lead):
-        console.print(plain(line, "bold" if number else ""), soft_wrap=True)
+    for line in document.answer:
+        console.print(plain(line, "bold"), soft_wrap=True)
+    console.print()
+    for line in document.lead:
+        console.print(plain(line), soft_wrap=True)
     for warning in document.warnings:
         console.print(plain(f"Warning: {warning}", "yellow"), soft_wrap=True)
     for each in document.tables:
@@ -96,7 +96,7 @@ def _markdown(document: Document) -> str:
     def row(cells: Sequence[object]) -> str:
         return f"| {' | '.join(map(text, cells))} |"
 
-    parts = [f"# {document.title}", *map(text, document.lead)]
+    parts = [f"# {document.title}", *map(text, [*document.answer, *document.lead])]
     parts += [f"> **Warning:** {text(warning)}" for warning in document.warnings]
     for each in document.tables:
         lines = [row(each.headings), "|---" * len(each.headings) + "|", *map(row, each.rows)]
@@ -122,8 +122,7 @@ def notebook_html(found: Study | Comparison) -> str:
 
 def write_figures(folder: Path, document: Document, width: float) -> list[Path]:
     """Write each chart in every format and as a LaTeX float, and each table as LaTeX."""
-    if not NARROWEST <= width <= WIDEST:
-        raise InputError(f"A figure is {NARROWEST:g} to {WIDEST:g} inches wide, not {width:g}.")
+    _check_width(width)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Name a folder for the figures.")
     from cooperbench.report.drawing import render  # matplotlib is slow to load
@@ -140,38 +139,13 @@ def write_figures(folder: Path, document: Document, width: float) -> list[Path]:
     return [folder / name for name in files]
 
 
-_WIDE, _NARROW = 6.5, 3.2  # inches. A wide chart, shrunk to a phone, could not be read
-_LONG_WORD = 20  # letters. A column that holds one may break inside words
+def _check_width(width: float) -> None:
+    if not NARROWEST <= width <= WIDEST:
+        raise InputError(f"A figure is {NARROWEST:g} to {WIDEST:g} inches wide, not {width:g}.")
 
 
-@dataclass(frozen=True)
-class Headline:
-    label: str
-    figure: str
-    basis: str
-
-
-def headlines(study: Study) -> list[Headline]:
-    """The figures at the top of the page. With several teams, none stands for the report."""
-    if len(study.deficits) != 1:
-        return []
-    (deficit,) = study.deficits
-    paired, curve = deficit.paired, deficit.curve
-    population = f"passed, on {counted(paired.pairs, 'matched pair')}"
-    interval = f"95% interval {between(paired.clustered)}" if paired.clustered else "no interval"
-    found = [
-        Headline(deficit.solo, percent(paired.first_mean), population),
-        Headline(deficit.team, percent(paired.second_mean), population),
-        Headline("deficit", f"{points(paired.difference)} points", interval),
-    ]
-    if curve.retention is not None and curve.clustered:
-        low, high = curve.clustered
-        basis = f"95% interval {low:.2f} to {high:.2f}"
-        found.append(Headline("retention", f"{curve.retention:.2f}", basis))
-    return found
-
-
-def _page(document: Document, headlines: Sequence[Headline]) -> str:
+def _page(document: Document, figure_width: float) -> str:
+    _check_width(figure_width)
     prose = _prose_of(document)
     environment = jinja2.Environment(
         autoescape=True,
@@ -182,8 +156,10 @@ def _page(document: Document, headlines: Sequence[Headline]) -> str:
     template = environment.from_string(read_text(Path(__file__).with_name("page.html")))
     return template.render(
         document=document,
-        headlines=headlines,
-        charts=[_drawn(chart, slug) for slug, chart in by_slug(document.charts).items()],
+        figure_width=f"{figure_width:g}",
+        charts=[
+            _drawn(chart, slug, figure_width) for slug, chart in by_slug(document.charts).items()
+        ],
         tables=[(table, _column_classes(table)) for table in document.tables],
         uses=lambda term: re.search(rf"\b{term}", prose, re.IGNORECASE),
         colours={"ink": INK, "muted": MUTED, "grid": GRID, "paper": PAPER},
@@ -191,22 +167,28 @@ def _page(document: Document, headlines: Sequence[Headline]) -> str:
     )
 
 
-def _drawn(chart: Chart, slug: str) -> dict[str, str]:
+def _drawn(chart: Chart, slug: str, width: float) -> dict[str, str]:
+    """The page shows a chart at widths of its own, and saves it at the one that was asked for."""
     from cooperbench.report.drawing import render  # matplotlib is slow to load
 
-    wide, narrow = (render(chart, inches, ["svg"])["svg"] for inches in (_WIDE, _NARROW))
+    saved = render(chart, width, ["svg", "pdf"])
+    wide, narrow = (
+        (saved if inches == width else render(chart, inches, ["svg"]))["svg"]
+        for inches in (_USUAL_WIDTH, _PHONE_WIDTH)
+    )
     return {
         "title": chart.title,
         "caption": chart.caption,
         "wide": wide[wide.index(b"<svg") :].decode(),  # without the declarations before its root
         "narrow": narrow[narrow.index(b"<svg") :].decode(),
-        "file_name": f"figure-{slug}.svg",
-        "address": _address(wide),
+        "file_name": f"figure-{slug}",
+        "svg": _address(saved["svg"]),
+        "pdf": _address(saved["pdf"], "application/pdf"),
     }
 
 
-def _address(svg: bytes) -> str:
-    return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
+def _address(data: bytes, media_type: str = "image/svg+xml") -> str:
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
 
 
 def _column_classes(table: ReportTable) -> list[str]:
@@ -222,7 +204,8 @@ def _column_classes(table: ReportTable) -> list[str]:
 
 def _prose_of(document: Document) -> str:
     """The text whose terms the page explains."""
-    texts = [*document.lead, *document.warnings, *(chart.caption for chart in document.charts)]
+    texts = [*document.answer, *document.lead, *document.warnings]
+    texts += [chart.caption for chart in document.charts]
     for each in document.tables:
         texts += [each.title, *each.headings, each.note]
     return " ".join(texts)

@@ -88,8 +88,8 @@ _ACCENTS = {
 
 
 def tables(document: Document) -> str:
-    """Every table of a report, for one `\\input`. Its lead and its warnings become comments."""
-    remarks = [*document.lead, *(f"Warning: {warning}" for warning in document.warnings)]
+    """Every table of a report, for one `\\input`. Its opening and its warnings become comments."""
+    remarks = [*document.answer, *document.lead, *(f"Warning: {w}" for w in document.warnings)]
     comments = "".join(f"% {escaped(remark)}\n" for remark in remarks)
     floats = [_table(table, name) for name, table in by_slug(document.tables).items()]
     return "\n".join([f"{_PREAMBLE}\n{comments}", *floats])

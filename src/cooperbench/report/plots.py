@@ -90,6 +90,7 @@ class RowPlot:
     rows: Sequence[ChartRow]
     axis: Axis
     legend: Sequence[Series] = ()
+    footnote: str = ""  # drawn under the axis, so that it stays with the image
 
 
 @dataclass(frozen=True)
@@ -103,10 +104,35 @@ class LinePlot:
     lines: Sequence[Line]
     x: Axis
     y: Axis
+    footnote: str = ""
+
+
+@dataclass(frozen=True)
+class Dot:
+    series: Series
+    x: float
+    y: float
+    x_interval: Interval | None
+    y_interval: Interval | None
+    ringed: bool
+
+
+@dataclass(frozen=True)
+class ScatterPlot:
+    """Dots with intervals both ways. A line of steps joins those that are ringed."""
+
+    dots: Sequence[Dot]
+    ring: str  # what a ring means
+    x: Axis
+    y: Axis
+    footnote: str = ""
+
+
+Plot = RowPlot | LinePlot | ScatterPlot
 
 
 @dataclass(frozen=True)
 class Chart:
     title: str
     caption: str  # what is shown, and of which episodes
-    plot: RowPlot | LinePlot
+    plot: Plot

@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterator, Mapping, Sequence
 
 from cooperbench.analysis.contrasts import Contrast
+from cooperbench.analysis.efficiency import Statistic
 from cooperbench.analysis.estimates import Estimate, Rate
 from cooperbench.analysis.stats import Interval
 from cooperbench.analysis.study import Comparison, Study
@@ -44,6 +45,8 @@ def study_rows(study: Study) -> Iterator[Cells]:
         for error in arm.errors:
             yield row("error", arm.name, "kind", error.kind, value=error.episodes)
         yield row("suspect_passes", arm.name, value=arm.suspect_passes)
+        if arm.without_suspect:
+            yield row("success_without_suspect", arm.name) | _rate(arm.without_suspect)
         for name, counts in (
             ("own_tests", arm.own_tests),
             ("clean_merge", arm.clean_merges),
@@ -54,8 +57,16 @@ def study_rows(study: Study) -> Iterator[Cells]:
                 yield row(name, arm.name, value=counts.met / counts.measured, **dict(counts))
         if arm.is_team:
             yield row("one_patch_passes", arm.name, value=arm.one_patch_passes)
+            for remedy, count in arm.remedied_passes.items():
+                yield row("remedied_passes", arm.name, "remedy", remedy, value=count)
         for name, mean in arm.metrics.items():
-            yield row("mean", arm.name, "metric", name, value=mean.value, measured=mean.episodes)
+            yield row(
+                "mean", arm.name, "metric", name, value=mean.value, measured=mean.episodes
+            ) | _bounds("", mean.clustered)
+        if arm.passes_per_dollar:
+            yield row("passes_per_dollar", arm.name) | _statistic(arm.passes_per_dollar)
+        for k, chance in arm.pass_at.items():
+            yield row("pass_at", arm.name, "k", k) | _statistic(chance)
         for name, value in arm.effort:
             yield row(name, arm.name, value=value)
         for each in arm.spread.repeats if arm.spread else ():
@@ -78,6 +89,10 @@ def study_rows(study: Study) -> Iterator[Cells]:
             value = {"value": stage.difference, **_bounds("", stage.clustered)}
             yield row("deficit_part", team, "stage", stage.stage) | value
         yield row("retention", team, value=curve.retention) | _bounds("", curve.clustered)
+        if deficit.speed_up:
+            yield row("speed_up", team, against=deficit.solo) | _statistic(deficit.speed_up)
+        if deficit.won_back:
+            yield row("won_back", team, against=deficit.control) | _statistic(deficit.won_back)
     for contrast in study.contrasts:
         yield row("contrast", contrast.arm, "endpoint", contrast.endpoint) | _contrast(contrast)
     for swap in study.swaps:
@@ -89,6 +104,10 @@ def study_rows(study: Study) -> Iterator[Cells]:
             yield ranked | _bounds("", entry.clustered) | {"pairs": board.pairs}
         for contrast in board.contrasts:
             yield row("contrast", contrast.arm, "leaderboard", board.name) | _contrast(contrast)
+    for entry in study.ranking.entries if study.ranking else ():
+        yield row("rank", entry.arm, value=entry.rank) | entry.model_dump(
+            include={"best_rank", "worst_rank"}
+        )
     if study.detectable:
         basis = study.detectable.basis
         yield row("detectable", "", "basis", basis, value=study.detectable.difference)
@@ -109,6 +128,8 @@ def comparison_rows(comparison: Comparison) -> Iterator[Cells]:
         yield {"measure": "difference", **place} | _difference(each.paired)
         for flip in each.flips:
             yield {"measure": "flip", **place, "pair": flip.pair, "value": flip.change}
+        for flip in each.error_flips:
+            yield {"measure": "error_flip", **place, "pair": flip.pair, "value": flip.change}
     for contrast in comparison.endpoints:
         arms = {"arm_a": contrast.against, "arm_b": contrast.arm, "endpoint": contrast.endpoint}
         yield {"measure": "contrast", **arms} | _contrast(contrast)
@@ -127,6 +148,11 @@ def _rate(rate: Rate) -> Cells:
         "pairs": rate.pairs,
         "tasks": rate.tasks,
     }
+
+
+def _statistic(found: Statistic) -> Cells:
+    sizes = {"pairs": found.pairs, "tasks": found.tasks}
+    return {"value": found.value, **_bounds("", found.clustered), **sizes}
 
 
 def _difference(paired: Estimate) -> Cells:

@@ -1,7 +1,7 @@
 """A report as titled tables of text, and how its numbers are written. Every format shows these."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -24,7 +24,7 @@ _BASES = {
 _LONGEST_SLUG = 100
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _FIGURE = re.compile(r"[-+<$\N{MINUS SIGN}]*\d")
-_NO_FIGURE = ("", "-", "unknown", "not measured", "does not apply")
+_NO_FIGURE = ("", "-", "unknown", "not measured", "does not apply", "no deficit")
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,11 @@ class ReportTable:
     rows: Sequence[Sequence[object]]
     note: str = ""
 
+    @classmethod
+    def of(cls, title: str, columns: Mapping[str, Sequence[object]], note: str) -> "ReportTable":
+        """From each heading's cells."""
+        return cls(title, list(columns), list(zip(*columns.values(), strict=True)), note)
+
 
 @dataclass(frozen=True)
 class Document:
@@ -42,6 +47,7 @@ class Document:
     warnings: Sequence[str]
     tables: Sequence[ReportTable]
     charts: Sequence[Chart] = ()
+    answer: Sequence[str] = ()  # it comes before all else
 
 
 _Titled = TypeVar("_Titled", ReportTable, Chart)
@@ -66,7 +72,7 @@ def sentences(*parts: str) -> str:
 
 
 def percent(value: float | None) -> str:
-    return "-" if value is None else f"{value:.1%}"
+    return "-" if value is None else f"{points(value)}%"
 
 
 def share(count: int, total: int) -> str:
@@ -80,7 +86,7 @@ def dollars(cost: float | None) -> str:
 
 
 def points(value: float) -> str:
-    return f"{100 * value:z.1f}"
+    return f"{round(100 * value, 9):z.1f}"  # so that two sums of the same shares round alike
 
 
 def amount(value: float, unit: str) -> str:
@@ -95,11 +101,17 @@ def change(value: float, unit: str) -> str:
     if unit == "dollars":
         digits = 4 if 0 < abs(value) < 0.01 else 2
         return f"{'-' if value < 0 else ''}${abs(value):,.{digits}f}"
+    if unit == "ratio":
+        return f"{value:z,.2f}" if abs(value) >= 0.1 or not value else f"{value:.2g}"
     return f"{value:z,.1f} s" if unit == "seconds" else f"{value:z,.1f}"
 
 
 def between(interval: tuple[float, float] | None, unit: str = "share") -> str:
     return f"{change(interval[0], unit)} to {change(interval[1], unit)}" if interval else "-"
+
+
+def bracketed(figure: str, interval: tuple[float, float] | None, unit: str = "share") -> str:
+    return f"{figure} ({between(interval, unit)})" if interval else figure
 
 
 def p_value(value: float | None) -> str:

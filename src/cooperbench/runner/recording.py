@@ -1,6 +1,8 @@
 """Write an episode's trajectories, conversation and result."""
 
-from collections.abc import Mapping
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cooperbench.agents.models.meter import Meter
@@ -10,7 +12,17 @@ from cooperbench.collab.board import metrics, task_log
 from cooperbench.collab.channels import Channels
 from cooperbench.records.base import now, write_json
 from cooperbench.records.config import Experiment, Source
-from cooperbench.records.events import EpisodeRestarted, EpisodeResumed, MessageSent, helpers_in
+from cooperbench.records.events import (
+    EpisodeRestarted,
+    EpisodeResumed,
+    Event,
+    HeldUp,
+    MessageSent,
+    SeatEnded,
+    SeatStarted,
+    Waited,
+    helpers_in,
+)
 from cooperbench.records.results import (
     LEAD,
     Compaction,
@@ -130,6 +142,8 @@ def write_episode(
         started_at=started_at,
         ended_at=now(),
         duration_seconds=seconds,
+        waited_seconds=_delay_of(events),
+        overlap=_overlap_of(events),
         total_cost=folder.cost(),
         total_steps=sum(seat.steps for seat in seats.values()),
         log_dir=str(folder.path),
@@ -157,3 +171,55 @@ def write_episode(
 def _only_feature(folder: EpisodeDir, seat: str) -> int | None:
     features = folder.features_of(seat)
     return features[0] if seat != folder.shape.lone_seat and len(features) == 1 else None
+
+
+def _delay_of(events: Sequence[Event]) -> float:
+    """How much sooner its last seat would have ended, had no call waited for a provider.
+
+    A seat inherits the delay of those that ended before it began. Seats that work at once do not
+    add theirs up, or a team would seem the faster for having been held up.
+    """
+    delays: dict[str | None, float] = {}  # of the seats that are at work
+    held_until: dict[str | None, float] = {}  # a seat's calls may wait at once
+    end = undelayed_end = 0.0
+    for time, event in _timed(events):
+        seat = event.seat
+        if isinstance(event, SeatStarted):
+            delays.setdefault(seat, end - undelayed_end)
+        elif isinstance(event, HeldUp) and seat in delays:
+            delays[seat] += min(event.seconds, time - held_until.get(seat, -math.inf))
+            held_until[seat] = time
+        elif isinstance(event, SeatEnded) and seat in delays:
+            end, undelayed_end = time, max(undelayed_end, time - delays.pop(seat))
+    return end - undelayed_end
+
+
+def _overlap_of(events: Sequence[Event]) -> float | None:
+    """Of the time in which any seat worked, the share in which several did. None for one seat.
+
+    A seat that waits for a teammate's reply, or for its provider, is not working.
+    """
+    changes: list[tuple[float, str, int]] = []
+    for time, event in _timed(events):
+        if event.seat and isinstance(event, SeatStarted | SeatEnded):
+            changes.append((time, event.seat, 1 if isinstance(event, SeatStarted) else -1))
+        elif event.seat and isinstance(event, HeldUp | Waited):
+            changes += [(time - event.seconds, event.seat, -1), (time, event.seat, 1)]
+    working, last, any_seat, several = Counter[str](), 0.0, 0.0, 0.0
+    for time, seat, change in sorted(changes):
+        seats = len(+working)
+        any_seat += (time - last) * (seats > 0)
+        several += (time - last) * (seats > 1)
+        working[seat] += change
+        last = time
+    return several / any_seat if any_seat and len(working) > 1 else None
+
+
+def _timed(events: Sequence[Event]) -> Iterator[tuple[float, Event]]:
+    """Each event with the episode's own clock, which stands still from a stop to its resuming."""
+    time, last = 0.0, events[0].t if events else 0.0
+    for event in events:
+        if not isinstance(event, EpisodeResumed):
+            time += event.t - last
+        last = event.t
+        yield time, event

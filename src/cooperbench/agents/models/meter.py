@@ -23,7 +23,7 @@ from cooperbench.agents.models.queue import CallQueue, QueueState, Retries, dura
 from cooperbench.core.errors import CooperBenchError, FatalFault
 from cooperbench.records.base import total_cost
 from cooperbench.records.config import Limits
-from cooperbench.records.events import EventLog, ModelCall, ModelRetry
+from cooperbench.records.events import EventLog, HeldUp, ModelCall, ModelRetry
 from cooperbench.records.results import Ending, Usage
 
 PATIENCE_SECONDS = 1800.0
@@ -124,6 +124,7 @@ class Account:
 Ask = Callable[[], Awaitable[Completion]]  # makes one attempt at a call
 
 _GRACE_SECONDS = 5.0  # for the answer to a call whose seat has been stopped, so that it is billed
+_NO_WAIT_SECONDS = 0.1  # a shorter wait for a provider is not logged
 
 
 class LimitReached(CooperBenchError):
@@ -219,12 +220,14 @@ class Meter:
 
     async def _until_answered(self, ask: Ask, purpose: str) -> Completion:
         queue, delays = self._queue, self.clock.delays
-        retries = Retries(queue, self.account.patience)
+        retries, started = Retries(queue, self.account.patience), asyncio.get_running_loop().time()
         while True:
             with delays.held_up():
                 await queue.wait_turn(self.began)
             self.account.check()
-            started = asyncio.get_running_loop().time()
+            asked, started = started, asyncio.get_running_loop().time()
+            if started - asked > _NO_WAIT_SECONDS:
+                self.log.add(HeldUp(seat=self.seat, seconds=started - asked))
             try:
                 return await self._attempt_to_the_end(ask, purpose)
             except Unavailable as error:
