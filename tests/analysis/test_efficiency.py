@@ -109,3 +109,21 @@ STOPPED = [events.Notified(t=10, text=""), events.EpisodeResumed(t=1010, fault=N
 def test_delay_and_overlap_come_from_the_events(log, delay, overlap):
     log = sorted(log, key=lambda event: event.t)
     assert (recording._delay_of(log), recording._overlap_of(log)) == pytest.approx((delay, overlap))
+
+
+def test_a_staged_design_shows_where_its_spend_went():
+    def stage(name, cost):
+        times = {"started_at": None, "ended_at": None, "duration_seconds": 1}
+        return {"name": name, "seats": ["a"], "cost": cost, "steps": 1, **times}
+
+    clean, mended = played("r", ["pass"] * 2).episodes()
+    amend(clean.result_file, total_cost=1, stages=[stage("work", 1)])
+    amend(mended.result_file, total_cost=3, stages=[stage("work", 2), stage("integrate", 0.6)])
+    study = api.report("r")
+    assert table_of(study, "Where the spend went").rows == [
+        ("coop", "work", 2, "$1.50", "75.0%"),
+        ("coop", "integrate", 1, "$0.30", "15.0%"),
+        ("coop", "outside the stages", 1, "$0.20", "10.0%"),
+    ]
+    (chart,) = (c for c in document_of(study).charts if c.title == "Where the spend went")
+    assert chart.plot.rows[-1].marks[0].end == pytest.approx(study.arms[0].metrics["cost"].value)

@@ -161,3 +161,10 @@ def test_compare_names_its_sides_and_counts_errors_apart(cli, tmp_path):
     played("down", ["fault"] * 3)
     refusal = cli("compare", "claims", "down").err
     assert "nothing but errors in down" in refusal and "The provider is down." in refusal
+
+
+def test_a_team_that_had_another_channel_is_not_said_to_have_sent_nothing():
+    played("free", ["merge"]), played("plans", ["merge"], protocol="plan-first")
+    silent, planning = table_of(api.report("logs"), "Cost and effort").rows
+    assert (silent[-1], planning[-1]) == ("0.0% (0 of 20)", "not measured")
+    assert [row["messages"] for row in api.export("logs").rows] == [0, None]

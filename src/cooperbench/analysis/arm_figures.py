@@ -30,7 +30,7 @@ class Effort(Record):
     median_seconds: float | None
     p90_seconds: float | None
     waited_seconds: float | None  # for providers, in all. None: some logs do not record it
-    messages: int
+    messages: int | None  # direct ones. None: there were none, but there were other channels
     steps: int
     message_share: float | None  # messages for each step
 
@@ -38,7 +38,8 @@ class Effort(Record):
     def of(cls, episodes: Sequence[Episode]) -> "Effort":
         done = [each for each in episodes if each.finished]
         total, paid = total_cost(e.cost for e in episodes), total_cost(e.cost for e in done)
-        messages, steps = sum(e.messages_sent for e in done), sum(e.steps for e in done)
+        messages, steps = sum(e.messages_sent or 0 for e in done), sum(e.steps for e in done)
+        is_measured = messages or all(each.messages_sent is not None for each in done)
         judged = total_cost(each.cost for each in episodes if each.outcome != "ungraded")
         passed, seconds = tally(episodes).passed, [each.seconds for each in done]
         return cls(
@@ -50,9 +51,9 @@ class Effort(Record):
             median_seconds=median(seconds) if done else None,
             p90_seconds=float(numpy.quantile(seconds, 0.9)) if done else None,
             waited_seconds=total_cost(each.waited_seconds for each in done),
-            messages=messages,
+            messages=messages if is_measured else None,
             steps=steps,
-            message_share=messages / steps if steps else None,
+            message_share=messages / steps if steps and is_measured else None,
         )
 
 
@@ -131,6 +132,30 @@ class Count(Record):
         return cls(met=sum(measured), measured=len(measured)) if measured else None
 
 
+class Spend(Record):
+    """What one stage, or anything else that was paid for, adds to the mean cost of an episode."""
+
+    part: str
+    cost: float
+    share: float
+    episodes: int  # that had this part
+
+    @classmethod
+    def of(cls, episodes: Sequence[Episode]) -> "list[Spend]":
+        """Errors are left out, as they are of the mean cost."""
+        priced = [e.spend for e in episodes if e.outcome != "error" and e.cost is not None]
+        by_part: dict[str, list[float]] = {}
+        for spend in sorted(priced, key=len, reverse=True):  # so that the stages keep their order
+            for part, cost in spend.items():
+                by_part.setdefault(part, []).append(cost)
+        total = sum(map(sum, by_part.values()))
+        return [
+            cls(part=part, cost=sum(c) / len(priced), share=sum(c) / total, episodes=len(c))
+            for part, c in by_part.items()
+            if total
+        ]
+
+
 class ErrorCount(Record):
     kind: ErrorKind
     episodes: int
@@ -172,6 +197,7 @@ class Arm(Record):
     metrics: dict[str, Mean] = {}  # of those that were measured
     passes_per_dollar: Statistic | None = None
     pass_at: dict[int, Statistic] = {}  # by k
+    spend: list[Spend] = []
 
     @classmethod
     def of(cls, whole: Sequence[Episode], kept: Container[Path]) -> "Arm":
@@ -220,6 +246,7 @@ class Arm(Record):
                 name: mean for name, each in METRICS.items() if (mean := Mean.of(episodes, each))
             },
             passes_per_dollar=passes_per_dollar(episodes),
+            spend=Spend.of(episodes),
             pass_at={} if is_swap else pass_at(episodes),
         )
 

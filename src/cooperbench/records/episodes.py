@@ -64,7 +64,7 @@ class Episode:
     cost: float | None
     steps: int
     seconds: float  # without `waited_seconds`
-    messages_sent: int
+    messages_sent: int | None  # None: no direct one, but the seats had other ways to talk
     input_tokens: int
     output_tokens: int
     language: str | None = None  # these two are the dataset's: see `analysis.table`
@@ -95,6 +95,7 @@ class Episode:
     features_passed: float | None = field(repr=False)  # their share, on the tree that was graded
     overlap: float | None = field(repr=False)  # the share of its working time with several seats
     audited: bool = field(repr=False)
+    spend: dict[str, float] = field(repr=False, hash=False)  # its cost by part, where it is known
     left_out: tuple[str, ...] = field(repr=False)  # what the patches lack, a phrase for each path
     # The rest decides its arm.
     conditions: Identity = field(repr=False, hash=False)
@@ -199,6 +200,8 @@ def read_episode(
     audit = Audit.saved(folder) if result else None
     suspicions = verdict.suspect if verdict and _records(verdict, "suspect") else None
     suspect = "; ".join(filter(None, (why_suspect(suspicions or ()), audit and audit.why)))
+    other_channels = folder.shape.has_lead or conditions.get("protocol") not in (None, "free")
+    resolver_cost = logged_cost(folder.resolver_file)
     planned_checksum = config.task_checksums.get(f"{folder.repo}/{folder.task_id}")
     return Episode(
         run=run,
@@ -220,10 +223,10 @@ def read_episode(
         merge=merge.status if merge else None,
         merge_strategy=merge.strategy if merge else None,
         endings=tuple(seat.ending or seat.status for seat in seats),
-        cost=total_cost([ended.total_cost, logged_cost(folder.resolver_file)]),
+        cost=total_cost([ended.total_cost, resolver_cost]),
         steps=ended.total_steps,
         seconds=max(0.0, (ended.duration_seconds or 0.0) - (ended.waited_seconds or 0.0)),
-        messages_sent=ended.messages_sent,
+        messages_sent=ended.messages_sent or (None if other_channels else 0),
         input_tokens=sum(each.input_tokens for each in seats),
         output_tokens=sum(each.output_tokens for each in seats),
         cause=diagnosis.cause.kind if diagnosis and diagnosis.cause else None,
@@ -250,6 +253,7 @@ def read_episode(
         features_passed=_features_passed(graded) if graded else None,
         overlap=ended.overlap,
         audited=audit is not None,
+        spend=_spend(ended, resolver_cost),
         left_out=() if ended.fault else _left_out(ended),
         conditions=conditions,
         given_name=_given_name(folder, run, config, source),
@@ -273,6 +277,16 @@ def _records(record: EpisodeResult | Evaluation, name: str) -> bool:
 
 def _checksum(record: EpisodeResult | Evaluation | None) -> str | None:
     return record.provenance.task_checksum if record and record.provenance else None
+
+
+def _spend(result: EpisodeResult, resolver_cost: float | None) -> dict[str, float]:
+    """Each stage's cost, and whatever else was paid for. The parts sum to the episode's cost."""
+    if result.total_cost is None or resolver_cost is None:
+        return {}
+    parts = {stage.name: stage.cost or 0.0 for stage in result.stages}
+    rest = result.total_cost - sum(parts.values())
+    others = {"outside the stages" if result.stages else "seats": rest, "resolver": resolver_cost}
+    return parts | {name: cost for name, cost in others.items() if cost > 1e-9}
 
 
 def _left_out(result: EpisodeResult) -> tuple[str, ...]:

@@ -65,6 +65,7 @@ def arm_tables(
     yield from differences
     played = [arm for arm in arms if arm.effort.episodes and arm.source != "swap"]
     yield _efficiency_table(played)
+    yield _spend_table(played)
     yield _speed_table(played, speed_ups)
     yield _pass_at_table([arm for arm in arms if arm.pass_at])
     yield _team_table(arms)
@@ -314,16 +315,14 @@ def _effort_table(arms: Sequence[Arm]) -> ReportTable:
     labels = (f"Mean {METRICS[name].label.lower()}" for name in amounts)
     return ReportTable(
         "Cost and effort",
-        ("Arm", "Total cost", "Cost of a pass", *labels, "Messages"),
+        ("Arm", "Total cost", "Cost of a pass", *labels, "Direct messages"),
         [
             (
                 arm.name,
                 dollars(arm.effort.total_cost),
                 dollars(arm.effort.cost_per_pass) if arm.success.counts.passed else "-",
                 *(_mean(arm, name) for name in amounts),
-                share(arm.effort.messages, arm.effort.steps)
-                if arm.is_team and not arm.shares_builds
-                else "-",
+                _messages(arm),
             )
             for arm in arms
         ],
@@ -333,6 +332,28 @@ def _effort_table(arms: Sequence[Arm]) -> ReportTable:
             *(f"In {name}, the pairs that share a patch share its cost." for name in shared),
             *(f"{arm.name} paid only for new steps." for arm in arms if arm.source == "fork"),
         ),
+    )
+
+
+def _messages(arm: Arm) -> str:
+    if not arm.is_team or arm.shares_builds:
+        return "-"
+    sent = arm.effort.messages
+    return NOT_MEASURED if sent is None else share(sent, arm.effort.steps)
+
+
+def _spend_table(arms: Sequence[Arm]) -> ReportTable:
+    return ReportTable(
+        "Where the spend went",
+        ("Arm", "Part", "Episodes with it", "Cost of an episode", "Share"),
+        [
+            (arm.name, each.part, each.episodes, dollars(each.cost), percent(each.share))
+            for arm in arms
+            for each in arm.spend
+            if len(arm.spend) > 1
+        ],
+        "An arm's parts sum to its mean cost, so a stage that is seldom played counts for little. "
+        "Outside the stages are a design's own model calls, and any stage that was begun again.",
     )
 
 
@@ -346,6 +367,10 @@ def failure_tables(gaps: Gaps, arm: str | None = None) -> Iterator[ReportTable]:
     yield _gap_table(gaps, f"Gaps in teamwork{suffix}")
 
 
+def gap_name(gap: str) -> str:
+    return (NOT_MEASURED if gap == "unmeasured" else gap).capitalize()
+
+
 def _gap_table(gaps: Gaps, title: str) -> ReportTable:
     total = sum(each.by_detectors + each.by_model for each in gaps.counts)
     note = "No label is a model's: all come from detectors."
@@ -355,7 +380,7 @@ def _gap_table(gaps: Gaps, title: str) -> ReportTable:
     if gaps.undiagnosed:
         note += f" Not diagnosed yet: {gaps.undiagnosed}. Run `cooperbench diagnose`."
     rows = [
-        (c.gap.capitalize(), share(c.by_detectors + c.by_model, total), c.by_detectors, c.by_model)
+        (gap_name(c.gap), share(c.by_detectors + c.by_model, total), c.by_detectors, c.by_model)
         for c in gaps.counts
     ]
     return ReportTable(title, ("Gap", "Failures", "By detectors", "By a model"), rows, note)

@@ -11,7 +11,7 @@ from cooperbench.analysis.metrics import METRICS
 from cooperbench.analysis.stats import Interval
 from cooperbench.analysis.study import Comparison, Slice, Study
 from cooperbench.records.diagnosis import CauseKind, Gaps
-from cooperbench.report.arm_tables import CAUSES
+from cooperbench.report.arm_tables import CAUSES, gap_name
 from cooperbench.report.difference_tables import beaten_ranks, other_side
 from cooperbench.report.plots import (
     Axis,
@@ -28,7 +28,7 @@ from cooperbench.report.plots import (
     arm_series,
     part_series,
 )
-from cooperbench.report.tables import STAGES, between, change, counted, percent, sentences
+from cooperbench.report.tables import STAGES, between, change, counted, dollars, percent, sentences
 
 _OUTCOMES = (
     "Passed",
@@ -111,6 +111,8 @@ def _arm_charts(found: Study | Comparison, styles: Styles) -> Iterator[_Shown]:
             population = f"its episodes of the {counted(found.pairs, 'complete pair')}"
         yield _success(arms, styles, population), ()
         yield _outcomes(arms, population), [arm.name for arm in arms]
+    if staged := [arm for arm in arms if len(arm.spend) > 1]:
+        yield _spend(staged, styles), [arm.name for arm in staged]
     if diagnosed := {arm.name: arm.gaps for arm in arms if arm.gaps}:
         if causes := {arm: gaps.causes for arm, gaps in diagnosed.items() if gaps.causes}:
             yield _causes(causes), causes
@@ -212,6 +214,24 @@ def _outcome_counts(arm: Arm) -> tuple[int, ...]:
     return counts.passed - arm.one_patch_passes, arm.one_patch_passes, *failures, counts.errors
 
 
+def _spend(arms: Sequence[Arm], styles: Styles) -> Chart:
+    """Each part's bar begins where the one before it ends, and so the last ends at the mean cost."""
+    rows = []
+    for arm in arms:
+        start, heading = 0.0, arm.name
+        for each in arm.spend:
+            bar = Bar(styles[arm.name], start, start := start + each.cost)
+            note = f"{dollars(each.cost)} ({each.share:.0%})"
+            rows.append(ChartRow(each.part, [bar], note, heading))
+            heading = ""
+    return Chart(
+        "Where the spend went",
+        "The mean cost of an episode, by stage, in the arms that paid for several things. Errors "
+        "are left out. A stage that is seldom played counts for little.",
+        RowPlot(rows, Axis("Mean cost of an episode, in dollars", scale=1)),
+    )
+
+
 def _causes(by_arm: Mapping[str, Mapping[CauseKind, int]]) -> Chart:
     counts = {
         arm: {CAUSES[kind]: count for kind, count in causes.items()}
@@ -228,7 +248,7 @@ def _causes(by_arm: Mapping[str, Mapping[CauseKind, int]]) -> Chart:
 
 def _gaps(by_arm: Mapping[str, Gaps]) -> Chart:
     counts = {
-        arm: {each.gap.capitalize(): each.by_detectors + each.by_model for each in gaps.counts}
+        arm: {gap_name(each.gap): each.by_detectors + each.by_model for each in gaps.counts}
         for arm, gaps in by_arm.items()
     }
     names = list(dict.fromkeys(name for each in counts.values() for name in each))

@@ -65,6 +65,8 @@ def study_rows(study: Study) -> Iterator[Cells]:
             ) | _bounds("", mean.clustered)
         if arm.passes_per_dollar:
             yield row("passes_per_dollar", arm.name) | _statistic(arm.passes_per_dollar)
+        for part in arm.spend:
+            yield row("spend", arm.name, "part", part.part, value=part.cost, measured=part.episodes)
         for k, chance in arm.pass_at.items():
             yield row("pass_at", arm.name, "k", k) | _statistic(chance)
         for name, value in arm.effort:
@@ -111,12 +113,12 @@ def study_rows(study: Study) -> Iterator[Cells]:
     if study.detectable:
         basis = study.detectable.basis
         yield row("detectable", "", "basis", basis, value=study.detectable.difference)
-    for part in study.breakdowns:
-        place = part.arm, part.by, part.group
-        yield row("success", *place) | _rate(part.success)
-        if part.paired:
-            yield row("solo_success", *place) | _rate(part.paired.first)
-            yield row("deficit", *place) | _difference(part.paired)
+    for piece in study.breakdowns:
+        place = piece.arm, piece.by, piece.group
+        yield row("success", *place) | _rate(piece.success)
+        if piece.paired:
+            yield row("solo_success", *place) | _rate(piece.paired.first)
+            yield row("deficit", *place) | _difference(piece.paired)
 
 
 def comparison_rows(comparison: Comparison) -> Iterator[Cells]:

@@ -129,6 +129,7 @@ def write_episode(
         write_json(folder.path / "tasks.json", tasks)
         write_json(folder.path / "task_log.json", task_log(events))
 
+    timeline = _with_stages(folder, events) if folder.shape.staged else events
     restarts = [event.reason for event in events if isinstance(event, EpisodeRestarted)]
     return EpisodeResult(
         repo=folder.repo,
@@ -142,8 +143,8 @@ def write_episode(
         started_at=started_at,
         ended_at=now(),
         duration_seconds=seconds,
-        waited_seconds=_delay_of(events),
-        overlap=_overlap_of(events),
+        waited_seconds=_delay_of(timeline),
+        overlap=_overlap_of(timeline),
         total_cost=folder.cost(),
         total_steps=sum(seat.steps for seat in seats.values()),
         log_dir=str(folder.path),
@@ -171,6 +172,16 @@ def write_episode(
 def _only_feature(folder: EpisodeDir, seat: str) -> int | None:
     features = folder.features_of(seat)
     return features[0] if seat != folder.shape.lone_seat and len(features) == 1 else None
+
+
+def _with_stages(folder: EpisodeDir, own: Sequence[Event]) -> list[Event]:
+    """A design's own events and those of its stages, in the order of time."""
+    staged = [
+        event.model_copy(update={"seat": event.seat and stage.full_name(event.seat)})
+        for stage in folder.stages()
+        for event in stage.events()
+    ]
+    return sorted([*own, *staged], key=lambda event: event.t)
 
 
 def _delay_of(events: Sequence[Event]) -> float:
