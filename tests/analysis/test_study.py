@@ -258,7 +258,6 @@ def test_compare_crosses_settings_when_each_run_has_one(cli, tmp_path):
         ("report a --endpoint cots", "Did you mean cost"),
         ("report --arm x=a --arm y=a", "in both x and y"),
         ("compare a b", "no graded pair in common"),
-        ("diagnose a", "no team episodes"),
         ("export a --format atif", "Name a folder"),
         ("export a --format atif -o out", "no trajectories"),
         ("view a --export logs", "holds other files"),

@@ -28,7 +28,7 @@ def charts(*runs, **options):
 
 def text_of(chart, inches=5.5):
     svg = ElementTree.fromstring(render(chart, inches, ["svg"])["svg"])
-    return [each.text for each in svg.iterfind(".//{*}text")]
+    return [each.text for each in svg.iterfind(".//{*}text") if each.text]
 
 
 @pytest.fixture(scope="module")

@@ -93,7 +93,7 @@ def controls_of(arms: Arms) -> dict[str, str]:
 
     graded = (arm[0] for arm in arms.values() if any(each.graded for each in arm))
     teams = (first for first in graded if first.is_team and first.source is None)
-    controls = {}
+    controls: dict[str, str] = {}
     for peers in grouped(teams, lambda e: (frozenset(e.players), len(e.features))).values():
         control = min(peers, key=plainness)
         controls |= {each.arm: control.arm for each in peers if each is not control}

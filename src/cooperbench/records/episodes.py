@@ -199,7 +199,8 @@ def read_episode(
     seats = [ended.seats[name] for name in names if name in ended.seats]
     audit = Audit.saved(folder) if result else None
     suspicions = verdict.suspect if verdict and _records(verdict, "suspect") else None
-    suspect = "; ".join(filter(None, (why_suspect(suspicions or ()), audit and audit.why)))
+    reasons = why_suspect(suspicions or ()), audit.why if audit else None
+    suspect = "; ".join(filter(None, reasons))
     other_channels = folder.shape.has_lead or conditions.get("protocol") not in (None, "free")
     resolver_cost = logged_cost(folder.resolver_file)
     planned_checksum = config.task_checksums.get(f"{folder.repo}/{folder.task_id}")

@@ -47,7 +47,8 @@ def _who_leads(board: Leaderboard, family: Sequence[Contrast], priced: bool) -> 
     def price(entry: Placing) -> str:
         return _price(entry.spent.get("cost")) if priced else ""
 
-    gap = board.contrasts[0].paired
+    paired = board.contrasts[0].paired
+    gap = _interval(paired.clustered) if paired else ""
     distance = (
         f"is {points(top.rate - second.rate)} points behind"
         if top.rate > second.rate
@@ -55,7 +56,7 @@ def _who_leads(board: Leaderboard, family: Sequence[Contrast], priced: bool) -> 
     )
     figures = (
         f"passes {percent(top.rate)}{_interval(top.clustered)} on {counted(board.pairs, 'pair')}"
-        f"{price(top)}. {second.arm} {distance}{_interval(gap and gap.clustered)}{price(second)}."
+        f"{price(top)}. {second.arm} {distance}{gap}{price(second)}."
     )
     if not beaten:
         others = any(each.significant and each.arm != top.arm for each in board.contrasts)

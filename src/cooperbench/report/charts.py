@@ -215,7 +215,7 @@ def _outcome_counts(arm: Arm) -> tuple[int, ...]:
 
 
 def _spend(arms: Sequence[Arm], styles: Styles) -> Chart:
-    """Each part's bar begins where the one before it ends, and so the last ends at the mean cost."""
+    """Each part's bar begins where the one before it ends, so the last ends at the mean cost."""
     rows = []
     for arm in arms:
         start, heading = 0.0, arm.name

@@ -30,6 +30,7 @@ def assemble(
     """With a `source` it costs nothing. Without one, its cost is unknown until `share_costs`."""
     cost = 0.0 if source else None
     results = [EpisodeResult.read(part.episode.result_file) for part in parts]
+    slowest = max(results, key=lambda e: (e.duration_seconds or 0) - (e.waited_seconds or 0))
     seats = {}
     for seat, part, result in zip(folder.seats, parts, results, strict=True):
         patch = read_submission(part.episode, result, part.seat).patch
@@ -48,7 +49,8 @@ def assemble(
         agent_framework=results[0].agent_framework,
         model=results[0].model,
         ended_at=now(),
-        duration_seconds=max(each.duration_seconds or 0.0 for each in results),
+        duration_seconds=slowest.duration_seconds or 0.0,
+        waited_seconds=slowest.waited_seconds,
         total_cost=cost,
         total_steps=sum(each.steps for each in seats.values()),
         log_dir=str(folder.path),

@@ -131,7 +131,9 @@ class Catalog:
             "unread": len(entries.keys() - set(self.texts)),
             "problem": self._problem,
             "metrics": [
-                [m.column, m.label, m.unit] for m in METRICS.values() if m.column != "passed"
+                [m.column, m.label, m.unit]
+                for m in METRICS.values()
+                if m.column != "passed" and any(row[m.column] is not None for row in rows)
             ],
             "columns": list(rows[0]) if rows else [],
             "rows": [list(row.values()) for row in rows],
