@@ -118,12 +118,26 @@ def test_a_staged_design_shows_where_its_spend_went():
 
     clean, mended = played("r", ["pass"] * 2).episodes()
     amend(clean.result_file, total_cost=1, stages=[stage("work", 1)])
-    amend(mended.result_file, total_cost=3, stages=[stage("work", 2), stage("integrate", 0.6)])
+    helpers = [{"name": "design", "model": "m", "cost": 0.4}]
+    helpers.append({"name": "work/claims", "model": "m", "cost": 0.2})
+    stages = [stage("work", 2), stage("integrate", 0.6)]
+    amend(mended.result_file, total_cost=3, stages=stages, helpers=helpers)
     study = api.report("r")
     assert table_of(study, "Where the spend went").rows == [
-        ("coop", "work", 2, "$1.50", "75.0%"),
+        ("coop", "work", 2, "$1.40", "70.0%"),
         ("coop", "integrate", 1, "$0.30", "15.0%"),
-        ("coop", "outside the stages", 1, "$0.20", "10.0%"),
+        ("coop", "design", 1, "$0.20", "10.0%"),
+        ("coop", "work/claims", 1, "$0.10", "5.0%"),
     ]
     (chart,) = (c for c in document_of(study).charts if c.title == "Where the spend went")
     assert chart.plot.rows[-1].marks[0].end == pytest.approx(study.arms[0].metrics["cost"].value)
+
+
+def test_a_mechanism_that_never_fired_is_told_from_one_that_did():
+    first, second = played("r", ["pass"] * 2, git=True).episodes()
+    amend(first.result_file, uses={"git:push": 3, "git:fetch": 0, "git:pull_request": 0})
+    amend(second.result_file, uses={"git:push": 0, "git:fetch": 0, "git:pull_request": 0})
+    assert table_of(api.report("r"), "Use of each mechanism").rows == [
+        ("coop", "git:push", "50.0% (1 of 2)", 3),
+        ("coop", "git:fetch, git:pull_request", "0.0% (0 of 2)", 0),
+    ]

@@ -82,31 +82,30 @@ def test_each_protocol_is_set_against_the_control_and_errors_are_shown(published
 
 
 def counted_from_the_files(runs):
-    """Each pair's (passed, cost, seconds) as logged, with nothing but `json`."""
+    """Each pair's results as logged, with their verdicts, read with nothing but `json`."""
     found = collections.defaultdict(list)
     for file in (file for run in runs for file in run.glob("*/*/*/*/result.json")):
-        result, verdict = json.loads(file.read_text()), file.with_name("eval.json")
-        verdict = json.loads(verdict.read_text()) if verdict.exists() else None
-        if verdict:
-            spent = result["total_cost"], result["duration_seconds"]
-            found[file.parts[-4:-1]].append((verdict["both_passed"], *spent, verdict["error"]))
+        verdict = file.with_name("eval.json")
+        verdict = json.loads(verdict.read_text()) if verdict.exists() else {}
+        found[file.parts[-4:-1]].append(json.loads(file.read_text()) | verdict)
     return found
 
 
 def test_efficiency_equals_a_count_made_from_the_files(published):
-    study = api.report(published / "report", as_logged=True)
-    sides = [counted_from_the_files(published.glob(f"report/*_{n}_?")) for n in ("solo", "msg")]
-    for arm, pairs in zip(study.arms, sides, strict=True):
-        passed, cost, *_ = zip(*itertools.chain(*pairs.values()), strict=True)
-        assert arm.passes_per_dollar.value == pytest.approx(sum(passed) / sum(cost))
+    study, times = api.report(published / "report", as_logged=True), []
+    for arm, name in zip(study.arms, ("solo", "msg"), strict=True):
+        pairs = counted_from_the_files(published.glob(f"report/*_{name}_?"))
+        judged = [[each for each in pair if "both_passed" in each] for pair in pairs.values()]
+        passed, cost = (
+            sum(e[key] for pair in judged for e in pair) for key in ("both_passed", "total_cost")
+        )
+        assert arm.passes_per_dollar.value == pytest.approx(passed / cost)
         for k in (1, 2, 3):
-            draws = (itertools.combinations(each, k) for each in pairs.values() if len(each) == 3)
-            chances = [fmean(any(e[0] for e in draw) for draw in each) for each in draws]
+            draws = (itertools.combinations(pair, k) for pair in judged if len(pair) == 3)
+            chances = [fmean(any(e["both_passed"] for e in d) for d in each) for each in draws]
             assert arm.pass_at[k].value == pytest.approx(fmean(chances))
-    times = [
-        {pair: fmean(found) for pair in side if (found := [e[2] for e in side[pair] if not e[3]])}
-        for side in sides
-    ]
+        fair = {p: [e["duration_seconds"] for e in pairs[p] if not e.get("error")] for p in pairs}
+        times.append({pair: fmean(seconds) for pair, seconds in fair.items() if seconds})
     solo, team = (sum(side[pair] for pair in times[0].keys() & times[1].keys()) for side in times)
     assert study.deficits[0].speed_up.value == pytest.approx(solo / team)
 

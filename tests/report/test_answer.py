@@ -164,7 +164,7 @@ def test_compare_names_its_sides_and_counts_errors_apart(cli, tmp_path):
 
 
 def test_a_team_that_had_another_channel_is_not_said_to_have_sent_nothing():
-    played("free", ["merge"]), played("plans", ["merge"], protocol="plan-first")
+    played("free", ["merge"]), add_episode(new_run(Path("logs/plans")), protocol="plan-first")
     silent, planning = table_of(api.report("logs"), "Cost and effort").rows
     assert (silent[-1], planning[-1]) == ("0.0% (0 of 20)", "not measured")
     assert [row["messages"] for row in api.export("logs").rows] == [0, None]

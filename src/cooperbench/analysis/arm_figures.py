@@ -156,6 +156,24 @@ class Spend(Record):
         ]
 
 
+class Use(Record):
+    """How often a mechanism fired, so that "it did not help" differs from "it was never used"."""
+
+    times: int
+    episodes: int  # that used it
+    of: int  # the episodes that recorded their uses
+
+    @classmethod
+    def by_mechanism(cls, episodes: Sequence[Episode]) -> "dict[str, Use]":
+        recorded = [each.uses for each in episodes if each.finished and each.uses]
+        names = sorted({name for uses in recorded for name in uses})
+        counts = {name: [uses.get(name, 0) for uses in recorded] for name in names}
+        return {
+            name: cls(times=sum(each), episodes=sum(map(bool, each)), of=len(each))
+            for name, each in counts.items()
+        }
+
+
 class ErrorCount(Record):
     kind: ErrorKind
     episodes: int
@@ -198,6 +216,7 @@ class Arm(Record):
     passes_per_dollar: Statistic | None = None
     pass_at: dict[int, Statistic] = {}  # by k
     spend: list[Spend] = []
+    uses: dict[str, Use] = {}
 
     @classmethod
     def of(cls, whole: Sequence[Episode], kept: Container[Path]) -> "Arm":
@@ -246,6 +265,7 @@ class Arm(Record):
                 name: mean for name, each in METRICS.items() if (mean := Mean.of(episodes, each))
             },
             passes_per_dollar=passes_per_dollar(episodes),
+            uses=Use.by_mechanism(episodes),
             spend=Spend.of(episodes),
             pass_at={} if is_swap else pass_at(episodes),
         )

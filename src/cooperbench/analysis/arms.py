@@ -27,7 +27,8 @@ from cooperbench.records.identity import (
 _PLAYER = re.compile(r"(seat\.\d+\.)?(agent|model)")
 # These follow from another condition as a rule, so a name has them only if it needs them.
 _INCIDENTAL = re.compile(r"(^|\.)price(\.|$)|_digests?(\.|$)")
-_SECTIONS = re.compile(r"(model_options|agent_options|protocol_option)\.")
+_SECTIONS = re.compile(r"(model_options|agent_options|protocol_option|design_option)\.")
+_PLUGGED_IN = re.compile(r"(mcp\.|kit\.server:)(?P<server>[^.]+).*|kit\.(?P<part>.+)")
 _LONGEST_VALUE = 40  # characters. A longer one, such as a prompt, is named by its digest
 
 
@@ -210,7 +211,10 @@ def _details(
     for name in names:
         value = values.get(name)
         if value is not None and value is not False and not _PLAYER.fullmatch(name):
-            phrases = incidental if _INCIDENTAL.search(name) else telling
+            if plugged := _PLUGGED_IN.fullmatch(name):  # its name says more than its settings
+                server, part = plugged.group("server", "part")
+                telling.append(f"mcp {server}" if server else part.replace(":", " "))
+            phrases = incidental if plugged or _INCIDENTAL.search(name) else telling
             phrases.append(_phrase(name, value, arm))
     return list(dict.fromkeys(telling)), list(dict.fromkeys(incidental))
 

@@ -64,7 +64,7 @@ class Episode:
     cost: float | None
     steps: int
     seconds: float  # without `waited_seconds`
-    messages_sent: int | None  # None: no direct one, but the seats had other ways to talk
+    messages_sent: int | None  # None: none was direct, but the seats had other ways to talk
     input_tokens: int
     output_tokens: int
     language: str | None = None  # these two are the dataset's: see `analysis.table`
@@ -96,6 +96,7 @@ class Episode:
     overlap: float | None = field(repr=False)  # the share of its working time with several seats
     audited: bool = field(repr=False)
     spend: dict[str, float] = field(repr=False, hash=False)  # its cost by part, where it is known
+    uses: dict[str, int] = field(repr=False, hash=False)  # of each mechanism that its seats had
     left_out: tuple[str, ...] = field(repr=False)  # what the patches lack, a phrase for each path
     # The rest decides its arm.
     conditions: Identity = field(repr=False, hash=False)
@@ -201,7 +202,6 @@ def read_episode(
     suspicions = verdict.suspect if verdict and _records(verdict, "suspect") else None
     reasons = why_suspect(suspicions or ()), audit.why if audit else None
     suspect = "; ".join(filter(None, reasons))
-    other_channels = folder.shape.has_lead or conditions.get("protocol") not in (None, "free")
     resolver_cost = logged_cost(folder.resolver_file)
     planned_checksum = config.task_checksums.get(f"{folder.repo}/{folder.task_id}")
     return Episode(
@@ -227,7 +227,7 @@ def read_episode(
         cost=total_cost([ended.total_cost, resolver_cost]),
         steps=ended.total_steps,
         seconds=max(0.0, (ended.duration_seconds or 0.0) - (ended.waited_seconds or 0.0)),
-        messages_sent=ended.messages_sent or (None if other_channels else 0),
+        messages_sent=ended.messages_sent or (None if _may_have_talked(ended, folder) else 0),
         input_tokens=sum(each.input_tokens for each in seats),
         output_tokens=sum(each.output_tokens for each in seats),
         cause=diagnosis.cause.kind if diagnosis and diagnosis.cause else None,
@@ -254,6 +254,7 @@ def read_episode(
         features_passed=_features_passed(graded) if graded else None,
         overlap=ended.overlap,
         audited=audit is not None,
+        uses=ended.uses,
         spend=_spend(ended, resolver_cost),
         left_out=() if ended.fault else _left_out(ended),
         conditions=conditions,
@@ -280,14 +281,28 @@ def _checksum(record: EpisodeResult | Evaluation | None) -> str | None:
     return record.provenance.task_checksum if record and record.provenance else None
 
 
+def _may_have_talked(result: EpisodeResult, folder: EpisodeDir) -> bool:
+    """Whether its seats used, or for all that the log says had, a channel besides messages."""
+    if result.uses:
+        return any(result.uses.values())
+    return folder.shape.has_lead or result.protocol != "free"
+
+
 def _spend(result: EpisodeResult, resolver_cost: float | None) -> dict[str, float]:
-    """Each stage's cost, and whatever else was paid for. The parts sum to the episode's cost."""
-    if result.total_cost is None or resolver_cost is None:
+    """The cost of each stage and helper, and of all else that was paid for. They sum to the whole."""
+    if result.total_cost is None or resolver_cost is None or result.source:
         return {}
     parts = {stage.name: stage.cost or 0.0 for stage in result.stages}
+    for helper in result.helpers:
+        name = f"calls to {helper.model}" if helper.seat else helper.name
+        if (stage := helper.name.partition("/")[0]) != helper.name and stage in parts:
+            parts[stage] -= helper.cost or 0.0
+        parts[name] = parts.get(name, 0.0) + (helper.cost or 0.0)
     rest = result.total_cost - sum(parts.values())
-    others = {"outside the stages" if result.stages else "seats": rest, "resolver": resolver_cost}
-    return parts | {name: cost for name, cost in others.items() if cost > 1e-9}
+    parts = parts | {"stages begun again": rest} if result.stages else {"seats": rest} | parts
+    return {
+        name: cost for name, cost in (parts | {"resolver": resolver_cost}).items() if cost > 1e-9
+    }
 
 
 def _left_out(result: EpisodeResult) -> tuple[str, ...]:

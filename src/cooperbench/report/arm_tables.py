@@ -69,6 +69,7 @@ def arm_tables(
     yield _speed_table(played, speed_ups)
     yield _pass_at_table([arm for arm in arms if arm.pass_at])
     yield _team_table(arms)
+    yield _uses_table(played)
     yield _loss_table(arms)
     for arm in arms:
         yield from failure_tables(arm.gaps, arm.name) if arm.gaps else ()
@@ -143,7 +144,7 @@ def _speed_table(arms: Sequence[Arm], speed_ups: Mapping[str, Statistic]) -> Rep
     unknown = [arm.name for arm in arms if arm.effort.waited_seconds is None]
     waited = sum(arm.effort.waited_seconds or 0 for arm in arms)
     note = sentences(
-        "Of episodes that passed or failed, with 95% intervals by task.",
+        "Errors are left out. In brackets are 95% intervals by task.",
         "The speed-up is solo's mean time over the team's, on matched pairs." if speed_ups else "",
         "Seats at once is the share of the working time in which two or more worked."
         if "Seats at once" in columns
@@ -353,7 +354,23 @@ def _spend_table(arms: Sequence[Arm]) -> ReportTable:
             if len(arm.spend) > 1
         ],
         "An arm's parts sum to its mean cost, so a stage that is seldom played counts for little. "
-        "Outside the stages are a design's own model calls, and any stage that was begun again.",
+        "The model calls of a protocol, of the design or of a program's agents are counted apart.",
+    )
+
+
+def _uses_table(arms: Sequence[Arm]) -> ReportTable:
+    rows: list[Sequence[object]] = []
+    for arm in arms:
+        used = {name: use for name, use in arm.uses.items() if use.times}
+        rows += [(arm.name, name, share(u.episodes, u.of), u.times) for name, u in used.items()]
+        if unused := [name for name in arm.uses if name not in used]:
+            rows.append((arm.name, ", ".join(unused), share(0, arm.uses[unused[0]].of), 0))
+    return ReportTable(
+        "Use of each mechanism",
+        ("Arm", "Mechanism", "Episodes that used it", "Times"),
+        rows,
+        "An arm says nothing of the worth of a mechanism that it never used. Errors are left out, "
+        "as are logs that do not count uses.",
     )
 
 

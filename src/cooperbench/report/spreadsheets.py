@@ -67,6 +67,16 @@ def study_rows(study: Study) -> Iterator[Cells]:
             yield row("passes_per_dollar", arm.name) | _statistic(arm.passes_per_dollar)
         for part in arm.spend:
             yield row("spend", arm.name, "part", part.part, value=part.cost, measured=part.episodes)
+        for name, use in arm.uses.items():
+            yield row(
+                "uses",
+                arm.name,
+                "mechanism",
+                name,
+                value=use.times,
+                met=use.episodes,
+                measured=use.of,
+            )
         for k, chance in arm.pass_at.items():
             yield row("pass_at", arm.name, "k", k) | _statistic(chance)
         for name, value in arm.effort:

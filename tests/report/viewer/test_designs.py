@@ -1,6 +1,5 @@
 """Episodes of designs are diagnosed, audited and shown, stage by stage."""
 
-
 import pytest
 
 from cooperbench import api

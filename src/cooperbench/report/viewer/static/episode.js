@@ -4,7 +4,7 @@
 const episodeFacts = ({ row, stages }) => dotted(
   row.arm, row.arm !== row.setting && row.setting, attemptName(row), [...new Set(row.players.split(" + "))].join(" + "),
   row.protocol && `protocol ${row.protocol}`, row.rule && `rule ${row.rule}`,
-  counted(seatsOf({ stages }).reduce((sum, seat) => sum + seat.steps, 0), "step"), row.is_team && counted(row.messages, "message"),
+  counted(seatsOf({ stages }).reduce((sum, seat) => sum + seat.steps, 0), "step"), row.is_team && row.messages !== null && counted(row.messages, "message"),
   row.cost === null ? "cost unknown" : dollars(row.cost), clock(row.seconds),
   row.resumed && `resumed ${counted(row.resumed, "time")}`, row.restarted && "restarted");
 
