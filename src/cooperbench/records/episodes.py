@@ -289,7 +289,7 @@ def _may_have_talked(result: EpisodeResult, folder: EpisodeDir) -> bool:
 
 
 def _spend(result: EpisodeResult, resolver_cost: float | None) -> dict[str, float]:
-    """The cost of each stage and helper, and of all else that was paid for. They sum to the whole."""
+    """The cost of each stage and helper, and of the rest. They sum to the whole."""
     if result.total_cost is None or resolver_cost is None or result.source:
         return {}
     parts = {stage.name: stage.cost or 0.0 for stage in result.stages}
@@ -300,9 +300,8 @@ def _spend(result: EpisodeResult, resolver_cost: float | None) -> dict[str, floa
         parts[name] = parts.get(name, 0.0) + (helper.cost or 0.0)
     rest = result.total_cost - sum(parts.values())
     parts = parts | {"stages begun again": rest} if result.stages else {"seats": rest} | parts
-    return {
-        name: cost for name, cost in (parts | {"resolver": resolver_cost}).items() if cost > 1e-9
-    }
+    parts["resolver"] = resolver_cost
+    return {name: cost for name, cost in parts.items() if cost > 1e-9}
 
 
 def _left_out(result: EpisodeResult) -> tuple[str, ...]:
