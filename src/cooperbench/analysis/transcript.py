@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from cooperbench.records.events import Event, Turn
+from cooperbench.records.events import Event, HelperCall, Turn
 from cooperbench.records.results import Usage
 from cooperbench.records.rundir import EpisodeDir
 
@@ -153,6 +153,16 @@ def steps_of(episode: EpisodeDir, seat: str, events: Sequence[Event]) -> list[St
     if from_session and sum(len(step.calls) for step in from_session) >= flat_calls:
         return from_session
     return steps_in(_unflatten(messages) if flat_calls else messages)
+
+
+def steps_of_helper(events: Sequence[Event], helper: str) -> list[Step]:
+    """What a protocol that calls a model, or one of a program's own agents, said and was told."""
+    calls = (each for each in events if isinstance(each, HelperCall) and each.helper == helper)
+    return _steps(
+        (message, call.t, None)
+        for call in calls
+        for message in (*(m for m in call.messages if m.get("role") != "assistant"), call.reply)
+    )
 
 
 def steps_in(messages: Iterable[dict[str, Any]]) -> list[Step]:

@@ -4,8 +4,8 @@ import pytest
 
 from cooperbench import api
 from cooperbench.records.rundir import RunDir
-from tests.support.designs import EDITS, TASK, Workers
-from tests.support.modelserver import ModelServer
+from tests.support.designs import ARMS, EDITS, TASK, Workers
+from tests.support.modelserver import CALL_COST, ModelServer
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -36,7 +36,7 @@ def played(tmp_path_factory, shared):
             access = {"model": "gpt-4o", "base_url": server.url, "auth_token": "sk-dummy-key"}
             if not (logs / design).exists():
                 place = {"name": design, "log_dir": logs, "backend": "local", "quiet": True}
-                api.run([TASK.pair([1, 2])], design=design, **place, **access)
+                api.run([TASK.pair([1, 2])], **ARMS[design], **place, **access)
             return RunDir(logs / design)
 
         yield play
@@ -74,3 +74,25 @@ def test_an_integrators_failure_is_explained_and_every_stage_is_audited(played, 
     expect(page.locator("[data-current]")).to_contain_text("ls /patches")
     page.get_by_role("link", name="Patches", exact=True).click()
     expect(page.locator(".columns .head b")).to_have_text(["agent1", "agent2", "integrator"])
+
+
+def test_a_programs_conversations_are_shown_and_costed_apart(played, page, view):
+    view(played("program"))
+    page.locator("tbody tr").click()
+    heads = page.locator(".head")
+    expect(heads.locator("b")).to_have_text(["program", "program-1", "program-2"])
+    expect(heads.last).to_contain_text("a conversation of program · gpt-4o-mini")
+    expect(heads.locator(".effort")).to_contain_text(["8 steps", f"4 steps · ${4 * CALL_COST:.2f}"])
+    for number, word in ((1, "discount"), (2, "shipping")):
+        step = page.locator(".step", has=page.locator("code", has_text=f"{word}=0/"))
+        assert step.bounding_box()["x"] == heads.nth(number).bounding_box()["x"]
+
+
+def test_a_supervisor_has_a_column_of_its_own(played, page, view):
+    view(played("supervised"))
+    page.locator("tbody tr").click()
+    expect(page.locator(".head b")).to_have_text(["agent1", "agent2", "supervisor"])
+    page.get_by_role("link", name="supervisor, step 1", exact=True).click()
+    step = page.locator("[data-current]")
+    expect(step).to_contain_text("Keep it small.")
+    expect(step).to_contain_text(f"${CALL_COST:.4f}")

@@ -18,6 +18,7 @@ from cooperbench.records.diagnosis import Conflict, Finding, Quote
 from cooperbench.records.events import Fetched, Notified, Turn
 
 _CHANNEL = re.compile(r"\b(?:send_message|coop-[a-z]+)\b")  # in a prompt that offers one
+_OWN_COMMAND = re.compile(r"command:(?!send_message|coop-(?:send|broadcast|recv|peek|agents))")
 # Channels that carry files and not words, by the commands that read them.
 _UNREADABLE = {
     "shared git": re.compile(r"\bgit (?:fetch|pull)\b(?! --unshallow)|\bgh pr (?:diff|checkout)"),
@@ -296,9 +297,11 @@ def unreadable_channels(record: EpisodeRecord) -> list[str]:
     used = {name for name, pattern in _UNREADABLE.items() if pattern.search(typed)}
     if any(isinstance(event, Fetched) for event in record.events):
         used.add("shared git")
-    experiment = record.result.experiment if record.result else None
-    if experiment and experiment.protocol_digest and not any(m.channel for m in record.messages):
-        used.add("a plug-in protocol")  # its commands may carry words that it does not log
+    result = record.result
+    if result and result.experiment and result.experiment.protocol_digest:
+        own = [count for name, count in result.uses.items() if _OWN_COMMAND.match(name)]
+        if (any(own) or not result.uses) and not any(each.channel for each in record.messages):
+            used.add("a plug-in's commands")  # they may carry words that it does not log
     return sorted(used)
 
 
@@ -307,7 +310,7 @@ def blind_spots(record: EpisodeRecord, conflicts: Sequence[Conflict]) -> Iterato
     if record.lacks_messages:
         yield "The log lacks the messages, so no gap was looked for. Any shown was saved with it."
     for channel in unreadable_channels(record):
-        yield f"The team had {channel}, and the log does not say what a seat learnt from it."
+        yield f"The team had {channel}, and the log does not say what a seat learnt there."
     sides = [side for each in conflicts for side in each.sides]
     if record.messages and any(side.step is None for side in sides):
         yield "The log does not show when some conflicting lines were written: gaps may be missed."

@@ -17,7 +17,7 @@ from cooperbench.records.base import total_cost
 from cooperbench.records.config import Source
 from cooperbench.records.diagnosis import Audit, Diagnosis
 from cooperbench.records.episodes import player, why_suspect
-from cooperbench.records.events import Event, MessageSent, ModelCall, SeatEnded, Turn
+from cooperbench.records.events import Event, MessageSent, ModelCall, SeatEnded, Turn, helpers_in
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.steps import SeatStep
 from cooperbench.records.verdicts import Evaluation, FeatureResult
@@ -125,6 +125,7 @@ def _stage(record: EpisodeRecord, commands: Commands) -> Json:
             e.cost for e in record.events if isinstance(e, ModelCall) and not e.kept
         ),
         "seats": [_seat(record, seat, commands) for seat in seats_of(episode)],
+        "helpers": _helpers(record.events),
         "messages": [_message(record, each) for each in record.messages],
         "timeline": items,
     }
@@ -201,6 +202,23 @@ def _ending_so_far(events: Sequence[Event], seat: str) -> str | None:
     """None while the seat may still act, as it may after a stop or a fault."""
     endings = [each.ending for each in events if isinstance(each, SeatEnded) and each.seat == seat]
     return endings[-1] if endings and endings[-1] not in ("interrupted", "fault") else None
+
+
+def _helpers(events: Sequence[Event]) -> list[Json]:
+    """A heading for each helper, and for each conversation of a program."""
+    by_name = defaultdict(list)
+    for each in helpers_in(events):
+        by_name[each.name].append(each)
+    return [
+        {
+            "id": name,
+            "role": f"a conversation of {own[0].seat}" if own[0].seat else "a helper",
+            "player": ", ".join(each.model for each in own),
+            "steps": sum(each.calls for each in own),
+            "cost": total_cost(each.cost for each in own),
+        }
+        for name, own in by_name.items()
+    ]
 
 
 def _opens(record: EpisodeRecord, seat: str) -> bool:

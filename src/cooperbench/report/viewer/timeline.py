@@ -13,12 +13,20 @@ from markdown_it.tree import SyntaxTreeNode
 
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.analysis.messages import LoggedMessage
-from cooperbench.analysis.transcript import Call, Step
-from cooperbench.records.events import Event
+from cooperbench.analysis.transcript import Call, Step, steps_of_helper
+from cooperbench.records.events import Event, ModelCall, helpers_in
 from cooperbench.records.rundir import EpisodeDir
 
 # The steps and the messages show these already.
-_SHOWN = {"turn", "command", "model_call", "message_sent", "message_refused", "message_read"}
+_SHOWN = {
+    "turn",
+    "command",
+    "model_call",
+    "helper_call",
+    "message_sent",
+    "message_refused",
+    "message_read",
+}
 _ROUTINE = {"episode_started", "episode_ended", "seat_started", "patch_saved"}
 _OBSERVATION = re.compile(
     r"<returncode>(?P<status>-?\d+)</returncode>\n<output>\n(?P<output>.*)</output>"
@@ -48,6 +56,7 @@ def timeline(record: EpisodeRecord) -> list[Json]:
     clocks = {seat: _clock(seat, own, messages, sent) for seat, own in steps.items()}
     for seat, own in steps.items():
         ordered += zip(clocks[seat], _steps(seat, own), strict=True)
+    ordered += _helpers_steps(record.events, [item for _, item in ordered])
     for message, order in zip(messages, sent, strict=True):
         if message.time is None and message.sent_in is not None:
             order = clocks[message.sender][message.sent_in] + _MOMENT / 4
@@ -73,6 +82,33 @@ def seats_of(episode: EpisodeDir) -> list[str]:
 def _message(kind: str, message: LoggedMessage, seat: str, time: float | None) -> Json:
     key = f"{'message' if kind == 'sent' else kind}-{message.number + 1}"
     return {"type": kind, "key": key, "seat": seat, "time": time, "message": message.number}
+
+
+def _helpers_steps(events: Sequence[Event], seats_steps: list[Json]) -> list[tuple[float, Json]]:
+    """The steps of helpers that have no seat, each with its time.
+
+    A program's seat has the steps of all its conversations. Each of those is given its `column`.
+    """
+
+    def content(step: Json) -> tuple[object, ...]:
+        return step["role"], step["text"], *(call["input"] for call in step["calls"])
+
+    own, conversations = [], defaultdict(list)
+    for name, seat in dict.fromkeys((each.name, each.seat) for each in helpers_in(events)):
+        paid = [e for e in events if isinstance(e, ModelCall) and e.helper == name]
+        answered = dict(enumerate((each for each in paid if each.purpose != "failed"), 1))
+        for step in _steps(name, steps_of_helper(events, name)):
+            if call := answered.get(step["number"]):
+                step |= {"cost": call.cost, "tokens": call.usage.model_dump()}
+            if seat:
+                conversations[content(step)].append((step["time"], name))
+            else:
+                own.append((step["time"], step))
+    for step in seats_steps if conversations else ():
+        if candidates := conversations[content(step)]:
+            candidates.remove(first := min(candidates))
+            step["column"] = first[1]
+    return own
 
 
 def _clock(

@@ -44,7 +44,7 @@ function stepCard(step, episode, time) {
   if (step.role === "agent" && step.text) words = step.text.length < LONGEST_PROSE ? prose() : aside("says", step.text, prose);
   const link = step.number && placeLink("a.number", episode, { at: step.key }, step.number);
   if (link) link.ariaLabel = `${step.seat}, step ${step.number}`;
-  return h("div.item.step" + seatColour(episode, step.seat), { key: step.key },
+  return h("div.item.step" + seatColour(episode, step.column ?? step.seat), { key: step.key },
     link,
     aside("thinking", step.reasoning),
     words,

@@ -124,7 +124,7 @@ function markdown(node) {
 }
 
 const badge = (word, text = word) => word && h("span.badge." + word, text);
-const seatColour = (episode, id) => `.seat${Math.max(0, episode.seats.findIndex((seat) => seat.id === id)) % 6}`;
+const seatColour = (episode, id) => `.seat${Math.max(0, [...episode.seats, ...episode.helpers].findIndex((seat) => seat.id === id)) % 6}`;
 const dotted = (...facts) => facts.flat().filter(Boolean).join(" · ");
 const dollars = (cost, digits = 2) => (cost === null ? "unknown" : "$" + cost.toFixed(digits));
 const thousands = (count) => count.toLocaleString("en");

@@ -65,17 +65,18 @@ class Timeline {
   // Show a stage, or a later state of it. A card whose data is the same is left alone.
   draw(episode, messagesOnly) {
     const before = new Map(this.cards.map((card) => [card.item.key, card]));
-    const seats = episode.seats.map((seat) => seat.id);
+    const heads = [...episode.seats, ...episode.helpers];
+    const seats = heads.map((seat) => seat.id);
     const items = episode.timeline.filter((item) => !messagesOnly || item.type !== "step");
     this.columns = Math.max(1, seats.length);
     this.cards = items.map((item) => {
       const data = JSON.stringify([item, episode.messages[item.message], episode.started, episode.marks.length]);
       const known = before.get(item.key);
       if (known?.data === data) return known;
-      return { item, data, column: Math.max(0, seats.indexOf(item.seat)), element: card(item, episode) };
+      return { item, data, column: Math.max(0, seats.indexOf(item.column ?? item.seat)), element: card(item, episode) };
     });
     update(this.heading, stageHeading(episode));
-    update(this.heads, episode.seats.map((seat) => seatHead(episode, seat)));
+    update(this.heads, heads.map((seat) => seatHead(episode, seat)));
     this.fitColumns(); // before the cards are added, so that they are styled only once
     reconcile(this.board, this.cards.map((each) => each.element)).forEach((element, n) => {
       this.cards[n].element = element;
@@ -142,7 +143,7 @@ function arrow(x1, y1, x2, y2, gutter, seat) {
 
 // Two lines whatever is known, so that a seat's result moves nothing when it comes.
 function seatHead(episode, seat) {
-  const features = seat.features.length ? `feature${seat.features.length > 1 ? "s" : ""} ${seat.features.join(", ")}` : "no feature";
+  const features = !seat.features ? null : seat.features.length ? `feature${seat.features.length > 1 ? "s" : ""} ${seat.features.join(", ")}` : "no feature";
   const who = dotted(features, seat.role, seat.player);
   const effort = dotted(counted(seat.steps, "step"), seat.cost === null ? "cost unknown" : dollars(seat.cost), seat.ending?.replaceAll("_", " "));
   return h("div.head" + seatColour(episode, seat.id), { key: seat.id, title: spelt(dotted(who, effort)) },
