@@ -12,6 +12,7 @@ from cooperbench.records.rundir import RunDir
 from cooperbench.records.spec.run import RunSpec
 from cooperbench.runner.runtime import Runtime
 from tests.support.modelserver import ModelServer
+from tests.support.programs import Provider
 from tests.support.services import Engine, Redis
 
 pytest_plugins = ["tests.support.fast"]
@@ -136,6 +137,12 @@ def play(cli, server, tmp_path):
 @pytest.fixture
 def server():
     with ModelServer() as running:
+        yield running
+
+
+@pytest.fixture
+def provider():
+    with Provider() as running:
         yield running
 
 

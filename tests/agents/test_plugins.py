@@ -1,4 +1,4 @@
-"""The plug-ins of docs/plugins.md, and agents written for the reference tool."""
+"""The plug-ins of the docs, and agents written for the reference tool."""
 
 import os
 import re
@@ -16,8 +16,11 @@ from tests.conftest import ON_SAMPLE
 from tests.support.modelserver import Say, seat_of
 from tests.support.programs import apply
 
-PAGE = Path(__file__).parents[2] / "docs/plugins.md"
-AGENT, PROTOCOL = re.findall(r"^```python\n(.*?)^```$", PAGE.read_text(), re.M | re.S)
+DOCS = Path(__file__).parents[2] / "docs"
+AGENT, PROTOCOL = (
+    re.search(r"^```python\n(.*?)^```$", (DOCS / page).read_text(), re.M | re.S)[1]
+    for page in ("agents.md", "teams.md")
+)
 BACKEND = """
 from cooperbench.sandbox.local import LocalBackend
 class Watched(LocalBackend):
@@ -74,6 +77,8 @@ def test_the_documented_plug_ins_run(cli, server, shop, monkeypatch, how):
     }
 
     def respond(request):
+        if len(request["messages"]) == 1:
+            return Say({"role": "assistant", "content": "It adds a check."})
         todo = scripts[seat_of(request)][
             sum(m["role"] == "assistant" for m in request["messages"]) :
         ]
@@ -89,7 +94,7 @@ def test_the_documented_plug_ins_run(cli, server, shop, monkeypatch, how):
     assert episode.evaluation().both_passed and episode.result().protocol == names[3]
     first, second = (str(episode.trajectory(seat).messages) for seat in episode.seats)
     assert "holds 2 words at most" in first and "Not sent: use 2 words" in first
-    assert "agent1: shop/cart.py" in second and "[agent1 has pushed]" in second
+    assert "agent1: shop/cart.py" in second and "[News of agent" in first + second
     assert Path("checked").exists() == (how == "package")
 
 

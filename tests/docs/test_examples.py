@@ -97,8 +97,9 @@ def _needs(words, args):
     agent = given.get("agent", "builtin")
     if agent not in ("builtin", "mini_swe_agent_v2", "oracle", "noop") and not _is_here(agent):
         return f"the agent {agent}"
-    if ":" in (protocol := given.get("protocol", "")) and not _is_here(protocol):
-        return f"the protocol {protocol}"
+    for protocol in given.get("protocol", ()):
+        if ":" in protocol and not _is_here(protocol):
+            return f"the protocol {protocol}"
     inputs = [each for name, each in given.items() if name not in OUTPUTS]
     inputs += given.get("patches", [])
     return next((each for each in inputs if isinstance(each, Path) and not each.exists()), None)

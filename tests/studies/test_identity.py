@@ -38,6 +38,10 @@ CONDITIONS = {
     "git": (True,),
     "protocol": ("claims",),
     "protocol_option": ({"prompt": "Be brief."}, {"protocol": "instructed"}),
+    "mcp": ({"notes": {"command": "serve", "env": {"API_KEY": "${MY_KEY}"}}},),
+    "instructions": ("kit/SKILL.md",),
+    "skill": ("kit", {"agent": "codex"}),
+    "hooks": ("kit", {"agent": "codex"}),
     "message_budget": (2,),
     "message_delay": (2,),
     **{
@@ -75,6 +79,14 @@ LOGISTICS = {
     "ray_address": ("auto",),
     "forward_env": (["HOME"],),
 }
+
+
+@pytest.fixture(autouse=True)
+def kit(apart_from_the_machine):
+    Path("kit").mkdir()
+    Path("kit/SKILL.md").write_text("---\nname: kit\ndescription: Be brief.\n---\n")
+    hooks = '{"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "true"}]}]}}'
+    Path("kit/hooks.json").write_text(hooks)
 
 
 def plan_of(**options):

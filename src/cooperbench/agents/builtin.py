@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import re
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal
@@ -9,17 +11,27 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import AfterValidator, BaseModel, Field
 
 from cooperbench.agents.models import thinking
-from cooperbench.agents.models.protocol import ChatMessage, Completion, ContextTooLong, encodable
+from cooperbench.agents.models.protocol import (
+    ChatMessage,
+    Completion,
+    ContextTooLong,
+    Tool,
+    encodable,
+)
 from cooperbench.agents.prompting import check_template, render, render_for
 from cooperbench.agents.protocol import Seat, checked_options
+from cooperbench.collab.mcp import TOOL_COMMAND
 from cooperbench.collab.protocols.team import shortened
 from cooperbench.core.errors import CooperBenchError
+from cooperbench.core.files import digest
 from cooperbench.records.results import Compaction
 from cooperbench.sandbox.protocol import Result
 
 SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 _SHOWN = 10_000  # characters of a command's output
 _MESSAGE_SIZES = (None, 4000, 1000, 250)  # characters, for each attempt at a summary
+_LONGEST_NAME = 64  # of a tool, as providers have it
+_Offered = Mapping[str, tuple[Tool, str]]  # each MCP tool by its name, with the command for it
 BASH = {
     "type": "function",
     "function": {
@@ -128,10 +140,14 @@ class Builtin:
 
     async def run(self, seat: Seat) -> None:
         options = self._options
+        offered = _mcp_tools(seat) if options.reply_format == "tools" else {}
+        natively = ["mcp"] if offered else []
         history = History(
             seat,
             render_for(seat, "system", options.system_template, options.reply_format),
-            render_for(seat, "task", options.instance_template, options.reply_format),
+            render_for(
+                seat, "task", options.instance_template, options.reply_format, natively=natively
+            ),
         )
         trigger, size, format_errors = options.compaction_token_trigger, 0, 0
         while format_errors < options.max_format_errors:
@@ -142,14 +158,14 @@ class Builtin:
             seat.check_limits()
             for text in await seat.inbox():
                 history.add({"role": "user", "content": text})
-            completion = await self._ask(seat, history)
+            completion = await self._ask(seat, history, offered)
             size = completion.usage.input_tokens
             if compaction_due:  # what cannot be compacted must not set off a summary at every step
                 trigger = max(options.compaction_token_trigger, size * 3 // 2)
 
             reply = completion.message
-            history.add(_sendable(reply), original=reply)
-            commands = _commands(reply, options.reply_format)
+            history.add(_sendable(reply, offered), original=reply)
+            commands = _commands(reply, options.reply_format, offered)
             if not commands:
                 history.add({"role": "user", "content": _reminder(completion, "no_call")})
             format_errors += 1
@@ -168,10 +184,14 @@ class Builtin:
             f"The model made no valid tool call in {format_errors} replies.{cut}"
         )
 
-    async def _ask(self, seat: Seat, history: History) -> Completion:
+    async def _ask(self, seat: Seat, history: History, offered: _Offered) -> Completion:
         """Call the model. If the history does not fit, compact it: at last, all of it."""
         keeps = [self._options.compaction_keep_recent_turns, 0]
-        tools = [BASH] if self._options.reply_format == "tools" else []
+        tools = (
+            [BASH, *(tool for tool, _ in offered.values())]
+            if self._options.reply_format == "tools"
+            else []
+        )
         while True:
             try:
                 return await seat.complete(history.messages, tools)
@@ -184,19 +204,38 @@ class Builtin:
                     raise
 
 
-def _commands(reply: ChatMessage, reply_format: str) -> list[tuple[str | None, ChatMessage]]:
+def _mcp_tools(seat: Seat) -> _Offered:
+    offered: dict[str, tuple[Tool, str]] = {}
+    for server, tools in seat.mcp_servers.items():
+        for tool in tools:
+            name = re.sub(r"[^\w-]", "_", f"mcp__{server}__{tool['name']}", flags=re.ASCII)
+            if len(name) > _LONGEST_NAME or name in offered:
+                name = f"{name[: _LONGEST_NAME - 9]}_{digest(server, tool['name'])[:8]}"
+            schema = {"description": tool.get("description", ""), "parameters": tool["inputSchema"]}
+            command = shlex.join([TOOL_COMMAND, server, tool["name"], "-"])
+            offered[name] = {"type": "function", "function": {"name": name, **schema}}, command
+    return offered
+
+
+def _commands(
+    reply: ChatMessage, reply_format: str, offered: _Offered
+) -> list[tuple[str | None, ChatMessage]]:
     """Each command of a reply, with the message that is to hold its output. None: a bad call."""
     if reply_format == "text":
         return [(encodable(reply.get("content") or ""), {"role": "user"})]
     return [
-        (command_of(call), {"role": "tool", "tool_call_id": call["id"]})
+        (command_of(call, offered), {"role": "tool", "tool_call_id": call["id"]})
         for call in reply.get("tool_calls") or []
     ]
 
 
-def command_of(call: Mapping[str, Any]) -> str | None:
+def command_of(call: Mapping[str, Any], offered: _Offered | None = None) -> str | None:
+    """A call of an MCP tool is a command too, which goes through the door."""
     try:
-        command = json.loads(call["function"]["arguments"])["command"]
+        arguments = json.loads(call["function"]["arguments"] or "{}")
+        if offered and (tool := offered.get(call["function"]["name"])):
+            return f"{tool[1]} <<'END'\n{json.dumps({**arguments})}\nEND"
+        command = arguments["command"]
     except (ValueError, KeyError, TypeError):
         return None
     if call["function"].get("name") != "bash" or not isinstance(command, str):
@@ -204,13 +243,15 @@ def command_of(call: Mapping[str, Any]) -> str | None:
     return encodable(command)
 
 
-def _sendable(reply: ChatMessage) -> ChatMessage:
+def _sendable(reply: ChatMessage, offered: _Offered) -> ChatMessage:
     """Providers refuse a history that holds an empty reply, or arguments that are not JSON."""
     if not reply.get("tool_calls"):
         content = reply.get("content") or ""
         return {**reply, "content": content if content.strip() else "(empty)"}
     blank = {"function": {"name": "bash", "arguments": "{}"}}
-    calls = [call | blank if command_of(call) is None else call for call in reply["tool_calls"]]
+    calls = [
+        call | blank if command_of(call, offered) is None else call for call in reply["tool_calls"]
+    ]
     return {**reply, "tool_calls": calls}
 
 
@@ -223,6 +264,8 @@ def _reminder(completion: Completion, problem: Literal["no_call", "bad_call"]) -
 
 def _submits(command: str, result: Result) -> bool:
     """Whether the agent printed the word. Its shell may have printed a warning before it."""
+    if command.startswith(f"{TOOL_COMMAND} ") and command.endswith("\nEND"):
+        return False  # a tool may give back what a teammate wrote
     lines = [line.strip() for line in result.text.strip().splitlines()]
     return result.exit_code == 0 and SUBMIT in (lines if SUBMIT in command else lines[:1])
 

@@ -20,6 +20,7 @@ from cooperbench.agents.models.protocol import (
 )
 from cooperbench.agents.models.provider import ProviderModel
 from cooperbench.agents.protocol import Seat
+from cooperbench.collab import mcp
 from cooperbench.core.errors import CooperBenchError, Fault, describe
 from cooperbench.core.files import digest
 from cooperbench.core.redaction import keys_in, redact, strings_in
@@ -109,8 +110,8 @@ class Gateway:
         """`headers` have lower-case names."""
         path = target.partition("?")[0].removeprefix("/v1")
         try:
-            if path == "/mcp" and self._seat.offers_mcp:
-                return await self._mcp(method, headers, body)
+            if path.partition("/mcp/")[2] in self._seat.mcp_servers or path == "/mcp":
+                return await self._mcp(path.partition("/mcp/")[2], method, headers, body)
             if method != "POST" or path not in BY_PATH:
                 return _error(404, f"The gateway takes POST for /v1{', /v1'.join(BY_PATH)}.")
             return await self._call(BY_PATH[path], headers, body)
@@ -216,14 +217,20 @@ class Gateway:
                 self._seat.record(message)
         self._recorded |= seen
 
-    async def _mcp(self, method: str, headers: Mapping[str, str], body: bytes) -> Response:
-        from cooperbench.collab import mcpserver  # the SDK is slow to import
-
-        if method != "POST" or not self._seat.channels:
+    async def _mcp(
+        self, name: str, method: str, headers: Mapping[str, str], body: bytes
+    ) -> Response:
+        """The arm's server of that name or, without one, the team's."""
+        seat, channels = self._seat, self._seat.channels
+        if method != "POST":
             return _error(405, "This server opens no stream.")
-        wait = functools.partial(self._seat.channels.wait_for_message, self._seat.id)
-        answer = await mcpserver.answer(wait, headers, body)
-        return Response(answer.status_code, answer.content)
+        if name and channels and channels.servers:
+            server = channels.servers.proxy(seat.id, name, self._stop)
+        elif channels and seat.offers_mcp:
+            server = mcp.team_server(functools.partial(channels.wait_for_message, seat.id))
+        else:
+            return _error(404, "This episode has no such MCP server.")
+        return Response(*await mcp.answer(server, headers, body))
 
 
 def _error(status: int, message: str, code: str | None = None) -> Response:

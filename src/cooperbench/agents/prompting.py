@@ -3,6 +3,7 @@
 import functools
 import itertools
 import json
+from collections.abc import Collection
 from pathlib import Path
 
 import jinja2
@@ -25,7 +26,7 @@ VARIABLES = {
     *("task", "agent_id", "agents", "teammates", "feature_count"),
     *("messaging_enabled", "git_enabled", "limits", "shared_budget", "role", "team"),
     *("message_budget", "message_delay", "shown", "one_feature_each", "messaging_instructions"),
-    *("reply_format", "keeps_edits", "has_start", "team_instructions"),
+    *("reply_format", "keeps_edits", "has_start", "team_instructions", "has_tools"),
 }
 _RECAP_OUTPUT = 2000  # characters of each command's output
 
@@ -35,9 +36,17 @@ def render(name: str, **variables: object) -> str:
 
 
 def render_for(
-    seat: Seat, name: str, replacement: str | None = None, reply_format: str = "tools"
+    seat: Seat,
+    name: str,
+    replacement: str | None = None,
+    reply_format: str = "tools",
+    *,
+    natively: Collection[str] = (),
 ) -> str:
-    """One of the prompts that open an episode, or the user's `replacement` for it."""
+    """One of the prompts that open an episode, or the user's `replacement` for it.
+
+    It has the arm's "mcp" tools and "instructions", unless the agent gets those `natively`.
+    """
     role, variables = (
         seat.stage.roles.get(seat.id, Role()),
         _variables(seat) | {"reply_format": reply_format},
@@ -51,6 +60,15 @@ def render_for(
         parts.append(render("team", **variables))
     if seat.channels:
         parts.append(seat.channels.briefing(seat.id))
+    if seat.mcp_servers and "mcp" not in natively:
+        tools = [
+            (server, tool["name"], tool.get("description", ""), json.dumps(tool["inputSchema"]))
+            for server, listed in seat.mcp_servers.items()
+            for tool in listed
+        ]
+        parts.append(render("tools", tools=tools))
+    if seat.kit and "instructions" not in natively:
+        parts.append(seat.kit.text)
     parts.append(seat.stage.recaps.get(seat.id, ""))
     parts.append((role.prompt or "").strip())
     return "\n\n".join(filter(None, parts))
@@ -82,6 +100,7 @@ def _variables(seat: Seat) -> dict[str, object]:
         "messaging_instructions": None,
         "team_instructions": None,
         **(seat.channels.replacements(seat.id) if seat.channels else {}),
+        "has_tools": bool(seat.mcp_servers),
         "git_enabled": experiment.git,
         "limits": experiment.limits.model_copy(update={"steps": steps}),
         "keeps_edits": seat.stage.keeps_edits,

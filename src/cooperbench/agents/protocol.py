@@ -24,6 +24,7 @@ from cooperbench.agents.models.protocol import (
 )
 from cooperbench.collab.channels import Channels
 from cooperbench.collab.inboxes import Inboxes
+from cooperbench.collab.kit import Kit
 from cooperbench.collab.messages import Messages
 from cooperbench.collab.scratchpad import TASKS
 from cooperbench.core import plugins
@@ -117,6 +118,16 @@ class Seat:
     @property
     def offers_mcp(self) -> bool:
         return bool(self.role and self.messages and self.experiment.team_features.mcp)
+
+    @property
+    def mcp_servers(self) -> Mapping[str, Sequence[Mapping[str, Any]]]:
+        """The tools of each of the arm's MCP servers, as MCP lists them."""
+        return self.channels.servers.tools if self.channels and self.channels.servers else {}
+
+    @property
+    def kit(self) -> Kit | None:
+        """The arm's instructions, skills and hooks, if it has any."""
+        return self.channels.kit if self.channels else None
 
     @property
     def is_replaying(self) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import functools
+import json
 import re
 import secrets
 import shlex
@@ -49,6 +50,7 @@ from cooperbench.records.spec.options import (
     Several,
 )
 from cooperbench.records.spec.run import RunSpec, StudySpec
+from cooperbench.records.spec.servers import McpServers
 from cooperbench.records.spec.studyfile import saved_arms
 from cooperbench.runner.plan import SELECTION, Job, Plan
 from cooperbench.runner.planning import NOT_SAVED, PlannedStudy
@@ -75,6 +77,9 @@ class ForkSpec(ClusterOptions, SandboxOptions, ProviderOptions, DatasetOptions, 
         dict[str, Any] | Path | None,
         Field(repr=False),
         Option("the run's own, if that held a key", metavar="FILE"),
+    ] = None
+    mcp: Annotated[
+        McpServers | None, Option("the run's own servers", metavar="FILE", repeatable=True)
     ] = None
     trust: Annotated[
         Several[str],
@@ -215,7 +220,8 @@ def _options(
     for name, value in options.items():
         if any(map(FINGERPRINT.fullmatch, strings_in(value))):
             raise InputError(
-                f"The run's {name} held a key, which was not saved. Give it with --agent-config."
+                f"The run's {name} held a key, which was not saved. "
+                f"Give it with {'--mcp' if name == 'mcp' else '--agent-config'}."
             )
     return options
 
@@ -255,6 +261,11 @@ def _to_trust(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         for name in JOINED.join(strings_in(options.get(kind))).split(JOINED):
             if ":" in name or name.strip() in plugins.advertised(kind):
                 yield f"load the {kind}", name
+    if servers := options.get("mcp"):
+        for server in servers.values() if isinstance(servers, Mapping) else [servers]:
+            yield "start the MCP server", json.dumps(server)
+    for path in strings_in([options.get(key) for key in ("instructions", "skill", "hooks")]):
+        yield "give its agents", path
     if (backend := options.get("backend")) and backend not in OUR_BACKENDS:
         yield "use the backend", str(backend)
     for image in strings_in(options.get("base_image")):

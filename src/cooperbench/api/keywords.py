@@ -98,6 +98,10 @@ class Episode(
     no_messaging: bool
     redis: str | None
     protocol_option: _Assignments | None
+    mcp: Mapping[str, Any] | _Path | Sequence[_Path] | None
+    instructions: _Path | Sequence[_Path] | None
+    skill: _Path | Sequence[_Path] | None
+    hooks: _Path | None
     team_no_task_list: bool
     team_no_scratchpad: bool
     team_no_mcp: bool
@@ -205,6 +209,7 @@ class Fork(
     max_cost: float | None
     no_auto_eval: bool
     agent_config: Mapping[str, Any] | _Path | None
+    mcp: Mapping[str, Any] | _Path | Sequence[_Path] | None
     trust: str | Sequence[str] | None
     drop: int | Sequence[int] | None
     edit: _Assignments | None
@@ -260,6 +265,10 @@ class ReferenceRun(ClusterOptions, ProviderOptions, RuleConditions, total=False)
     design: _Name | None
     agents: int | None
     protocol_option: _Assignments | None
+    mcp: Mapping[str, Any] | _Path | Sequence[_Path] | None
+    instructions: _Path | Sequence[_Path] | None
+    skill: _Path | Sequence[_Path] | None
+    hooks: _Path | None
     team_no_task_list: bool
     team_no_scratchpad: bool
     team_no_mcp: bool

@@ -14,6 +14,7 @@ from cooperbench.agents.protocol import Program
 from cooperbench.api import keywords
 from cooperbench.api.calling import blocking, prepare_process, with_pairs
 from cooperbench.api.runs import Run, RunStopped
+from cooperbench.collab.mcp import check_servers
 from cooperbench.core.errors import InputError, need_extra
 from cooperbench.dataset.tasks import Pair
 from cooperbench.grading.collector import Grading, cores
@@ -49,6 +50,10 @@ class ReadyRun:
         players = [each for arm in self.planned.players.values() for each in arm]
         await _install(players, self.runtime, progress)
         experiments = {each.arm: each for each in plan.experiments}
+        for arm, experiment in experiments.items():
+            if not self.runtime.cluster:  # there, it is the workers that need the servers
+                with self.planned.spec.about(arm), about("mcp"):
+                    await check_servers(experiment.mcp)
         with _access_exported(self.planned):
             return await scheduler.run(
                 plan,
@@ -125,6 +130,8 @@ def prepare_run(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> Ready
                     )
         if resolver:
             resolvers[arm] = resolver
+        if experiment.mcp:
+            need_extra("agents", "mcp", "--mcp")
         has_lead = experiment.shape.has_lead
         offers_mcp = has_lead and experiment.messaging and experiment.team_features.mcp
         if offers_mcp and any(isinstance(player.agent, Program) for player in players):

@@ -5,15 +5,18 @@ import contextlib
 import functools
 import json
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from cooperbench.collab.board import Board, Requests
 from cooperbench.collab.command import Command, failed, printed, program
+from cooperbench.collab.kit import Files, Kit
+from cooperbench.collab.mcp import Servers
 from cooperbench.collab.messages import Messages, Refused
 from cooperbench.collab.protocols import Channel, TeamProtocol, protocol_class
 from cooperbench.collab.protocols import state as protocol_state
+from cooperbench.collab.protocols.state import NotPlainData
 from cooperbench.collab.protocols.team import ModelAccess, OutOfBudget, Recorder, Team
 from cooperbench.collab.remote import Remote
 from cooperbench.collab.scratchpad import TASKS, Scratchpad
@@ -22,6 +25,7 @@ from cooperbench.core.git import Repository
 from cooperbench.records.config import TeamFeatures
 from cooperbench.records.events import Event, EventLog, HelperCall, Notified, ProtocolNote
 from cooperbench.records.spec.conditions import FREE, short_name
+from cooperbench.records.spec.servers import McpServer
 from cooperbench.sandbox.protocol import SCRATCH, Reply, ResourceLimit, Sandbox
 
 _GIT_EVENTS = {"pushed": "git:push", "fetched": "git:fetch", "pull_request": "git:pull_request"}
@@ -64,6 +68,9 @@ class Channels:
         team_features: TeamFeatures | None = None,  # None: the setting is not `team`
         protocols: Mapping[str, Mapping[str, Any]] | None = None,  # the options of each, by name
         models: ModelAccess | None = None,
+        servers: Mapping[str, McpServer] | None = None,
+        command_seconds: float = 0,
+        kit: Files | None = None,
         is_test: Callable[[str], bool] = lambda _: False,
         recorder: Recorder | None = None,
     ) -> None:
@@ -82,7 +89,11 @@ class Channels:
         self._shows_board = bool(features and features.auto_refresh)
         self._scratchpad = Scratchpad(team, {}) if features and features.scratchpad else None
         requests = Requests(team, {}) if features and features.requests else None
+        self.servers = Servers(team, servers, command_seconds) if servers else None
+        self.kit = Kit(team, kit) if kit else None
+        own: dict[str, Channel | None]
         own = {"board": self.board, "requests": requests, "scratchpad": self._scratchpad}
+        own |= {"mcp": self.servers, "kit": self.kit}
         self._own: dict[str, Channel] = {name: each for name, each in own.items() if each}
         with _blaming_the_protocol():
             self._protocols = [
@@ -106,23 +117,24 @@ class Channels:
             messages.on_posted = self._recorder.record_state
         log.listeners.append(self._observe)
 
-    async def __aenter__(self) -> "Channels":
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        if self._has_started and not self._saved.issuperset(self.team.seats):
-            with contextlib.suppress(CooperBenchError):  # the episode has a fault already
-                await self._call_once("end", lambda each: each.on_end())
-        if self.messages:
-            await self.messages.close()
+    @contextlib.asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        """The MCP servers run for as long as this lasts."""
+        async with contextlib.AsyncExitStack() as stack:
+            if self.messages:
+                stack.push_async_callback(self.messages.close)
+            if self.servers:
+                await self.servers.open(stack)
+            stack.push_async_callback(self._end_early)
+            yield
 
     @property
     def uses(self) -> dict[str, int]:
         """How often each mechanism was used. One that was there and never used has a zero."""
-        offered = [f"command:{name}" for name in self._commands]
+        offered = [f"command:{name}" for name in self._commands if name[0] != "_"]
         offered += [f"protocol:{each.team.name}" for each in self._protocols]
         offered += _GIT_EVENTS.values() if self.team.shared_git else []
-        offered += ["scratchpad:write"] if self._scratchpad else []
+        offered += [name for channel in self._channels for name in channel.offered()]
         counts = dict.fromkeys(offered, 0) | self.team.uses
         return dict(sorted(counts.items())) if self._is_counted else {}
 
@@ -156,8 +168,11 @@ class Channels:
             return
         self._done = list(state.get("done", ()))
         states = saved if isinstance(saved, list) else [saved]  # older journals have just one
-        for protocol, own in zip(self._protocols, states, strict=False):
-            protocol_state.restore(protocol, own)
+        try:
+            for protocol, own in zip(self._protocols, states, strict=False):
+                protocol_state.restore(protocol, own)
+        except NotPlainData as error:
+            raise NotPlainData(f"its protocol cannot be restored: {error}") from None
 
     async def connect(self, seat: str, sandbox: Sandbox) -> None:
         """Give a seat's sandbox its door, its commands and its branch."""
@@ -284,6 +299,11 @@ class Channels:
         if self._saved.issuperset(self.team.seats):
             await self._call_once("end", lambda each: each.on_end())
 
+    async def _end_early(self) -> None:
+        if self._has_started and not self._saved.issuperset(self.team.seats):
+            with contextlib.suppress(CooperBenchError):  # the episode has a fault already
+                await self._call_once("end", lambda each: each.on_end())
+
     @property
     def _all(self) -> list[TeamProtocol]:
         return [*self._own.values(), *self._protocols]
@@ -314,7 +334,8 @@ class Channels:
         with self._hook(team):
             reply = await command(seat, args, stdin)
         team.count("commands")
-        team.uses[f"command:{name}"] += 1
+        if name[0] != "_":
+            team.uses[f"command:{name}"] += 1
         return reply
 
     async def _call_once(

@@ -39,6 +39,9 @@ class Scratchpad(Channel):
         self._files, self._seats = dict(state["files"]), list(state["seats"])
         self._unshared = set(state["unshared"])
 
+    def offered(self) -> list[str]:
+        return ["scratchpad:write"]
+
     async def connect(self, seat: str) -> None:
         await self.team.look(seat, f"mkdir -p {SHARED}")
 

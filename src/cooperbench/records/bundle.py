@@ -278,6 +278,7 @@ def _manifest_of(run: RunDir) -> RunManifest:
 
 def _plugins_of(experiment: Experiment) -> list[tuple[str, str]]:
     plugins = list(experiment.agent_digests.items())
+    plugins += experiment.kit.items()
     if experiment.protocol_digest:
         plugins.append((experiment.protocol, experiment.protocol_digest))
     return plugins

@@ -18,6 +18,7 @@ from cooperbench.core.redaction import fingerprinted
 from cooperbench.records.base import Record
 from cooperbench.records.spec.conditions import Conditions
 from cooperbench.records.spec.groups import RuleConditions
+from cooperbench.records.spec.servers import McpServer
 from cooperbench.records.spec.settings import SETTINGS, Shape
 
 _T = TypeVar("_T")
@@ -121,6 +122,10 @@ class Experiment(Record, Conditions):
     # Digests of the plug-ins' code. The harness's own agents and protocols have none.
     agent_digests: dict[str, str] = {}
     protocol_digest: str | None = None
+    mcp: dict[str, McpServer] = Field(default={}, exclude_if=lambda value: not value)
+    # Digests of the instructions, the hooks, each skill and each server's own script.
+    kit: dict[str, str] = Field(default={}, exclude_if=lambda value: not value)
+    kit_files: dict[str, bytes] = Field(default={}, exclude=True, repr=False)  # never recorded
 
     @model_validator(mode="before")
     @classmethod

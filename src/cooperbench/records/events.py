@@ -196,6 +196,26 @@ class BoardChanged(_Event):
     details: dict[str, Any] = {}
 
 
+class ToolCalled(_Event):
+    """A seat called a tool of one of the arm's MCP servers."""
+
+    kind: Literal["tool_call"] = "tool_call"
+    server: str
+    tool: str
+    arguments: dict[str, Any]
+    result: str  # as text, and cut if it is long
+    is_error: bool
+    seconds: float
+
+
+class HookRan(_Event):
+    """An agent program ran one of the arm's hooks."""
+
+    kind: Literal["hook"] = "hook"
+    hook: str  # its event and its matcher
+    exit_code: int
+
+
 class Pushed(_Event):
     kind: Literal["pushed"] = "pushed"
     ref: str
@@ -241,6 +261,8 @@ Event = (
     | ProtocolNote
     | Answered
     | BoardChanged
+    | ToolCalled
+    | HookRan
     | Pushed
     | Fetched
     | PullRequestOpened

@@ -22,8 +22,10 @@ from cooperbench.records.verdicts import Evaluation
 Identity = dict[str, Any]
 
 GRADING = frozenset(RuleConditions.model_fields)  # a verdict records these, and `eval` changes them
+_LAYER: Identity = {"mcp": {}, "kit": {}}
 TEAMS_ONLY = frozenset(
     {"setting", "design", "design_digest", "agents", "protocol_digest", "seat", "both_orders"}
+    | set(_LAYER)
     | {name for name, option in RunSpec.options().items() if option.teams_only}
 )
 # A condition that came after these is no part of a fingerprint while it has its default, so that
@@ -61,6 +63,7 @@ def identity_of(experiment: Experiment, *, by_value: bool = True) -> Identity:
         "disk": resources.disk_mb,
         **{name: stored.get(name) for name in ("sandbox_env", "env", "base_image", "as_of")},
         "protocol_digest": experiment.protocol_digest,
+        **{name: stored.get(name, {}) for name in _LAYER},
         "agent_digests": _digests_of(players, experiment.agent_digests),
     }
     identity = without(identity, LATER_CONDITIONS - experiment.model_fields_set)
@@ -128,7 +131,7 @@ def fingerprint(identity: Identity) -> str:
 
 @functools.cache
 def _later_defaults() -> Identity:
-    return without(Conditions().model_dump(mode="json"), _FIRST_CONDITIONS)
+    return without(Conditions().model_dump(mode="json"), _FIRST_CONDITIONS) | _LAYER
 
 
 def flattened(identity: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

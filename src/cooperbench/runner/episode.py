@@ -126,6 +126,8 @@ class LiveEpisode:
         changes: dict[str, Any] = {"shape": experiment.shape.model_copy(update={"has_lead": lead})}
         if self._folder.shape.staged and not (talk and partners and len(roles) > 1):
             changes |= _NO_CHANNELS
+        if not (talk and partners):  # a seat that is merely alone keeps its tools
+            changes |= {"mcp": {}} if experiment.mcp else {}
         if not partners:
             changes["hide_partners"] = True
         earlier = {seat: tree.stage for seat, tree in (remember or {}).items() if seat in roles}

@@ -13,7 +13,8 @@ from pydantic_core import to_jsonable_python
 from cooperbench.agents.configfile import AgentConfig
 from cooperbench.agents.models.access import usual_max_cost
 from cooperbench.agents.registry import agent_digest
-from cooperbench.collab import protocols
+from cooperbench.collab import kit, protocols
+from cooperbench.collab.mcp import script_digests
 from cooperbench.core import redaction
 from cooperbench.core.errors import InputError
 from cooperbench.core.files import digest
@@ -33,6 +34,7 @@ from cooperbench.runner.players import ChosenPlayer, players_of
 from cooperbench.runner.selection import pairs_of, roles_of, workload_of
 
 _USUAL_REDIS = "redis://localhost:6379"  # where the reference tool's agents expect it
+_LAYER = ("mcp", "instructions", "skill", "hooks")
 _NEED_A_SEAT = ("git", "message_budget", "message_delay", "step_limit", "cost_limit", "roles")
 _SHORT_NAMES = {
     "builtin": "msa_v2",
@@ -65,6 +67,10 @@ def plan_study(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> Planne
             experiments[name] = _experiment(name, spec, design, players[name], config, pairs[name])
             chosen = protocols.split(experiments[name].protocol, experiments[name].protocol_options)
             models[name] = [*design.models(), *protocols.models_of(chosen)]
+    given = [key for key in _LAYER for spec in study.arms.values() if getattr(spec, key)]
+    if given and not any(each.mcp or each.kit for each in experiments.values()):
+        with study.about(first_arm):
+            raise OptionError(f"{_flag(given[0])} is for teams, and this run has none.", given[0])
     with study.about(first_arm), about("name"):
         name = _generated_name(study, experiments) if shared.name is None else shared.name
         if not name.isascii() and sys.getfilesystemencoding() == "ascii":
@@ -122,6 +128,7 @@ def _experiment(
     if shape.lone_seat or shape.builds_once:
         options = RunSpec.options()
         ignored = {key for key in options if options[key].teams_only} - {"rule", "resolver"}
+        ignored -= set(_LAYER if shape.is_team and not shape.builds_once else ())
         defaults = {key: RunSpec.model_fields[key].default for key in ignored}
         spec, roles = spec.model_copy(update=defaults | {"no_messaging": True}), ()
     elif roles and any(player.external for player in players):
@@ -134,6 +141,7 @@ def _experiment(
     }
     if all(player.external for player in players):
         limits |= {"steps": 0, "cost": 0}  # the harness never sees their calls
+    files = _kit_of(spec, players)
     chosen = protocols.split(spec.protocol, spec.protocol_option)
     parts_off = [part for part in TeamFeatures().model_dump() if getattr(spec, f"team_no_{part}")]
     agents = [each.player.agent for each in players]
@@ -162,7 +170,20 @@ def _experiment(
         as_of=spec.as_of,
         agent_digests={agent: found for agent in agents if (found := agent_digest(agent))},
         protocol_digest=protocols.digest_of(chosen),
+        mcp=spec.mcp,
+        kit=kit.digests_of(files) | script_digests(spec.mcp),
+        kit_files=files,
     )
+
+
+def _kit_of(spec: RunSpec, players: Sequence[ChosenPlayer]) -> kit.Files:
+    for option in (each for each in ("skill", "hooks") if getattr(spec, each)):
+        for each in players:
+            if option not in getattr(each.agent, "takes", ()):
+                takers = "claude_code, codex" + ", openhands_sdk" * (option == "skill")
+                message = f"{each.player.agent} cannot take {_flag(option)}. These can: {takers}"
+                raise OptionError(f"{message} and command.", option)
+    return kit.read_kit(spec.instructions, spec.skill, spec.hooks)
 
 
 def _check_teamwork(spec: RunSpec, shape: Shape, players: Sequence[ChosenPlayer]) -> None:
@@ -171,7 +192,9 @@ def _check_teamwork(spec: RunSpec, shape: Shape, players: Sequence[ChosenPlayer]
         raise OptionError(message, "both_orders")
     if spec.no_messaging and (spec.message_budget or spec.message_delay):
         raise OptionError("--no-messaging leaves no messages to limit or delay.", "no_messaging")
-    channels = [key for key in ("git", "message_budget", "message_delay") if getattr(spec, key)]
+    channels = [
+        key for key in ("git", "message_budget", "message_delay", "mcp") if getattr(spec, key)
+    ]
     if spec.protocol != "free":
         channels.append("protocol")
     if shape.has_lead:
@@ -184,7 +207,7 @@ def _check_teamwork(spec: RunSpec, shape: Shape, players: Sequence[ChosenPlayer]
         )
         raise OptionError(message, "hide_partners")
     if any(player.external for player in players):
-        for key in _NEED_A_SEAT:
+        for key in (*_NEED_A_SEAT, *_LAYER):
             if getattr(spec, key):
                 raise _out_of_reach(key)
         if spec.protocol != "free":
@@ -204,7 +227,7 @@ def _check_protocol(spec: RunSpec, shape: Shape, seats: int) -> None:
 def _out_of_reach(option: str) -> OptionError:
     return OptionError(
         f"{_flag(option)} cannot reach an agent that makes its own sandbox. "
-        "Leave it out, or write the agent as a plug-in that acts in a seat (docs/plugins.md).",
+        "Leave it out, or write the agent as a plug-in that acts in a seat (docs/agents.md).",
         option,
     )
 
@@ -238,6 +261,7 @@ def _generated_name(study: StudySpec, experiments: Mapping[str, Experiment]) -> 
         parts.append(_slug(re.sub(r"-(preview|latest|turbo)$", "", model.rpartition("/")[2])))
     if experiment.protocol != "free":
         parts += (_slug(short_name(each)) for each in experiment.protocol.split(JOINED))
+    parts += (key for key in _LAYER if getattr(spec, key))
     if (size := workload_of(spec) or len(spec.features or ())) > 2:
         parts.append(f"x{size}")
     if spec.pairs:
@@ -275,7 +299,8 @@ def options_to_repeat(
     for seat, saved, player in zip(spec.seat, options.get("seat", ()), players, strict=False):
         if seat.agent_config is not None:
             saved["agent_config"] = _config(seat.agent_config, as_given=player.external)
-    return redaction.fingerprinted(options)
+    servers = {"mcp": options.pop("mcp")} if spec.mcp else {}  # these have no secret left
+    return redaction.fingerprinted(options) | servers
 
 
 def _config(given: Path | dict[str, Any], *, as_given: bool) -> object:

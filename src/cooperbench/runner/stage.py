@@ -148,7 +148,7 @@ class StageRunner:
             scratch = scratch_folder(context.environments.cache, environment.backend.name)
             repository = environment.repository(await stack.enter_async_context(scratch))
             self._channels = channels = self._open_channels(self._journal.following(repository))
-            await stack.enter_async_context(channels)
+            await stack.enter_async_context(channels.opened())
             started = Started(
                 run_id=self._run_id,
                 started_at=began,
@@ -277,6 +277,9 @@ class StageRunner:
                 self._began,
                 is_halted=self._faults.occurred.is_set,
             ),
+            servers=experiment.mcp,
+            command_seconds=experiment.limits.command_seconds,
+            kit=experiment.kit_files,
             is_test=is_test,
             recorder=self._journal,
         )

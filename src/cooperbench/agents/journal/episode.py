@@ -69,7 +69,7 @@ class EpisodeJournal(Recorder):
         try:
             await channels.restore(self.past.channel_state, self.past.saved_at)
         except NotPlainData as error:
-            raise CannotResume(f"its protocol cannot be restored: {error}") from error
+            raise CannotResume(str(error)) from error
 
     def seat(self, parts: SeatParts, meter: Meter | None) -> SeatJournal:
         """A seat's journal. Its meter and its budget get back what they had counted."""

@@ -3,7 +3,7 @@
 import http
 import json
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -14,7 +14,8 @@ from cooperbench.agents.gateway import Gateway
 from cooperbench.agents.programs import install
 from cooperbench.agents.prompting import render_for
 from cooperbench.agents.protocol import Seat, checked_options
-from cooperbench.core.errors import InputError
+from cooperbench.collab.kit import HOOKS, INSTRUCTIONS, KIT
+from cooperbench.core.errors import Fault, InputError
 from cooperbench.sandbox.protocol import SCRATCH, Reply
 
 _PORT = 47615
@@ -51,7 +52,34 @@ async def first_that_starts(seat: Seat, name: str, programs: Sequence[str]) -> s
     raise InputError(f"{name} cannot start in the image of {seat.task.label}: {tried.text.strip()}")
 
 
-async def run(seat: Seat, gateway: Gateway, name: str, code: str, env: Mapping[str, str]) -> None:
+def mcp_urls(seat: Seat) -> dict[str, str]:
+    urls = {name: f"{MCP_URL}/{name}" for name in seat.mcp_servers}
+    return {"team": MCP_URL, **urls} if seat.offers_mcp else urls
+
+
+def mcp_config(seat: Seat) -> str:
+    servers = {name: {"type": "http", "url": url} for name, url in mcp_urls(seat).items()}
+    return json.dumps({"mcpServers": servers})
+
+
+async def copy_kit(seat: Seat, folder: str, instructions: str, hooks: str) -> None:
+    """Put the arm's kit in the folder of a program's own settings, under its names."""
+    if seat.kit:
+        names = {INSTRUCTIONS: instructions, HOOKS: hooks, "skills": "skills"}
+        copies = (f"[[ ! -e {old} ]] || cp -R {old} {folder}/{new}" for old, new in names.items())
+        done = await seat.sandbox.run("\n".join([f"set -e; mkdir -p {folder}; cd {KIT}", *copies]))
+        if done.exit_code != 0:
+            raise Fault(f"Cannot give {seat.id} its instructions, skills and hooks: {done.text}")
+
+
+async def run(
+    seat: Seat,
+    gateway: Gateway,
+    name: str,
+    code: str,
+    env: Mapping[str, str],
+    natively: Collection[str] = ("mcp", "instructions"),
+) -> None:
     """Run bash `code` until it ends or a limit is met. The task is in the file PROMPT."""
 
     async def serve(_: str, args: Sequence[str], body: bytes) -> Reply:
@@ -68,7 +96,8 @@ async def run(seat: Seat, gateway: Gateway, name: str, code: str, env: Mapping[s
 
     assert seat.channels and seat.journal
     seat.channels.serve(seat.id, "http", serve)
-    await seat.sandbox.write({PROMPT: f"{render_for(seat, 'program')}\n".encode()})
+    prompt = render_for(seat, "program", natively=natively)
+    await seat.sandbox.write({PROMPT: f"{prompt}\n".encode()})
     # Kept in a file: a sandbox stops a command whose output has no end, and only the last is used.
     logged = (
         f"(\n{code}\n) >{HOME}/output 2>&1; status=$?; tail -c 2000 {HOME}/output; exit $status"
@@ -82,6 +111,7 @@ async def run(seat: Seat, gateway: Gateway, name: str, code: str, env: Mapping[s
 
 class _Inside:
     needs_model: ClassVar[bool] = True
+    takes = ("skill", "hooks")
 
     class Options(BaseModel):
         effort: str | None = None
@@ -112,17 +142,20 @@ class ClaudeCode(_Inside):
         builds = [f"{_CLAUDE}/{number}/package/claude" for number in (0, 1)]
         program = await first_that_starts(seat, "Claude Code", builds)
         await seat.sandbox.run(f"mkdir -p {_TASKS} && ln -s {program} {HOME}/claude")
+        await copy_kit(seat, f"{HOME}/config", "CLAUDE.md", "settings.json")
         await open_port(seat)
 
     async def run(self, seat: Seat) -> None:
         gateway = Gateway(seat)
         if seat.journal:
             seat.journal.follow(_TASKS, _RESULTS)
-        servers = {"team": {"type": "http", "url": MCP_URL}} if seat.offers_mcp else {}
         tools = _TOOLS + ",Agent" * (seat.stage.models is not None)
+        tools += ",Skill" * bool(seat.kit and seat.kit.skills)
         argv = [f"{HOME}/claude", "--print", "--dangerously-skip-permissions"]
         argv += [f"--model={gateway.model_name}", f"--tools={tools}", "--no-session-persistence"]
-        argv += ["--strict-mcp-config", f"--mcp-config={json.dumps({'mcpServers': servers})}"]
+        argv += ["--strict-mcp-config", f"--mcp-config={mcp_config(seat)}"]
+        if "Skill" in tools:  # one of its own skills is not among those that are switched off below
+            argv.append('--settings={"skillOverrides": {"plugin-authoring": "off"}}')
         if self._options.effort:
             argv.append(f"--effort={self._options.effort}")
         env = {
@@ -135,11 +168,13 @@ class ClaudeCode(_Inside):
             "ENABLE_TOOL_SEARCH": "false",
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+            "CLAUDE_CODE_DISABLE_BUNDLED_SKILLS": "1",  # only the arm's are offered
             "API_TIMEOUT_MS": _PATIENCE_MS,
             "API_FORCE_IDLE_TIMEOUT": "0",
             # On a busy machine it would start without the team's tool.
             "CLAUDE_CODE_MCP_STARTUP_WAIT_MS": "120000",
             "MCP_TIMEOUT": "120000",
+            "MCP_TOOL_TIMEOUT": _PATIENCE_MS,
         }
         if (further := seat.stage.models) is not None:  # its sub-agents name a model by its size
             for size in ("haiku", "sonnet", "opus"):
@@ -168,6 +203,7 @@ class Codex(_Inside):
 
     async def prepare(self, seat: Seat) -> None:
         await first_that_starts(seat, "Codex", [_CODEX_PROGRAM])
+        await copy_kit(seat, HOME, "AGENTS.md", "hooks.json")
         await open_port(seat)
 
     async def run(self, seat: Seat) -> None:
@@ -187,11 +223,13 @@ class Codex(_Inside):
         }
         if self._options.effort:
             config["model_reasoning_effort"] = self._options.effort
-        if seat.offers_mcp:
-            server = {"url": MCP_URL, "tool_timeout_sec": _PATIENCE, "required": True}
-            config["mcp_servers"] = {"team": server}
+        for name, url in mcp_urls(seat).items():
+            server = {"url": url, "tool_timeout_sec": _PATIENCE, "required": True}
+            config.setdefault("mcp_servers", {})[name] = server | {"startup_timeout_sec": 120}
         await seat.sandbox.write({f"{HOME}/config.toml": tomlkit.dumps(config).encode()})
         flags = "--skip-git-repo-check --dangerously-bypass-approvals-and-sandbox --ephemeral"
+        if "hooks" in seat.experiment.kit:  # they are the user's own, and nobody is there to ask
+            flags += " --dangerously-bypass-hook-trust"
         code = f"{_CODEX_PROGRAM} exec {flags} - <{PROMPT}"
         await run(seat, gateway, "Codex", code, {"CODEX_HOME": HOME})
 
@@ -229,10 +267,12 @@ class Command(_Inside):
             "COOPERBENCH_MODELS": ",".join([gateway.model_name, *(seat.stage.models or ())]),
             "COOPERBENCH_SEAT": seat.id,
             "COOPERBENCH_MCP_URL": MCP_URL if seat.offers_mcp else "",
+            "COOPERBENCH_MCP_CONFIG": mcp_config(seat),
+            "COOPERBENCH_KIT": KIT if seat.kit else "",
             "OPENAI_BASE_URL": f"{URL}/v1",
             "OPENAI_API_BASE": f"{URL}/v1",
             "OPENAI_API_KEY": DUMMY_KEY,
             "ANTHROPIC_BASE_URL": URL,
             "ANTHROPIC_API_KEY": DUMMY_KEY,
         }
-        await run(seat, gateway, "The agent's command", self._options.command, env)
+        await run(seat, gateway, "The agent's command", self._options.command, env, natively=())

@@ -21,6 +21,7 @@ from cooperbench.agents.gateway import Gateway
 from cooperbench.agents.programs import install
 from cooperbench.agents.prompting import render_for
 from cooperbench.agents.protocol import Seat, checked_options
+from cooperbench.collab.kit import KIT
 from cooperbench.core.errors import Fault
 from cooperbench.sandbox import processes
 from cooperbench.sandbox.protocol import SCRATCH
@@ -60,6 +61,8 @@ class _Beside:
             "model": gateway.model_name,
             "options": self._options.model_dump(exclude_none=True),
             "own_network": offline,
+            "skills": seat.kit.skills if seat.kit else {},
+            "skills_folder": f"{KIT}/skills",
         }
         with tempfile.TemporaryDirectory(prefix="cooperbench-") as home:
             env = {"PATH": os.environ["PATH"], "HOME": home, "TMPDIR": home, "PYTHONUTF8": "1"}
@@ -89,6 +92,7 @@ class MiniSweAgent(_Beside):
 
 class OpenHands(_Beside):
     name = "openhands_sdk"
+    takes = ("skill",)  # it would run hooks here on the host, and not in the sandbox
     version = "1.58.2"
     pythons = ("3.12", "3.13")
     requirements: ClassVar[list[str]] = [

@@ -93,6 +93,10 @@ class Channel(TeamProtocol):
     def restore(self, state: Any) -> None:
         """Raise NotPlainData if the episode cannot go on from there."""
 
+    def offered(self) -> list[str]:
+        """The names under which its uses are counted."""
+        return []
+
     async def connect(self, seat: str) -> None:
         """A seat has a new sandbox."""
 

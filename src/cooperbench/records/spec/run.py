@@ -4,6 +4,7 @@ import contextlib
 import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -32,6 +33,7 @@ from cooperbench.records.spec.options import (
     Selector,
     Several,
 )
+from cooperbench.records.spec.servers import McpServers
 
 DEFAULT_MODEL = "vertex_ai/gemini-3-flash-preview"  # the reference tool's
 
@@ -108,6 +110,19 @@ class EpisodeSpec(
     protocol_option: Annotated[
         Assignments, team_option("for a protocol", metavar="[PROTOCOL.]NAME=VALUE", repeatable=True)
     ] = {}
+    mcp: Annotated[
+        McpServers, team_option("MCP servers for each episode", metavar="FILE", repeatable=True)
+    ] = {}
+    instructions: Annotated[
+        Several[Path], team_option("a CLAUDE.md or AGENTS.md", metavar="FILE", repeatable=True)
+    ] = ()
+    skill: Annotated[
+        Several[Path], team_option("with a SKILL.md, or several", metavar="DIR", repeatable=True)
+    ] = ()
+    hooks: Annotated[
+        Path | None,
+        team_option("a hooks.json, or its folder", metavar="PATH"),
+    ] = None
     team_no_task_list: Annotated[bool, team_option("--setting team without the task board")] = False
     team_no_scratchpad: Annotated[bool, team_option("… without the shared folder")] = False
     team_no_mcp: Annotated[bool, team_option("… without the MCP tool")] = False

@@ -11,8 +11,10 @@ import harness
 
 os.environ.update(OPENHANDS_SUPPRESS_BANNER="1", LOG_LEVEL="ERROR")
 
-from openhands.sdk import LLM, Agent, Conversation, Tool
+from openhands.sdk import LLM, Agent, AgentContext, Conversation, Tool
+from openhands.sdk.skills import Skill
 from openhands.sdk.tool import ToolExecutor, register_tool
+from openhands.sdk.tool.builtins import invoke_skill
 from openhands.tools.file_editor import FileEditorObservation, FileEditorTool
 from openhands.tools.preset.default import get_default_condenser
 from openhands.tools.task_tracker import TaskTrackerTool
@@ -96,6 +98,16 @@ class SeatEditorTool(FileEditorTool):
         return [tool.model_copy(update=changes)]
 
 
+def skill(name, text):
+    """Its other files are in the sandbox, so that is where it is said to be."""
+    (file := Path.home() / "skills" / name / "SKILL.md").parent.mkdir(parents=True)
+    file.write_text(f"{text}\nThis skill's files are in {harness.job['skills_folder']}/{name}.\n")
+    return Skill.load(file).model_copy(update={"source": None})
+
+
+# A skill's inline commands would run here, outside the sandbox.
+invoke_skill.render_content_with_commands = lambda content, **_: content
+skills = [skill(name, text) for name, text in harness.job["skills"].items()]
 register_tool("seat_terminal", SeatTerminalTool)
 register_tool("seat_editor", SeatEditorTool)
 WORKSPACE.mkdir()
@@ -112,6 +124,7 @@ llm = LLM(
 agent = Agent(
     llm=llm,
     tools=[Tool(name=name) for name in ("seat_terminal", "seat_editor", TaskTrackerTool.name)],
+    agent_context=AgentContext(skills=skills) if skills else None,
     system_prompt_kwargs={"cli_mode": True},
     condenser=get_default_condenser(llm.model_copy(update={"usage_id": "condenser"})),
 )
