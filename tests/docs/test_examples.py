@@ -12,9 +12,9 @@ and the scripted server answers for every OpenAI model.
 """
 
 import ast
-import importlib
 import inspect
 import os
+import pkgutil
 import re
 import shutil
 import sys
@@ -116,7 +116,7 @@ def _feature_count(given):
 
 def _run(words, args, server):
     given = vars(args)
-    module, function = args.handler.split(":")
+    handler = pkgutil.resolve_name(args._handler)
     subset, size = given.get("subset"), int(given.get("agents") or 0) or _feature_count(given)
     stand_ins = {
         "subset": subset if subset and Path(subset).is_file() else None,
@@ -133,12 +133,12 @@ def _run(words, args, server):
     if not given.get("study") and given.get("format") != "bundle":  # those are taken whole
         given |= {k: v for k, v in stand_ins.items() if f"--{k.replace('_', '-')}" in flags}
     read = [*given.get("runs", []), *map(given.get, ("run", "a", "b"))]
-    for name in filter(None, [*read, args.name if function == "evaluate" else None]):
+    for name in filter(None, [*read, args.name if words[0] == "eval" else None]):
         folder = Path(name) if "/" in name else given.get("log_dir", Path("logs")) / name
         if not folder.exists():  # a run that the reader is taken to have
             where = {"name": folder.name, "log_dir": folder.parent}
             api.run(features=[1, 3], setting="both", model="gpt-4o", quiet=True, **where)
-    return getattr(importlib.import_module(f"cooperbench.cli.{module}"), function)(args)
+    return handler(**{name: value for name, value in given.items() if not name.startswith("_")})
 
 
 def test_every_way_of_writing_a_command_is_found():
