@@ -6,7 +6,7 @@ The typed API is `cooperbench.api`. The functions exported here are the referenc
 import importlib
 from typing import TYPE_CHECKING
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "__version__",
     "discover_runs",
