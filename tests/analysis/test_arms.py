@@ -245,3 +245,9 @@ def test_of_two_solo_arms_that_fit_the_choice_is_said(report, tmp_path):
     for run, setting in zip(runs, ("solo", "solo", "coop"), strict=True):
         reference_episode(run, setting)
     assert "team is set against short, but long would fit too" in report(*runs)["warnings"][-1]
+
+
+def test_a_server_or_a_skill_names_an_arm_by_its_name_and_not_by_its_digest(report, tmp_path):
+    layer = {"mcp": {"memory": {"command": "npx"}}, "kit": {"skill:review": "ab" * 16}}
+    study = report(played(tmp_path / "a"), played(tmp_path / "b", **layer))
+    assert names(study) == ["coop", "coop (mcp memory, skill review)"]

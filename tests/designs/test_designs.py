@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from cooperbench import api, training
+from cooperbench.report.document import document_of
 from tests.support.designs import ARMS, EDITS, TASK, Workers
 from tests.support.modelserver import CALL_COST, SUBMIT, Refuse, Say
 
@@ -245,6 +246,12 @@ def test_one_study_runs_solo_coop_and_every_design(cli, server):
     failing = {each.arm for each in api.load("all").episodes if each.outcome != "pass"}
     assert failing == {"coop", "planned", "supervised"}
     report = api.report("all")
-    assert [arm.name for arm in report.arms] == list(arms)
+    assert {arm.name for arm in report.arms} == set(arms)
+    for arm in report.arms:
+        assert sum(part.cost for part in arm.spend) == pytest.approx(arm.metrics["cost"].value)
+    overlaps = {arm.name: arm.metrics.get("overlap") for arm in report.arms}
+    assert overlaps["sequential"].value == 0 < overlaps["coop"].value
+    drawn = {chart.title: chart.plot for chart in document_of(report).charts}
+    assert all(len(drawn[f"Passes against {each}"].dots) == len(arms) for each in ("cost", "time"))
     assert cli("diagnose", "all").status == 0
     assert "finished already" in cli("run", "--study", "logs/all/study.yaml", *server.flags).err

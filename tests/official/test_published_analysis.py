@@ -104,8 +104,8 @@ def test_efficiency_equals_a_count_made_from_the_files(published):
             draws = (itertools.combinations(pair, k) for pair in judged if len(pair) == 3)
             chances = [fmean(any(e["both_passed"] for e in d) for d in each) for each in draws]
             assert arm.pass_at[k].value == pytest.approx(fmean(chances))
-        fair = {p: [e["duration_seconds"] for e in pairs[p] if not e.get("error")] for p in pairs}
-        times.append({pair: fmean(seconds) for pair, seconds in fair.items() if seconds})
+        graded = {p: [e["duration_seconds"] for e in pairs[p] if "both_passed" in e] for p in pairs}
+        times.append({pair: fmean(seconds) for pair, seconds in graded.items() if seconds})
     solo, team = (sum(side[pair] for pair in times[0].keys() & times[1].keys()) for side in times)
     assert study.deficits[0].speed_up.value == pytest.approx(solo / team)
 

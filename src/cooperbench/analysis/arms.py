@@ -144,6 +144,8 @@ def differences_in_words(first: Identity, second: Identity) -> list[str]:
 
 
 def condition_in_words(name: str, value: Any) -> str:
+    if name == "no_messaging":
+        name, value = "messages", not value
     if isinstance(value, bool):
         return f"{_condition(name)} {'on' if value else 'off'}"
     return f"{_condition(name)} {value if value and _PLAYER.fullmatch(name) else _value(value)}"
@@ -197,6 +199,12 @@ def _details(
 ) -> tuple[list[str], list[str]]:
     """Phrases for what sets an arm apart from its peers: the telling ones, and the incidental."""
     in_setting = [each.conditions for each in peers if each.setting == arm.setting]
+    if (
+        not with_setting
+        and len({e.run for e in peers}) == 1
+        and len({e.setting for e in peers}) == len(peers)
+    ):
+        return [], []  # the arms of one run, as their folders name them
     shared = varying(each.conditions for each in peers)
     # A team's own conditions, such as its rule, follow from its setting as a rule.
     names = [name for name in shared if name.partition(".")[0] not in TEAMS_ONLY]

@@ -56,9 +56,9 @@ def pass_at(episodes: Sequence[Episode]) -> dict[int, Statistic]:
 
 
 def speed_up(solo: Sequence[Episode], team: Sequence[Episode]) -> Statistic | None:
-    """Solo's mean time over the team's, on matched pairs and without errors."""
-    times = Match.of(solo, team, METRICS["time"].value).scores
-    found = _ratio(times)
+    """Solo's mean time over the team's, on the graded episodes of matched pairs."""
+    time = METRICS["time"].measure
+    found = _ratio(Match.of(solo, team, lambda e: time(e) if e.graded else None).scores)
     if found and found.clustered:
         low, high = found.clustered
         return found.model_copy(update={"clustered": (max(0.0, low), high)})

@@ -42,6 +42,7 @@ _REMEDIES = {
     "By one patch alone": "the patches did not merge, and the reference rule tested the first",
 }
 _APART = ("pass", "features", "overlap", "cost", "time")  # the metrics with a place of their own
+_OF_PATCHES = ("own-tests", "merge", "same-patch")  # a team that submits one tree has none
 _LONGEST_REASON = 120  # characters
 CAUSES = {
     "error": "A seat ended in an error",
@@ -145,7 +146,9 @@ def _speed_table(arms: Sequence[Arm], speed_ups: Mapping[str, Statistic]) -> Rep
     waited = sum(arm.effort.waited_seconds or 0 for arm in arms)
     note = sentences(
         "Errors are left out. In brackets are 95% intervals by task.",
-        "The speed-up is solo's mean time over the team's, on matched pairs." if speed_ups else "",
+        "The speed-up is solo's mean time over the team's, on the graded episodes of matched pairs."
+        if speed_ups
+        else "",
         "Seats at once is the share of the working time in which two or more worked."
         if "Seats at once" in columns
         else "",
@@ -227,7 +230,7 @@ def _mean(arm: Arm, name: str) -> str:
     """A metric's mean. A share has its counts."""
     mean, unit = arm.metrics.get(name), METRICS[name].unit
     if mean is None:
-        return "does not apply" if name == "own-tests" and arm.delegated else NOT_MEASURED
+        return "does not apply" if name in _OF_PATCHES and arm.delegated else NOT_MEASURED
     if unit == "share":
         return f"{percent(mean.value)} ({mean.value * mean.episodes:g} of {mean.episodes})"
     return _with_interval(arm, name)

@@ -79,16 +79,19 @@ def _conditions_table(found: Study | Comparison) -> ReportTable:
             shared["All arms" if len(known) == len(arms) else "All teams"].append(words)
         else:
             for arm in known:
-                own[arm].append(condition_in_words(name, values[arm].get(name)))
-    rows = [(arm, "; ".join(each) or "nothing that is recorded") for arm, each in own.items()]
+                if (value := values[arm].get(name)) is not None:
+                    own[arm].append(condition_in_words(name, value))
+    rows = [
+        (arm, "; ".join(each) or "nothing else is set or recorded") for arm, each in own.items()
+    ]
     rows += [(label, "; ".join(each)) for label, each in shared.items() if each]
     rows.append(("Dataset revision", ", ".join(found.dataset_revisions) or "not recorded"))
     return ReportTable(
         "Conditions",
         ("Arm", "Conditions"),
         rows,
-        "An arm's row has what sets it apart. A condition that is off in all arms is not listed, "
-        "and one that a log does not record is unknown. A long value is named by its digest.",
+        "An arm's row has what sets it apart. A condition that is unset, or off in all arms, is not "
+        "listed, and one that a log does not record is unknown. A long value has its digest.",
     )
 
 

@@ -99,7 +99,7 @@ def change(value: float, unit: str) -> str:
     if unit == "share":
         return points(value)
     if unit == "dollars":
-        digits = 4 if 0 < abs(value) < 0.01 else 2
+        digits = 4 if 0 < abs(value) < 0.1 else 2
         return f"{'-' if value < 0 else ''}${abs(value):,.{digits}f}"
     if unit == "ratio":
         return f"{value:z,.2f}" if abs(value) >= 0.1 or not value else f"{value:.2g}"
