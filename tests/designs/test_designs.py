@@ -251,6 +251,10 @@ def test_one_study_runs_solo_coop_and_every_design(cli, server):
         assert sum(part.cost for part in arm.spend) == pytest.approx(arm.metrics["cost"].value)
     overlaps = {arm.name: arm.metrics.get("overlap") for arm in report.arms}
     assert overlaps["sequential"].value == 0 < overlaps["coop"].value
+    kept = {row["seat"] for row in api.export("all", format="sft").rows if row["arm"] == "best-of"}
+    assert kept == {"attempt2.agent1/agent1", "attempt2.agent2/agent2"}
+    exported = api.export("all", format="atif", output="atif")
+    assert not exported.warnings and any("integrate" in file.parts for file in exported.files)
     drawn = {chart.title: chart.plot for chart in document_of(report).charts}
     assert all(len(drawn[f"Passes against {each}"].dots) == len(arms) for each in ("cost", "time"))
     assert cli("diagnose", "all").status == 0

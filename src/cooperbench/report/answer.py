@@ -88,15 +88,14 @@ def _why_not(board: Leaderboard) -> str:
 
 
 def _best_team(study: Study) -> str:
-    """What the highest-ranked team wins back, if it is not the one whose deficit that is."""
+    """What the highest-ranked team wins back, if there is a deficit that is shown to be real."""
     by_team = {each.team: each for each in study.deficits}
     ranked = [each.arm for each in study.ranking.entries] if study.ranking else []
     best = next((by_team[arm] for arm in ranked if arm in by_team), None)
-    if best is None or best.won_back is None:
+    if best is None or best.won_back is None or best.won_back.clustered is None:
         return ""
-    won = best.won_back
-    bounds = _interval(won.clustered) or " (no interval)"
-    return f"{best.team} wins back {percent(won.value)}{bounds} of the deficit of {best.control}."
+    won = f"{percent(best.won_back.value)}{_interval(best.won_back.clustered)}"
+    return f"{best.team} wins back {won} of the deficit of {best.control}."
 
 
 def _unranked(arms: Sequence[Arm]) -> str:

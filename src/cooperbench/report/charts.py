@@ -144,7 +144,7 @@ def _trade_offs(board: Leaderboard | None, styles: Styles) -> Iterator[_Shown]:
             dots,
             "Nothing beats it",
             x,
-            Axis(f"Passed, % on {counted(board.pairs, 'shared pair')}", (0, 1)),
+            Axis(f"Passed, % on {counted(board.pairs, 'shared pair')}", (-0.05, 1.05)),
         )
         yield Chart(f"Passes against {name}", caption, plot), [dot.series.name for dot in dots]
 

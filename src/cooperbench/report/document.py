@@ -90,8 +90,8 @@ def _conditions_table(found: Study | Comparison) -> ReportTable:
         "Conditions",
         ("Arm", "Conditions"),
         rows,
-        "An arm's row has what sets it apart. A condition that is unset, or off in all arms, is not "
-        "listed, and one that a log does not record is unknown. A long value has its digest.",
+        "An arm's row has what sets it apart. A condition that is unset, or off in all arms, is "
+        "not listed, and one that a log does not record is unknown. A long value has its digest.",
     )
 
 

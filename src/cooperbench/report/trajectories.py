@@ -22,13 +22,21 @@ from cooperbench.records.verdicts import Evaluation
 Json = dict[str, Any]
 
 
+def seats_in(episode: Episode) -> Iterator[tuple[EpisodeRecord, str]]:
+    """Each seat that played, with the record of its stage. A merge that a design saved has none."""
+    for stage in episode.folder.stages():
+        if not (stage.stage or "").startswith("_"):
+            record = EpisodeRecord(stage)
+            yield from ((record, seat) for seat in stage.seats)
+
+
 def in_atif(episode: Episode) -> Iterator[tuple[str, Json]]:
     """One for each seat that has any step, since the format allows no empty trajectory."""
-    record = EpisodeRecord(episode.folder)
-    result = record.result or result_so_far(episode.folder)
-    for seat in episode.seats:
+    for record, seat in seats_in(episode):
         if not (steps := record.steps(seat)):
             continue
+        folder, place = record.episode, record.episode.full_name(seat)
+        result = record.result or result_so_far(folder)
         own = result.seats.get(seat)
         version = own.agent_version if own else None
         name = (own.agent if own else None) or result.agent_framework or "unknown"
@@ -46,7 +54,7 @@ def in_atif(episode: Episode) -> Iterator[tuple[str, Json]]:
                 metrics["total_prompt_tokens"] += own.cache_read_tokens + own.cache_write_tokens
         document: Json = {
             "schema_version": "ATIF-v1.8",
-            "session_id": f"{episode.run}/{episode.arm}/{episode.label}/{episode.repeat}/{seat}",
+            "session_id": f"{episode.run}/{episode.arm}/{episode.label}/{episode.repeat}/{place}",
             "agent": {
                 "name": name,
                 "version": version or "unknown",
@@ -55,17 +63,17 @@ def in_atif(episode: Episode) -> Iterator[tuple[str, Json]]:
             "steps": [_step(number, step) for number, step in enumerate(steps, 1)],
             "final_metrics": metrics,
             "extra": {
-                **place_of(episode, seat),
-                "features": list(episode.folder.features_of(seat)),
+                **place_of(episode, place),
+                "features": list(folder.features_of(seat)),
                 "ending": (own.ending or own.status) if own else None,
                 "standing": episode.outcome,
                 "rule": episode.rule,
                 "suspect": episode.why_suspect,
             },
         }
-        if (trajectory := episode.folder.trajectory(seat)) and trajectory.tools:
+        if (trajectory := folder.trajectory(seat)) and trajectory.tools:
             document["agent"]["tool_definitions"] = trajectory.tools
-        yield seat, document
+        yield place, document
 
 
 def _step(number: int, step: Step) -> Json:
@@ -101,13 +109,18 @@ class SeatRows:
 
 def seats_of(episode: Episode, keep: Keep) -> Iterator[SeatRows]:
     """The rows of each seat that is to be kept and has a reply. An error is never kept."""
-    record = EpisodeRecord(folder := episode.folder)
-    if episode.outcome == "error" or not (result := record.result):
-        return
-    verdict = record.verdict
-    for seat in episode.seats:
-        passed = verdict.both_passed if verdict else None
-        own_tests = _own_tests(episode, seat, verdict) if verdict else None
+    verdict, submitted = episode.evaluation(), episode.folder.submitted(episode.result())
+    for record, seat in seats_in(episode) if episode.outcome != "error" else ():
+        folder, result = record.episode, record.result
+        if result is None:
+            continue
+        # An attempt that its design did not choose was never graded.
+        part = (folder.stage or "").rpartition(".")[0]
+        counted = not part or any((at.stage or "").startswith(f"{part}.") for at, _ in submitted)
+        passed = verdict.both_passed if verdict and counted else None
+        own_tests = passed if not episode.is_team else None
+        if verdict and episode.is_team and (folder, seat) in submitted:
+            own_tests = _own_tests(folder.features_of(seat), verdict)
         if not {"passed": passed, "own-tests": own_tests, "all": True}[keep]:
             continue
         trajectory, own = folder.trajectory(seat), result.seats.get(seat)
@@ -117,7 +130,7 @@ def seats_of(episode: Episode, keep: Keep) -> Iterator[SeatRows]:
             parts = [(_chat(record.steps(seat)), 0)]
         about = {
             "tools": (trajectory.tools if trajectory else None) or [],
-            **place_of(episode, seat),
+            **place_of(episode, folder.full_name(seat)),
             "agent": (own.agent if own else None) or result.agent_framework,
             "model": own.model if own and own.agent else result.model,
             "passed": passed,
@@ -139,12 +152,9 @@ def seats_of(episode: Episode, keep: Keep) -> Iterator[SeatRows]:
             )
 
 
-def _own_tests(episode: Episode, seat: str, verdict: Evaluation) -> bool | None:
-    """Whether its patch alone passes its features' tests. None: that was not tested."""
-    if not episode.is_team:
-        return verdict.both_passed
+def _own_tests(features: Sequence[int], verdict: Evaluation) -> bool | None:
+    """Whether a seat's patch alone passes its features' tests. None: that was not tested."""
     passed = dict(zip(verdict.features, (each.passed for each in verdict.own), strict=False))
-    features = episode.folder.features_of(seat)
     return all(map(passed.get, features)) if features and passed.keys() >= {*features} else None
 
 
