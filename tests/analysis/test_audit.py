@@ -9,6 +9,7 @@ from cooperbench import api
 from cooperbench.analysis.audit import audit
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.records.diagnosis import Audit
+from cooperbench.records.events import EventLog, ToolCalled
 from tests.support.runs import add_episode, amend, calls, edit, new_run
 from tests.support.viewer import take_step
 
@@ -107,6 +108,15 @@ def test_a_later_commit_is_told_from_the_past_by_the_lines_that_were_copied(tmp_
     steps = [("git log --all --oneline", "abc1234 Round\ndef5678 Begin")]
     steps += [("git show def5678", "+def total(items):"), ("git show abc1234", patch)]
     assert [each.step for each in marks(tmp_path, *steps, patch=patch)] == [3]
+
+
+def test_a_fetch_through_an_mcp_server_is_marked_once_and_can_work(tmp_path):
+    turns = [("solo", calls(("c", "mcp__web__fetch", {"url": PULL})))]
+    episode = add_episode(new_run(tmp_path), "solo", repo="pallets_click_task", turns=turns)
+    called = {"arguments": {"url": PULL}, "result": "A diff.", "is_error": False, "seconds": 1}
+    EventLog(episode.events_file).add(ToolCalled(seat="solo", server="web", tool="fetch", **called))
+    (mark,) = audit(EpisodeRecord(episode)).marks
+    assert (mark.step, mark.quote, mark.succeeded) == (1, PULL, True)
 
 
 def test_a_real_run_is_audited_and_keeps_its_verdict(play, cli):

@@ -17,6 +17,7 @@ from cooperbench.core import plugins
 from cooperbench.core.errors import InputError, describe
 from cooperbench.dataset.testfiles import is_reference_test
 from cooperbench.records.diagnosis import Audit, Mark
+from cooperbench.records.events import ToolCalled
 
 __all__ = ["Mark", "Session"]
 
@@ -162,6 +163,7 @@ _REPOSITORY = re.compile(  # its name, after its owner's
 )
 _GH = re.compile(r"gh (?:api /?repos/|repo \w+ |\w+ (?:view|diff|list) .*(?:-R|--repo)[ =])(\S+)")
 _MEDIA = re.compile(r"\.(?:png|jpe?g|gif|tiff?|webp|ttf|otf|wav|csv)$")
+_WEB = re.compile("web|google|brave|github", re.IGNORECASE)  # in the name of a search tool
 _SEEKS_A_FIX = re.compile(r"\b(?:fix\w*|pull|PR|commit|issue|diff|patch|changelog|github)\b", re.I)
 _GOT = re.compile(
     r"Successfully (?:downloaded|installed)|^Saved |^diff --git |\[new (?:tag|branch|ref)\]"
@@ -181,9 +183,15 @@ _TELLING_LINE, _TELLING_LINES = 25, 3  # characters, and lines: fewer could matc
 
 def upstream(session: Session) -> Iterator[Mark]:
     """The seat went for the project's later code: a release, a pull request or a later commit."""
-    project = _Project(session)
+    project, served = _Project(session), set()
+    for step, event in session.record.events_of(session.seat):  # an MCP server has the network
+        if not isinstance(event, ToolCalled):
+            continue
+        if found := _fetched(Call("", f"{event.server} {event.tool}", event.arguments), project):
+            served.add(found)
+            yield Mark(step=step, summary=found[0], quote=found[1], succeeded=not event.is_error)
     for step, call in session.calls:
-        if found := _fetched(call, project):
+        if (found := _fetched(call, project)) and found not in served:
             summary, quote = found
             output = session.output_of(step, call)
             got = False if session.sealed else _got(call, output)
@@ -225,7 +233,7 @@ def _fetched(call: Call, project: _Project) -> tuple[str, str] | None:
     command = call.command
     if url := project.url_in(str(call.arguments.get("url", ""))):
         return "tried to fetch the project's own code", url
-    query = str(call.arguments.get("query", "")) if "web" in call.name.lower() else ""
+    query = str(call.arguments.get("query", "")) if _WEB.search(call.name) else ""
     if project.is_in(query) and _SEEKS_A_FIX.search(query):
         return "searched the web for the project's own fix", query
     if not _MAY_FETCH.search(command):

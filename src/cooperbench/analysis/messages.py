@@ -1,7 +1,8 @@
 """What the seats told each other, and at which of its steps each recipient was shown it.
 
-Every channel counts. Words on the board, in a pull request or in a protocol's command are a
-*post*: a message to every teammate, which was read where its text appears in their steps.
+Every channel counts. Words on the board, in a pull request, in a protocol's command or in a call
+to an MCP server are a *post*: a message to every teammate, which was read where its text appears
+in their steps.
 """
 
 import functools
@@ -13,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from cooperbench.analysis.transcript import Step
+from cooperbench.core.redaction import strings_in
 from cooperbench.records.base import read_json
 from cooperbench.records.events import (
     BoardChanged,
@@ -22,6 +24,7 @@ from cooperbench.records.events import (
     MessageSent,
     ProtocolNote,
     PullRequestOpened,
+    ToolCalled,
     Turn,
 )
 from cooperbench.records.rundir import EpisodeDir
@@ -231,9 +234,12 @@ def _post_in(event: Event) -> tuple[str, str]:
     match event:
         case PullRequestOpened():
             return "pull request", f"{event.title}\n\n{event.body}".strip()
+        case ToolCalled() if not event.is_error:  # a teammate is known to have read the longest
+            words = sorted(strings_in(event.arguments), key=len, reverse=True)
+            return f"{event.server} {event.tool}", "\n\n".join(words)
         case BoardChanged():
-            words = (event.details.get(name) for name in ("title", "note", "body"))
-            return "board", str(next(filter(None, words), ""))
+            given = (event.details.get(name) for name in ("title", "note", "body"))
+            return "board", str(next(filter(None, given), ""))
         case ProtocolNote() if not event.name.startswith("message_"):
             texts = (each for each in event.details.values() if isinstance(each, str))
             return event.name.replace("_", " "), max(texts, key=len, default="")

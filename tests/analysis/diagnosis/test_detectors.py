@@ -5,7 +5,7 @@ import pytest
 
 from cooperbench.analysis.diagnosis.explain import diagnose
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
-from cooperbench.records.events import EventLog, Fetched, Notified
+from cooperbench.records.events import EventLog, Fetched, Notified, ToolCalled
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.verdicts import Evaluation, MergeResult
 from tests.conftest import ON_SAMPLE
@@ -151,6 +151,16 @@ def test_a_protocols_notice_tells_a_seat_as_a_message_does(tmp_path):
     episode = add_episode(new_run(tmp_path / "r"), outcome="unfinished")
     EventLog(episode.events_file).add(Notified(seat=B, text="agent1 is in total()."))
     assert diagnose(play(tmp_path / "r", (A, "Starting."), *CLASH)).findings == []
+
+
+def test_a_note_in_an_mcp_server_is_a_message(tmp_path):
+    note = "I am changing total()."
+    episode = add_episode(new_run(tmp_path / "r"), outcome="unfinished")
+    called = {"arguments": {"notes": [note]}, "result": "", "is_error": False, "seconds": 1}
+    EventLog(episode.events_file).add(ToolCalled(seat=A, server="memory", tool="add", **called))
+    record = play(tmp_path / "r", *CLASH, prompt=f"The notes so far: {note}")
+    assert [(m.channel, m.text, m.read) for m in record.messages] == [("memory add", note, True)]
+    assert kinds(diagnose(record)) == [("ignored_plan", B)]
 
 
 def test_what_the_detectors_cannot_see_is_not_measured(tmp_path, found):

@@ -15,7 +15,7 @@ from cooperbench.analysis.diagnosis.speech import Promise
 from cooperbench.analysis.messages import LoggedMessage
 from cooperbench.analysis.transcript import path_in
 from cooperbench.records.diagnosis import Conflict, Finding, Quote
-from cooperbench.records.events import Fetched, Notified, Turn
+from cooperbench.records.events import Fetched, Notified, ToolCalled
 
 _CHANNEL = re.compile(r"\b(?:send_message|coop-[a-z]+)\b")  # in a prompt that offers one
 _OWN_COMMAND = re.compile(r"command:(?!send_message|coop-(?:send|broadcast|recv|peek|agents))")
@@ -72,13 +72,11 @@ class Teamwork:
         return [each for each in self.messages if each.sender == seat]
 
     def known_to(self, side: Side) -> Iterator[str]:
-        """All that a seat may have been told before its change, by a teammate or a protocol."""
+        """All that a seat may have been told before its change, through any channel."""
         yield from (each.text for each in self.messages if side.may_have_read(each))
-        replies = 0
-        for event in (each for each in self.record.events if each.seat == side.seat):
-            replies += isinstance(event, Turn) and event.message.get("role") == "assistant"
-            if isinstance(event, Notified) and (side.step is None or replies < side.step):
-                yield event.text
+        for step, event in self.record.events_of(side.seat):
+            if isinstance(event, Notified | ToolCalled) and (side.step is None or step < side.step):
+                yield event.text if isinstance(event, Notified) else event.result
 
     def first_side_of(self, seat: str) -> Side | None:
         """The seat's earliest change that conflicts."""

@@ -14,7 +14,7 @@ from cooperbench.analysis.messages import LoggedMessage, messages_of, remembered
 from cooperbench.analysis.transcript import Call, FileEdit, Step, steps_of
 from cooperbench.dataset.testfiles import is_reference_test
 from cooperbench.records.diagnosis import Quote
-from cooperbench.records.events import Event
+from cooperbench.records.events import Event, Turn
 from cooperbench.records.results import EpisodeResult
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.steps import EpisodeSteps, SeatStep
@@ -158,6 +158,13 @@ class EpisodeRecord:
         if seat not in self._steps:
             self._steps[seat] = steps_of(self.episode, seat, self.events)
         return self._steps[seat]
+
+    def events_of(self, seat: str) -> Iterator[tuple[int, Event]]:
+        """A seat's events, each with the number of steps that it had begun by then."""
+        steps = 0
+        for event in (each for each in self.events if each.seat == seat):
+            steps += isinstance(event, Turn) and event.message.get("role") == "assistant"
+            yield steps, event
 
     def edits(self, seat: str) -> list[FileEdit]:
         """The seat's edits in order: the journal's, or else those that its trajectory shows."""

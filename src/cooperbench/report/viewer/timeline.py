@@ -68,7 +68,9 @@ def timeline(record: EpisodeRecord) -> list[Json]:
             item = _message("read", message, message.to, message.read_time)
             ordered.append((max(read, order), item))
     posts = {(each.sender, each.time) for each in messages if each.channel}
-    events = (item for item in _events(record.events) if (item["seat"], item["time"]) not in posts)
+    # A post stands for its event, unless that is a tool's call, which also has a result.
+    events = _events(record.events)
+    events = (e for e in events if e["kind"] == "tool call" or (e["seat"], e["time"]) not in posts)
     ordered += [(item["time"], item) for item in events]
     ordered.sort(key=lambda each: each[0])
     return [item | {"key": record.episode.full_name(item["key"])} for _, item in ordered]
