@@ -1,7 +1,8 @@
-"""Helpers: the model calls of protocols and designs, which are metered as a seat's are."""
+"""Model calls that are no seat's: those of protocols, and of the resolver of conflicts."""
 
 import functools
 import json
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -9,10 +10,17 @@ from dataclasses import dataclass, field
 
 from cooperbench.agents.models.clock import Delays
 from cooperbench.agents.models.meter import Account, Budget, LimitReached, Meter
-from cooperbench.agents.models.protocol import ChatMessage, Model, Tool
+from cooperbench.agents.models.protocol import (
+    ChatMessage,
+    ContextTooLong,
+    Model,
+    PromptRefused,
+    Tool,
+)
+from cooperbench.agents.prompting import render
 from cooperbench.collab.protocols import OutOfBudget
 from cooperbench.core.files import digest
-from cooperbench.records.events import EventLog, HelperCall, read_events
+from cooperbench.records.events import EventLog, HelperCall, Turn, read_events
 
 ModelNamed = Callable[[str | None], Model]  # an arm's model of that name. None: its first seat's
 
@@ -99,3 +107,29 @@ class Helpers:
         """None of a protocol's hooks is running, so a resume will not ask its calls again."""
         if not self._to_replay.get(name) and name in self._conversations.calls:
             self.settled[name] = len(self._conversations.calls[name])
+
+
+@dataclass(frozen=True)
+class ModelResolver:
+    """`--resolver`: it settles one conflict at a time. The grader tests what it writes."""
+
+    meter: Meter
+
+    @property
+    def name(self) -> str:
+        return self.meter.model.name
+
+    async def resolve(self, path: str, before: str, block: str, after: str) -> str | None:
+        prompt = render("resolve", path=path, before=before, block=block, after=after)
+        question = {"role": "user", "content": prompt}
+        self.meter.log.add(Turn(message=question))
+        try:
+            completion = await self.meter.complete([question], purpose="resolver")
+        except (ContextTooLong, PromptRefused):
+            return None
+        answer = completion.message
+        self.meter.log.add(Turn(message=answer))
+        if completion.finish == "cut":
+            return None
+        fenced = re.search(r"^(`{3,})[^\n]*\n(.*)^\1\s*$", answer.get("content") or "", re.M | re.S)
+        return fenced[2] if fenced else None

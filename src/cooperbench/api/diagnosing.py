@@ -9,9 +9,9 @@ from typing import Annotated, Self, Unpack
 
 from pydantic import model_validator
 
+from cooperbench.agents.helpers import ModelResolver
 from cooperbench.agents.models.meter import Account, Meter
 from cooperbench.agents.models.protocol import Model
-from cooperbench.agents.resolver import ModelResolver
 from cooperbench.analysis.audit import audit, load_scanner
 from cooperbench.analysis.diagnosis import causes, explain
 from cooperbench.analysis.diagnosis.causes import SoloResults

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 from cooperbench.agents.models.provider import ProviderModel
-from cooperbench.agents.programs.install import mounts_for
+from cooperbench.agents.programs import mounts_for
 from cooperbench.agents.protocol import Program
 from cooperbench.api import keywords
 from cooperbench.api.calling import blocking, prepare_process, with_pairs

@@ -1,14 +1,13 @@
 """`events.jsonl`: what happened in an episode, one typed line at a time, as it happened."""
 
-import functools
 import json
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field
 
 from cooperbench.core.errors import Fault
 from cooperbench.records.base import FORMAT, Record, check_format, total_cost
@@ -17,48 +16,51 @@ from cooperbench.records.results import Ending, HelperResult, Usage
 _Name = Annotated[str | None, Field(exclude_if=lambda value: value is None)]
 
 
-class _Event(Record):
+class Event(Record):
+    """One line of the log."""
+
+    kind: str
     t: float = Field(default_factory=time.time)  # seconds since the epoch
     seat: str | None = None
 
 
-class EpisodeStarted(_Event):
+class EpisodeStarted(Event):
     kind: Literal["episode_started"] = "episode_started"
     run_id: str
     seats: dict[str, list[int]]  # each seat's features
     conditions: str | None = Field(default=None, exclude_if=lambda value: value is None)  # a digest
 
 
-class EpisodeEnded(_Event):
+class EpisodeEnded(Event):
     kind: Literal["episode_ended"] = "episode_ended"
     fault: str | None
 
 
-class EpisodeResumed(_Event):
+class EpisodeResumed(Event):
     """The episode was restored from its journal. Events that it had not journalled are gone."""
 
     kind: Literal["episode_resumed"] = "episode_resumed"
     fault: str | None  # that had stopped it. None: it was killed
 
 
-class EpisodeRestarted(_Event):
+class EpisodeRestarted(Event):
     """An earlier attempt could not be resumed, and was set aside."""
 
     kind: Literal["episode_restarted"] = "episode_restarted"
     reason: str
 
 
-class SeatStarted(_Event):
+class SeatStarted(Event):
     kind: Literal["seat_started"] = "seat_started"
 
 
-class SeatEnded(_Event):
+class SeatEnded(Event):
     kind: Literal["seat_ended"] = "seat_ended"
     ending: Ending
     detail: str | None
 
 
-class Turn(_Event):
+class Turn(Event):
     """One message of a seat's transcript, in the Chat Completions form."""
 
     kind: Literal["turn"] = "turn"
@@ -77,7 +79,7 @@ class TokenIds(Record):
 Finish = Literal["whole", "cut", "malformed"]
 
 
-class ModelCall(_Event):
+class ModelCall(Event):
     kind: Literal["model_call"] = "model_call"
     model: str
     purpose: str  # "step", "compaction", "resolver" or "helper"; "failed": paid for, and not used
@@ -91,7 +93,7 @@ class ModelCall(_Event):
     helper: _Name = None  # the protocol, the design or the program's conversation that made it
 
 
-class HelperCall(_Event):
+class HelperCall(Event):
     """What a helper asked its model, and the reply. The `ModelCall` before it has the bill."""
 
     kind: Literal["helper_call"] = "helper_call"
@@ -103,34 +105,34 @@ class HelperCall(_Event):
     budget: float = 0.0  # dollars used of the helper's cost limit
 
 
-class ModelRetry(_Event):
+class ModelRetry(Event):
     kind: Literal["model_retry"] = "model_retry"
     reason: str
     wait: float
 
 
-class HeldUp(_Event):
+class HeldUp(Event):
     """A call of `seat` had to wait for its provider, as at a rate limit. The wait ends now."""
 
     kind: Literal["held_up"] = "held_up"
     seconds: float
 
 
-class ModelRefused(_Event):
+class ModelRefused(Event):
     """The gateway or the provider turned down an agent program's request."""
 
     kind: Literal["model_refused"] = "model_refused"
     reason: str
 
 
-class CommandRun(_Event):
+class CommandRun(Event):
     kind: Literal["command"] = "command"
     command: str
     exit_code: int | None  # None: the harness ended it
     seconds: float
 
 
-class MessageSent(_Event):
+class MessageSent(Event):
     """A message was put in its recipient's inbox. `seat` is the true sender."""
 
     kind: Literal["message_sent"] = "message_sent"
@@ -140,28 +142,28 @@ class MessageSent(_Event):
     broadcast: bool = False  # each recipient of a broadcast has an event of its own
 
 
-class MessageRefused(_Event):
+class MessageRefused(Event):
     kind: Literal["message_refused"] = "message_refused"
     to: str
     text: str
     reason: str
 
 
-class MessageRead(_Event):
+class MessageRead(Event):
     """A message was shown to `seat`. One that has no such event was never seen."""
 
     kind: Literal["message_read"] = "message_read"
     id: int | None  # None: another program put it in the Redis inbox
 
 
-class Waited(_Event):
+class Waited(Event):
     kind: Literal["waited"] = "waited"
     on: str
     seconds: float
     outcome: Literal["reply", "departure", "timeout"]
 
 
-class Notified(_Event):
+class Notified(Event):
     """The protocol or the board had something to tell `seat`."""
 
     kind: Literal["notified"] = "notified"
@@ -169,7 +171,7 @@ class Notified(_Event):
     by: _Name = None  # the protocol
 
 
-class ProtocolNote(_Event):
+class ProtocolNote(Event):
     """Something that the protocol did or found, under a name of its own choice."""
 
     kind: Literal["protocol"] = "protocol"
@@ -178,7 +180,7 @@ class ProtocolNote(_Event):
     by: _Name = None  # the protocol
 
 
-class Answered(_Event):
+class Answered(Event):
     """A design asked a model or ran a command. When it resumes, it is given this again."""
 
     kind: Literal["answered"] = "answered"
@@ -188,7 +190,7 @@ class Answered(_Event):
     exit_code: int | None = None
 
 
-class BoardChanged(_Event):
+class BoardChanged(Event):
     """One entry of `task_log.json`."""
 
     kind: Literal["board"] = "board"
@@ -196,7 +198,7 @@ class BoardChanged(_Event):
     details: dict[str, Any] = {}
 
 
-class ToolCalled(_Event):
+class ToolCalled(Event):
     """A seat called a tool of one of the arm's MCP servers."""
 
     kind: Literal["tool_call"] = "tool_call"
@@ -208,7 +210,7 @@ class ToolCalled(_Event):
     seconds: float
 
 
-class HookRan(_Event):
+class HookRan(Event):
     """An agent program ran one of the arm's hooks."""
 
     kind: Literal["hook"] = "hook"
@@ -216,63 +218,32 @@ class HookRan(_Event):
     exit_code: int
 
 
-class Pushed(_Event):
+class Pushed(Event):
     kind: Literal["pushed"] = "pushed"
     ref: str
     commit: str
 
 
-class Fetched(_Event):
+class Fetched(Event):
     kind: Literal["fetched"] = "fetched"
     refs: dict[str, str]
 
 
-class PullRequestOpened(_Event):
+class PullRequestOpened(Event):
     kind: Literal["pull_request"] = "pull_request"
     title: str
     body: str
 
 
-class PatchSaved(_Event):
+class PatchSaved(Event):
     kind: Literal["patch_saved"] = "patch_saved"
     size: int
     left_out: list[str]  # changed files and folders that it lacks. `result.json` says why
 
 
-Event = (
-    EpisodeStarted
-    | EpisodeEnded
-    | EpisodeResumed
-    | EpisodeRestarted
-    | SeatStarted
-    | SeatEnded
-    | Turn
-    | ModelCall
-    | HelperCall
-    | ModelRetry
-    | HeldUp
-    | ModelRefused
-    | CommandRun
-    | MessageSent
-    | MessageRefused
-    | MessageRead
-    | Waited
-    | Notified
-    | ProtocolNote
-    | Answered
-    | BoardChanged
-    | ToolCalled
-    | HookRan
-    | Pushed
-    | Fetched
-    | PullRequestOpened
-    | PatchSaved
-)
-
-
 def fields_of(event: Event) -> dict[str, Any]:
     """An event as its line in the log has it."""
-    return {"format": FORMAT, "kind": event.kind, **event.model_dump()}
+    return {"format": FORMAT, **event.model_dump()}
 
 
 def line_of(event: Event) -> bytes:
@@ -305,14 +276,9 @@ class EventLog:
             listener(event)
 
 
-@functools.cache
-def _parser() -> TypeAdapter[Event]:
-    return TypeAdapter(Annotated[Event, Field(discriminator="kind")])
-
-
 def read_events(path: Path) -> list[Event]:
     """The events of a log, if there is one, without any line that a crash cut short."""
-    kinds = {kind.model_fields["kind"].default for kind in get_args(Event)}
+    kinds = {each.model_fields["kind"].default: each for each in Event.__subclasses__()}
     events = []
     for line in path.read_bytes().splitlines() if path.exists() else []:
         try:
@@ -321,7 +287,7 @@ def read_events(path: Path) -> list[Event]:
             continue
         check_format(data, path)
         if data["kind"] in kinds:  # a later release may add kinds without changing the format
-            events.append(_parser().validate_python(data))
+            events.append(kinds[data["kind"]].model_validate(data))
     return events
 
 

@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from cooperbench.agents.helpers import ModelResolver
 from cooperbench.agents.models.meter import Meter
 from cooperbench.agents.models.protocol import Model
-from cooperbench.agents.resolver import ModelResolver
 from cooperbench.core.errors import InputError, describe, is_fatal
 from cooperbench.core.files import write_atomically
 from cooperbench.dataset.catalog import Dataset, Selection

@@ -20,7 +20,7 @@ from cooperbench.agents.journal.writer import Replicate
 from cooperbench.agents.models.clock import AgentClock, Delays
 from cooperbench.agents.models.meter import Account, Meter
 from cooperbench.agents.models.protocol import Model
-from cooperbench.agents.programs.install import mounts_for
+from cooperbench.agents.programs import mounts_for
 from cooperbench.agents.protocol import Agent, EpisodeInfo, Program, Seat, Stage
 from cooperbench.agents.registry import agent_class
 from cooperbench.collab.channels import Channels

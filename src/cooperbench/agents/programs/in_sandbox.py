@@ -10,8 +10,8 @@ from typing import Annotated, Any, ClassVar
 import tomlkit
 from pydantic import BaseModel, Field
 
+from cooperbench.agents import programs
 from cooperbench.agents.gateway import Gateway
-from cooperbench.agents.programs import install
 from cooperbench.agents.prompting import render_for
 from cooperbench.agents.protocol import Seat, checked_options
 from cooperbench.collab.kit import HOOKS, INSTRUCTIONS, KIT
@@ -134,9 +134,9 @@ class ClaudeCode(_Inside):
     version: str | None = "2.1.358"
 
     async def install(self, cache: Path) -> Mapping[str, Path]:
-        package = f"@anthropic-ai/claude-code-linux-{install.PROCESSOR}"
+        package = f"@anthropic-ai/claude-code-linux-{programs.PROCESSOR}"
         builds = [f"{package}{libc}@{self.version}" for libc in ("", "-musl")]
-        return {_CLAUDE: await install.from_npm(cache, "claude_code", builds)}
+        return {_CLAUDE: await programs.from_npm(cache, "claude_code", builds)}
 
     async def prepare(self, seat: Seat) -> None:
         builds = [f"{_CLAUDE}/{number}/package/claude" for number in (0, 1)]
@@ -198,8 +198,8 @@ class Codex(_Inside):
     version: str | None = "0.177.3"
 
     async def install(self, cache: Path) -> Mapping[str, Path]:
-        package = f"@openai/codex@{self.version}-linux-{install.PROCESSOR}"
-        return {_CODEX: await install.from_npm(cache, "codex", [package])}
+        package = f"@openai/codex@{self.version}-linux-{programs.PROCESSOR}"
+        return {_CODEX: await programs.from_npm(cache, "codex", [package])}
 
     async def prepare(self, seat: Seat) -> None:
         await first_that_starts(seat, "Codex", [_CODEX_PROGRAM])

@@ -17,8 +17,8 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
+from cooperbench.agents import programs
 from cooperbench.agents.gateway import Gateway
-from cooperbench.agents.programs import install
 from cooperbench.agents.prompting import render_for
 from cooperbench.agents.protocol import Seat, checked_options
 from cooperbench.collab.kit import KIT
@@ -43,7 +43,7 @@ class _Beside:
         self._options = checked_options(self.Options, options)
 
     async def install(self, cache: Path) -> Mapping[str, Path]:
-        self._folder = await install.from_pypi(cache, self.name, self.pythons, self.requirements)
+        self._folder = await programs.from_pypi(cache, self.name, self.pythons, self.requirements)
         return {}
 
     async def prepare(self, seat: Seat) -> None:
