@@ -174,7 +174,7 @@ def test_mistakes_stop_the_run_before_any_sandbox(cli, flags, words):
     [
         ("model: {model_kwargs: {web_search_options: {}}}", "search the web"),
         ("agent: {step_limt: 5}", "Did you mean step_limit"),
-        ("agent: {step_limit: -1}", "agent.yaml: steps"),
+        ("agent: {step_limit: -1}", "agent.yaml: step_limit"),
         ("agent: {instance_template: '{{ taks }}'}", "taks is not defined"),
         ("agent: [", "not valid YAML"),
         ("agnet: {}", "agnet"),

@@ -221,7 +221,7 @@ async def test_the_reference_tools_variables(provider, tmp_path):
 
     prices = {
         "input_cost_per_token": 1e-6,
-        "output_cost_per_token": 0,
+        "output_cost_per_token": 2e-6,
         "litellm_provider": "openai",
     }
     (tmp_path / "models.json").write_text(json.dumps({"openai/ours": prices}))

@@ -99,7 +99,14 @@ def test_claude_code_and_a_built_in_seat_share_notes_through_the_memory_server(c
 
 def test_a_server_tells_the_seats_apart_and_its_secrets_are_not_recorded(play, server, cli):
     os.environ["MY_TOKEN"] = f"other-{SECRET}"
-    flags = own("--api-key", SECRET, "${MY_TOKEN}", ME="${COOPERBENCH_SEAT}", PASSWORD=SECRET)
+    flags = own(
+        "--api-key",
+        SECRET,
+        "${MY_TOKEN}",
+        ME="${COOPERBENCH_SEAT}",
+        PASSWORD=SECRET,
+        ANY=f"x{SECRET}",
+    )
     call = bash("", 0, "{}")
     call.message["tool_calls"][0]["function"]["name"] = "mcp__own__who"
     mistakes = "coop-tool own what; coop-tool own who '[1]'; coop-tool"

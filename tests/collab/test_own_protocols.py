@@ -110,6 +110,10 @@ def test_a_protocols_calls_count_towards_the_limits(play, server, coach):
     assert len(server.requests) == 1
 
 
+def test_the_bound_on_cost_includes_a_protocol_that_calls_a_model(cli, coach):
+    assert "$9.00" in cli("run", *ON_SAMPLE, "-f", "1,3", "--dry-run", *coach).out
+
+
 def test_an_option_goes_to_the_protocol_that_has_it():
     both = "early-warning + instructed"
     chosen = {"early-warning": {"lines": 3}, "instructed": {"prompt": "Hi."}}

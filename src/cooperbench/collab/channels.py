@@ -102,6 +102,11 @@ class Channels:
                 if name != FREE
             ]
             self._commands = self._all_commands()
+        # A design's channel saves its own state, and so outlasts a fork's change of protocols.
+        self._channels = self._own | {
+            str(each.team.name): each for each in self._protocols if isinstance(each, Channel)
+        }
+        self._plain = [each for each in self._protocols if not isinstance(each, Channel)]
         self._services: dict[str, dict[str, Command]] = {seat: {} for seat in seats}
         self._just_shared: set[str] = set()
         self._wound_up: list[str] = []
@@ -134,7 +139,7 @@ class Channels:
         offered = [f"command:{name}" for name in self._commands if name[0] != "_"]
         offered += [f"protocol:{each.team.name}" for each in self._protocols]
         offered += _GIT_EVENTS.values() if self.team.shared_git else []
-        offered += [name for channel in self._channels for name in channel.offered()]
+        offered += [name for channel in self._channels.values() for name in channel.offered()]
         counts = dict.fromkeys(offered, 0) | self.team.uses
         return dict(sorted(counts.items())) if self._is_counted else {}
 
@@ -147,8 +152,8 @@ class Channels:
             "is_counted": self._is_counted,
             "remotes": {seat: remote.state() for seat, remote in self._remotes.items()},
             "messages": self.messages and self.messages.state(),
-            **{name: each.state() for name, each in self._own.items()},
-            "protocol": [protocol_state.saved(each) for each in self._protocols],
+            **{name: each.state() for name, each in self._channels.items()},
+            "protocol": [protocol_state.saved(each) for each in self._plain],
         }
 
     async def restore(self, state: dict[str, Any], saved_at: float) -> None:
@@ -159,7 +164,7 @@ class Channels:
             remote.restore(state["remotes"][seat])
         if self.messages:
             await self.messages.restore(state["messages"], saved_at)
-        for name, channel in self._own.items():
+        for name, channel in self._channels.items():
             channel.restore(state[name])
         if (saved := state["protocol"]) is None:
             for seat in self.team.present:
@@ -169,7 +174,7 @@ class Channels:
         self._done = list(state.get("done", ()))
         states = saved if isinstance(saved, list) else [saved]  # older journals have just one
         try:
-            for protocol, own in zip(self._protocols, states, strict=False):
+            for protocol, own in zip(self._plain, states, strict=False):
                 protocol_state.restore(protocol, own)
         except NotPlainData as error:
             raise NotPlainData(f"its protocol cannot be restored: {error}") from None
@@ -206,7 +211,7 @@ class Channels:
         names = {"SEAT": seat, "BRANCHES": " ".join(branches)}
         if (joined := await sandbox.run(_JOIN, env=names, timeout=300)).exit_code != 0:
             raise Fault(f"Cannot set up git for {seat}: {joined.text}")
-        for channel in self._channels:
+        for channel in self._channels.values():
             await channel.connect(seat)
 
     def serve(self, seat: str, name: str, service: Command) -> None:
@@ -257,12 +262,12 @@ class Channels:
         return shown
 
     async def before_command(self, seat: str) -> None:
-        for channel in self._channels:
+        for channel in self._channels.values():
             await channel.before_command(seat)
 
     async def after_command(self, seat: str) -> None:
         """Share what a command wrote before it is journalled as ended."""
-        for channel in self._channels:
+        for channel in self._channels.values():
             await channel.after_command(seat)
         self._just_shared.add(seat)
 
@@ -307,10 +312,6 @@ class Channels:
     @property
     def _all(self) -> list[TeamProtocol]:
         return [*self._own.values(), *self._protocols]
-
-    @property
-    def _channels(self) -> list[Channel]:
-        return [each for each in self._all if isinstance(each, Channel)]
 
     def _prompts(self, seat: str) -> str:
         with _blaming_the_protocol():

@@ -56,6 +56,7 @@ class ServerProcess:
             env={variable: self._expanded(value) for variable, value in server.env.items()},
         )
         self._secrets |= keys_in([{key.upper(): value} for key, value in self._server.settings()])
+        self._secrets |= keys_in([{"key": value} for value in server.secrets()])
         self._ready: asyncio.Future[Client] = asyncio.Future()
 
     async def __aenter__(self) -> "ServerProcess":

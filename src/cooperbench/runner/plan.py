@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from cooperbench.collab import protocols
 from cooperbench.core.errors import InputError
 from cooperbench.core.files import write_atomically
 from cooperbench.dataset.tasks import Pair
@@ -52,7 +53,11 @@ class Job:
         names = design.seats(self.folder.seats)
         players = [experiment.player_in(name, self.folder.repeat) for name in names or [""]]
         payers = sum(player.model is not None for player in players) + len(design.models())
-        if not payers:
+        chosen = protocols.split(experiment.protocol, experiment.protocol_options)
+        helpers = sum(bool(protocols.models_of({name: chosen[name]})) for name in chosen)
+        if helpers and experiment.shape.staged:  # they have their limit anew in each stage
+            names = None
+        if not (payers := payers + helpers):
             return 0.0
         if experiment.budget == "team":
             return experiment.limits.cost or None

@@ -13,7 +13,6 @@ from cooperbench.collab.protocols import Channel, Team
 from cooperbench.core.git import ABSENT, EXECUTABLE, FILE
 
 TURN_SECONDS = 10.0  # after these, a command that still runs lets the others go on
-SUBMITTED = "shared tree"  # the last note of this name is for the seat that has the final tree
 _POLL_SECONDS = 0.05
 
 
@@ -71,7 +70,7 @@ class SharedTree(Channel):
         await self.on_step(seat)
         async with self._changing:
             if await self._pull(seat):
-                self.team.note(SUBMITTED, seat)
+                self.team.note("shared tree", seat)  # the last seat to note this is submitted
 
     def _teammates(self, seat: str) -> list[str]:
         return [other for other in self.team.seats if other != seat]
@@ -100,6 +99,7 @@ class SharedTree(Channel):
         self._unshared.discard(seat)
         if (held := self._held[seat]) and tree not in (held, self._tree):
             self._tree = tree if held == self._tree else await self._merged(held, tree)
+            self.team.count("changes")
         self._held[seat] = tree
         return True
 

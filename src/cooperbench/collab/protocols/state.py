@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from cooperbench.collab.protocols import Channel, TeamProtocol
+from cooperbench.collab.protocols import TeamProtocol
 
 # What `__init__` makes again as it was, and so need not be saved.
 _STATELESS = (asyncio.Lock, asyncio.Condition, asyncio.Semaphore, re.Pattern, PurePath)
@@ -26,8 +26,6 @@ class NotPlainData(Exception):
 
 def saved(protocol: TeamProtocol) -> dict[str, Any]:
     """A protocol's state or, as `unsaved`, why it has none."""
-    if isinstance(protocol, Channel):
-        return {"own": protocol.state()}
     attributes = {}
     for name, value in vars(protocol).items():
         if name in ("team", "options") or isinstance(value, _STATELESS) or callable(value):
@@ -42,9 +40,7 @@ def saved(protocol: TeamProtocol) -> dict[str, Any]:
 def restore(protocol: TeamProtocol, state: dict[str, Any]) -> None:
     if "unsaved" in state:
         raise NotPlainData(state["unsaved"])
-    if isinstance(protocol, Channel):
-        protocol.restore(state["own"])
-    for name, value in state.get("attributes", {}).items():
+    for name, value in state["attributes"].items():
         setattr(protocol, name, _decode(value, protocol))
 
 

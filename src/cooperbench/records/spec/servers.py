@@ -12,6 +12,7 @@ from cooperbench.core.redaction import fingerprinted, is_credential
 from cooperbench.core.yamlfile import YamlFile
 
 VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")  # with a default, as in ${NAME:-default}
+_KEY = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=.-]{24,}")  # whatever its variable is called
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*([-_][A-Za-z0-9]+)*")
 
 
@@ -32,19 +33,26 @@ class McpServer(BaseModel):
         flags = [each if re.fullmatch(r"--?[\w-]+", each) else "" for each in ["", *self.args]]
         return [*zip(flags, self.args, strict=False), *self.env.items()]
 
+    def secrets(self) -> set[str]:
+        """The settings that hold one. A value that only names a variable does not."""
+        keys = {value for value in self.env.values() if _KEY.fullmatch(value)}
+        return keys | {value for name, value in self.settings() if _holds_a_secret(name, value)}
+
     @model_serializer
     def _without_secrets(self) -> dict[str, Any]:
-        values = [_recorded(name, value) for name, value in self.settings()]
-        env = dict(zip(self.env, values[len(self.args) :], strict=True))
-        return {"command": self.command, "args": values[: len(self.args)], "env": env}
+        hidden = {value: fingerprinted(value, name="key") for value in self.secrets()}
+        return {
+            "command": self.command,
+            "args": [hidden.get(value, value) for value in self.args],
+            "env": {name: hidden.get(value, value) for name, value in self.env.items()},
+        }
 
 
-def _recorded(name: str, value: str) -> str:
-    """A value that only names a variable is no secret."""
-    label, _, rest = value.partition(": ")  # as in a header
+def _holds_a_secret(name: str, value: str) -> bool:
     if re.fullmatch(r"((--)?[\w-]+(=|: ))?(Bearer |Basic )?\$\{\w+\}", value):
-        return value
-    return fingerprinted(value, name=label if is_credential(label, rest) else name.upper())
+        return False
+    header, _, rest = value.partition(": ")
+    return is_credential(header, rest) or fingerprinted(value, name=name.upper()) != value
 
 
 def _servers(value: object) -> object:
