@@ -60,7 +60,7 @@ def _servers(value: object) -> object:
     servers: dict[str, Any] = {}
     for given in value if isinstance(value, list | tuple) else [value]:
         is_file = isinstance(given, str | os.PathLike)
-        found = YamlFile.read(Path(given).expanduser()).written if is_file else given
+        found = YamlFile.read(Path(str(given)).expanduser()).written if is_file else given
         found = found.get("mcpServers", found) if isinstance(found, Mapping) else found
         if not isinstance(found, Mapping) or (is_file and not found):
             raise ValueError("give servers by name, as in {memory: {command: mcp-server-memory}}")
