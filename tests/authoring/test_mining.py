@@ -210,6 +210,12 @@ def test_a_feature_is_dropped_unless_a_failing_test_stays_hidden(make, repo):
     assert [each.description.count("assert") for each in task.features.values()] == [1, 0]
 
 
+def test_a_search_that_the_rule_leaves_empty_names_the_remedy(make, repo):
+    for name, source, check in map(replacing, "ab"):
+        repo.commit(name, {"text.py": source, f"tests/test_{name}.py": suite(**{name: check})})
+    assert "With -m, no change is dropped" in " ".join(make("mine", status=1).err.split())
+
+
 def test_a_second_try_at_one_fix_is_no_second_feature(make, repo):
     for name, code in (("one", "text.lower()"), ("two", "text.casefold()")):
         tests = twice(name, "text.clean('A') == 'a'")

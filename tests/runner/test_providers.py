@@ -258,12 +258,14 @@ def test_secrets_reach_no_file_and_no_screen(cli, server, solo):
         "in-the-env-7890",
         "sk-dummy-key",
         "plug-in-key-1",
+        "a-urls-password",
     ]
     os.environ["ACME_TOKEN"] = secrets[2]
     Path("agent.yaml").write_text(
         f"model: {{model_kwargs: {{extra_body: {{api_key: {secrets[0]}, top_k: 5}},"
         f" extra_headers: {{X-Tenant: {secrets[1]}}}}}}}\n"
-        f"environment: {{env: {{SERVICE_TOKEN: {secrets[4]}}}}}"
+        f"environment: {{env: {{SERVICE_TOKEN: {secrets[4]},"
+        f" DATABASE_URL: 'postgres://me:{secrets[5]}@db/x'}}}}"
     )
     echo = f"{'x' * 575} {' '.join(secrets[:4])}"  # the first lies across the cut
     trouble = iter([Refuse(500, echo), Refuse(429, " ".join(secrets[:4]))])

@@ -19,7 +19,7 @@ from cooperbench.grading.fairness import Unstated
 _SHORTEST_DESCRIPTION = 40
 _WORDS_WITHOUT_EXAMPLE = 100  # where the authors wrote fewer, a draft shows one of the tests
 _LONGEST_DOCUMENTATION = 80  # lines
-_NONE_HIDDEN = "No test would stay hidden"
+NONE_HIDDEN = "No test would stay hidden"
 _DECLARED = re.compile(
     r"^\s*(?:(?:export|default|async|pub\S*) )*"
     r"(?:def|class|func(?: \([^)]*\))?|function|fn|type|struct|enum|interface) +(\w+)",
@@ -64,10 +64,10 @@ async def check_draft_hides_a_test(
     """Raise Unfit unless a draft description can say enough, and keep a failing test hidden."""
     said = " ".join([*await _authors_text(base, draft, github), await _documentation(base, draft)])
     if tests.are_all_shown_by(said):
-        raise Unfit(f"{_NONE_HIDDEN}: its authors' text quotes all that fail on the base.")
+        raise Unfit(f"{NONE_HIDDEN}: its authors' text quotes all that fail on the base.")
     if _needs_example(said) and not tests.example(said):
         raise Unfit(
-            f"{_NONE_HIDDEN}: its draft needs one, and no other is seen to fail on the base."
+            f"{NONE_HIDDEN}: its draft needs one, and no other is seen to fail on the base."
         )
 
 

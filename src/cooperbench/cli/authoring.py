@@ -7,6 +7,7 @@ from typing import Any
 
 from cooperbench.api.authoring import grow_task, mine_tasks, new_task
 from cooperbench.authoring.context import WrittenTask
+from cooperbench.authoring.describing import NONE_HIDDEN
 from cooperbench.authoring.mining import Miner
 from cooperbench.authoring.pools import CandidatePool
 from cooperbench.authoring.spec import GrowSpec, MineSpec, NewTaskSpec
@@ -57,7 +58,11 @@ def mine(**options: Any) -> int:
     if problems or given_up:
         return 1
     if not spec.dry_run and not any(result.tasks for result in mined.values()):
-        complain("No two nearby changes made a task. Try a wider --window.")
+        dropped = (each.dropped or "" for m in mined.values() for each in m.report().candidates)
+        advice = "Try a wider --window."
+        if any(reason.startswith(NONE_HIDDEN) for reason in dropped):
+            advice += " With -m, no change is dropped for want of a hidden test."
+        complain(f"No two nearby changes made a task. {advice}")
         return 1
     return 0
 
