@@ -1,4 +1,4 @@
-# A Ray cluster for cooperbench on Google Cloud. clusters.md has the steps.
+# A Ray cluster for cooperbench on Google Cloud. sandboxes.md has the steps.
 cluster_name: cooperbench
 max_workers: 16
 idle_timeout_minutes: 10
