@@ -38,7 +38,7 @@ OFFLINE = {
     *("report", "compare", "diagnose", "export", "view", "swap", "env build", "env list"),
 }
 FLAGS = commands()
-OUTPUTS = {"log_dir", "output", "export", "write_subset"}
+OUTPUTS = {"log_dir", "output", "export", "write_subset", "figures"}
 
 
 @pytest.fixture
@@ -83,9 +83,13 @@ def test_the_examples_work(page, reader, server):
             assert need or _run(words, args, server) == 0, place
 
 
+def _options(args):
+    return {name: value for name, value in vars(args).items() if not name.startswith("_")}
+
+
 def _needs(words, args):
     """What a command needs that is not here, if anything."""
-    given = vars(args)
+    given = _options(args)
     if not {words[0], " ".join(words[:2])} & OFFLINE:
         return "the network, or more of the machine"
     if words[0] == "view" and not given.get("export"):
@@ -115,8 +119,7 @@ def _feature_count(given):
 
 
 def _run(words, args, server):
-    given = vars(args)
-    handler = pkgutil.resolve_name(args._handler)
+    given = _options(args)
     subset, size = given.get("subset"), int(given.get("agents") or 0) or _feature_count(given)
     stand_ins = {
         "subset": subset if subset and Path(subset).is_file() else None,
@@ -138,7 +141,7 @@ def _run(words, args, server):
         if not folder.exists():  # a run that the reader is taken to have
             where = {"name": folder.name, "log_dir": folder.parent}
             api.run(features=[1, 3], setting="both", model="gpt-4o", quiet=True, **where)
-    return handler(**{name: value for name, value in given.items() if not name.startswith("_")})
+    return pkgutil.resolve_name(args._handler)(**given)
 
 
 def test_every_way_of_writing_a_command_is_found():
