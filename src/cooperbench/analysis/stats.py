@@ -24,6 +24,15 @@ class Precision(NamedTuple):
         margin = self.standard_error * self.critical_value()
         return estimate - margin, estimate + margin
 
+    def skewed_interval(self, estimate: float) -> Interval:
+        """For a positive amount with rare large values, which a sample may lack.
+
+        Its mean and its variance are then both low, so this reaches further up: by the
+        correction for the skew of a log-normal.
+        """
+        margin = self.standard_error * self.critical_value() / estimate
+        return estimate * math.exp(-margin), estimate * (1 + margin + margin**2)
+
     def p_value(self, estimate: float) -> float:
         """Of the two-sided t-test against zero."""
         t = abs(estimate) / self.standard_error
@@ -121,18 +130,11 @@ def clustered_share(shares: Sequence[float], tasks: Sequence[Hashable]) -> Inter
 
 
 def clustered_mean(values: Sequence[float], tasks: Sequence[Hashable]) -> Interval | None:
-    """The interval of a mean amount.
-
-    Costs and times are skewed: a sample that lacks the rare large ones has a low mean and a low
-    variance too. So the interval reaches further up, by the correction for a log-normal's skew.
-    """
+    """The interval of a mean amount, such as a cost or a time."""
     if (precision := clustered_precision(values, tasks)) is None:
         return None
     mean = float(numpy.mean(values))
-    if min(values) < 0:
-        return precision.interval(mean)
-    margin = precision.critical_value() * precision.standard_error / mean
-    return mean * math.exp(-margin), mean * (1 + margin + margin**2)
+    return precision.interval(mean) if min(values) < 0 else precision.skewed_interval(mean)
 
 
 def clustered_ratio(
@@ -165,7 +167,6 @@ def clustered_yield(
 ) -> Interval | None:
     """The interval of all passes over all costs. None for a single task.
 
-    Passes may be few, so it is a score interval, in which the variance grows with the value.
     It is never narrower than the rate's own interval, divided by the mean cost.
     """
     if (of_rate := clustered_rate(passes, tasks)) is None:
@@ -174,9 +175,8 @@ def clustered_yield(
     low, high = of_rate[0] / cost, of_rate[1] / cost
     residuals = [(each - value * paid) / cost for each, paid in zip(passes, costs, strict=True)]
     if precision := clustered_precision(residuals, tasks):
-        step = (precision.critical_value() * precision.standard_error) ** 2 / value
-        centre, half = value + step / 2, math.sqrt(step * value + step**2 / 4)
-        return min(low, centre - half), max(high, centre + half)
+        lowest, highest = precision.skewed_interval(value)
+        return min(low, lowest), max(high, highest)
     return low, high
 
 
