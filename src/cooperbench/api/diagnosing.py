@@ -5,7 +5,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Self, Unpack
+from typing import Self, Unpack
 
 from pydantic import model_validator
 
@@ -44,48 +44,39 @@ from cooperbench.records.spec.groups import (
     ProviderOptions,
     SandboxOptions,
 )
-from cooperbench.records.spec.options import Amount, Name, Option, Positive, Several
+from cooperbench.records.spec.options import Amount, Name, Positive, Several, option
 from cooperbench.records.summary import Tally
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.report import console
 from cooperbench.runner.runtime import for_each, model_of, price_of, runtime_of
 from cooperbench.sandbox.environments.environment import Environments
 
-_tests = functools.partial(Option, group="test suites")
-_models = functools.partial(Option, group="models")
+_tests = functools.partial(option, group="test suites")
+_models = functools.partial(option, group="models")
 
 
 class DiagnoseSpec(SandboxOptions, DatasetOptions, ProviderOptions, LogOptions):
     """Which run to diagnose, and what may be spent on it."""
 
-    run: Annotated[
-        Name,
-        Option(
-            "a run's name under --log-dir, its path or a bundle", metavar="RUN", positional=True
-        ),
-    ]
-    solo: Annotated[
-        Several[Name],
-        Option("count this run's solo attempts too", metavar="RUN", repeatable=True),
-    ] = ()
-    scanner: Annotated[
-        Several[Name],
-        Option("audit with this plug-in too, such as my.py:scan", metavar="NAME", repeatable=True),
-    ] = ()
-    concurrency: Annotated[Positive, Option("episodes at once", "-c", "N", logistics=True)] = 8
-    retest: Annotated[
-        bool, _tests("run tests, to find each conflict's remedy and the hunks that break a merge")
-    ] = False
-    test_timeout: Annotated[Positive, _tests("for one suite", metavar="SECONDS")] = 600
-    judge: Annotated[
-        str | None, _models("add this model's label for each failure", metavar="MODEL")
-    ] = None
-    resolver: Annotated[
-        str | None, _models("with --retest, try this model as the last remedy", metavar="MODEL")
-    ] = None
-    max_cost: Annotated[Amount | None, _models("stop asking them past this sum", metavar="USD")] = (
-        None
+    run: Name = option(
+        ..., "a run's name under --log-dir, its path or a bundle", metavar="RUN", positional=True
     )
+    solo: Several[Name] = option(
+        (), "count this run's solo attempts too", metavar="RUN", repeatable=True
+    )
+    scanner: Several[Name] = option(
+        (), "audit with this plug-in too, such as my.py:scan", metavar="NAME", repeatable=True
+    )
+    concurrency: Positive = option(8, "episodes at once", "-c", "N")
+    retest: bool = _tests(
+        False, "run tests, to find each conflict's remedy and the hunks that break a merge"
+    )
+    test_timeout: Positive = _tests(600, "for one suite", metavar="SECONDS")
+    judge: str | None = _models(None, "add this model's label for each failure", metavar="MODEL")
+    resolver: str | None = _models(
+        None, "with --retest, try this model as the last remedy", metavar="MODEL"
+    )
+    max_cost: Amount | None = _models(None, "stop asking them past this sum", metavar="USD")
 
     @model_validator(mode="after")
     def _resolver_needs_tests(self) -> Self:

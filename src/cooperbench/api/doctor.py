@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, Self, cast
+from typing import Literal, Self, cast
 
 from pydantic import model_validator
 
@@ -30,7 +30,7 @@ from cooperbench.records.spec.groups import (
     SandboxOptions,
     SelectionOptions,
 )
-from cooperbench.records.spec.options import Option
+from cooperbench.records.spec.options import option
 from cooperbench.report.tables import counted
 from cooperbench.runner.runtime import model_of, price_of, runtime_of
 from cooperbench.sandbox.backends import NAMES, open_backend
@@ -43,12 +43,10 @@ from cooperbench.sandbox.protocol import Backend, NoSuchImage
 class DoctorSpec(ProviderOptions, SandboxOptions, SelectionOptions, DatasetOptions):
     """What to check."""
 
-    model: Annotated[str | None, Option("check that this model is known and has its key", "-m")] = (
-        None
-    )
-    call: Annotated[bool, Option("also pay for one tiny call to the model, with a tool")] = False
-    redis: Annotated[str | None, Option("check that this Redis answers", metavar="URL")] = None
-    backend: Annotated[str | None, Option("check only this backend")] = None
+    model: str | None = option(None, "check that this model is known and has its key", "-m")
+    call: bool = option(False, "also pay for one tiny call to the model, with a tool")
+    redis: str | None = option(None, "check that this Redis answers", metavar="URL")
+    backend: str | None = option(None, "check only this backend")
 
     @model_validator(mode="after")
     def _call_needs_a_model(self) -> Self:

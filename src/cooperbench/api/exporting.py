@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal, Unpack
+from typing import Literal, Unpack
 
 from cooperbench.analysis.table import Scope, names_of, rows_of
 from cooperbench.api import keywords, reading
@@ -16,7 +16,7 @@ from cooperbench.core.files import write_atomically
 from cooperbench.records import bundle
 from cooperbench.records.base import write_json
 from cooperbench.records.rundir import RunDir
-from cooperbench.records.spec.options import Option
+from cooperbench.records.spec.options import option
 from cooperbench.report import spreadsheets, trajectories
 from cooperbench.report.tables import counted
 
@@ -24,22 +24,18 @@ ExportFormat = Literal["csv", "jsonl", "atif", "sft", "bundle"]
 
 
 class ExportSpec(ArmOptions):
-    format: Annotated[
-        ExportFormat | None, Option("(default: by -o's suffix, else csv)", group="output")
-    ] = None
-    output: Annotated[
-        Path | None, Option("a file, or a folder for atif", "-o", "PATH", group="output")
-    ] = None
-    keep: Annotated[
-        trajectories.Keep | None,
-        Option(
-            "for sft: the seats whose team passed (default), whose patch passed alone, or all",
-            group="output",
-        ),
-    ] = None
-    transcripts: Annotated[
-        bool, Option("put trajectories, messages and test output in a bundle", group="output")
-    ] = False
+    format: ExportFormat | None = option(
+        None, "(default: by -o's suffix, else csv)", group="output"
+    )
+    output: Path | None = option(None, "a file, or a folder for atif", "-o", "PATH", group="output")
+    keep: trajectories.Keep | None = option(
+        None,
+        "for sft: the seats whose team passed (default), whose patch passed alone, or all",
+        group="output",
+    )
+    transcripts: bool = option(
+        False, "put trajectories, messages and test output in a bundle", group="output"
+    )
 
 
 _SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", bundle.SUFFIX: "bundle"}

@@ -11,9 +11,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Unpack
-
-from pydantic import Field
+from typing import Any, Unpack
 
 from cooperbench.agents.journal.fork import Changes, forked
 from cooperbench.agents.journal.rewind import Past, conditions_digest
@@ -45,9 +43,9 @@ from cooperbench.records.spec.options import (
     Amount,
     Assignments,
     Count,
-    Option,
     Positive,
     Several,
+    option,
 )
 from cooperbench.records.spec.run import RunSpec, StudySpec
 from cooperbench.records.spec.servers import McpServers
@@ -57,46 +55,39 @@ from cooperbench.runner.planning import NOT_SAVED, PlannedStudy
 from cooperbench.runner.runtime import price_of
 from cooperbench.sandbox.backends import NAMES as OUR_BACKENDS
 
-_change = functools.partial(Option, group="changes", repeatable=True)
+_change = functools.partial(option, group="changes", repeatable=True)
 
 
 class ForkSpec(ClusterOptions, SandboxOptions, ProviderOptions, DatasetOptions, LogOptions):
     """Where to cut an episode, and what to change. What is left out is as its run had it."""
 
-    episode: Annotated[
-        Path, Option("its folder, here or under --log-dir", metavar="EPISODE", positional=True)
-    ]
-    name: Annotated[str, Option("the new run's folder under --log-dir", "-n")]
-    step: Annotated[Count, Option("keep the seat's first N steps", metavar="N")]
-    seat: Annotated[str | None, Option("whose steps are counted (default: the first)")] = None
-    repeats: Annotated[Positive, Option("times to play on from there")] = 1
-    concurrency: Annotated[Positive, Option("episodes at once", "-c")] = 30
-    max_cost: Annotated[Amount | None, Option("for the whole fork", metavar="USD")] = None
-    no_auto_eval: Annotated[bool, Option("do not grade episodes as they end")] = False
-    agent_config: Annotated[
-        dict[str, Any] | Path | None,
-        Field(repr=False),
-        Option("the run's own, if that held a key", metavar="FILE"),
-    ] = None
-    mcp: Annotated[
-        McpServers | None, Option("the run's own servers", metavar="FILE", repeatable=True)
-    ] = None
-    trust: Annotated[
-        Several[str],
-        Option("a plug-in or a server of the run's", metavar="NAME", repeatable=True),
-    ] = ()
+    episode: Path = option(
+        ..., "its folder, here or under --log-dir", metavar="EPISODE", positional=True
+    )
+    name: str = option(..., "the new run's folder under --log-dir", "-n")
+    step: Count = option(..., "keep the seat's first N steps", metavar="N")
+    seat: str | None = option(None, "whose steps are counted (default: the first)")
+    repeats: Positive = option(1, "times to play on from there")
+    concurrency: Positive = option(30, "episodes at once", "-c")
+    max_cost: Amount | None = option(None, "for the whole fork", metavar="USD")
+    no_auto_eval: bool = option(False, "do not grade episodes as they end")
+    agent_config: dict[str, Any] | Path | None = option(
+        None, "the run's own, if that held a key", metavar="FILE", secret=True
+    )
+    mcp: McpServers | None = option(None, "the run's own servers", metavar="FILE", repeatable=True)
+    trust: Several[str] = option(
+        (), "a plug-in or a server of the run's", metavar="NAME", repeatable=True
+    )
 
-    drop: Annotated[Several[Positive], _change("a message, by its id", metavar="ID")] = ()
-    edit: Annotated[Assignments, _change("a message's text", metavar="ID=TEXT")] = {}
-    insert: Annotated[
-        Assignments, _change("a message from one seat to another", metavar="FROM:TO=TEXT")
-    ] = {}
-    note: Annotated[Assignments, _change("for a seat, from no teammate", metavar="SEAT=TEXT")] = {}
-    model: Annotated[
-        Assignments, _change("another for a seat; --price is then its", metavar="SEAT=MODEL")
-    ] = {}
-    protocol: Annotated[Protocols | None, _change("others, which start afresh")] = None
-    protocol_option: Annotated[Assignments, _change("for it", metavar="NAME=VALUE")] = {}
+    drop: Several[Positive] = _change((), "a message, by its id", metavar="ID")
+    edit: Assignments = _change({}, "a message's text", metavar="ID=TEXT")
+    insert: Assignments = _change({}, "a message from one seat to another", metavar="FROM:TO=TEXT")
+    note: Assignments = _change({}, "for a seat, from no teammate", metavar="SEAT=TEXT")
+    model: Assignments = _change(
+        {}, "another for a seat; --price is then its", metavar="SEAT=MODEL"
+    )
+    protocol: Protocols | None = _change(None, "others, which start afresh")
+    protocol_option: Assignments = _change({}, "for it", metavar="NAME=VALUE")
 
 
 # LiteLLM's options that can say where a call, or a copy of it, goes.

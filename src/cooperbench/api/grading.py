@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Unpack
+from typing import Unpack
 
 from cooperbench.agents.models.provider import ProviderModel
 from cooperbench.api import keywords
@@ -30,7 +30,7 @@ from cooperbench.records.spec.groups import (
     SelectionOptions,
     SuiteOptions,
 )
-from cooperbench.records.spec.options import Option
+from cooperbench.records.spec.options import option
 from cooperbench.records.summary import Summary
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.report import console
@@ -49,7 +49,7 @@ class GradeSpec(ClusterOptions, ProviderOptions, SuiteOptions, RuleConditions):
 class EvalSpec(GradeSpec, DatasetOptions, SelectionOptions, LogOptions):
     """Which of a run's episodes to grade, and how."""
 
-    force: Annotated[bool, Option("redo verdicts that are current", logistics=True)] = False
+    force: bool = option(False, "redo verdicts that are current")
 
 
 async def aevaluate(run: StrPath, *, quiet: bool = False, **options: Unpack[keywords.Eval]) -> Run:

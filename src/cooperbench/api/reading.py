@@ -20,7 +20,7 @@ from cooperbench.records.episodes import PairKey
 from cooperbench.records.locate import with_own_dataset
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.spec.groups import DatasetOptions, LogOptions, SelectionOptions
-from cooperbench.records.spec.options import Name, Option, Several
+from cooperbench.records.spec.options import Name, Several, option
 
 
 def _runs_by_arm(value: object) -> object:
@@ -39,33 +39,27 @@ def _runs_by_arm(value: object) -> object:
 class ReadingOptions(LogOptions, SelectionOptions):
     """Which episodes of the runs are read, and how."""
 
-    dataset_dir: Annotated[
-        Path | None,
-        Option(
-            "for subsets, languages and gold conflicts (default: each run's own)",
-            group="selection",
-        ),
-    ] = None
-    as_logged: Annotated[
-        bool, Option("count the reference tool's verdicts as they stand, even if a seat broke")
-    ] = False
+    dataset_dir: Path | None = option(
+        None,
+        "for subsets, languages and gold conflicts (default: each run's own)",
+        group="selection",
+    )
+    as_logged: bool = option(
+        False, "count the reference tool's verdicts as they stand, even if a seat broke"
+    )
 
 
 class ArmOptions(ReadingOptions):
-    runs: Annotated[
-        Several[Name],
-        Option(
-            "a run's name under --log-dir, its path, a glob, a folder of runs or a bundle",
-            metavar="RUN",
-            positional=True,
-            repeatable=True,
-        ),
-    ] = ()
-    arm: Annotated[
-        dict[str, Several[Name]],
-        BeforeValidator(_runs_by_arm),
-        Option("pool these runs under this name", metavar="NAME=RUN,…", repeatable=True),
-    ] = {}
+    runs: Several[Name] = option(
+        (),
+        "a run's name under --log-dir, its path, a glob, a folder of runs or a bundle",
+        metavar="RUN",
+        positional=True,
+        repeatable=True,
+    )
+    arm: Annotated[dict[str, Several[Name]], BeforeValidator(_runs_by_arm)] = option(
+        {}, "pool these runs under this name", metavar="NAME=RUN,…", repeatable=True
+    )
 
 
 def runs_named(names: Iterable[str], log_dir: Path) -> list[RunDir]:

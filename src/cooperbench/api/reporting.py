@@ -3,7 +3,7 @@
 import functools
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal, Unpack
+from typing import Literal, Unpack
 
 from cooperbench.analysis import study
 from cooperbench.analysis.metrics import METRICS
@@ -11,36 +11,31 @@ from cooperbench.api import keywords, reading
 from cooperbench.api.calling import Runs, StrPath, run_names, spec_of, with_keywords
 from cooperbench.api.reading import ArmOptions, ReadingOptions
 from cooperbench.core.errors import unknown
-from cooperbench.records.spec.options import Amount, Name, Option, Several
+from cooperbench.records.spec.options import Amount, Name, Several, option
 from cooperbench.report import formats
 from cooperbench.report.document import document_of
 
 Format = Literal["terminal", "json", "csv", "markdown", "html", "latex"]
 
-_output = functools.partial(Option, group="output")
+_output = functools.partial(option, group="output")
 
 
 class AnalysisOptions(ReadingOptions):
-    complete: Annotated[bool, Option("keep only the pairs graded in every run")] = False
-    endpoint: Annotated[
-        Several[Name],
-        Option(
-            "a metric to compare, such as merge, cost or time (default: pass)",
-            metavar="METRIC",
-            repeatable=True,
-        ),
-    ] = ()
-    format: Annotated[Format | None, _output("(default: by -o's suffix, else terminal)")] = None
-    output: Annotated[
-        Path | None, _output("write here, and not to standard output", "-o", "FILE")
-    ] = None
-    figures: Annotated[
-        Path | None,
-        _output("write each chart as PDF, SVG and PNG, and each table as LaTeX", metavar="DIR"),
-    ] = None
-    figure_width: Annotated[
-        Amount, _output("of those charts, and of those that a page saves", metavar="INCHES")
-    ] = 5.5
+    complete: bool = option(False, "keep only the pairs graded in every run")
+    endpoint: Several[Name] = option(
+        (),
+        "a metric to compare, such as merge, cost or time (default: pass)",
+        metavar="METRIC",
+        repeatable=True,
+    )
+    format: Format | None = _output(None, "(default: by -o's suffix, else terminal)")
+    output: Path | None = _output(None, "write here, and not to standard output", "-o", "FILE")
+    figures: Path | None = _output(
+        None, "write each chart as PDF, SVG and PNG, and each table as LaTeX", metavar="DIR"
+    )
+    figure_width: Amount = _output(
+        5.5, "of those charts, and of those that a page saves", metavar="INCHES"
+    )
 
     @property
     def form(self) -> str:
@@ -55,20 +50,18 @@ class AnalysisOptions(ReadingOptions):
 
 
 class ReportSpec(AnalysisOptions, ArmOptions):
-    against: Annotated[
-        str | None, Option("give every other arm's paired difference from this one", metavar="ARM")
-    ] = None
+    against: str | None = option(
+        None, "give every other arm's paired difference from this one", metavar="ARM"
+    )
 
 
 class CompareSpec(AnalysisOptions):
-    a: Annotated[
-        Several[Name],
-        Option("a run, or several by a glob or with commas between", metavar="A", positional=True),
-    ]
-    b: Annotated[
-        Several[Name],
-        Option("the same; the difference is B minus A", metavar="B", positional=True),
-    ]
+    a: Several[Name] = option(
+        ..., "a run, or several by a glob or with commas between", metavar="A", positional=True
+    )
+    b: Several[Name] = option(
+        ..., "the same; the difference is B minus A", metavar="B", positional=True
+    )
 
 
 class Study(study.Study):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Self, Unpack
+from typing import Self, Unpack
 
 from pydantic import model_validator
 
@@ -18,7 +18,7 @@ from cooperbench.records.locate import find_episode, run_of, with_own_dataset
 from cooperbench.records.results import EpisodeResult, Provenance
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.spec.groups import DatasetOptions, LogOptions, SandboxOptions
-from cooperbench.records.spec.options import Count, Option, Several
+from cooperbench.records.spec.options import Count, Several, option
 from cooperbench.records.verdicts import Evaluation, FeatureResult
 from cooperbench.report import console
 from cooperbench.runner.runtime import Runtime, runtime_of
@@ -44,24 +44,17 @@ _REMEDIES = {
 class ShellSpec(SandboxOptions, DatasetOptions, LogOptions):
     """Which of an episode's trees to open, and what to run in it."""
 
-    episode: Annotated[
-        Path,
-        Option("its folder, here or under --log-dir", metavar="EPISODE", positional=True),
-    ]
-    command: Annotated[
-        Several[str], Option("a program and its arguments", positional=True, flag=False)
-    ] = ()
-    seat: Annotated[str | None, Option("whose tree, or whose steps (default: the first)")] = None
-    step: Annotated[
-        Count | None, Option("the tree after the seat's Nth step (default: its end)", metavar="N")
-    ] = None
-    merged: Annotated[bool, Option("all seats' work merged, with any conflict that is left")] = (
-        False
+    episode: Path = option(
+        ..., "its folder, here or under --log-dir", metavar="EPISODE", positional=True
     )
-    union: Annotated[bool, Option("as --merged, but keep both sides of each conflict")] = False
-    tests: Annotated[Count | None, Option("add this feature's hidden tests", metavar="FEATURE")] = (
-        None
+    command: Several[str] = option((), "a program and its arguments", positional=True, flag=False)
+    seat: str | None = option(None, "whose tree, or whose steps (default: the first)")
+    step: Count | None = option(
+        None, "the tree after the seat's Nth step (default: its end)", metavar="N"
     )
+    merged: bool = option(False, "all seats' work merged, with any conflict that is left")
+    union: bool = option(False, "as --merged, but keep both sides of each conflict")
+    tests: Count | None = option(None, "add this feature's hidden tests", metavar="FEATURE")
 
     @model_validator(mode="after")
     def _one_tree(self) -> Self:

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Self, Unpack, cast
+from typing import Self, Unpack, cast
 
 from pydantic import model_validator
 
@@ -30,42 +30,34 @@ from cooperbench.records.spec.groups import (
     SelectionOptions,
     SuiteOptions,
 )
-from cooperbench.records.spec.options import Amount, Count, Name, Option, Positive, Several
+from cooperbench.records.spec.options import Amount, Count, Name, Positive, Several, option
 from cooperbench.report import console
 from cooperbench.runner.runtime import for_each, grading_of, runtime_of
 
-_precision = functools.partial(Option, group="precision")
+_precision = functools.partial(option, group="precision")
 
 
 class SubsetSpec(SuiteOptions, SelectionOptions, DatasetOptions, LogOptions):
-    name: Annotated[
-        Name,
-        Option(
-            "a name, for <dataset>/subsets/NAME.json, or the path of a .json file", positional=True
-        ),
-    ]
-    pairs: Annotated[Positive | None, Option("how many to draw", metavar="N")] = None
-    seed: Annotated[Count, Option("(default: 0)")] = 0
-    validated: Annotated[bool, Option("draw only pairs that pass `validate`")] = False
-    needs_coordination: Annotated[
-        bool, Option("draw only pairs whose gold patches fail when merged as they are")
-    ] = False
-    narrowest: Annotated[
-        bool, _precision("spread the pairs over the tasks, for the narrowest interval")
-    ] = False
-    max_cost: Annotated[
-        Amount | None,
-        _precision(
-            "in place of --pairs: the narrowest that this buys, once in each arm of the pilot",
-            metavar="USD",
-        ),
-    ] = None
-    pilot: Annotated[
-        Several[Name],
-        _precision(
-            "a run that shows what tasks cost and how they vary", metavar="RUN", repeatable=True
-        ),
-    ] = ()
+    name: Name = option(
+        ..., "a name, for <dataset>/subsets/NAME.json, or the path of a .json file", positional=True
+    )
+    pairs: Positive | None = option(None, "how many to draw", metavar="N")
+    seed: Count = option(0, "(default: 0)")
+    validated: bool = option(False, "draw only pairs that pass `validate`")
+    needs_coordination: bool = option(
+        False, "draw only pairs whose gold patches fail when merged as they are"
+    )
+    narrowest: bool = _precision(
+        False, "spread the pairs over the tasks, for the narrowest interval"
+    )
+    max_cost: Amount | None = _precision(
+        None,
+        "in place of --pairs: the narrowest that this buys, once in each arm of the pilot",
+        metavar="USD",
+    )
+    pilot: Several[Name] = _precision(
+        (), "a run that shows what tasks cost and how they vary", metavar="RUN", repeatable=True
+    )
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:

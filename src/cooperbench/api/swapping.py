@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Unpack
+from typing import Unpack
 
 from cooperbench.analysis.arms import arms_of
 from cooperbench.analysis.estimates import grouped
@@ -26,20 +26,17 @@ from cooperbench.records.episodes import Episode, PairKey
 from cooperbench.records.locate import with_own_dataset
 from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.records.spec.groups import ClusterOptions, SuiteOptions
-from cooperbench.records.spec.options import Option
+from cooperbench.records.spec.options import option
 from cooperbench.records.spec.settings import SETTINGS
 from cooperbench.report import console
 from cooperbench.runner.assembly import Part, assemble
 
 
 class SwapSpec(ClusterOptions, SuiteOptions, ArmOptions):
-    name: Annotated[str, Option("the new run's folder under --log-dir", "-n", logistics=True)]
-    rule: Annotated[
-        str | None,
-        Option(
-            "standard, strict, paper or reference (default: each arm's own)", group="test suites"
-        ),
-    ] = None
+    name: str = option(..., "the new run's folder under --log-dir", "-n")
+    rule: str | None = option(
+        None, "standard, strict, paper or reference (default: each arm's own)", group="test suites"
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Unpack
+from typing import Unpack
 
 from cooperbench.api import keywords
 from cooperbench.api.calling import blocking, spec_of, with_keywords
@@ -13,7 +13,7 @@ from cooperbench.dataset.tasks import Pair, Task
 from cooperbench.grading import validation
 from cooperbench.grading.validation import TaskCheck
 from cooperbench.records.spec.groups import DatasetOptions, SelectionOptions, SuiteOptions
-from cooperbench.records.spec.options import Option, Positive
+from cooperbench.records.spec.options import Positive, option
 from cooperbench.report import console
 from cooperbench.runner.runtime import for_each, grading_of, runtime_of
 
@@ -29,16 +29,13 @@ class BuildSpec(SuiteOptions, TasksSpec):
 class ValidateSpec(BuildSpec):
     """Which tasks to check for defects."""
 
-    repeats: Annotated[Positive, Option("runs of each gold patch")] = 2
-    fairness: Annotated[
-        bool, Option("find the names and texts that tests need and descriptions do not give")
-    ] = False
-    write_subset: Annotated[
-        Path | None,
-        Option(
-            "save the sound pairs; with --fairness, the fair ones", metavar="FILE", logistics=True
-        ),
-    ] = None
+    repeats: Positive = option(2, "runs of each gold patch")
+    fairness: bool = option(
+        False, "find the names and texts that tests need and descriptions do not give"
+    )
+    write_subset: Path | None = option(
+        None, "save the sound pairs; with --fairness, the fair ones", metavar="FILE"
+    )
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from cooperbench.records.spec.groups import (
     ProviderOptions,
     SuiteOptions,
 )
-from cooperbench.records.spec.options import Amount, Count, Name, Option, Positive, Several, Spec
+from cooperbench.records.spec.options import Amount, Count, Name, Positive, Several, Spec, option
 
-_toolchain = functools.partial(Option, group="toolchain (default: by the base commit's files)")
+_toolchain = functools.partial(option, group="toolchain (default: by the base commit's files)")
 
 
 def _moment(value: object) -> datetime:
@@ -32,42 +32,34 @@ Moment = Annotated[datetime, BeforeValidator(_moment)]
 class ToolchainOptions(Spec):
     """What the user supplies in place of a template's choice."""
 
-    language: Annotated[
-        Literal["python", "go", "node", "rust"] | None, _toolchain("the template to use")
-    ] = None
-    image: Annotated[
-        str | None, _toolchain("the Dockerfile's FROM image, which must have git and bash")
-    ] = None
-    install: Annotated[
-        Several[str], _toolchain("may be repeated", metavar="COMMAND", repeatable=True)
-    ] = ()
-    test: Annotated[
-        str | None, _toolchain('"$@" in it is the feature\'s test files', metavar="COMMAND")
-    ] = None
+    language: Literal["python", "go", "node", "rust"] | None = _toolchain(
+        None, "the template to use"
+    )
+    image: str | None = _toolchain(
+        None, "the Dockerfile's FROM image, which must have git and bash"
+    )
+    install: Several[str] = _toolchain((), "may be repeated", metavar="COMMAND", repeatable=True)
+    test: str | None = _toolchain(
+        None, '"$@" in it is the feature\'s test files', metavar="COMMAND"
+    )
 
 
 class AuthoringOptions(SuiteOptions, ProviderOptions, DatasetOptions, LogOptions):
-    max_cost: Annotated[
-        Amount | None, Option("for all of the model's calls", metavar="USD", logistics=True)
-    ] = None
+    max_cost: Amount | None = option(None, "for all of the model's calls", metavar="USD")
 
 
 class HistoryOptions(AuthoringOptions, ToolchainOptions):
     """For a command that makes tasks from a git history."""
 
-    name: Annotated[
-        str | None, Option("the dataset's folder for it (default: <repo>_mined_task)")
-    ] = None
-    model: Annotated[
-        str | None, Option("a LiteLLM name: it writes descriptions and proposes splits", "-m")
-    ] = None
-    github_api: Annotated[str | None, Option("a GitHub Enterprise server's API", metavar="URL")] = (
-        None
+    name: str | None = option(None, "the dataset's folder for it (default: <repo>_mined_task)")
+    model: str | None = option(
+        None, "a LiteLLM name: it writes descriptions and proposes splits", "-m"
     )
-    no_github: Annotated[bool, Option("use the commits' own text, and only git")] = False
-    allow_shown_tests: Annotated[
-        bool, Option("let a description show every test that fails on the base")
-    ] = False
+    github_api: str | None = option(None, "a GitHub Enterprise server's API", metavar="URL")
+    no_github: bool = option(False, "use the commits' own text, and only git")
+    allow_shown_tests: bool = option(
+        False, "let a description show every test that fails on the base"
+    )
 
     @field_validator("name")
     @classmethod
@@ -80,21 +72,13 @@ class HistoryOptions(AuthoringOptions, ToolchainOptions):
 class NewTaskSpec(HistoryOptions):
     """Which changes to make one task of."""
 
-    source: Annotated[Name, Option("a path or a git URL", metavar="REPO", positional=True)]
-    pr: Annotated[
-        Several[Positive], Option("pull requests, by number", metavar="N", many_values=True)
-    ] = ()
-    range: Annotated[str | None, Option("the commits after A, up to B", metavar="A..B")] = None
-    commits: Annotated[
-        Several[str], Option("commits or merges", metavar="REV", many_values=True)
-    ] = ()
-    base: Annotated[
-        str | None, Option("(default: the commit before the oldest change)", metavar="REV")
-    ] = None
-    id: Annotated[Positive | None, Option("the task's id (default: the pull request's number)")] = (
-        None
-    )
-    no_split: Annotated[bool, Option("make one feature of each change")] = False
+    source: Name = option(..., "a path or a git URL", metavar="REPO", positional=True)
+    pr: Several[Positive] = option((), "pull requests, by number", metavar="N", many_values=True)
+    range: str | None = option(None, "the commits after A, up to B", metavar="A..B")
+    commits: Several[str] = option((), "commits or merges", metavar="REV", many_values=True)
+    base: str | None = option(None, "(default: the commit before the oldest change)", metavar="REV")
+    id: Positive | None = option(None, "the task's id (default: the pull request's number)")
+    no_split: bool = option(False, "make one feature of each change")
 
     @model_validator(mode="after")
     def _one_way_to_name_changes(self) -> Self:
@@ -106,32 +90,20 @@ class NewTaskSpec(HistoryOptions):
 class MineSpec(HistoryOptions):
     """Where to search for tasks."""
 
-    source: Annotated[
-        Several[Name], Option("paths or git URLs", metavar="REPO", positional=True, repeatable=True)
-    ]
-    branch: Annotated[str, Option("the history to search", metavar="REV")] = "HEAD"
-    since: Annotated[
-        Moment | None, Option("only changes written on or after this day", metavar="DATE")
-    ] = None
-    until: Annotated[
-        Moment | None, Option("only changes begun before this day", metavar="DATE")
-    ] = None
-    window: Annotated[Positive, Option("how far apart a task's changes may be", metavar="DAYS")] = (
-        180
+    source: Several[Name] = option(
+        ..., "paths or git URLs", metavar="REPO", positional=True, repeatable=True
     )
-    max_tasks: Annotated[
-        Positive, Option("for each repository, earlier searches' included", metavar="N")
-    ] = 10
-    max_features: Annotated[Positive, Option("in one task", metavar="N")] = 6
-    min_hard_conflicts: Annotated[
-        Count, Option("in one task: pairs that git suggests will need coordination", metavar="N")
-    ] = 0
-    max_bases: Annotated[
-        Positive | None, Option("to build and test, for each repository", metavar="N")
-    ] = None
-    dry_run: Annotated[
-        bool, Option("rank the pools with git alone, and write nothing", logistics=True)
-    ] = False
+    branch: str = option("HEAD", "the history to search", metavar="REV")
+    since: Moment | None = option(None, "only changes written on or after this day", metavar="DATE")
+    until: Moment | None = option(None, "only changes begun before this day", metavar="DATE")
+    window: Positive = option(180, "how far apart a task's changes may be", metavar="DAYS")
+    max_tasks: Positive = option(10, "for each repository, earlier searches' included", metavar="N")
+    max_features: Positive = option(6, "in one task", metavar="N")
+    min_hard_conflicts: Count = option(
+        0, "in one task: pairs that git suggests will need coordination", metavar="N"
+    )
+    max_bases: Positive | None = option(None, "to build and test, for each repository", metavar="N")
+    dry_run: bool = option(False, "rank the pools with git alone, and write nothing")
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -145,10 +117,8 @@ class MineSpec(HistoryOptions):
 class GrowSpec(AuthoringOptions):
     """Which task a model adds a feature to."""
 
-    repo: Annotated[
-        str | None, Option("the task's repository, if the dataset has several", "-r")
-    ] = None
-    task: Annotated[int | None, Option("the task's id, likewise", "-t")] = None
-    model: Annotated[str, Option("a LiteLLM name", "-m")]
-    attempts: Annotated[Positive, Option("until a feature is kept", metavar="N")] = 1
-    step_limit: Annotated[Count, Option("model calls in one run of the agent", metavar="N")] = 100
+    repo: str | None = option(None, "the task's repository, if the dataset has several", "-r")
+    task: int | None = option(None, "the task's id, likewise", "-t")
+    model: str = option(..., "a LiteLLM name", "-m")
+    attempts: Positive = option(1, "until a feature is kept", metavar="N")
+    step_limit: Count = option(100, "model calls in one run of the agent", metavar="N")

@@ -4,7 +4,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 from cooperbench import api
 from cooperbench.api.checking import Check
@@ -16,7 +16,7 @@ from cooperbench.grading.claims import CheckedEpisode
 from cooperbench.grading.submissions import Entry, read_batch
 from cooperbench.records.episodes import Standing, how_passed, why_suspect
 from cooperbench.records.spec.groups import DatasetOptions, TaskOptions
-from cooperbench.records.spec.options import Option, Several
+from cooperbench.records.spec.options import Several, option
 from cooperbench.records.summary import Tally
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.report import console
@@ -28,13 +28,10 @@ from cooperbench.runner.progress import Progress
 class PatchSelection(DatasetOptions, TaskOptions):
     """Which patch files to grade."""
 
-    patches: Annotated[
-        Several[Path],
-        Option(
-            "one for all features, or one for each, in -f's order", positional=True, repeatable=True
-        ),
-    ] = ()
-    batch: Annotated[Path | None, Option("a JSONL file of many pairs", metavar="FILE")] = None
+    patches: Several[Path] = option(
+        (), "one for all features, or one for each, in -f's order", positional=True, repeatable=True
+    )
+    batch: Path | None = option(None, "a JSONL file of many pairs", metavar="FILE")
 
 
 def evaluate(name: str | None, check: bool, **options: Any) -> int:

@@ -5,7 +5,7 @@ import threading
 import webbrowser
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 from cooperbench import api
 from cooperbench.analysis.arms import arms_of
@@ -19,7 +19,7 @@ from cooperbench.api.reading import runs_named
 from cooperbench.api.reporting import AnalysisOptions, CompareSpec, ReportSpec
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.spec.groups import LogOptions
-from cooperbench.records.spec.options import Count, Name, Option, Several
+from cooperbench.records.spec.options import Count, Name, Several, option
 from cooperbench.report import console, formats
 from cooperbench.report.answer import deficit_line
 from cooperbench.report.document import document_of
@@ -30,21 +30,16 @@ from cooperbench.report.viewer.server import Server, ViewerFiles
 class ViewSpec(LogOptions):
     """Which runs to open in a browser, and how to deliver them."""
 
-    runs: Annotated[
-        Several[Name],
-        Option(
-            "a run's name under --log-dir, its path, a glob, a folder of runs or a bundle",
-            metavar="RUN",
-            positional=True,
-            repeatable=True,
-            logistics=True,
-        ),
-    ]
-    export: Annotated[
-        Path | None, Option("write static files, and end", metavar="DIR", logistics=True)
-    ] = None
-    port: Annotated[Count, Option("(default: any free one)", logistics=True)] = 0
-    no_browser: Annotated[bool, Option("only print the address", logistics=True)] = False
+    runs: Several[Name] = option(
+        ...,
+        "a run's name under --log-dir, its path, a glob, a folder of runs or a bundle",
+        metavar="RUN",
+        positional=True,
+        repeatable=True,
+    )
+    export: Path | None = option(None, "write static files, and end", metavar="DIR")
+    port: Count = option(0, "(default: any free one)")
+    no_browser: bool = option(False, "only print the address")
 
 
 def report(runs: Sequence[str] = (), **options: Any) -> int:

@@ -14,13 +14,13 @@ from cooperbench.records.spec.options import (
     Amount,
     Assignments,
     Count,
-    Option,
     Positive,
     Several,
     name_of,
+    option,
 )
 
-team_option = functools.partial(Option, group="teams", teams_only=True)
+team_option = functools.partial(option, group="teams", teams_only=True)
 
 FREE = "free"  # no protocol
 JOINED = " + "  # between the names of an arm's protocols
@@ -59,33 +59,27 @@ class Role(BaseModel):
 
 
 class Conditions(RuleConditions):
-    design_option: Annotated[
-        Assignments, team_option("for the design", metavar="NAME=VALUE", repeatable=True)
-    ] = {}
-    git: Annotated[bool, team_option("give each team a shared git remote")] = False
-    protocol: Annotated[
-        Protocols,
-        team_option(
-            "free, plan-first, claims, early-warning, instructed, or a plug-in; once for each",
-            repeatable=True,
-        ),
-    ] = FREE
-    message_budget: Annotated[
-        Count, team_option("messages that each agent may send (default: any number)", metavar="N")
-    ] = 0
-    message_delay: Annotated[Amount, team_option("until one arrives", metavar="SECONDS")] = 0.0
-    hide_partners: Annotated[
-        bool, team_option("tell no agent that it has a partner, and give it no channel")
-    ] = False
-    workload: Annotated[
-        Positive | None,
-        Option("features in an episode (default: one for each agent)", metavar="K", group="teams"),
-    ] = None
-    roles: Annotated[Several[Role], team_option("each seat's features and prompt", flag=False)] = ()
-    both_orders: Annotated[
-        bool, Option("also play each pair with the seats reversed", group="teams")
-    ] = False
-    budget: Annotated[
-        Literal["agent", "team"],
-        team_option("whether the step and cost limits hold for each agent or a whole team"),
-    ] = "agent"
+    design_option: Assignments = team_option(
+        {}, "for the design", metavar="NAME=VALUE", repeatable=True
+    )
+    git: bool = team_option(False, "give each team a shared git remote")
+    protocol: Protocols = team_option(
+        FREE,
+        "free, plan-first, claims, early-warning, instructed, or a plug-in; once for each",
+        repeatable=True,
+    )
+    message_budget: Count = team_option(
+        0, "messages that each agent may send (default: any number)", metavar="N"
+    )
+    message_delay: Amount = team_option(0.0, "until one arrives", metavar="SECONDS")
+    hide_partners: bool = team_option(
+        False, "tell no agent that it has a partner, and give it no channel"
+    )
+    workload: Positive | None = option(
+        None, "features in an episode (default: one for each agent)", metavar="K", group="teams"
+    )
+    roles: Several[Role] = team_option((), "each seat's features and prompt", flag=False)
+    both_orders: bool = option(False, "also play each pair with the seats reversed", group="teams")
+    budget: Literal["agent", "team"] = team_option(
+        "agent", "whether the step and cost limits hold for each agent or a whole team"
+    )

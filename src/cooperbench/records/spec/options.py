@@ -1,6 +1,6 @@
-"""How an option is declared: once, as a field with its type, check, help and default.
+"""How an option is declared: once, as a field with its type, check, default and help.
 
-    repeats: Annotated[Positive, Option("attempts at each pair", logistics=True)] = 1
+    repeats: Positive = option(1, "attempts at each pair", logistics=True)
 
 That field is the flag `--repeats`, the keyword `repeats=` and the study file's key `repeats:`.
 Each type at the end of this file takes the text of a flag or a YAML file, or a Python value.
@@ -16,7 +16,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from cooperbench.core.errors import InputError, unknown
 from cooperbench.core.yamlfile import inferred
@@ -37,6 +37,11 @@ class Option:
     positional: bool = False  # on the command line, and in Python
     flag: bool = True  # False: it is only a keyword and a key
     group: str | None = None  # its heading in --help
+
+
+def option(default: object, *described: Any, secret: bool = False, **facts: Any) -> Any:
+    """A field of a spec. The other arguments are an `Option`'s. With `...` it has no default."""
+    return Field(default, repr=not secret, json_schema_extra=vars(Option(*described, **facts)))
 
 
 class OptionError(InputError):
@@ -77,12 +82,8 @@ class Spec(BaseModel):
 
     @classmethod
     def options(cls) -> dict[str, Option]:
-        return {
-            name: each
-            for name, field in cls.model_fields.items()
-            for each in field.metadata
-            if isinstance(each, Option)
-        }
+        facts: dict[str, Any] = {n: each.json_schema_extra for n, each in cls.model_fields.items()}
+        return {name: Option(**each) for name, each in facts.items()}
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:

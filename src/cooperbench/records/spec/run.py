@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 from pydantic_core import PydanticSerializationError, to_jsonable_python
@@ -27,20 +27,20 @@ from cooperbench.records.spec.options import (
     Assignments,
     Count,
     Name,
-    Option,
     OptionError,
     Positive,
     Selector,
     Several,
+    option,
 )
 from cooperbench.records.spec.servers import McpServers
 
 DEFAULT_MODEL = "vertex_ai/gemini-3-flash-preview"  # the reference tool's
 
-_run = functools.partial(Option, logistics=True, whole_run=True)
-_selection = functools.partial(Option, group="selection", logistics=True)
-_agents = functools.partial(Option, group="agents")
-_limit = functools.partial(Option, group="limits (0 turns one off)")
+_run = functools.partial(option, logistics=True, whole_run=True)
+_selection = functools.partial(option, group="selection", logistics=True)
+_agents = functools.partial(option, group="agents")
+_limit = functools.partial(option, group="limits (0 turns one off)")
 
 
 class SeatSpec(BaseModel):
@@ -68,80 +68,66 @@ class EpisodeSpec(
 ):
     """What shapes an episode, whoever plays it."""
 
-    name: Annotated[
-        str | None, _run("the run's folder under --log-dir (default: made from the flags)", "-n")
-    ] = None
-    concurrency: Annotated[Positive, _run("episodes at once", "-c")] = 30
-    force: Annotated[bool, _run("run finished episodes again; the old ones are kept")] = False
+    name: str | None = _run(
+        None, "the run's folder under --log-dir (default: made from the flags)", "-n"
+    )
+    concurrency: Positive = _run(30, "episodes at once", "-c")
+    force: bool = _run(False, "run finished episodes again; the old ones are kept")
 
-    pairs: Annotated[
-        Selector[Several[str]],
-        _selection("just these, such as pallets_jinja_task/1621/1,2", positional=True, flag=False),
-    ] = ()
-    sample: Annotated[
-        Count | None,
-        _selection(
-            "sets of features from each task; 0 is all (default: all pairs, or 20 larger sets)",
-            metavar="N",
-        ),
-    ] = None
-    seed: Annotated[int, _selection("of that sample (default: 0)")] = 0
+    pairs: Selector[Several[str]] = _selection(
+        (), "just these, such as pallets_jinja_task/1621/1,2", positional=True, flag=False
+    )
+    sample: Count | None = _selection(
+        None,
+        "sets of features from each task; 0 is all (default: all pairs, or 20 larger sets)",
+        metavar="N",
+    )
+    seed: int = _selection(0, "of that sample (default: 0)")
 
-    setting: Annotated[
-        Literal["coop", "solo", "team", "independent", "both"],
-        Option("both is solo and coop", group="teams"),
-    ] = "coop"
-    design: Annotated[
-        Name | None,
-        Option(
-            "planned, sequential, integrator, best-of, supervised, shared-tree, program, a setting "
-            "or a plug-in",
-            group="teams",
-        ),
-    ] = None
-    agents: Annotated[
-        Positive | None, Option("seats in a team (default: 2)", metavar="N", group="teams")
-    ] = None
-    no_messaging: Annotated[bool, team_option("take send_message away")] = False
-    redis: Annotated[
-        str | None,
-        _run("carry messages in this Redis (default: embedded)", metavar="URL", group="teams"),
-    ] = None
-    protocol_option: Annotated[
-        Assignments, team_option("for a protocol", metavar="[PROTOCOL.]NAME=VALUE", repeatable=True)
-    ] = {}
-    mcp: Annotated[
-        McpServers, team_option("MCP servers for each episode", metavar="FILE", repeatable=True)
-    ] = {}
-    instructions: Annotated[
-        Several[Path], team_option("a CLAUDE.md or AGENTS.md", metavar="FILE", repeatable=True)
-    ] = ()
-    skill: Annotated[
-        Several[Path], team_option("with a SKILL.md, or several", metavar="DIR", repeatable=True)
-    ] = ()
-    hooks: Annotated[
-        Path | None,
-        team_option("a hooks.json, or its folder", metavar="PATH"),
-    ] = None
-    team_no_task_list: Annotated[bool, team_option("--setting team without the task board")] = False
-    team_no_scratchpad: Annotated[bool, team_option("… without the shared folder")] = False
-    team_no_mcp: Annotated[bool, team_option("… without the MCP tool")] = False
-    team_no_auto_refresh: Annotated[bool, team_option("… without the board's digest")] = False
-    team_no_protocol: Annotated[bool, team_option("… without requests and responses")] = False
+    setting: Literal["coop", "solo", "team", "independent", "both"] = option(
+        "coop", "both is solo and coop", group="teams"
+    )
+    design: Name | None = option(
+        None,
+        "planned, sequential, integrator, best-of, supervised, shared-tree, program, a setting "
+        "or a plug-in",
+        group="teams",
+    )
+    agents: Positive | None = option(
+        None, "seats in a team (default: 2)", metavar="N", group="teams"
+    )
+    no_messaging: bool = team_option(False, "take send_message away")
+    redis: str | None = _run(
+        None, "carry messages in this Redis (default: embedded)", metavar="URL", group="teams"
+    )
+    protocol_option: Assignments = team_option(
+        {}, "for a protocol", metavar="[PROTOCOL.]NAME=VALUE", repeatable=True
+    )
+    mcp: McpServers = team_option(
+        {}, "MCP servers for each episode", metavar="FILE", repeatable=True
+    )
+    instructions: Several[Path] = team_option(
+        (), "a CLAUDE.md or AGENTS.md", metavar="FILE", repeatable=True
+    )
+    skill: Several[Path] = team_option(
+        (), "with a SKILL.md, or several", metavar="DIR", repeatable=True
+    )
+    hooks: Path | None = team_option(None, "a hooks.json, or its folder", metavar="PATH")
+    team_no_task_list: bool = team_option(False, "--setting team without the task board")
+    team_no_scratchpad: bool = team_option(False, "… without the shared folder")
+    team_no_mcp: bool = team_option(False, "… without the MCP tool")
+    team_no_auto_refresh: bool = team_option(False, "… without the board's digest")
+    team_no_protocol: bool = team_option(False, "… without requests and responses")
 
-    agent_config: Annotated[
-        AgentSettings,
-        Field(repr=False),
-        _agents("a YAML file of options", metavar="FILE"),
-    ] = None
-    step_limit: Annotated[Count | None, _limit("model calls (default: 100)", metavar="N")] = None
-    time_limit: Annotated[
-        Amount | None, _limit("for each agent (default: 7200)", metavar="SECONDS")
-    ] = None
-    command_timeout: Annotated[Amount | None, _limit("(default: 300)", metavar="SECONDS")] = None
-    memory: Annotated[Count, _limit("for each sandbox", metavar="MB")] = 8192
-    processes: Annotated[Count, _limit("and threads, likewise", metavar="N")] = 2048
-    disk: Annotated[Count, _limit("likewise", metavar="MB")] = 16384
+    agent_config: AgentSettings = _agents(
+        None, "a YAML file of options", metavar="FILE", secret=True
+    )
+    step_limit: Count | None = _limit(None, "model calls (default: 100)", metavar="N")
+    time_limit: Amount | None = _limit(None, "for each agent (default: 7200)", metavar="SECONDS")
+    command_timeout: Amount | None = _limit(None, "(default: 300)", metavar="SECONDS")
+    memory: Count = _limit(8192, "for each sandbox", metavar="MB")
+    processes: Count = _limit(2048, "and threads, likewise", metavar="N")
+    disk: Count = _limit(16384, "likewise", metavar="MB")
 
     @property
     def design_name(self) -> str:
@@ -166,35 +152,28 @@ class EpisodeSpec(
 class RunSpec(ClusterOptions, EpisodeSpec):
     """One arm: its episodes, who plays them, and how they are run."""
 
-    agent: Annotated[
-        Name,
-        _agents(
-            "builtin, claude_code, codex, mini_swe_agent, openhands_sdk, command, oracle, noop, "
-            "or a plug-in",
-            "-a",
-        ),
-    ] = "builtin"
-    model: Annotated[str, _agents("a LiteLLM name", "-m")] = DEFAULT_MODEL
-    seat: Annotated[
-        Several[SeatSpec],
-        _agents(
-            "once for each seat of a mixed team", metavar="AGENT[,MODEL[,CONFIG]]", repeatable=True
-        ),
-    ] = ()
-    cost_limit: Annotated[Amount | None, _limit("(default: 3)", metavar="USD")] = None
-    max_cost: Annotated[
-        Amount | None,
-        _limit("for the whole run, resumes included", None, "USD", logistics=True, whole_run=True),
-    ] = None
-    repeats: Annotated[Positive, Option("attempts at each pair", logistics=True)] = 1
-    provider_wait: Annotated[
-        Amount,
-        _run("for a provider that answers no call", metavar="SECONDS", group="provider"),
-    ] = 1800
-    no_auto_eval: Annotated[bool, _run("do not grade episodes as they end")] = False
-    eval_concurrency: Annotated[
-        Positive | None, _run("suites at once (default: cores)", metavar="N", group="test suites")
-    ] = None
+    agent: Name = _agents(
+        "builtin",
+        "builtin, claude_code, codex, mini_swe_agent, openhands_sdk, command, oracle, noop, "
+        "or a plug-in",
+        "-a",
+    )
+    model: str = _agents(DEFAULT_MODEL, "a LiteLLM name", "-m")
+    seat: Several[SeatSpec] = _agents(
+        (), "once for each seat of a mixed team", metavar="AGENT[,MODEL[,CONFIG]]", repeatable=True
+    )
+    cost_limit: Amount | None = _limit(None, "(default: 3)", metavar="USD")
+    max_cost: Amount | None = _limit(
+        None, "for the whole run, resumes included", None, "USD", logistics=True, whole_run=True
+    )
+    repeats: Positive = option(1, "attempts at each pair", logistics=True)
+    provider_wait: Amount = _run(
+        1800, "for a provider that answers no call", metavar="SECONDS", group="provider"
+    )
+    no_auto_eval: bool = _run(False, "do not grade episodes as they end")
+    eval_concurrency: Positive | None = _run(
+        None, "suites at once (default: cores)", metavar="N", group="test suites"
+    )
 
 
 @dataclass(frozen=True)
