@@ -61,7 +61,7 @@ def test_two_values_for_one_name_are_refused_and_one_value_twice_is_not(capsys):
 
 def planned(text):
     Path("s.yaml").write_text(f"dataset_dir: {SAMPLE}\nrepo: shop_task\n{text}")
-    return plan_study(study_of({"study": "s.yaml"})).plan
+    return plan_study(study_of({"study": "s.yaml"}))
 
 
 AGENT = """
@@ -83,7 +83,7 @@ def test_each_value_of_a_study_is_read_by_its_field_and_saved_as_that():
         "arms:\n  on: {git: yes, step_limit: 070}\n  off: {git: No}\n  2.50: {setting: solo}\n"
     )
     plan.save()
-    for each in (plan, plan_study(study_of({"study": plan.run.study_file})).plan):
+    for each in (plan, plan_study(study_of({"study": plan.run.study_file}))):
         assert (each.run.name, each.max_cost, each.arms[0].repeats) == ("1.10", 1000, 10)
         found = [(e.arm, e.git, e.limits.steps) for e in each.experiments]
         assert found == [("on", True, 70), ("off", False, 50), ("2.50", False, 50)]

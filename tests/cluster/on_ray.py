@@ -19,10 +19,11 @@ from cooperbench.grading.collector import Grading
 from cooperbench.records.config import Experiment, Limits
 from cooperbench.records.results import Usage
 from cooperbench.records.rundir import RunDir, logged_cost
+from cooperbench.records.spec.groups import ClusterOptions
 from cooperbench.runner import evaluation, scheduler
 from cooperbench.runner.plan import ArmPlan, Plan
 from cooperbench.runner.progress import Progress
-from cooperbench.runner.runtime import Cluster, Runtime
+from cooperbench.runner.runtime import Runtime
 from cooperbench.sandbox.environments.environment import Recipe, stored
 from tests.support.drill import LOG, CarefulTeam, calls_acted_on
 from tests.support.modelserver import SUBMIT, bash
@@ -53,7 +54,7 @@ def cluster(driver, caches):
 @pytest.fixture
 def site(cluster, driver):
     places = driver / "dataset", driver / "logs"
-    on_ray = Cluster(cluster.address, episodes_per_cpu=1)
+    on_ray = ClusterOptions(ray_address=cluster.address, episodes_per_cpu=1)
     return Runtime(*places, "local", Recipe("host"), 0, driver / "cache", on_ray)
 
 

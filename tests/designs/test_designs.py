@@ -77,7 +77,29 @@ def test_a_plan_is_remembered_and_its_edits_are_not_kept(play):
 def test_a_teams_budget_covers_every_stage_and_the_chooser(play, server):
     episode = play(design="best-of", design_option={"n": 2}, budget="team", step_limit=7)
     assert episode.steps == len(server.requests) == 7
-    assert "not asked" in [e.name for e in episode.events() if e.kind == "protocol"]
+    assert "Your team has at most 7 replies in all" in task_of(episode, "attempt1.work/agent1")
+    episode.folder.result_file.unlink()  # as if it had been killed just before it chose
+    lines = episode.folder.events_file.read_text().splitlines(keepends=True)
+    episode.folder.events_file.write_text("".join(lines[:-2]))
+    episode = play(design="best-of", design_option={"n": 2}, budget="team", step_limit=7)
+    notes = [each.name for each in episode.events() if each.kind == "protocol"]
+    assert notes == ["not asked", "no choice", "chosen"] and len(server.requests) == 7
+
+
+def test_a_relays_seats_are_told_that_they_share_their_steps(play):
+    episode = play(design="sequential", budget="team", step_limit=9)
+    assert "Your team has at most 9 replies in all" in task_of(episode, "agent1/agent1")
+    assert "Your team has at most 5 replies in all" in task_of(episode, "agent2/agent2")
+
+
+def test_a_forecast_counts_every_agent_of_a_design():
+    def likely(**options):
+        return api.forecast([CLEAN], **{"model": "gpt-4o", "cost_limit": 50, **options}).cost
+
+    assert likely(design="best-of") == pytest.approx(3 * likely())
+    assert likely(design="integrator") == pytest.approx(1.5 * likely())
+    mixed = {"seat": ["oracle", "builtin"], "design_option": {"command": "true"}}
+    assert likely(design="best-of", **mixed) == pytest.approx(1.5 * likely())
 
 
 @pytest.mark.parametrize("chooser", ["model", "command", "function"])
@@ -131,6 +153,7 @@ def test_a_stage_is_forked_and_later_ones_are_played_again(play, server):
         assert (fork.outcome, fork.source.change["stage"], fork.resumed) == ("pass", stage, 0)
         assert len(server.requests) - before == paid
         assert fork.cost == pytest.approx(paid * CALL_COST)
+        assert sum(each.cost for each in fork.result().stages) == pytest.approx(fork.cost)
 
 
 class Apart(api.Design):
@@ -160,6 +183,31 @@ def test_trees_with_a_common_start_merge_by_their_history(play, design):
     assert episode.arm == design.__name__.lower() and api.check("r", **LOCAL).holds
 
 
+class Renames(api.Design):
+    async def run(self, episode):
+        first = await episode.play(name="work-2")
+        for _ in range(2):
+            await episode.play({"idle": api.Role()})
+        return first
+
+
+def test_no_stage_takes_the_folder_of_another():
+    (episode,) = api.run([CLEAN], design=Renames, agent="oracle", **LOCAL).episodes
+    assert [each.name for each in episode.result().stages] == ["work-2", "work", "work-3"]
+    assert episode.outcome == "pass"
+
+
+class Forgetful(api.Design):
+    async def run(self, episode):
+        await episode.ask("Say anything.")
+
+
+def test_a_bug_that_spoils_every_paid_episode_stops_the_run(play, server):
+    with pytest.raises(api.RunStopped, match="must return a tree"):
+        play(design=Forgetful, repeats=8, concurrency=1)
+    assert len(server.requests) == 3
+
+
 @pytest.mark.parametrize(
     ("body", "said"),
     [
@@ -186,6 +234,8 @@ def test_a_designs_bug_is_an_error_and_never_a_fail(body, said):
         ({"design": api.Design}, "async def run"),
         ({"design": "planned", "design_option": {"step": 3}}, "Did you mean steps"),
         ({"design": "planned", "no_messaging": True}, "cannot plan"),
+        ({"design": "planned", "step_limit": 15}, "all of --step-limit"),
+        ({"design": "sequential", "protocol": "claims"}, "--protocol does nothing"),
         ({"design": "planned", "setting": "solo"}, "either --setting or --design"),
         ({"design": "integrator", "hide_partners": True}, "would show them"),
         ({"design": "best-of", "design_option": {"design": "nope"}}, "Unknown design"),

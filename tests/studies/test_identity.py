@@ -91,7 +91,7 @@ def kit(apart_from_the_machine):
 
 def plan_of(**options):
     spec = RunSpec.of({**ON_SHOP, "name": "r", "model": "gpt-4o", **options})
-    return plan_study(StudySpec({spec.setting: spec}, True, {(spec.setting, ""): "here"})).plan
+    return plan_study(StudySpec({spec.setting: spec}, True, {(spec.setting, ""): "here"}))
 
 
 def record_a_pass(plan):
@@ -143,7 +143,7 @@ def test_the_saved_study_file_gives_the_same_arm(field):
     value, *needs = CONDITIONS[field]
     plan = plan_of(**{**dict(*needs), field: value})
     plan.save()
-    again = plan_study(study_of({"study": plan.run.study_file, "name": "again"})).plan
+    again = plan_study(study_of({"study": plan.run.study_file, "name": "again"}))
     assert identity_of(again.experiments[0]) == identity_of(plan.experiments[0])
     assert again.pairs and [p.label for p in again.pairs] == [p.label for p in plan.pairs]
 

@@ -15,7 +15,7 @@ ARMS = {"solo": {"setting": "solo"}, "free": {}, "quiet": {"no_messaging": True}
 
 
 def arms_in(file, **overrides):
-    return plan_study(study_of({"study": file, **overrides})).plan
+    return plan_study(study_of({"study": file, **overrides}))
 
 
 def test_a_study_stops_balanced_resumes_and_gains_an_arm(study, scripted, server, cli):

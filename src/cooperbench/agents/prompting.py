@@ -87,7 +87,9 @@ def _variables(seat: Seat) -> dict[str, object]:
     shown = (f"## Feature {n}\n\n{seat.task.features[n].description}" for n in ids)
     one_each = all(len(role.features or ()) == 1 for role in seat.stage.roles.values())
     steps = seat.stage.steps.get(seat.id, experiment.limits.steps)
-    shared = experiment.budget == "team" and seat.teammates and steps == experiment.limits.steps
+    shared = bool(seat.teammates)  # whether others may spend a team's steps
+    if folder and folder.stage:  # other stages may too, unless the limit is the stage's
+        shared = not experiment.hide_partners and steps != seat.stage.budgets[seat.id].limits.steps
     return {
         "task": seat.assignment,
         "shown": "\n\n---\n\n".join(shown),
@@ -105,7 +107,7 @@ def _variables(seat: Seat) -> dict[str, object]:
         "limits": experiment.limits.model_copy(update={"steps": steps}),
         "keeps_edits": seat.stage.keeps_edits,
         "has_start": seat.stage.has_start,
-        "shared_budget": bool(shared),
+        "shared_budget": experiment.budget == "team" and shared,
         "message_budget": experiment.message_budget,
         "message_delay": experiment.message_delay,
         "role": seat.role,

@@ -106,8 +106,7 @@ async def _recomputed(claim: Claim, evaluator: Evaluator) -> Evaluation:
 
 def _claims(runs: Sequence[RunDir], spec: EvalSpec) -> tuple[list[Claim], int]:
     """The selected episodes that can be graded, and how many others there are."""
-    shared = spec.model_dump(include=set(ReadingOptions.model_fields), exclude_unset=True)
-    selects = reading.scope_of(ReadingOptions.of(shared), runs).selects
+    selects = reading.scope_of(spec.only(ReadingOptions), runs).selects
     claims, unfinished = [], 0
     for run, name in zip(runs, names_of(runs), strict=True):
         dataset = Dataset(with_own_dataset(spec, run).dataset_dir)

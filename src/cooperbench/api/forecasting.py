@@ -56,7 +56,7 @@ def forecast(
 ) -> Forecast:
     """What `run` with these arguments could detect and would likely cost, as `--dry-run` says."""
     study = study_given(pairs, options)
-    return forecast_of(plan_study(study).plan, pilot_of(run_names(pilot), study.shared.log_dir))
+    return forecast_of(plan_study(study), pilot_of(run_names(pilot), study.shared.log_dir))
 
 
 def forecast_of(plan: Plan, pilot: Pilot | None) -> Forecast:
@@ -96,7 +96,7 @@ def _arm(name: str, jobs: Sequence[Job], pilot: Pilot | None) -> ArmForecast:
         if like and (by_task := like(name, job.experiment.setting, labels)):
             cost: float | None = by_task.of((job.folder.repo, job.folder.task_id))
         else:
-            cost, basis = total_cost(map(_assumed_cost, players)), "assumed"
+            cost, basis = total_cost(map(_assumed_cost, job.players)), "assumed"
         if cost is not None and job.most_cost is not None:
             cost = min(cost, job.most_cost)
         costs.append(cost)

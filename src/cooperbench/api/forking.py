@@ -23,8 +23,7 @@ from cooperbench.core import plugins
 from cooperbench.core.errors import InputError, unknown
 from cooperbench.core.files import write_atomically
 from cooperbench.core.redaction import FINGERPRINT, strings_in
-from cooperbench.records.base import FORMAT, now
-from cooperbench.records.config import Experiment, RunConfig, Source, SourceEpisode, arm_name
+from cooperbench.records.config import Experiment, RunConfig, Source, SourceEpisode
 from cooperbench.records.episodes import Episode
 from cooperbench.records.events import Event, ModelCall, line_of
 from cooperbench.records.identity import GRADING, differences, flattened, identity_of, without
@@ -51,7 +50,7 @@ from cooperbench.records.spec.run import RunSpec, StudySpec
 from cooperbench.records.spec.servers import McpServers
 from cooperbench.records.spec.studyfile import saved_arms
 from cooperbench.runner.plan import SELECTION, Job, Plan
-from cooperbench.runner.planning import NOT_SAVED, PlannedStudy
+from cooperbench.runner.planning import NOT_SAVED
 from cooperbench.runner.runtime import price_of
 from cooperbench.sandbox.backends import NAMES as OUR_BACKENDS
 
@@ -148,7 +147,7 @@ def prepare_fork(spec: ForkSpec) -> ReadyRun:
     ready = prepare_run(
         StudySpec({episode.arm: arm}), functools.partial(ForkPlan, start=start, stage=stage)
     )
-    _check_conditions(spec, ready.planned, experiment, episode, config.task_checksums)
+    _check_conditions(spec, ready.plan, experiment, episode, config.task_checksums)
     return ready
 
 
@@ -190,7 +189,7 @@ def _options(
     spec: ForkSpec, run: RunDir, episode: EpisodeDir, experiment: Experiment
 ) -> dict[str, Any]:
     """The source's arm as its run saved it, for this one pair, with the fork's own options."""
-    saved = saved_arms(run.study_file).get(episode.arm) if run.study_file.exists() else None
+    saved = saved_arms(run.study_file).get(episode.arm)
     if saved is None:
         raise InputError(f"{run.study_file} does not say how the arm {episode.arm} was run.")
     options = without(saved, _NOT_INHERITED)
@@ -304,14 +303,10 @@ def _with_models(
 
 
 def _check_conditions(
-    spec: ForkSpec,
-    planned: PlannedStudy,
-    source: Experiment,
-    episode: EpisodeDir,
-    checksums: dict[str, str],
+    spec: ForkSpec, plan: Plan, source: Experiment, episode: EpisodeDir, checksums: dict[str, str]
 ) -> None:
     """A fork differs from its source only in what it was asked to change."""
-    (experiment,), (pair,) = planned.plan.experiments, planned.plan.pairs
+    (experiment,), (pair,) = plan.experiments, plan.pairs
     seated = source.players(len(episode.seats), episode.repeat)
     was = source.model_copy(update={"seats": seated, "both_orders": False})
     now = experiment.model_copy(update={"seats": experiment.players(len(seated))})
@@ -355,7 +350,7 @@ class ForkPlan(Plan):
             if stage == cut:
                 plan.write(copy.path / STAGE_FILE)
                 self._past_of(job).write(copy)
-            elif its_plan.began < ended and (result := stage.result()) and not result.fault:
+            elif its_plan.began < ended and stage.is_finished():
                 shutil.copytree(stage.path, copy.path)
                 write_atomically(copy.events_file, _as_kept(stage.events()))
         conditions = conditions_digest(job.experiment, job.pair)
@@ -366,29 +361,17 @@ class ForkPlan(Plan):
         write_atomically(job.folder.events_file, _as_kept([own, *earlier]))
 
     def config(self) -> RunConfig:
-        (experiment,), (pair,), old = self.experiments, self.pairs, self.run.config()
+        old = self.run.config()
         if self.run.episodes() and (not old or old.source != self.start.source):
             raise InputError(
                 f"The run {self.run.name!r} exists, and is not this fork. "
                 "Choose another name with -n."
             )
-        return RunConfig(
-            format=FORMAT,
-            run_name=self.run.name,
-            agent_framework=experiment.agent_label,
-            model=experiment.model_label,
-            setting=experiment.setting,
-            concurrency=self.concurrency,
-            total_tasks=max(len(self.jobs()), len(self.run.episodes())),
-            started_at=old.started_at if old else now(),
-            rule=experiment.rule,
-            dataset_dir=str(pair.task.dataset_dir),
-            dataset_revision=pair.task.revision,
-            task_checksums={pair.task.label: pair.task.checksum},
-            experiments={experiment.arm: experiment},
-            study=experiment.arm != arm_name(experiment.setting),
-            source=self.start.source,
-        )
+        return super().config().model_copy(update={"source": self.start.source})
+
+    def _changes(self, old: RunConfig, settled: set[str], checksums: dict[str, str]) -> list[str]:
+        """There are none: the folder is this fork's, and its conditions are the source's."""
+        return []
 
     def _past_of(self, job: Job) -> Past:
         """With an id of its own, for repeats may share a Redis."""

@@ -25,8 +25,8 @@ from cooperbench.records.spec.run import RunSpec, StudySpec
 from cooperbench.records.spec.studyfile import study_of
 from cooperbench.report import console
 from cooperbench.runner import scheduler
-from cooperbench.runner.plan import Plan
-from cooperbench.runner.planning import PlannedStudy, plan_study
+from cooperbench.runner.plan import Plan, further_models
+from cooperbench.runner.planning import plan_study
 from cooperbench.runner.players import ChosenPlayer
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.runtime import Runtime, model_of, price_of, runtime_of
@@ -40,28 +40,28 @@ _Models = Mapping[str, Sequence[ProviderModel | None]]  # by arm, in the order o
 class ReadyRun:
     """A study that has passed every check that costs nothing."""
 
-    planned: PlannedStudy
+    study: StudySpec
+    plan: Plan
     runtime: Runtime
     models: _Models
     resolvers: Mapping[str, ProviderModel]  # by arm
 
     async def play(self, progress: Progress, stop: asyncio.Event) -> scheduler.Ended:
-        plan, shared = self.planned.plan, self.planned.spec.shared
-        players = [each for arm in self.planned.players.values() for each in arm]
-        await _install(players, self.runtime, progress)
+        plan, shared = self.plan, self.study.shared
+        await _install([each for arm in plan.arms for each in arm.players], self.runtime, progress)
         experiments = {each.arm: each for each in plan.experiments}
         for arm, experiment in experiments.items():
             if not self.runtime.cluster:  # there, it is the workers that need the servers
-                with self.planned.spec.about(arm), about("mcp"):
+                with self.study.about(arm), about("mcp"):
                     await check_servers(experiment.mcp)
-        with _access_exported(self.planned):
+        with _access_exported(self.study, plan):
             return await scheduler.run(
                 plan,
                 self.runtime,
                 progress,
                 grading=None if shared.no_auto_eval else run_grading(shared),
                 model_for=functools.partial(_model_for, experiments, self.models),
-                model_named=functools.partial(model_named, self.planned.spec.arms),
+                model_named=functools.partial(model_named, self.study.arms),
                 resolvers=self.resolvers,
                 stop=stop,
             )
@@ -106,22 +106,18 @@ async def play(ready: ReadyRun, quiet: bool) -> Run:
 
 def prepare_run(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> ReadyRun:
     """This blocks: checking a model takes seconds."""
-    planned = plan_study(study, new_plan)
-    plan, models, resolvers = planned.plan, {}, {}
-    for experiment in plan.experiments:
-        arm = experiment.arm
-        spec, players = study.arms[arm], planned.players[arm]
+    plan, models, resolvers = plan_study(study, new_plan), {}, {}
+    for experiment, players in ((each.experiment, each.players) for each in plan.arms):
+        spec = study.arms[arm := experiment.arm]
         with study.about(arm):
             with about("seat" if spec.seat else "model"):
                 limited = bool(experiment.limits.cost or plan.max_cost)
-                models[arm] = [checked_model(player, limited=limited) for player in players]
+                models[arm] = [checked_model(player.model(), limited) for player in players]
             with about("design_option"):
-                for name in planned.further_models[arm]:
-                    if not (
-                        model := model_named(study.arms, arm, name) if name else models[arm][0]
-                    ):
+                for name in further_models(experiment):
+                    model = model_named(study.arms, arm, name) if name else models[arm][0]
+                    if not checked_model(model, limited):
                         raise InputError("It calls a model, and its first seat has none. Name one.")
-                    _check_priced(model, limited=limited)
             with about("resolver"):
                 resolver = resolver_of(spec)
                 if resolver and plan.max_cost and not resolver.priced:
@@ -137,7 +133,7 @@ def prepare_run(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> Ready
         if offers_mcp and any(isinstance(player.agent, Program) for player in players):
             need_extra("agents", "mcp", "Without --team-no-mcp, a team of agent programs")
     runtime = replace(runtime_of(study.shared), provider_wait=study.shared.provider_wait)
-    return ReadyRun(planned, runtime, models, resolvers)
+    return ReadyRun(study, plan, runtime, models, resolvers)
 
 
 def run_grading(spec: RunSpec) -> Grading:
@@ -157,18 +153,13 @@ def model_named(arms: Mapping[str, RunSpec], arm: str, name: str) -> ProviderMod
     return model_of(spec, name, price_of(spec) if name == spec.model else None)
 
 
-def checked_model(player: ChosenPlayer, *, limited: bool) -> ProviderModel | None:
-    if model := player.model():
-        _check_priced(model, limited=limited)
-    return model
-
-
-def _check_priced(model: ProviderModel, *, limited: bool) -> None:
-    if limited and not model.priced:
+def checked_model(model: ProviderModel | None, has_cost_limit: bool) -> ProviderModel | None:
+    if model and has_cost_limit and not model.priced:
         raise InputError(
             f"{model.name} has no known price, so a cost limit cannot be held. Give --price IN,OUT "
             "in dollars for a million tokens, or run with --cost-limit 0 and no --max-cost."
         )
+    return model
 
 
 def _model_for(
@@ -196,12 +187,12 @@ async def _install(players: Sequence[ChosenPlayer], runtime: Runtime, progress: 
 
 
 @contextlib.contextmanager
-def _access_exported(planned: PlannedStudy) -> Iterator[None]:
+def _access_exported(study: StudySpec, plan: Plan) -> Iterator[None]:
     """The reference tool's agents find --base-url and --auth-token in these variables."""
     servers = {
         (spec.base_url, spec.auth_token)
-        for arm, spec in planned.spec.arms.items()
-        if any(player.external for player in planned.players[arm])
+        for spec, arm in zip(study.arms.values(), plan.arms, strict=True)
+        if any(player.external for player in arm.players)
     }
     if len(servers) > 1:
         raise InputError("Agents that make their own sandboxes must share base_url and auth_token.")

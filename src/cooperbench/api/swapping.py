@@ -27,9 +27,8 @@ from cooperbench.records.locate import with_own_dataset
 from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.records.spec.groups import ClusterOptions, SuiteOptions
 from cooperbench.records.spec.options import option
-from cooperbench.records.spec.settings import SETTINGS
 from cooperbench.report import console
-from cooperbench.runner.assembly import Part, assemble
+from cooperbench.runner.assembly import assemble
 
 
 class SwapSpec(ClusterOptions, SuiteOptions, ArmOptions):
@@ -62,9 +61,8 @@ async def aswap(*runs: StrPath, quiet: bool = False, **options: Unpack[keywords.
     spec = with_own_dataset(spec, runs_and_scope(spec)[0][0])
     arms = await asyncio.to_thread(_usable, spec, console.sayer(quiet))
     await asyncio.to_thread(_write, run, arms, spec.rule, spec.dataset_dir)
-    shared = {key: getattr(spec, key) for key in spec.model_fields_set & {*EvalSpec.model_fields}}
     with console.watching(quiet) as progress:
-        return Run.of(await grade_run(run, EvalSpec.of(shared), progress))
+        return Run.of(await grade_run(run, spec.only(EvalSpec), progress))
 
 
 swap = blocking(aswap)
@@ -113,7 +111,7 @@ def _usable(spec: SwapSpec, say: Callable[[str], None]) -> dict[str, list[list[_
 def _check(name: str, arm: Sequence[Episode], say: Callable[[str], None]) -> None:
     if arm[0].source:
         raise InputError(f"{name} is made from other episodes. Swap those.")
-    if arm[0].setting not in SETTINGS:
+    if not arm[0].folder.shape.is_plain:
         raise InputError(
             f"{name} has a design in which a patch may hold another seat's work. Only the teams "
             "of --setting can be given other partners."
@@ -201,7 +199,7 @@ def _write(
             seats = dict(zip(folder.seats, team, strict=True))
             assemble(
                 folder,
-                [Part(played.folder, seat) for seat, played in seats.items()],
+                [(played.folder, seat) for seat, played in seats.items()],
                 experiments.get(folder.arm),
                 run.name,
                 source=Source(kind="swap", seats={s: each.origin for s, each in seats.items()}),

@@ -15,7 +15,7 @@ from cooperbench.runner.planning import plan_study
 
 
 def describe(study: StudySpec, pilot_runs: Sequence[str]) -> None:
-    plan = plan_study(study).plan
+    plan = plan_study(study)
     expected = forecast_of(plan, pilot_of(pilot_runs, study.shared.log_dir))
     jobs = plan.jobs()
     todo = [job for job in jobs if plan.force or not job.finished]

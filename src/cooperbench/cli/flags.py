@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic.fields import FieldInfo
 
-from cooperbench.records.spec.options import Option, Spec
+from cooperbench.records.spec.options import Option, Spec, flag
 
 
 def add_options(parser: argparse.ArgumentParser, spec: type[Spec]) -> None:
@@ -18,7 +18,7 @@ def add_options(parser: argparse.ArgumentParser, spec: type[Spec]) -> None:
             continue
         if option.group not in groups:
             groups[option.group] = parser.add_argument_group(option.group)
-        flags = [name] if option.positional else [option.short, f"--{name.replace('_', '-')}"]
+        flags = [name] if option.positional else [option.short, flag(name)]
         settings = _settings(option, spec.model_fields[name])
         groups[option.group].add_argument(*filter(None, flags), **settings)
 

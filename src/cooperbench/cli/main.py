@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     from cooperbench.api.calling import prepare_process
     from cooperbench.cli.signals import silence_closed_outputs
-    from cooperbench.records.spec.options import BadValue
+    from cooperbench.records.spec.options import BadValue, flag
     from cooperbench.report import console
 
     options = {name: value for name, value in vars(args).items() if not name.startswith("_")}
@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except BadValue as error:
-        console.complain(f"Error: argument --{error.option.replace('_', '-')}: {error.args[0]}")
+        console.complain(f"Error: argument {flag(error.option)}: {error.args[0]}")
         return USAGE
     except (CooperBenchError, OSError) as error:
         if isinstance(error, OSError) and error.errno == errno.EIO and silence_closed_outputs():

@@ -40,7 +40,7 @@ def run(dry_run: bool, pilot: Sequence[str], **options: Any) -> int:
 
 def play(ready: ReadyRun) -> int:
     """Show a run as it goes, and then how it ended. Gives the exit status."""
-    study, stop = ready.planned.spec, asyncio.Event()
+    study, stop = ready.study, asyncio.Event()
     with console.watching() as progress:
         ended = drive(ready.play(progress, stop), stop)
     console.show_summary(ended.summary)

@@ -1,7 +1,7 @@
 """`config.json`: the conditions under which a run's episodes are made."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
@@ -222,3 +222,11 @@ class RunConfig(Record):
         experiment = self.experiments.get(arm)
         shape = experiment.shape if experiment else SETTINGS[setting]
         return (experiment and experiment.rule) or self.rule or shape.rule
+
+    def with_rules(self, arms: Container[str]) -> dict[str, Experiment]:
+        """These arms' experiments, each with its rule written out."""
+        return {
+            name: each.model_copy(update={"rule": self.rule_of(name, each.setting)})
+            for name, each in self.experiments.items()
+            if name in arms
+        }

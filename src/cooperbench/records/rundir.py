@@ -165,6 +165,10 @@ class EpisodeDir:
         """None until the episode has ended. The file is written last, and marks the end."""
         return EpisodeResult.read_if_whole(self.result_file)
 
+    def is_finished(self) -> bool:
+        """Whether it has ended as a fair attempt."""
+        return (result := self.result()) is not None and not result.fault
+
     def evaluation(self) -> Evaluation | None:
         return Evaluation.read_if_whole(self.eval_file)
 

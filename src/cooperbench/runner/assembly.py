@@ -1,7 +1,7 @@
 """Write an episode from patches that were made in others. Nothing is played for it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from cooperbench.core.files import write_atomically
 from cooperbench.grading.submissions import read_submission
@@ -11,17 +11,9 @@ from cooperbench.records.results import EpisodeResult
 from cooperbench.records.rundir import EpisodeDir, RunDir, logged_cost
 
 
-@dataclass(frozen=True)
-class Part:
-    """One seat of a finished episode."""
-
-    episode: EpisodeDir
-    seat: str
-
-
 def assemble(
     folder: EpisodeDir,
-    parts: Sequence[Part],
+    parts: Sequence[tuple[EpisodeDir, str]],  # each a finished episode, and a seat in it
     experiment: Experiment | None,
     run_name: str,
     *,
@@ -29,16 +21,16 @@ def assemble(
 ) -> None:
     """With a `source` it costs nothing. Without one, its cost is unknown until `share_costs`."""
     cost = 0.0 if source else None
-    results = [EpisodeResult.read(part.episode.result_file) for part in parts]
+    results = [EpisodeResult.read(episode.result_file) for episode, _ in parts]
     slowest = max(results, key=lambda e: (e.duration_seconds or 0) - (e.waited_seconds or 0))
     seats = {}
-    for seat, part, result in zip(folder.seats, parts, results, strict=True):
-        patch = read_submission(part.episode, result, part.seat).patch
+    for seat, (episode, played), result in zip(folder.seats, parts, results, strict=True):
+        patch = read_submission(episode, result, played).patch
         write_atomically(folder.patch_file(seat), patch)
-        trajectory = None if source else part.episode.trajectory(part.seat)
+        trajectory = None if source else episode.trajectory(played)
         if trajectory:
             trajectory.model_copy(update={"agent_id": seat}).write(folder.trajectory_file(seat))
-        seats[seat] = result.seats[part.seat].model_copy(update={"cost": cost})
+        seats[seat] = result.seats[played].model_copy(update={"cost": cost})
     EpisodeResult(
         format=FORMAT,
         repo=folder.repo,

@@ -18,7 +18,7 @@ from cooperbench.dataset.tasks import Pair
 from cooperbench.records.events import ProtocolNote
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.spec.conditions import Role
-from cooperbench.records.spec.options import Assignments, Name, Several, about
+from cooperbench.records.spec.options import Assignments, Name, Several, about, flag
 from cooperbench.records.spec.run import RunSpec
 from cooperbench.records.spec.settings import SETTINGS, SOLO, Shape
 from cooperbench.runner.episode import LiveEpisode, Work
@@ -33,7 +33,7 @@ class Design:
     class Options(BaseModel):
         """What --design-option may set."""
 
-    shape = Shape(staged=True)
+    shape = Shape(staged=True, is_plain=False)
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self.options: Any = plugins.checked("design", self.Options, options)
@@ -107,6 +107,8 @@ class Planned(Design):
     def check(self, spec: RunSpec) -> None:
         if spec.no_messaging:
             raise InputError("Seats cannot plan with --no-messaging. Use the option silent=true.")
+        if 0 < (spec.step_limit or 0) <= self.options.steps:
+            raise InputError("Planning could take all of --step-limit. Give it fewer `steps`.")
 
     async def run(self, episode: LiveEpisode) -> Work:
         silent = self.options.silent
@@ -126,6 +128,10 @@ class Sequential(Design):
 
     def seats(self, usual: Sequence[str]) -> Sequence[str]:
         return usual
+
+    def check(self, spec: RunSpec) -> None:
+        if unused := [each for each in spec.channels if each != "mcp"]:
+            raise InputError(f"The seats of a relay never meet, so {flag(unused[0])} does nothing.")
 
     async def run(self, episode: LiveEpisode) -> Tree:
         tree, last = None, list(episode.roles)[-1]
@@ -185,7 +191,7 @@ class BestOf(Design):
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__(options)
         self._each = design_of(self.options.design, self.options.options)
-        self.shape = Shape(staged=True, rule=self._each.shape.rule)
+        self.shape = Design.shape.model_copy(update={"rule": self._each.shape.rule})
         name = self.options.function
         self._function = plugins.load("function", name, {}) if name else None
         if name and not inspect.iscoroutinefunction(self._function):
@@ -247,7 +253,7 @@ class Supervised(Design):
         model: str | None = None  # by default the first seat's
         every: int = Field(default=4, gt=0)  # steps of the team, between two looks
 
-    shape = Shape()
+    shape = Shape(is_plain=False)
 
     def models(self) -> Sequence[str | None]:
         return [self.options.model]
@@ -259,7 +265,7 @@ class Supervised(Design):
 class SharedTree(Design):
     """The seats work in one tree at once, so nothing is left to merge."""
 
-    shape = Shape()
+    shape = Shape(is_plain=False)
 
     def check(self, spec: RunSpec) -> None:
         if spec.git:
@@ -279,7 +285,7 @@ class Program(Design):
     class Options(BaseModel):
         models: Several[str] = ()  # that it may call, beside its own
 
-    shape = Shape(lone_seat="program")
+    shape = Shape(lone_seat="program", is_plain=False)
 
     def models(self) -> Sequence[str | None]:
         return [name.strip() for text in self.options.models for name in text.split(",")]

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import copy
+import itertools
 import json
 import re
 import secrets
@@ -10,10 +11,8 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from typing import Any, Self, TypeVar
 
-from cooperbench.agents.journal import CannotResume
 from cooperbench.agents.journal.rewind import Past, conditions_digest
 from cooperbench.agents.journal.writer import Replicate
 from cooperbench.agents.models.meter import Budget, LimitReached, Meter
@@ -27,14 +26,13 @@ from cooperbench.core.redaction import without_keys
 from cooperbench.dataset.tasks import Pair
 from cooperbench.grading.submissions import SeatHistory, Submission, read_submission
 from cooperbench.records import events
-from cooperbench.records.base import now, write_json
 from cooperbench.records.config import Experiment
 from cooperbench.records.events import Answered, EventLog
-from cooperbench.records.results import EpisodeResult, SeatResult, StagePlan, StageResult
+from cooperbench.records.results import EpisodeResult, StagePlan
 from cooperbench.records.rundir import STAGE_FILE, EpisodeDir, set_aside
 from cooperbench.records.spec.conditions import Role
-from cooperbench.runner.recording import write_episode
-from cooperbench.runner.stage import EpisodeContext, StageRunner
+from cooperbench.runner.recording import sum_up, write_merge
+from cooperbench.runner.stage import EpisodeContext, StageRunner, attempt
 from cooperbench.runner.trees import Checkout, Tree, start_from
 from cooperbench.sandbox.environments.environment import Environment
 from cooperbench.sandbox.processes import scratch_folder
@@ -44,6 +42,7 @@ Work = Mapping[str, Tree]  # by seat
 _T = TypeVar("_T")
 _NAME = re.compile(r"[A-Za-z]\w*(-\w+)*", re.ASCII)  # it names a folder or a git branch
 _OUTPUT_LIMIT = 1 << 20
+_NOT_ASKED = "not asked"  # the one note that a design does not make again as it resumes
 _NO_CHANNELS = {"messaging": False, "git": False, "protocol": "free", "protocol_options": {}}
 
 
@@ -55,7 +54,7 @@ class _Progress:
     team_budget: Budget | None
     own_budget: Budget  # of the design's model calls
     answers: defaultdict[str, list[Answered]] = field(default_factory=lambda: defaultdict(list))
-    names: Counter[str] = field(default_factory=Counter)
+    names: set[str] = field(default_factory=set)  # of its stages, in lower case
     played: dict[EpisodeDir, EpisodeResult] = field(default_factory=dict)
     budgets: dict[tuple[EpisodeDir | None, str], Budget] = field(default_factory=dict)
     under_way: list["asyncio.Task[Any]"] = field(default_factory=list)
@@ -117,17 +116,13 @@ class LiveEpisode:
             _checked_name(seat): self._written_out(role)
             for seat, role in (roles or self.roles).items()
         }
-        name = self._part + _checked_name(name)
-        self._shared.names[name] += 1
-        if (count := self._shared.names[name]) > 1:
-            name = f"{name}-{count}"
-
+        name = self._unused(self._part + _checked_name(name))
         experiment = self._context.experiment
         changes: dict[str, Any] = {"shape": experiment.shape.model_copy(update={"has_lead": lead})}
         if self._folder.shape.staged and not (talk and partners and len(roles) > 1):
             changes |= _NO_CHANNELS
-        if not (talk and partners):  # a seat that is merely alone keeps its tools
-            changes |= {"mcp": {}} if experiment.mcp else {}
+        if experiment.mcp and not (talk and partners):  # a seat that is only alone keeps its tools
+            changes["mcp"] = {}
         if not partners:
             changes["hide_partners"] = True
         earlier = {seat: tree.stage for seat, tree in (remember or {}).items() if seat in roles}
@@ -218,7 +213,7 @@ class LiveEpisode:
             try:
                 reply = await meter.complete([{"role": "user", "content": prompt}], (), "design")
             except (LimitReached, ContextTooLong) as reason:
-                self.note("not asked", reason=str(reason))
+                self.note(_NOT_ASKED, reason=str(reason))
                 return "", None
             return encodable(reply.message.get("content") or ""), None
 
@@ -230,9 +225,10 @@ class LiveEpisode:
 
     async def run(self, design: Callable[[Self], Awaitable[Tree | Work]]) -> Exception | None:
         """Play the episode and write its folder. Returns the fault that spoilt it, if any."""
-        shared, folder, submitted = self._shared, self._folder, list[str]()
+        context, shared, folder, submitted = self._context, self._shared, self._folder, list[str]()
         folder.path.mkdir(parents=True, exist_ok=True)
-        started = self._open_log() if folder.shape.staged else None
+        if folder.shape.staged:
+            self._open_log()
         try:
             submitted = self._submit(await design(self))
         except asyncio.CancelledError:
@@ -243,15 +239,18 @@ class LiveEpisode:
             shared.fault = shared.fault or InputError(f"The design failed. {describe(error)}")
         finally:
             await asyncio.gather(*shared.under_way, return_exceptions=True)
-        result = (
-            await asyncio.to_thread(self._sum_up, started) if started else shared.played.get(folder)
-        )
+        fault, result = describe(shared.fault) if shared.fault else None, shared.played.get(folder)
+        if folder.shape.staged:
+            shared.log.add(events.EpisodeEnded(fault=fault))
+            result = await asyncio.to_thread(sum_up, folder, context.experiment, shared.played)
         if result is None:
             return shared.fault
-        if submitted == folder.seats:
-            submitted = []
-        fault = result.fault or (describe(shared.fault) if shared.fault else None)
-        result = result.model_copy(update={"submitted": submitted, "fault": fault})
+        facts = {
+            "run_name": context.run_name,
+            "fault": result.fault or fault,
+            "submitted": [] if submitted == folder.seats else submitted,
+        }
+        result = result.model_copy(update=facts)
         await asyncio.to_thread(result.write, folder.result_file)
         return shared.fault
 
@@ -361,6 +360,13 @@ class LiveEpisode:
         async with scratch_folder(environments.cache, environment.backend.name) as scratch:
             yield environment, environment.repository(scratch)
 
+    def _unused(self, name: str) -> str:
+        """A stage's name, with a number after it if another stage has that folder."""
+        names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+        name = next(each for each in names if each.lower() not in self._shared.names)
+        self._shared.names.add(name.lower())
+        return name
+
     def _written_out(self, role: Role) -> Role:
         everything = range(1, len(self.features) + 1)
         own = role.features or ()
@@ -372,35 +378,32 @@ class LiveEpisode:
     def _set_aside(self, stage: EpisodeDir) -> None:
         set_aside(stage.path, self._folder.path / "attempts" / stage.path.name)
 
-    def _open_log(self) -> events.EpisodeStarted:
+    def _open_log(self) -> None:
         """Begin the design's own log, or read back what it holds."""
         shared, folder = self._shared, self._folder
         for file in (folder.result_file, folder.eval_file):
             file.unlink(missing_ok=True)
         logged = folder.events()
         write_atomically(folder.events_file, b"".join(map(events.line_of, logged)))  # none is cut
-        notes = Counter[tuple[str | None, str]](
-            (e.seat, e.kind) for e in logged if e.kind == "protocol"
-        )
-        shared.log = EventLog(folder.events_file, len(logged), notes)
+        notes = Counter[tuple[str | None, str]]()
         for event in logged:
             if isinstance(event, Answered):
                 shared.answers[event.key].append(event)
             elif isinstance(event, events.ModelCall):
                 shared.own_budget.cost += event.cost or 0.0
-        for event in logged:
-            if isinstance(event, events.EpisodeStarted):
-                calls = (e for log in folder.logs() for e in events.read_events(log))
-                if any(isinstance(e, events.ModelCall) and not e.kept for e in calls):
-                    shared.log.add(events.EpisodeResumed(fault=None))
-                return event
-        started = events.EpisodeStarted(
-            run_id=secrets.token_hex(4),
-            seats={seat: list(folder.features_of(seat)) for seat in folder.seats},
-            conditions=conditions_digest(self._context.experiment, self._pair),
-        )
-        shared.log.add(started)
-        return started
+            elif isinstance(event, events.ProtocolNote) and event.name != _NOT_ASKED:
+                notes[event.seat, event.kind] += 1
+        shared.log = EventLog(folder.events_file, len(logged), notes)
+        calls = (event for log in folder.logs() for event in events.read_events(log))
+        if not logged:
+            started = events.EpisodeStarted(
+                run_id=secrets.token_hex(4),
+                seats={seat: list(folder.features_of(seat)) for seat in folder.seats},
+                conditions=conditions_digest(self._context.experiment, self._pair),
+            )
+            shared.log.add(started)
+        elif any(isinstance(event, events.ModelCall) and not event.kept for event in calls):
+            shared.log.add(events.EpisodeResumed(fault=None))
 
     def _submit(self, returned: Tree | Work) -> list[str]:
         """The full names of the seats whose trees the design gave. A merge is saved as a stage."""
@@ -409,134 +412,17 @@ class LiveEpisode:
             raise TypeError(f"`run` must return a tree, or trees by seat, not {returned!r:.100}.")
         names: list[str] = []
         for tree in trees:
-            stage, seat = tree.stage, tree.submission.seat or ""
-            if stage is None:
+            if tree.stage:
+                names.append(tree.stage.full_name(tree.submission.seat or ""))
+            else:
                 seat = f"merge{len(names) + 1}" if names else "merge"
-                plan = StagePlan(seats={seat: []}, began=time.time())
-                stage, history = self._folder.stage_named(f"_{seat}", plan), tree.submission.history
-                plan.write(stage.path / STAGE_FILE)
-                write_atomically(stage.patch_file(seat), tree.submission.patch)
-                write_atomically(stage.history_file(seat), history.pack)
-                saved = SeatResult(status="Submitted", cost=0.0, parents=list(history.parents))
-                result = self._result_of(stage, None).model_copy(update={"agents": {seat: saved}})
-                result.write(stage.result_file)
-            names.append(stage.full_name(seat))
+                names.append(
+                    write_merge(self._folder, self._context.experiment, seat, tree.submission)
+                )
         return names
-
-    def _result_of(self, folder: EpisodeDir, fault: str | None) -> EpisodeResult:
-        context = self._context
-        return write_episode(
-            folder,
-            context.experiment,
-            {},
-            run_name=context.run_name,
-            run_id="",
-            started_at=now(),
-            fault=fault,
-            provenance=None,
-        )
-
-    def _sum_up(self, started: events.EpisodeStarted) -> EpisodeResult:
-        """The result of an episode with stages."""
-        shared, folder = self._shared, self._folder
-        fault = describe(shared.fault) if shared.fault else None
-        shared.log.add(events.EpisodeEnded(fault=fault))
-        played = {each: shared.played[each] for each in folder.stages() if each in shared.played}
-        own, results = self._result_of(folder, fault), list(played.values())
-        said = [each for stage in played for each in stage.conversation()]
-        write_json(folder.conversation_file, [each.model_dump(by_alias=True) for each in said])
-        stages = [
-            StageResult(
-                name=stage.path.name,
-                seats=stage.seats,
-                cost=result.total_cost,
-                steps=result.total_steps,
-                started_at=result.started_at,
-                ended_at=result.ended_at,
-                duration_seconds=result.duration_seconds or 0.0,
-            )
-            for stage, result in played.items()
-        ]
-        spans = [(_seconds(each.ended_at), each.duration_seconds) for each in stages]
-        spans += [(e.t, e.seconds) for e in folder.events() if isinstance(e, events.ModelCall)]
-        sums = {
-            "run_id": started.run_id,
-            "started_at": datetime.fromtimestamp(started.t).isoformat(),
-            "duration_seconds": _time_covered(spans),
-            "total_steps": sum(each.steps for each in stages),
-            "messages_sent": len(said),
-            "agents": {
-                stage.full_name(name): seat
-                for stage, result in played.items()
-                for name, seat in result.seats.items()
-            },
-            "stages": stages,
-            "helpers": own.helpers
-            + [
-                helper.model_copy(update={"name": stage.full_name(helper.name)})
-                for stage, result in played.items()
-                for helper in result.helpers
-            ],
-            "uses": {
-                name: sum(each.uses.get(name, 0) for each in results)
-                for name in sorted({name for each in results for name in each.uses})
-            },
-            "provenance": next((each.provenance for each in results), None),
-            "source": next((each.source for each in results if each.source), None),
-            "restarted": own.restarted or next((e.restarted for e in results if e.restarted), None),
-        }
-        return own.model_copy(update=sums)
-
-
-async def attempt(
-    folder: EpisodeDir,
-    conditions: str,
-    play: Callable[[Past], Awaitable[Exception | None]],
-    set_aside: Callable[[], None],
-    say: Callable[[str], None],
-) -> Exception | None:
-    """Play an episode or a stage from where its journal ends, if that can be, or else afresh."""
-    if folder.shape.staged:  # each of its stages comes here in its turn
-        begun = [each for each in folder.events() if isinstance(each, events.EpisodeStarted)]
-        if not begun or begun[0].conditions != conditions:
-            set_aside()
-        return await play(Past())
-
-    label = f"{folder.label}'s stage {folder.stage}" if folder.stage else folder.label
-    past = await asyncio.to_thread(Past.read, folder)
-    reason = past.obstacle(conditions)
-    if not past.entries or (reason and not past.steps and not past.source):  # no step is lost
-        set_aside()
-        return await play(Past())
-    if not reason:
-        if not past.is_new_fork:
-            say(f"{label} resumes, with {past.steps} of its steps kept.")
-        await asyncio.to_thread(past.write, folder)
-        if not isinstance(fault := await play(past), CannotResume):
-            return fault
-        reason = str(fault)
-    if past.source:  # from its start, it would be another experiment
-        return InputError(f"The fork of {label} cannot be played: {reason}.")
-    say(f"{label} starts again, because {reason}.")
-    set_aside()
-    past = Past.restarting(reason)
-    await asyncio.to_thread(past.write, folder)
-    return await play(past)
 
 
 def _checked_name(name: str) -> str:
     if not _NAME.fullmatch(name) or name in ("main", "start", "HEAD"):
         raise ValueError(f"{name!r} cannot name a stage or a seat. Use a word, such as review.")
     return name
-
-
-def _seconds(moment: str | None) -> float:
-    return datetime.fromisoformat(moment or now()).timestamp()
-
-
-def _time_covered(spans: Sequence[tuple[float, float]]) -> float:
-    """The time in which any of some spans was going on. Each is its end and its length."""
-    covered, reached = 0.0, 0.0
-    for start, end in sorted((end - length, end) for end, length in spans):
-        covered, reached = covered + max(0.0, end - max(start, reached)), max(reached, end)
-    return covered

@@ -106,7 +106,7 @@ class Evaluator:
 
     async def grade(self, episode: EpisodeDir, pair: Pair) -> None:
         """Write the episode's `eval.json`, if it has ended without a fault."""
-        if await asyncio.to_thread(_is_finished, episode):
+        if await asyncio.to_thread(episode.is_finished):
             verdict = await self.verdict_on(episode, pair, EventLog(episode.resolver_file))
             await asyncio.to_thread(_save, episode, verdict)
 
@@ -155,10 +155,6 @@ async def open_evaluator(
         yield Evaluator(executor.grader, progress, runtime.retries, resolver_model)
 
 
-def _is_finished(episode: EpisodeDir) -> bool:
-    return (result := episode.result()) is not None and not result.fault
-
-
 def _save(episode: EpisodeDir, verdict: Evaluation) -> None:
     if (old := episode.evaluation()) and not old.format:
         # The reference tool's verdict may have been published, and cannot be made again.
@@ -202,7 +198,7 @@ def select(run: RunDir, dataset: Dataset, selection: Selection) -> list[tuple[Ep
         for episode in run.episodes()
         if (episode.repo, episode.task_id) in tasks
         and features in ((), episode.features)
-        and _is_finished(episode)
+        and episode.is_finished()
     ]
     chosen = [(episode, pair) for episode, pair in chosen if subset is None or pair in subset]
     if not chosen:

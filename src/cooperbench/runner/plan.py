@@ -1,5 +1,6 @@
 """What a run is to do, and how much of that its folder already holds."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,12 +11,13 @@ from cooperbench.core.errors import InputError
 from cooperbench.core.files import write_atomically
 from cooperbench.dataset.tasks import Pair
 from cooperbench.records.base import FORMAT, now
-from cooperbench.records.config import Experiment, RunConfig, arm_name
+from cooperbench.records.config import Experiment, Player, RunConfig, arm_name
 from cooperbench.records.identity import GRADING, TEAMS_ONLY, differences, identity_of, without
 from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.records.spec.run import RunSpec
 from cooperbench.records.spec.studyfile import saved_arms, study_text
-from cooperbench.runner.designs import design_of
+from cooperbench.runner.designs import Design, design_of
+from cooperbench.runner.players import ChosenPlayer
 
 # Flags may change this in a run that exists: larger sets of features get folders of their own, and
 # a report keeps them apart. A study's arm may not: it would be two arms.
@@ -31,7 +33,7 @@ class Job:
 
     @property
     def finished(self) -> bool:
-        return _is_finished(self.folder)
+        return self.folder.is_finished()
 
     def builds(self) -> list["Job"]:
         """What is played for it, if each of its features is built once for all pairs."""
@@ -46,22 +48,28 @@ class Job:
         ]
 
     @property
+    def players(self) -> list[Player]:
+        """Every agent that may play. They are the usual team, if its design does not say."""
+        names = self._design.seats(self.folder.seats) or self.folder.seats
+        seats = (name.rpartition(".")[2] for name in names)  # without the name of an attempt
+        return [self.experiment.player_in(seat, self.folder.repeat) for seat in seats]
+
+    @functools.cached_property
     def most_cost(self) -> float | None:
         """What its limits allow, short of each seat's last call. None if nothing bounds it."""
-        experiment = self.experiment
-        design = design_of(experiment.setting, experiment.design_option)
-        names = design.seats(self.folder.seats)
-        players = [experiment.player_in(name, self.folder.repeat) for name in names or [""]]
-        payers = sum(player.model is not None for player in players) + len(design.models())
-        chosen = protocols.split(experiment.protocol, experiment.protocol_options)
-        helpers = sum(bool(protocols.models_of({name: chosen[name]})) for name in chosen)
-        if helpers and experiment.shape.staged:  # they have their limit anew in each stage
-            names = None
-        if not (payers := payers + helpers):
+        experiment, of_protocols = self.experiment, len(_protocol_models(self.experiment))
+        seats = sum(player.model is not None for player in self.players)
+        if not (payers := seats + len(self._design.models()) + of_protocols):
             return 0.0
         if experiment.budget == "team":
             return experiment.limits.cost or None
-        return (experiment.limits.cost * payers or None) if names else None
+        if not self._design.seats(self.folder.seats) or (of_protocols and experiment.shape.staged):
+            return None  # each new agent has its own limit, and so has a protocol in each stage
+        return experiment.limits.cost * payers or None
+
+    @functools.cached_property
+    def _design(self) -> Design:
+        return design_of(self.experiment.setting, self.experiment.design_option)
 
 
 @dataclass(frozen=True)
@@ -70,6 +78,7 @@ class ArmPlan:
     pairs: Sequence[Pair]
     repeats: int = 1
     options: Mapping[str, Any] = field(default_factory=dict)  # for the saved study file
+    players: Sequence[ChosenPlayer] = ()
 
     def rounds(self, repeat: int) -> Sequence[int]:
         """The numbers that one repeat's episodes have on disk: two, if it plays both orders."""
@@ -132,7 +141,7 @@ class Plan:
         settled: set[str] = set()
         begun = [*episodes, *self.run.builds()]
         for episode in begun:
-            if episode.arm not in settled and (_is_finished(episode) or episode.is_paid_for()):
+            if episode.arm not in settled and (episode.is_finished() or episode.is_paid_for()):
                 settled.add(episode.arm)
         pairs = self.pairs
         checksums = {pair.task.label: pair.task.checksum for pair in pairs}
@@ -147,12 +156,7 @@ class Plan:
                 f"{'; '.join(found[:6])}. Restore them, or choose another name with -n."
                 + (" To grade it in another way, use `cooperbench eval`." if regrades else "")
             )
-        begun_arms = {episode.arm for episode in begun}
-        earlier = {
-            name: each.model_copy(update={"rule": old.rule_of(name, each.setting)})
-            for name, each in (old.experiments.items() if old else ())
-            if old and name in begun_arms
-        }
+        earlier = old.with_rules({episode.arm for episode in begun}) if old else {}
         history = old if old and settled else RunConfig()
         experiments = earlier | {each.arm: each for each in self.experiments}
         first = self.experiments[0]
@@ -181,11 +185,7 @@ class Plan:
             return [f"it is a {old.source.kind} of other episodes"]
         if old.study and not self.is_study:
             return [f"it is a study, which resumes with --study {self.run.study_file}"]
-        earlier = {
-            name: each.model_copy(update={"rule": old.rule_of(name, each.setting)})
-            for name, each in old.experiments.items()
-            if name in settled
-        }
+        earlier = old.with_rules(settled)
         found = [line for each in self.experiments for line in self._arm_changes(each, earlier)]
         revision = self.pairs[0].task.revision
         if revision != old.dataset_revision:
@@ -224,7 +224,7 @@ class Plan:
 
     def _study_arms(self, config: RunConfig) -> dict[str, dict[str, Any]]:
         """The options of every arm, those of earlier commands too, for all that each has run."""
-        earlier = saved_arms(self.run.study_file) if self.run.study_file.exists() else {}
+        earlier = saved_arms(self.run.study_file)
         whole_run = {name for name, option in RunSpec.options().items() if option.whole_run}
         latest = {key: value for key, value in self.arms[0].options.items() if key in whole_run}
         arms = {
@@ -246,6 +246,11 @@ class Plan:
         return arms
 
 
-def _is_finished(episode: EpisodeDir) -> bool:
-    result = episode.result()
-    return result is not None and not result.fault
+def further_models(experiment: Experiment) -> list[str | None]:
+    """Those that an arm's design and protocols call. None is the first seat's."""
+    design = design_of(experiment.setting, experiment.design_option)
+    return [*design.models(), *_protocol_models(experiment)]
+
+
+def _protocol_models(experiment: Experiment) -> list[str | None]:
+    return protocols.models_of(protocols.split(experiment.protocol, experiment.protocol_options))

@@ -3,7 +3,6 @@
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -25,9 +24,9 @@ from cooperbench.records.config import Experiment, Resources, TeamFeatures
 from cooperbench.records.identity import fingerprint, identity_of
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.spec.conditions import JOINED, Conditions, short_name
-from cooperbench.records.spec.options import OptionError, about
+from cooperbench.records.spec.options import OptionError, about, flag
 from cooperbench.records.spec.run import RunSpec, StudySpec
-from cooperbench.records.spec.settings import SETTINGS, Shape
+from cooperbench.records.spec.settings import Shape
 from cooperbench.runner.designs import Design, design_of
 from cooperbench.runner.plan import SELECTION, ArmPlan, Plan
 from cooperbench.runner.players import ChosenPlayer, players_of
@@ -35,7 +34,7 @@ from cooperbench.runner.selection import pairs_of, roles_of, workload_of
 
 _USUAL_REDIS = "redis://localhost:6379"  # where the reference tool's agents expect it
 _LAYER = ("mcp", "instructions", "skill", "hooks")
-_NEED_A_SEAT = ("git", "message_budget", "message_delay", "step_limit", "cost_limit", "roles")
+_NEED_A_SEAT = ("step_limit", "cost_limit", "roles")
 _SHORT_NAMES = {
     "builtin": "msa_v2",
     "mini_swe_agent": "msa",
@@ -45,32 +44,22 @@ _SHORT_NAMES = {
 }
 
 
-@dataclass(frozen=True)
-class PlannedStudy:
-    spec: StudySpec
-    plan: Plan
-    players: Mapping[str, Sequence[ChosenPlayer]]  # by arm
-    further_models: Mapping[str, Sequence[str | None]]  # by arm. None: the first seat's
-
-
-def plan_study(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> PlannedStudy:
+def plan_study(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> Plan:
     """It needs no key. A run whose folder was made under other conditions is refused."""
     shared, first_arm = study.shared, next(iter(study.arms))
     with study.about(first_arm), about("dataset_dir"):
         dataset = Dataset(shared.dataset_dir)
-    players, experiments, pairs, models = {}, {}, {}, {}
+    players, experiments, pairs = {}, {}, {}
     for name, spec in study.arms.items():
         with study.about(name):
             players[name], config = players_of(spec)
             pairs[name] = pairs_of(spec, dataset, workload_of(spec))
             design = design_of(spec.design_name, spec.design_option)
             experiments[name] = _experiment(name, spec, design, players[name], config, pairs[name])
-            chosen = protocols.split(experiments[name].protocol, experiments[name].protocol_options)
-            models[name] = [*design.models(), *protocols.models_of(chosen)]
     given = [key for key in _LAYER for spec in study.arms.values() if getattr(spec, key)]
     if given and not any(each.mcp or each.kit for each in experiments.values()):
         with study.about(first_arm):
-            raise OptionError(f"{_flag(given[0])} is for teams, and this run has none.", given[0])
+            raise OptionError(f"{flag(given[0])} is for teams, and this run has none.", given[0])
     with study.about(first_arm), about("name"):
         name = _generated_name(study, experiments) if shared.name is None else shared.name
         if not name.isascii() and sys.getfilesystemencoding() == "ascii":
@@ -87,7 +76,7 @@ def plan_study(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> Planne
             rule_named(rule).check_resolver(spec.resolver)
         experiment = experiments[name].model_copy(update={"rule": rule})
         options = options_to_repeat(spec, run.name, rule, pairs[name], players[name])
-        arms.append(ArmPlan(experiment, pairs[name], spec.repeats, options))
+        arms.append(ArmPlan(experiment, pairs[name], spec.repeats, options, players[name]))
     _check_distinct(study, arms)
 
     needs_redis = any(
@@ -105,7 +94,7 @@ def plan_study(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> Planne
         redis_url=shared.redis or (_USUAL_REDIS if needs_redis else None),
     )
     plan.config()
-    return PlannedStudy(study, plan, players, models)
+    return plan
 
 
 def _experiment(
@@ -181,7 +170,7 @@ def _kit_of(spec: RunSpec, players: Sequence[ChosenPlayer]) -> kit.Files:
         for each in players:
             if option not in getattr(each.agent, "takes", ()):
                 takers = "claude_code, codex" + ", openhands_sdk" * (option == "skill")
-                message = f"{each.player.agent} cannot take {_flag(option)}. These can: {takers}"
+                message = f"{each.player.agent} cannot take {flag(option)}. These can: {takers}"
                 raise OptionError(f"{message} and command.", option)
     return kit.read_kit(spec.instructions, spec.skill, spec.hooks)
 
@@ -192,28 +181,14 @@ def _check_teamwork(spec: RunSpec, shape: Shape, players: Sequence[ChosenPlayer]
         raise OptionError(message, "both_orders")
     if spec.no_messaging and (spec.message_budget or spec.message_delay):
         raise OptionError("--no-messaging leaves no messages to limit or delay.", "no_messaging")
-    channels = [
-        key for key in ("git", "message_budget", "message_delay", "mcp") if getattr(spec, key)
-    ]
-    if spec.protocol != "free":
-        channels.append("protocol")
-    if shape.has_lead:
-        channels.append("setting")
-    if spec.design_name not in SETTINGS:
-        channels.append("design")
+    channels = spec.channels + ["setting"] * shape.has_lead + ["design"] * (not shape.is_plain)
     if spec.hide_partners and channels:
-        message = (
-            f"--hide-partners cannot go with this {_flag(channels[0])}, which would show them."
-        )
+        message = f"--hide-partners cannot go with this {flag(channels[0])}, which would show them."
         raise OptionError(message, "hide_partners")
     if any(player.external for player in players):
-        for key in (*_NEED_A_SEAT, *_LAYER):
-            if getattr(spec, key):
-                raise _out_of_reach(key)
-        if spec.protocol != "free":
-            raise _out_of_reach("protocol")
-        if spec.design_name not in SETTINGS:
-            raise _out_of_reach("design")
+        needs = [key for key in (*_NEED_A_SEAT, *_LAYER) if getattr(spec, key)]
+        for option in needs + [each for each in channels if each != "setting"]:
+            raise _out_of_reach(option)
 
 
 def _check_protocol(spec: RunSpec, shape: Shape, seats: int) -> None:
@@ -226,14 +201,10 @@ def _check_protocol(spec: RunSpec, shape: Shape, seats: int) -> None:
 
 def _out_of_reach(option: str) -> OptionError:
     return OptionError(
-        f"{_flag(option)} cannot reach an agent that makes its own sandbox. "
+        f"{flag(option)} cannot reach an agent that makes its own sandbox. "
         "Leave it out, or write the agent as a plug-in that acts in a seat (docs/agents.md).",
         option,
     )
-
-
-def _flag(option: str) -> str:
-    return f"--{option.replace('_', '-')}"
 
 
 def _check_distinct(study: StudySpec, arms: Sequence[ArmPlan]) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -31,19 +31,6 @@ _T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
-class Cluster:
-    """Play and grade on Ray's workers."""
-
-    address: str | None = None  # None: $RAY_ADDRESS, or else a new cluster on this machine
-    episodes_per_cpu: int = 8
-    variables: Sequence[str] = ()  # sent to the workers, beside the usual providers' keys
-
-    def __post_init__(self) -> None:
-        if self.episodes_per_cpu < 1:
-            raise InputError("A worker needs room for one episode at least.")
-
-
-@dataclass(frozen=True)
 class Runtime:
     dataset_dir: Path = Path("dataset")
     log_dir: Path = Path("logs")
@@ -51,7 +38,7 @@ class Runtime:
     recipe: Recipe = field(default_factory=Recipe)
     retries: int = 2  # after a fault of the harness, the engine or the provider
     cache: Path = field(default_factory=cache_dir)
-    cluster: Cluster | None = None
+    cluster: ClusterOptions | None = None  # None: all is played and graded in this process
     provider_wait: float = PATIENCE_SECONDS  # for a provider that answers no call
 
     @contextlib.asynccontextmanager
@@ -103,17 +90,13 @@ def runtime_of(spec: SandboxOptions, usual_env: str | None = None) -> Runtime:
     if isinstance(spec, LogOptions):
         runtime = replace(runtime, log_dir=spec.log_dir)
     if isinstance(spec, ClusterOptions):
-        runtime = replace(runtime, cluster=_cluster_of(spec))
+        if spec.executor == "ray":
+            return replace(runtime, cluster=spec.only(ClusterOptions))
+        if spec.ray_address or spec.given("episodes_per_cpu") or spec.forward_env:
+            raise InputError(
+                "--ray-address, --episodes-per-cpu and --forward-env need --executor ray."
+            )
     return runtime
-
-
-def _cluster_of(spec: ClusterOptions) -> Cluster | None:
-    if spec.executor == "ray":
-        room = spec.episodes_per_cpu or Cluster.episodes_per_cpu
-        return Cluster(spec.ray_address, room, spec.forward_env)
-    if spec.ray_address or spec.episodes_per_cpu or spec.forward_env:
-        raise InputError("--ray-address, --episodes-per-cpu and --forward-env need --executor ray.")
-    return None
 
 
 def grading_of(spec: SuiteOptions, rule: str = "standard") -> Grading:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +12,10 @@ from cooperbench.agents.journal.rewind import conditions_digest
 from cooperbench.agents.models.protocol import Model
 from cooperbench.core.errors import CooperBenchError, FatalFault, InputError, describe, is_fatal
 from cooperbench.grading.collector import Grading
-from cooperbench.records.base import now
 from cooperbench.records.episodes import read_episode
 from cooperbench.records.summary import Summary, summarize, write_summaries
 from cooperbench.runner.admission import Admission, restore_spend
-from cooperbench.runner.assembly import Part, assemble, share_costs
-from cooperbench.runner.episode import attempt
+from cooperbench.runner.assembly import assemble, share_costs
 from cooperbench.runner.evaluation import Evaluator, arm_grading, open_executor
 from cooperbench.runner.executor import (
     LOSSES,
@@ -30,10 +29,10 @@ from cooperbench.runner.plan import Job, Plan
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.recording import write_episode
 from cooperbench.runner.runtime import Runtime, for_each
-from cooperbench.runner.stage import ModelFor, ModelNamed
+from cooperbench.runner.stage import ModelFor, ModelNamed, attempt
 
 INTERRUPTED = "It was interrupted."
-_REJECTED_EPISODES = 3  # before a model that has answered no call stops the run
+_REJECTED_EPISODES = 3  # before a model that answers no call, or a design's bug, stops the run
 
 
 @dataclass(frozen=True)
@@ -113,6 +112,7 @@ class _Scheduler:
         self._builds: dict[Path, asyncio.Task[bool]] = {}
         self._admission = Admission(progress, stop)
         self._faulted: set[Path] = set()  # the folders of the episodes that met a fault
+        self._wasted = Counter[str]()  # by arm: episodes that were paid for, and met an InputError
 
     async def run(self) -> str | None:
         """Returns why the run ended early, if it did."""
@@ -189,12 +189,13 @@ class _Scheduler:
             why = read_episode(lacking[0].folder).why
             self._write_unplayed(job, f"Feature {lacking[0].pair.ids[0]} was not built. {why}")
         else:
-            parts = [Part(build.folder, build.folder.seats[0]) for build in builds]
+            parts = [(build.folder, build.folder.seats[0]) for build in builds]
             assemble(job.folder, parts, job.experiment, self._plan.run.name)
 
     async def _play(self, job: Job) -> bool:
         """Play a job, again after a fault. False if the run stopped or had no room before it."""
         played, retries, losses = False, self._retries, LOSSES
+        cost_before = await asyncio.to_thread(job.folder.cost)
         while True:
             try:
                 async with self._executor.slot(job) as slot:
@@ -207,6 +208,8 @@ class _Scheduler:
             except FatalFault as error:
                 self._halt(error)
                 break
+            if isinstance(fault, InputError) and job.folder.cost() != cost_before:
+                self._halt_if_wasteful(job, fault)
             if not fault or isinstance(fault, InputError) or self._stop.is_set():
                 break
             self._faulted.add(job.folder.path)
@@ -263,17 +266,8 @@ class _Scheduler:
         return True
 
     def _write_unplayed(self, job: Job, reason: str) -> None:
-        job.folder.path.mkdir(parents=True, exist_ok=True)
-        write_episode(
-            job.folder,
-            job.experiment,
-            {},
-            run_name=self._plan.run.name,
-            run_id="",
-            started_at=now(),
-            fault=reason,
-            provenance=None,
-        ).write(job.folder.result_file)
+        facts = {"run_name": self._plan.run.name, "fault": reason}
+        write_episode(job.folder, job.experiment, {}, None, **facts).write(job.folder.result_file)
 
     async def _halt_if_hopeless(self, fault: Exception, slot: Slot) -> None:
         """One revoked key or dead engine stops the run. It does not fail every episode left."""
@@ -288,6 +282,13 @@ class _Scheduler:
             except (CooperBenchError, OSError) as error:
                 fault = error
         self._halt(fault)
+
+    def _halt_if_wasteful(self, job: Job, fault: InputError) -> None:
+        """A bug in a design or a plug-in that spoils every episode stops the run after a few."""
+        self._wasted[arm := job.folder.arm] += 1
+        others = (each for each in self._plan.jobs() if each.folder.arm == arm)
+        if self._wasted[arm] == _REJECTED_EPISODES and not any(each.finished for each in others):
+            self._halt(FatalFault(f"Every episode of {arm} was paid for and spoilt. {fault}"))
 
     def _halt(self, error: Exception) -> None:
         self._reason = self._reason or describe(error)

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cooperbench.agents.external import External
 from cooperbench.agents.journal import CannotResume
 from cooperbench.agents.journal.episode import EpisodeJournal
 from cooperbench.agents.journal.seat import SeatJournal
@@ -18,9 +17,9 @@ from cooperbench.core.files import write_atomically
 from cooperbench.core.git import Repository
 from cooperbench.core.redaction import without_keys
 from cooperbench.records import events
-from cooperbench.records.results import Ending
+from cooperbench.records.results import Ending, SeatResult
 from cooperbench.records.rundir import EpisodeDir
-from cooperbench.runner.recording import SeatOutcome
+from cooperbench.runner.recording import write_seat
 from cooperbench.sandbox.capture import capture
 
 NOTE = "/workspace/note.md"  # what a seat of a stage writes here is given to its design
@@ -65,7 +64,7 @@ class SeatRunner:
     clock: AgentClock
     episode: EpisodeParts
 
-    async def run(self) -> SeatOutcome | None:
+    async def run(self) -> SeatResult | None:
         """None if the seat was not restored. The patch of its last attempt then stays as it is."""
         seat, channels, faults = self.seat, self.episode.channels, self.episode.faults
         seat.log.add(events.SeatStarted(seat=seat.id))
@@ -76,7 +75,7 @@ class SeatRunner:
             self._take_report(seat.report)
         channels.leave(seat.id, finished=ending == "submitted")
         self.journal.record_leaving(ending, detail)
-        lines, parents, left_out = 0, list[str](), dict[str, str]()
+        saved: dict[str, object] = {}
         try:
             await self.journal.wait_for_snapshot()
             await seat.sandbox.settle()
@@ -85,27 +84,16 @@ class SeatRunner:
                 await self.journal.record_tree()
             except Fault as error:  # the work is still saved
                 faults.record(error)
-            lines, parents, left_out = await self._save()
+            saved = await self._save()
             await self.journal.wait_for_snapshot()
         except Exception as error:
             faults.record(error)
             ending, detail = "fault", detail or describe(error)
         seat.log.add(events.SeatEnded(seat=seat.id, ending=ending, detail=detail))
         self.episode.journal.record_state()
-        return SeatOutcome(
-            ending,
-            detail,
-            seat.report or seat.meter,
-            seat.transcript,
-            lines,
-            parents,
-            role=seat.role,
-            version=self.agent.version if isinstance(self.agent, Program) else None,
-            isolated=not isinstance(self.agent, External),
-            left_out=left_out,
-            tools=seat.tools,
-            compactions=seat.compactions,
-        )
+        result = await asyncio.to_thread(write_seat, self.episode.folder, seat, ending, detail)
+        version = self.agent.version if isinstance(self.agent, Program) else None
+        return result.model_copy(update={**saved, "agent_version": version})
 
     async def _work(self) -> tuple[Ending, str | None]:
         working, timing = asyncio.create_task(self._act()), asyncio.create_task(self._time())
@@ -174,8 +162,8 @@ class SeatRunner:
             )
         )
 
-    async def _save(self) -> tuple[int, list[str], dict[str, str]]:
-        """Write the patch. Gives its lines, the commits under it, and what was left out of it."""
+    async def _save(self) -> dict[str, object]:
+        """Write the patch. Gives what the seat's result says of it."""
         seat, folder, repository = self.seat, self.episode.folder, self.episode.repository
         has_history = seat.experiment.git or seat.stage.has_start
         snapshot = await capture(self.journal.sandbox, repository, history=has_history)
@@ -198,4 +186,4 @@ class SeatRunner:
             await asyncio.to_thread(write_atomically, folder.history_file(seat.id), history)
         seat.log.add(events.PatchSaved(seat=seat.id, size=len(patch), left_out=list(left_out)))
         await self.episode.channels.announce(seat.id, snapshot.tree)
-        return patch.count(b"\n"), parents, left_out
+        return {"patch_lines": patch.count(b"\n"), "parents": parents, "left_out": left_out}

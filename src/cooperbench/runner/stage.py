@@ -5,13 +5,13 @@ import contextlib
 import functools
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import datetime
 
 from cooperbench.agents.external import External
 from cooperbench.agents.helpers import Helpers
-from cooperbench.agents.journal import RetriedInPlace
+from cooperbench.agents.journal import CannotResume, RetriedInPlace
 from cooperbench.agents.journal.episode import EpisodeJournal
 from cooperbench.agents.journal.rewind import Past, conditions_digest
 from cooperbench.agents.journal.seat import JournalledSandbox, SeatParts
@@ -36,9 +36,9 @@ from cooperbench.records.base import now
 from cooperbench.records.config import Experiment
 from cooperbench.records.events import EventLog
 from cooperbench.records.journal import Started
-from cooperbench.records.results import EpisodeResult
+from cooperbench.records.results import EpisodeResult, SeatResult
 from cooperbench.records.rundir import EpisodeDir
-from cooperbench.runner.recording import SeatOutcome, write_episode
+from cooperbench.runner.recording import write_episode
 from cooperbench.runner.seat import EpisodeParts, Faults, SeatRunner
 from cooperbench.runner.trees import Tree, start_from
 from cooperbench.sandbox.environments.environment import Environment, Environments
@@ -101,7 +101,8 @@ class StageRunner:
         if not context.resumable:
             self._journal.close()
         self._faults = Faults(self._journal)
-        self._outcomes: dict[str, SeatOutcome] = {}
+        self._outcomes: dict[str, SeatResult] = {}
+        self._isolated = True
         self._began = past.started.t if past.started else time.time()
         self._delays = Delays()
         self._channels: Channels | None = None
@@ -128,14 +129,15 @@ class StageRunner:
             write_episode,
             folder,
             self._context.experiment,
-            self._outcomes,
+            {seat: self._outcomes[seat] for seat in folder.seats if seat in self._outcomes},
+            self._channels,
             run_name=self._context.run_name,
             run_id=self._run_id,
             started_at=past.started.started_at if past.started else began,
-            seconds=past.seconds + time.time() - playing_since,
+            duration_seconds=past.seconds + time.time() - playing_since,
             fault=fault,
             provenance=environment.provenance if environment else None,
-            channels=self._channels,
+            isolated=self._isolated,
             source=past.source,
         )
         if fault and self._faults.fault and self._journal.attempts_at(self._faults.fault):
@@ -198,6 +200,7 @@ class StageRunner:
         )
         if isinstance(agent, External):
             self._journal.close()  # what it does cannot be seen, and so cannot be restored
+            self._isolated = False
         mounts = await mounts_for(agent, environment.backend, context.environments.cache)
         image = environment.built.image.model_copy(update={"mounts": mounts})
         born = time.time()
@@ -288,3 +291,39 @@ class StageRunner:
                 for feature in self._folder.features_of(id):
                     channels.board.add(f"Implement feature {feature}", id, feature_id=feature)
         return channels
+
+
+async def attempt(
+    folder: EpisodeDir,
+    conditions: str,
+    play: Callable[[Past], Awaitable[Exception | None]],
+    set_aside: Callable[[], None],
+    say: Callable[[str], None],
+) -> Exception | None:
+    """Play an episode or a stage from where its journal ends, if that can be, or else afresh."""
+    if folder.shape.staged:  # each of its stages comes here in its turn
+        begun = [each for each in folder.events() if isinstance(each, events.EpisodeStarted)]
+        if not begun or begun[0].conditions != conditions:
+            set_aside()
+        return await play(Past())
+
+    label = f"{folder.label}'s stage {folder.stage}" if folder.stage else folder.label
+    past = await asyncio.to_thread(Past.read, folder)
+    reason = past.obstacle(conditions)
+    if not past.entries or (reason and not past.steps and not past.source):  # no step is lost
+        set_aside()
+        return await play(Past())
+    if not reason:
+        if not past.is_new_fork:
+            say(f"{label} resumes, with {past.steps} of its steps kept.")
+        await asyncio.to_thread(past.write, folder)
+        if not isinstance(fault := await play(past), CannotResume):
+            return fault
+        reason = str(fault)
+    if past.source:  # from its start, it would be another experiment
+        return InputError(f"The fork of {label} cannot be played: {reason}.")
+    say(f"{label} starts again, because {reason}.")
+    set_aside()
+    past = Past.restarting(reason)
+    await asyncio.to_thread(past.write, folder)
+    return await play(past)

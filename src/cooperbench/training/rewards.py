@@ -14,7 +14,7 @@ from cooperbench.grading.submissions import SeatHistory, read_submissions
 from cooperbench.records.events import EventLog
 from cooperbench.records.results import EpisodeResult
 from cooperbench.records.rundir import EpisodeDir
-from cooperbench.records.spec.settings import SETTINGS
+from cooperbench.records.spec.settings import Shape
 from cooperbench.records.verdicts import Criteria, Evaluation, FeatureResult
 from cooperbench.runner.evaluation import Evaluator
 
@@ -60,8 +60,8 @@ class Rewarding:
         if self.kind not in ("team", "own"):
             raise unknown("reward", str(self.kind), ("team", "own"))
 
-    def check(self, design: str) -> None:
-        if design not in SETTINGS and (self.kind == "own" or self.stop_early):
+    def check(self, design: str, shape: Shape) -> None:
+        if not shape.is_plain and (self.kind == "own" or self.stop_early):
             raise InputError(
                 f"In the design {design} a patch need not be one seat's own work. Use the team's "
                 "reward, without stop_early."

@@ -20,6 +20,7 @@ from cooperbench.records.results import Ending
 from cooperbench.records.spec.run import RunSpec
 from cooperbench.records.verdicts import Criteria
 from cooperbench.report import console
+from cooperbench.runner.designs import design_of
 from cooperbench.runner.evaluation import Evaluator, arm_grading
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.runtime import for_each, runtime_of
@@ -75,7 +76,7 @@ async def arollouts(
         raise InputError("partners, reward and stop_early cannot go with a study.")
     shared = {name: value for name, value in options.items() if name not in study}
     spec = RunSpec.of(with_pairs(shared, chosen.values()))
-    rewarding.check(spec.design_name)
+    rewarding.check(spec.design_name, design_of(spec.design_name, spec.design_option).shape)
     if token_ids:
         config = AgentConfig.of(spec.agent_config or {})
         config.model.capture_token_ids = True
@@ -90,9 +91,9 @@ async def arollouts(
     episodes = sorted((e for e in run.episodes if e.label in chosen), key=lambda e: place[e.label])
 
     def seats_in(episode: api.Episode) -> list[str]:
-        stages = episode.folder.stages()
+        stages = [each for each in episode.folder.stages() if each.events_file.exists()]  # no merge
         agents = dict.fromkeys(each.agent_in(seat) for each in stages for seat in each.seats)
-        return [name for name in agents if name not in (partners or ()) and name != "merge"]
+        return [name for name in agents if name not in (partners or ())]
 
     rewards, lacking = {}, []
     for each in episodes:

@@ -29,6 +29,7 @@ from cooperbench.report import console
 from cooperbench.runner.designs import design_of, play_episode
 from cooperbench.runner.evaluation import Evaluator, arm_grading
 from cooperbench.runner.executor import InProcess, RunSetup
+from cooperbench.runner.plan import further_models
 from cooperbench.runner.planning import plan_study
 from cooperbench.runner.players import ChosenPlayer
 from cooperbench.runner.progress import Progress
@@ -84,8 +85,8 @@ class TrainingRun:
         spec = RunSpec.of(options | ours)
         if partners:
             spec = RunSpec.of(options | ours | {"seat": seats_with(partners, spec)})
-        planned = plan_study(StudySpec.of(spec))
-        self._plan = planned.plan
+        study = StudySpec.of(spec)
+        self._plan = plan_study(study)
         (self.experiment,) = self._plan.experiments
         self._runtime, self._resolver = runtime_of(spec), resolver_of(spec)
         self._grading = arm_grading(run_grading(spec), self.experiment)
@@ -94,13 +95,13 @@ class TrainingRun:
         self._design = design_of(self.experiment.setting, self.experiment.design_option)
         usual = self.experiment.shape.seats(count)
         seats = self._design.seats(usual) or usual
-        players = dict(zip(usual, planned.players[self.experiment.arm], strict=False))
-        rewarding.check(self.experiment.setting)
-        if None in planned.further_models[self.experiment.arm]:
+        players = dict(zip(usual, self._plan.arms[0].players, strict=False))
+        rewarding.check(self.experiment.setting, self.experiment.shape)
+        if None in further_models(self.experiment):
             raise InputError(
                 "The policy only plays seats. Name the design's model in design_option."
             )
-        self._model_named = functools.partial(model_named, planned.spec.arms)
+        self._model_named = functools.partial(model_named, study.arms)
         self._partners = {
             seat: self._partners_model(seat, players[seat]) for seat in partners or ()
         }
@@ -113,7 +114,7 @@ class TrainingRun:
             raise InputError(f"{seat}'s agent makes its own sandbox, so it cannot be a partner.")
         if partner.player.model == POLICY:
             raise InputError(f"{seat} needs a model, as in '{partner.player.agent},MODEL'.")
-        return checked_model(partner, limited=bool(self.experiment.limits.cost))
+        return checked_model(partner.model(), bool(self.experiment.limits.cost))
 
     async def open(self) -> None:
         if self._open:

@@ -155,9 +155,7 @@ class ClusterOptions(Spec):
         "HOST:PORT or auto (default: $RAY_ADDRESS, else a new cluster on this machine)",
         metavar="ADDRESS",
     )
-    episodes_per_cpu: Positive | None = _cluster(
-        None, "episodes at once on each of Ray's CPUs (default: 8)", metavar="N"
-    )
+    episodes_per_cpu: Positive = _cluster(8, "episodes at once on each of Ray's CPUs", metavar="N")
     forward_env: Several[str] = _cluster(
         (),
         "send this variable to the workers, beside the usual providers' keys",

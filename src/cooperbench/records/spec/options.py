@@ -21,6 +21,9 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from cooperbench.core.errors import InputError, unknown
 from cooperbench.core.yamlfile import inferred
 
+_T = TypeVar("_T")
+_S = TypeVar("_S", bound="Spec")
+
 
 @dataclass(frozen=True)
 class Option:
@@ -60,6 +63,10 @@ class BadValue(OptionError):
 
     def __str__(self) -> str:
         return f"Bad option {self.option}: {self.args[0]}"
+
+
+def flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"
 
 
 @contextlib.contextmanager
@@ -107,8 +114,11 @@ class Spec(BaseModel):
         """Whether the user chose this option's value."""
         return name in self.model_fields_set
 
-
-_T = TypeVar("_T")
+    def only(self, kind: type[_S]) -> _S:
+        """The chosen options that another spec has too, as that spec."""
+        return kind.of(
+            {name: each for name, each in self if self.given(name) and name in kind.model_fields}
+        )
 
 
 def _whole_number(value: object, least: int, meaning: str) -> int:

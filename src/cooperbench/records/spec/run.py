@@ -12,7 +12,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from cooperbench.core.errors import InputError
 from cooperbench.records.config import arm_name
-from cooperbench.records.spec.conditions import Conditions, team_option
+from cooperbench.records.spec.conditions import FREE, Conditions, team_option
 from cooperbench.records.spec.groups import (
     ClusterOptions,
     DatasetOptions,
@@ -132,6 +132,14 @@ class EpisodeSpec(
     @property
     def design_name(self) -> str:
         return self.design or self.setting
+
+    @property
+    def channels(self) -> list[str]:
+        """The options that are given, of those that join the seats that play at one time."""
+        given = [
+            key for key in ("git", "message_budget", "message_delay", "mcp") if getattr(self, key)
+        ]
+        return given + ["protocol"] * (self.protocol != FREE)
 
     @model_validator(mode="after")
     def _one_design(self) -> Self:

@@ -11,6 +11,9 @@ class Shape(Record):
     has_lead: bool = False  # with a task board, requests and a scratchpad
     builds_once: bool = False  # each feature is built alone, and serves every pair that has it
     staged: bool = False  # each of its stages has a folder. Otherwise its one stage is the episode
+    is_plain: bool = (
+        True  # False: it acts on its seats or trees, so a patch may hold another's work
+    )
     rule: str = "standard"  # unless another is chosen
 
     def seats(self, count: int) -> list[str]:

@@ -110,8 +110,8 @@ def study_text(arms: Mapping[str, Mapping[str, Any]]) -> str:
 
 
 def saved_arms(path: Path) -> dict[str, dict[str, Any]]:
-    """Each arm's options, from a file that `study_text` made."""
-    shared = YamlFile.read(path).data
+    """Each arm's options, from a file that `study_text` made. There are none without it."""
+    shared = YamlFile.read(path).data if path.exists() else {}
     arms = shared.pop("arms", None) or {}
     return {name: shared | (options or {}) for name, options in arms.items()}
 

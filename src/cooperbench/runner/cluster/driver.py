@@ -24,6 +24,7 @@ from cooperbench.grading.collector import Grading
 from cooperbench.grading.grader import Grader
 from cooperbench.grading.merging import Resolver
 from cooperbench.grading.submissions import Submission
+from cooperbench.records.spec.groups import ClusterOptions
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.runner.cluster.transfer import FolderArchive, append_growth, code_digest
 from cooperbench.runner.cluster.worker import (
@@ -38,7 +39,6 @@ from cooperbench.runner.cluster.worker import (
 from cooperbench.runner.executor import LOSSES, RunSetup, Slot, WorkerLost, unless_stopped
 from cooperbench.runner.plan import Job
 from cooperbench.runner.progress import Progress
-from cooperbench.runner.runtime import Cluster
 
 os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 # Under `uv run`, Ray would upload the working folder, with its keys and its logs.
@@ -164,7 +164,7 @@ Slots = asyncio.Queue[WorkerHandle | None]  # a worker stands in it once for eac
 
 class WorkerPool:
     def __init__(
-        self, cluster: Cluster, setup: RunSetup, progress: Progress, stop: asyncio.Event
+        self, cluster: ClusterOptions, setup: RunSetup, progress: Progress, stop: asyncio.Event
     ) -> None:
         self._cluster = cluster
         self._setup = setup
@@ -181,7 +181,7 @@ class WorkerPool:
     async def running(self, workers: int) -> AsyncIterator[None]:
         """Ask for `workers`. Those without a free CPU wait, where an autoscaler sees them."""
         variables = self._variables()
-        async with _connected(self._cluster.address) as started_here:
+        async with _connected(self._cluster.ray_address) as started_here:
             cpus = int(ray.cluster_resources().get("CPU", 0))
             self._progress.say(
                 f"Ray has {cpus} CPUs. This asks for {workers}, "
@@ -281,11 +281,11 @@ class WorkerPool:
         self.grading.put_nowait(None)
 
     def _variables(self) -> dict[str, str]:
-        if unset := [name for name in self._cluster.variables if name not in os.environ]:
+        if unset := [name for name in self._cluster.forward_env if name not in os.environ]:
             raise InputError(f"{unset[0]} is not set, so it cannot be sent to the workers.")
         calls_models = any(each.model or each.seats for each in self._setup.experiments)
         keys = filter(_PROVIDERS.match, os.environ) if calls_models else ()
-        return {name: os.environ[name] for name in (*keys, *self._cluster.variables)}
+        return {name: os.environ[name] for name in (*keys, *self._cluster.forward_env)}
 
 
 @contextlib.asynccontextmanager
