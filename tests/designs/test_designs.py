@@ -215,12 +215,14 @@ def test_a_bug_that_spoils_every_paid_episode_stops_the_run(play, server):
         ("await episode.play(name='../x')", "cannot name a stage"),
         ("await episode.play({'a': Role(features=[7])})", "2 features, and no 7"),
         ("await episode.play(); 1 / 0", "ZeroDivisionError"),
+        ("await episode.play(); await episode.play()", "more agents than its `seats`"),
     ],
 )
 def test_a_designs_bug_is_an_error_and_never_a_fail(body, said):
     Path("bad.py").write_text(
         "from cooperbench.api import Design, Role\n"
-        f"class Bad(Design):\n    async def run(self, episode):\n        {body}\n"
+        "class Bad(Design):\n    def seats(self, usual):\n        return usual\n"
+        f"    async def run(self, episode):\n        {body}\n"
     )
     (episode,) = api.run([CLEAN], design="bad.py:Bad", agent="noop", **LOCAL).episodes
     assert episode.outcome == "error" and said in episode.why

@@ -1,7 +1,6 @@
 import pytest
 
 from cooperbench.core.errors import InputError
-from cooperbench.records.events import EventLog, MessageRead
 from cooperbench.records.journal import JOURNAL_FILE
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.steps import EpisodeSteps
@@ -13,14 +12,13 @@ def episode(tmp_path):
     episode = RunDir(tmp_path).episode("coop", "shop_task", 1, (1, 2))
     add_step(episode, "agent1", {"a.py": ("one\n", "two\n")})
     add_step(episode, "agent2", {"b.py": (None, "theirs\n")})
-    EventLog(episode.events_file).add(MessageRead(seat="agent1", id=7))
     add_step(episode, "agent1")
     add_step(episode, "agent1", {"a.py": ("two\n", "three\n")})
     add_step(episode, "agent2", {"b.py": ("theirs\n", None)})
     return episode
 
 
-def test_each_step_has_its_diff_its_cost_and_what_it_had_read(episode):
+def test_each_step_has_its_diff_and_its_cost(episode):
     steps = EpisodeSteps.read(episode).steps("agent1")
     assert [(step.number, step.paths, step.cost) for step in steps] == [
         (1, ["a.py"], 0.01),
@@ -28,7 +26,6 @@ def test_each_step_has_its_diff_its_cost_and_what_it_had_read(episode):
         (3, ["a.py"], 0.01),
     ]
     assert steps[2].diff.endswith(b"-two\n+three\n")
-    assert [step.messages_read(episode.events()) for step in steps] == [[], [7], [7]]
 
 
 def test_any_seats_patch_as_of_any_step(episode):

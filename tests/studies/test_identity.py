@@ -24,6 +24,8 @@ TEAM, MIXED = {"setting": "team"}, {"seat": ["oracle", "noop"]}
 # For each field of the spec: another value, then what the arm needs for that to make sense.
 CONDITIONS = {
     "setting": ("team",),
+    "design": ("sequential",),
+    "design_option": ({"steps": 3}, {"design": "planned"}),
     "agent": ("noop",),
     "model": ("gpt-5",),
     "price": ([1, 2],),

@@ -15,7 +15,6 @@ from typing import Self
 from cooperbench.core import git
 from cooperbench.core.errors import InputError
 from cooperbench.records.base import total_cost
-from cooperbench.records.events import Event, MessageRead
 from cooperbench.records.journal import (
     JOURNAL_FILE,
     BaseFile,
@@ -41,7 +40,6 @@ class SeatStep:
     ended_at: float
     usage: Usage  # with any summary that was made just before it
     cost: float | None
-    events: int  # how many of the episode's events came before its reply
     snapshots: tuple[Snapshot, ...]  # one for each of its commands that changed something
 
     @property
@@ -52,14 +50,6 @@ class SeatStep:
     @property
     def paths(self) -> list[str]:
         return list(dict.fromkeys(path for each in self.snapshots for path in each.paths))
-
-    def messages_read(self, events: Sequence[Event]) -> list[int]:
-        """The ids of the messages that the model had been shown when it wrote this step."""
-        return [
-            event.id
-            for event in events[: self.events]
-            if isinstance(event, MessageRead) and event.seat == self.seat and event.id is not None
-        ]
 
 
 @dataclass(frozen=True)
@@ -89,7 +79,6 @@ class EpisodeSteps:
                     ended_at=[e.t for e in acts if e is acts[0] or not _prepares_a_step(e)][-1],
                     usage=sum((call.usage for call in calls), Usage()),
                     cost=total_cost(call.cost for call in calls),
-                    events=entries[start].events,
                     snapshots=tuple(e.snapshot for e in acts if e.snapshot and e.snapshot.diff),
                 )
             )

@@ -328,7 +328,8 @@ async def play_episode(
 ) -> Exception | None:
     """Play an episode by its arm's design. Returns the fault that spoilt it, if any."""
     design = design_of(context.experiment.setting, context.experiment.design_option)
-    return await LiveEpisode(context, pair, folder, past or Past(), replicate).run(design.run)
+    episode = LiveEpisode(context, pair, folder, past or Past(), replicate)
+    return await episode.run(design.run, design.seats(folder.seats))
 
 
 def _with_every_feature(episode: LiveEpisode) -> Role:

@@ -5,6 +5,7 @@ import contextlib
 import copy
 import itertools
 import json
+import math
 import re
 import secrets
 import time
@@ -58,6 +59,7 @@ class _Progress:
     played: dict[EpisodeDir, EpisodeResult] = field(default_factory=dict)
     budgets: dict[tuple[EpisodeDir | None, str], Budget] = field(default_factory=dict)
     under_way: list["asyncio.Task[Any]"] = field(default_factory=list)
+    agents_left: float = math.inf  # of those that its design named, on which the cost's bound rests
     fault: Exception | None = None  # it stands even if the design catches it
 
 
@@ -154,6 +156,9 @@ class LiveEpisode:
         budgets = {}
         for seat in roles:  # a seat that remembers is the same agent, within the same limits
             before = self._shared.budgets.get((earlier.get(seat), seat))
+            self._shared.agents_left -= before is None
+            if self._shared.agents_left < 0:
+                raise ValueError(f"With {seat} it begins more agents than its `seats` names.")
             whole = self._shared.team_budget or before or Budget(experiment.limits)
             self._shared.budgets[folder, seat], budgets[seat] = whole, whole.part(steps)
         told = {seat: budget.steps_left() or 0 for seat, budget in budgets.items()}
@@ -223,10 +228,13 @@ class LiveEpisode:
         """Add an event to the episode's log. `details` must be JSON."""
         self._shared.log.add(events.ProtocolNote(name=name, details=details))
 
-    async def run(self, design: Callable[[Self], Awaitable[Tree | Work]]) -> Exception | None:
+    async def run(
+        self, design: Callable[[Self], Awaitable[Tree | Work]], agents: Sequence[str] | None
+    ) -> Exception | None:
         """Play the episode and write its folder. Returns the fault that spoilt it, if any."""
         context, shared, folder, submitted = self._context, self._shared, self._folder, list[str]()
         folder.path.mkdir(parents=True, exist_ok=True)
+        shared.agents_left = len(agents) if agents else math.inf
         if folder.shape.staged:
             self._open_log()
         try:

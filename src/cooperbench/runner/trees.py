@@ -25,7 +25,7 @@ class Tree:
 
     submission: Submission = field(repr=False)
     note: str = ""  # what its seat wrote in /workspace/note.md
-    conflicts: tuple[str, ...] = ()  # the files that hold conflict markers
+    conflicts: tuple[str, ...] = ()  # of a merge: the files that hold conflict markers
     stage: EpisodeDir | None = field(default=None, repr=False)  # None: it is a merge
 
     @property
