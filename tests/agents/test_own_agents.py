@@ -10,7 +10,7 @@ from cooperbench.records.journal import JOURNAL_FILE, read_journal
 from cooperbench.records.rundir import RunDir
 from tests.conftest import ON_SAMPLE
 from tests.journal.test_resume import cut_at
-from tests.support.modelserver import SUBMIT, bash, step_of
+from tests.support.modelserver import SUBMIT, Refuse, bash, step_of
 from tests.support.programs import Call, history, need_program
 
 AT_ONCE = r"""python3 - <<'END'
@@ -35,9 +35,9 @@ for model in os.environ["COOPERBENCH_MODELS"].split(","):
 END"""
 
 
-def run(cli, *flags):
+def run(cli, *flags, status=0):
     ran = cli("run", "-n", "r", *ON_SAMPLE, "-f", "1,3", "--design", "program", *flags)
-    assert ran.status == 0, ran.err
+    assert ran.status == status, ran.err
     return RunDir(Path("logs/r")).episodes()[0]
 
 
@@ -72,18 +72,24 @@ def test_conversations_that_run_at_once_are_costed_apart_and_resume(cli, server)
         assert [each.calls for each in result.helpers] == [4, 4]
 
 
-def test_claude_codes_own_sub_agent_is_a_conversation_of_its_own(cli, provider):
+def test_claude_codes_sub_agent_is_costed_apart_and_resumes_with_its_hooks(cli, provider):
     need_program("claude_code")
 
-    def first(request):
-        if "Make the file." in json.dumps(history(request)):
-            return "echo made >by-sub-agent"
-        task = {"description": "Help", "prompt": "Make the file.", "run_in_background": False}
-        return Call("Agent", task)
+    def either(own, of_the_sub_agent):
+        return lambda r: of_the_sub_agent if "Make it." in json.dumps(history(r)[0]) else own
 
-    provider.scripts["solo"] = [first]
+    task = {"description": "Help", "prompt": "Make it.", "run_in_background": False}
+    script = [either(Call("Agent", task), "echo made >>log"), Refuse(401)]
+    provider.scripts["solo"] = script
+    hook = {"hooks": [{"type": "command", "command": "true"}], "matcher": "Bash"}
+    Path("hooks.json").write_text(json.dumps({"hooks": {"PostToolUse": [hook]}}))
     flags = "-a", "claude_code", "-m", "claude-sonnet-4-6", "--no-auto-eval", *provider.flags
+    flags += "--hooks", "hooks.json"
+    run(cli, *flags, status=1)
+    script[1] = either(None, "echo more >>log")
     episode = run(cli, *flags)
     result = episode.result()
-    assert b"+made" in episode.patch("program") and len(result.helpers) == 2
+    assert episode.patch("program").endswith(b"@@\n+made\n+more\n") and result.resumed == 1
+    assert [each.calls for each in result.helpers] == [2, 3]
     assert sum(each.cost for each in result.helpers) == pytest.approx(provider.billed)
+    assert result.uses == {"hook:PostToolUse Bash": 2}

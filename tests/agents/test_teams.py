@@ -1,15 +1,21 @@
 """Larger and mixed teams, from the command line."""
 
+import functools
 import os
 from pathlib import Path
 
 import pytest
 
+from cooperbench import api
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.spec.run import RunSpec
 from cooperbench.runner.selection import pairs_of
 from tests.conftest import ON_SAMPLE
+from tests.support.adapters import after
+from tests.support.designs import EDITS
+from tests.support.modelserver import Refuse
+from tests.support.programs import need_program
 from tests.support.tasks import make_task, write_files
 
 CHECK = 'for f in t/*; do test -f "${f#t/}"; done; echo "1 passed"'
@@ -108,3 +114,21 @@ def test_a_report_breaks_a_mixed_team_down_by_pairing(cli):
     assert cli("run", "-n", "r", *ON_SAMPLE, "-f", "1,3", *seats).status == 0
     report = cli("report", "r", "--format", "markdown").out
     assert "oracle + noop" in report and "noop + oracle" in report
+
+
+def test_claude_code_and_a_built_in_seat_share_one_tree_through_a_resume(cli, provider):
+    need_program("claude_code")
+    wait = functools.partial(after, provider)
+    provider.scripts = {
+        "agent1": [f"{EDITS[1]}; echo a >>log; echo one-$((1))", wait("two-2", Refuse(401))],
+        "agent2": [wait("one-1", f"{EDITS[2]}; echo b >>log; echo two-$((2))")],
+    }
+    flags = ["run", "-n", "r", *ON_SAMPLE, "-f", "1,2", "--design", "shared-tree", *provider.flags]
+    flags += ["--seat=claude_code,claude-sonnet-4-6", "--seat=builtin,gpt-4o"]
+    assert cli(*flags).status == 1
+    provider.scripts["agent1"][1] = "echo c >>log"
+    assert cli(*flags).status == 0
+    (episode,) = api.load("r").episodes
+    assert episode.outcome == "pass" and episode.result().resumed == 1
+    assert b"+a\n+b\n+c\ndiff" in b"".join(episode.patches().values())
+    assert "separate copy" not in provider.last("agent1") and "same tree" in provider.last("agent1")
