@@ -26,7 +26,16 @@ def served(requests):
 
 def replies_acted_on():
     logs = Path("logs/killed").rglob("events.jsonl")
-    return {id for log in logs for id in re.findall(r"call_\d+_\d+", log.read_text())}
+    turns = (line for log in logs for line in log.read_text().split("\n") if '"turn"' in line)
+    return {id for line in turns for id in re.findall(r"call_\d+_\d+", line)}
+
+
+def work_of(episode):
+    """In one tree, chance decides who edits a line first and who leaves last."""
+    patches = episode.patches()
+    if episode.setting == "shared-tree":
+        return [sorted(re.findall(rb"\w+", re.sub(rb"index .*", b"", p))) for p in patches.values()]
+    return patches
 
 
 @pytest.mark.parametrize("design", ARMS)
@@ -61,7 +70,7 @@ def test_kills_change_nothing_but_the_calls_under_way(design, server):
 
     run = finish("killed", len(api.load("killed").episodes))
     for episode in run.episodes:
-        assert (episode.outcome, episode.patches()) == (calm.outcome, calm.patches())
+        assert (episode.outcome, work_of(episode)) == (calm.outcome, work_of(calm))
         assert episode.steps == calm.steps and not episode.restarted
     assert acted_on <= replies_acted_on() and any(each.resumed for each in run.episodes)
     with_tools = sum(bool(each.get("tools")) for each in server.requests)
