@@ -15,7 +15,6 @@ from unittest import mock
 
 from benchmarks.early_warning import cpu_seconds
 from cooperbench.agents.builtin import SUBMIT, Builtin
-from cooperbench.agents.models.meter import Account
 from cooperbench.collab.inboxes import EmbeddedInboxes
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.records.config import Experiment, Limits
@@ -24,7 +23,8 @@ from cooperbench.records.rundir import RunDir
 from cooperbench.runner import stage
 from cooperbench.runner.demo import ScriptedModel
 from cooperbench.runner.designs import play_episode
-from cooperbench.runner.runtime import Runtime
+from cooperbench.runner.progress import Progress
+from cooperbench.runner.runtime import RunSetup, Runtime
 from cooperbench.sandbox.environments.environment import Recipe
 from tests.support.tasks import make_task
 
@@ -73,8 +73,9 @@ async def play(environments, task, command, file, folder, seconds):
     commands = [command.format(n=n, file=file) for n in range(STEPS)]
     model = TimedModel([*commands, f"echo {SUBMIT}"], seconds)
     experiment = Experiment(setting="solo", limits=Limits(cost=0))
-    shared = environments, EmbeddedInboxes(), Account(), asyncio.Event()
-    context = stage.EpisodeContext("r", experiment, Builtin({}), lambda *_: model, *shared)
+    shared = environments, EmbeddedInboxes(), Progress(), asyncio.Event()
+    setup = RunSetup(Runtime(), None, model_for=lambda *_: model)
+    context = stage.EpisodeContext(setup, experiment, Builtin({}), *shared)
     where = RunDir(Path(tempfile.mkdtemp(dir=folder))).episode("solo", task.repo, task.id, (1, 2))
     if fault := await play_episode(context, task.pair([1, 2]), where):
         raise fault

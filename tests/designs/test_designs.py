@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from cooperbench import api, training
+from cooperbench.records.bundle import read_bundle
 from cooperbench.report.document import document_of
 from tests.support.designs import ARMS, EDITS, TASK, Workers
 from tests.support.modelserver import CALL_COST, SUBMIT, Refuse, Say
@@ -56,7 +57,7 @@ def test_an_integrator_is_called_only_for_a_conflict(play):
     earlier = api.shell(won.path / "stages/work", "git diff", seat="agent1", **LOCAL).stdout
     assert b"discount" in earlier and b"shipping" not in earlier
 
-    api.export("r", output="r.zip")
+    assert not api.export("r", output="r.zip").warnings
     assert api.check("r.zip", **LOCAL).holds
     shutil.rmtree(won.path / "stages/integrate")
     assert "lost its stage" in api.evaluate("r", force=True, **LOCAL).episodes[0].why
@@ -181,6 +182,12 @@ def test_trees_with_a_common_start_merge_by_their_history(play, design):
     episode = play(design=design)
     assert episode.outcome == "pass", episode.why
     assert episode.arm == design.__name__.lower() and api.check("r", **LOCAL).holds
+    assert not api.export("r", format="atif", output="atif").warnings
+    episode.folder.result_file.unlink()  # as if it had been killed
+    api.export("r", output="r.zip")
+    (bundled,) = read_bundle(Path("r.zip"))
+    assert list(bundled.manifest.runs[0].plugin_digests) == [episode.setting]
+    assert bundled.episodes()[0].cost() == pytest.approx(episode.cost)
 
 
 class Renames(api.Design):

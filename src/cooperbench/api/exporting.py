@@ -136,7 +136,7 @@ def _trajectories(spec: ExportSpec, runs: Sequence[RunDir], scope: Scope) -> Exp
             files.append(file)
     if not files:
         raise InputError("These runs hold no trajectories.")
-    lacking = sum(1 for episode in chosen for _ in trajectories.seats_in(episode)) - len(files)
+    lacking = sum(len(episode.folder.played()) for episode in chosen) - len(files)
     warnings = [f"{counted(lacking, 'seat')} had no trajectory."] if lacking else []
     return Export("atif", len(chosen), files, warnings=warnings)
 

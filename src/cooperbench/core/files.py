@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import fcntl
+import functools
 import hashlib
 import os
 import shutil
@@ -130,3 +131,12 @@ def disk_used(path: Path) -> int:
             with contextlib.suppress(OSError):
                 total += os.lstat(os.path.join(parent, name)).st_blocks * _BLOCK_BYTES
     return total
+
+
+@functools.cache
+def code_digest() -> str:
+    """Names this installation's code, prompts and sample. Other code might give other verdicts."""
+    package = Path(__file__).parents[1]
+    files = {str(each.relative_to(package)): each for each in package.rglob("*") if each.is_file()}
+    names = sorted(name for name in files if "__pycache__" not in name)
+    return digest(*(part for name in names for part in (name, files[name].read_bytes())))

@@ -23,7 +23,7 @@ from typing import Any
 import cooperbench
 from cooperbench.core import redaction
 from cooperbench.core.errors import InputError, unknown
-from cooperbench.core.files import digest
+from cooperbench.core.files import code_digest
 from cooperbench.core.yamlfile import YamlFile, yaml_text
 from cooperbench.records.base import FORMAT, Record, read_json
 from cooperbench.records.config import Experiment, RunConfig
@@ -212,7 +212,7 @@ def pack(runs: Sequence[RunDir], *, transcripts: bool) -> Bundle:
     """The archive holds no time or owner, so the same runs always give the same bytes."""
     manifest = Manifest(
         harness_version=cooperbench.__version__,
-        harness_digest=_harness_digest(),
+        harness_digest=code_digest(),
         transcripts=transcripts,
         runs=[_manifest_of(run) for run in runs],
     )
@@ -232,17 +232,6 @@ def _add(archive: zipfile.ZipFile, name: str, data: bytes) -> None:
     entry = zipfile.ZipInfo(name)
     entry.external_attr = (stat.S_IFREG | 0o644) << 16
     archive.writestr(entry, data, zipfile.ZIP_DEFLATED)
-
-
-def _harness_digest() -> str:
-    """Of the package's own files. It tells apart two checkouts that have one version."""
-    package = Path(cooperbench.__file__).parent
-    files = sorted(
-        file for file in package.rglob("*") if file.is_file() and "__pycache__" not in file.parts
-    )
-    return digest(
-        *(digest(file.relative_to(package).as_posix(), file.read_bytes()) for file in files)
-    )
 
 
 def _manifest_of(run: RunDir) -> RunManifest:
@@ -277,11 +266,13 @@ def _manifest_of(run: RunDir) -> RunManifest:
 
 
 def _plugins_of(experiment: Experiment) -> list[tuple[str, str]]:
-    plugins = list(experiment.agent_digests.items())
-    plugins += experiment.kit.items()
-    if experiment.protocol_digest:
-        plugins.append((experiment.protocol, experiment.protocol_digest))
-    return plugins
+    digests = {
+        **experiment.agent_digests,
+        **experiment.kit,
+        experiment.protocol: experiment.protocol_digest,
+        experiment.setting: experiment.design_digest,
+    }
+    return [(name, found) for name, found in digests.items() if found]
 
 
 def _grouped(entries: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
@@ -295,7 +286,8 @@ def _grouped(entries: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
 def _what_cannot_be_checked(run: RunDir) -> list[str]:
     episodes = run.episodes()
     graded = [each for each in episodes if each.evaluation()]
-    bare = sum(not all(each.patch_file(seat).exists() for seat in each.seats) for each in graded)
+    submitted = (each.submitted(each.result()) for each in graded)
+    bare = sum(not all(at.patch_file(seat).exists() for at, seat in each) for each in submitted)
     warnings = []
     if lacking := len(episodes) - len(graded):
         warnings.append(f"{run.name}: {lacking} of {len(episodes)} episodes have no verdict.")
@@ -339,7 +331,7 @@ class _PublicFiles:
                 yield from self._episode(folder)
 
     def _episode(self, episode: EpisodeDir) -> Iterator[tuple[Path, bytes]]:
-        finished = episode.result() is not None
+        finished = episode.whole.result() is not None and episode.result() is not None
         # The log of an unfinished episode has its cost. Even an empty one shows that it was begun.
         if not finished:
             yield episode.events_file, self._log(episode.events_file)
@@ -360,9 +352,7 @@ class _PublicFiles:
         data = read_json(file)
         if file.name == "result.json" and isinstance(data, dict):
             place = Path(self._run.name, file.parent.relative_to(self._run.path))
-            data = redaction.fingerprinted(data) | {
-                "log_dir": str(place)
-            }  # not the author's own folder
+            data = redaction.fingerprinted(data) | {"log_dir": str(place)}  # not the author's own
         return self._json(data if self._transcripts else _without_transcript(data))
 
     def _log(self, file: Path) -> bytes:

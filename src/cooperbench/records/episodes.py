@@ -133,10 +133,7 @@ class Episode:
 
     def messages(self) -> dict[str, list[dict[str, Any]]]:
         """Each seat's transcript, in the Chat Completions form. A stage's seat is "STAGE/SEAT"."""
-        stages = self.folder.stages()
-        found = {
-            each.full_name(seat): each.trajectory(seat) for each in stages for seat in each.seats
-        }
+        found = {at.full_name(seat): at.trajectory(seat) for at, seat in self.folder.played()}
         return {seat: each.messages if each else [] for seat, each in found.items()}
 
     def conversation(self) -> list[Said]:

@@ -87,6 +87,11 @@ class EpisodeDir:
         plans = {f.parent.name: StagePlan.read(f) for f in self.path.glob(f"stages/*/{STAGE_FILE}")}
         return [self.stage_named(*each) for each in sorted(plans.items(), key=lambda e: e[1].began)]
 
+    def played(self) -> list[tuple["EpisodeDir", str]]:
+        """Each seat of each stage. A stage whose name begins with `_` only holds a merge."""
+        stages = (each for each in self.stages() if not (each.stage or "").startswith("_"))
+        return [(stage, seat) for stage in stages for seat in stage.seats]
+
     @property
     def whole(self) -> "EpisodeDir":
         """The episode that it is a stage of, or else itself."""

@@ -22,20 +22,12 @@ from cooperbench.records.verdicts import Evaluation
 Json = dict[str, Any]
 
 
-def seats_in(episode: Episode) -> Iterator[tuple[EpisodeRecord, str]]:
-    """Each seat that played, with the record of its stage. A merge that a design saved has none."""
-    for stage in episode.folder.stages():
-        if not (stage.stage or "").startswith("_"):
-            record = EpisodeRecord(stage)
-            yield from ((record, seat) for seat in stage.seats)
-
-
 def in_atif(episode: Episode) -> Iterator[tuple[str, Json]]:
     """One for each seat that has any step, since the format allows no empty trajectory."""
-    for record, seat in seats_in(episode):
+    for folder, seat in episode.folder.played():
+        record, place = EpisodeRecord(folder), folder.full_name(seat)
         if not (steps := record.steps(seat)):
             continue
-        folder, place = record.episode, record.episode.full_name(seat)
         result = record.result or result_so_far(folder)
         own = result.seats.get(seat)
         version = own.agent_version if own else None
@@ -110,9 +102,9 @@ class SeatRows:
 def seats_of(episode: Episode, keep: Keep) -> Iterator[SeatRows]:
     """The rows of each seat that is to be kept and has a reply. An error is never kept."""
     verdict, submitted = episode.evaluation(), episode.folder.submitted(episode.result())
-    for record, seat in seats_in(episode) if episode.outcome != "error" else ():
-        folder, result = record.episode, record.result
-        if result is None:
+    for folder, seat in episode.folder.played() if episode.outcome != "error" else ():
+        record = EpisodeRecord(folder)
+        if (result := record.result) is None:
             continue
         # An attempt that its design did not choose was never graded.
         part = (folder.stage or "").rpartition(".")[0]

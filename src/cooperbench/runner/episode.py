@@ -213,7 +213,12 @@ class LiveEpisode:
             context, shared = self._context, self._shared
             called = context.model(self._folder, model)
             meter = Meter(
-                called, None, shared.log, shared.own_budget, context.account, helper="design"
+                called,
+                None,
+                shared.log,
+                shared.own_budget,
+                context.progress.account,
+                helper="design",
             )
             try:
                 reply = await meter.complete([{"role": "user", "content": prompt}], (), "design")
@@ -254,7 +259,7 @@ class LiveEpisode:
         if result is None:
             return shared.fault
         facts = {
-            "run_name": context.run_name,
+            "run_name": context.setup.run_name,
             "fault": result.fault or fault,
             "submitted": [] if submitted == folder.seats else submitted,
         }
@@ -334,7 +339,7 @@ class LiveEpisode:
         else:
             conditions = conditions_digest(context.experiment, self._pair)
             if fault := await attempt(
-                folder, conditions, play, lambda: self._set_aside(folder), context.say
+                folder, conditions, play, lambda: self._set_aside(folder), context.progress.say
             ):
                 raise fault
         result, trees = self._shared.played[folder], {}

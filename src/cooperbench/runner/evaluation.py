@@ -26,9 +26,9 @@ from cooperbench.records.rundir import EpisodeDir, RunDir, logged_cost
 from cooperbench.records.spec.settings import SOLO
 from cooperbench.records.summary import Summary, summarize, write_summaries
 from cooperbench.records.verdicts import Dropped, Evaluation
-from cooperbench.runner.executor import Executor, InProcess, RunSetup
+from cooperbench.runner.executor import Executor, InProcess
 from cooperbench.runner.progress import Progress
-from cooperbench.runner.runtime import Runtime, for_each
+from cooperbench.runner.runtime import RunSetup, Runtime, for_each
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -12,14 +12,12 @@ from cooperbench.agents.journal.writer import Replicate
 from cooperbench.agents.registry import agent_class
 from cooperbench.collab.inboxes import Inboxes, open_inboxes
 from cooperbench.core.errors import Fault
-from cooperbench.grading.collector import Grading
 from cooperbench.grading.grader import Grader
-from cooperbench.records.config import Experiment
 from cooperbench.runner.designs import play_episode
 from cooperbench.runner.plan import Job
 from cooperbench.runner.progress import Progress
-from cooperbench.runner.runtime import Runtime
-from cooperbench.runner.stage import EpisodeContext, ModelFor, ModelNamed
+from cooperbench.runner.runtime import RunSetup
+from cooperbench.runner.stage import EpisodeContext
 from cooperbench.sandbox.environments.environment import Environments
 
 LOSSES = 5  # of the worker under one piece of work, before that work is taken for the cause
@@ -27,19 +25,6 @@ LOSSES = 5  # of the worker under one piece of work, before that work is taken f
 
 class WorkerLost(Fault):
     """The process that held some work is gone. The work is not to blame, and runs again."""
-
-
-@dataclass(frozen=True)
-class RunSetup:
-    """What an executor needs to know of a run. It can be sent to another machine."""
-
-    runtime: Runtime
-    grading: Grading | None
-    run_name: str = ""
-    experiments: Sequence[Experiment] = ()
-    model_for: ModelFor | None = None
-    redis_url: str | None = None
-    model_named: ModelNamed | None = None
 
 
 @dataclass(frozen=True)
@@ -80,21 +65,9 @@ class InProcess:
             if setup.grading:
                 grader = Grader(environments, setup.grading)
                 stack.push_async_callback(grader.aclose)
+            shared = environments, inboxes, progress, stop
             contexts = {
-                each.arm: EpisodeContext(
-                    setup.run_name,
-                    each,
-                    agents[each.arm],
-                    setup.model_for,
-                    environments,
-                    inboxes,
-                    progress.account,
-                    stop,
-                    retries=setup.runtime.retries,
-                    model_named=setup.model_named,
-                    say=progress.say,
-                )
-                for each in setup.experiments
+                e.arm: EpisodeContext(setup, e, agents[e.arm], *shared) for e in setup.experiments
             }
             yield cls(environments, inboxes, contexts, grader)
 

@@ -3,19 +3,21 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from cooperbench.agents.models.meter import PATIENCE_SECONDS
+from cooperbench.agents.models.protocol import Model
 from cooperbench.agents.models.provider import ProviderModel
 from cooperbench.core import git
 from cooperbench.core.errors import InputError
 from cooperbench.core.files import cache_dir
 from cooperbench.grading.collector import Grading, cores
 from cooperbench.grading.grader import Grader
-from cooperbench.records.config import Price
+from cooperbench.records.config import Experiment, Price
+from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.spec.groups import (
     ClusterOptions,
     DatasetOptions,
@@ -28,6 +30,8 @@ from cooperbench.sandbox.backends import open_backend
 from cooperbench.sandbox.environments.environment import Environments, Recipe
 
 _T = TypeVar("_T")
+ModelFor = Callable[[EpisodeDir, str], Model]  # for an episode and a seat in it
+ModelNamed = Callable[[str, str], Model]  # for an arm and a LiteLLM name
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,19 @@ class Runtime:
             contextlib.aclosing(Grader(environments, grading)) as grader,
         ):
             yield grader
+
+
+@dataclass(frozen=True)
+class RunSetup:
+    """What an executor needs to know of a run. It can be sent to another machine."""
+
+    runtime: Runtime
+    grading: Grading | None
+    run_name: str = ""
+    experiments: Sequence[Experiment] = ()
+    model_for: ModelFor | None = None
+    redis_url: str | None = None
+    model_named: ModelNamed | None = None
 
 
 async def for_each(

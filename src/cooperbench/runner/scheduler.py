@@ -17,19 +17,12 @@ from cooperbench.records.summary import Summary, summarize, write_summaries
 from cooperbench.runner.admission import Admission, restore_spend
 from cooperbench.runner.assembly import assemble, share_costs
 from cooperbench.runner.evaluation import Evaluator, arm_grading, open_executor
-from cooperbench.runner.executor import (
-    LOSSES,
-    Executor,
-    RunSetup,
-    Slot,
-    WorkerLost,
-    unless_stopped,
-)
+from cooperbench.runner.executor import LOSSES, Executor, Slot, WorkerLost, unless_stopped
 from cooperbench.runner.plan import Job, Plan
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.recording import write_episode
-from cooperbench.runner.runtime import Runtime, for_each
-from cooperbench.runner.stage import ModelFor, ModelNamed, attempt
+from cooperbench.runner.runtime import ModelFor, ModelNamed, RunSetup, Runtime, for_each
+from cooperbench.runner.stage import attempt
 
 INTERRUPTED = "It was interrupted."
 _REJECTED_EPISODES = 3  # before a model that answers no call, or a design's bug, stops the run

@@ -18,7 +18,7 @@ from cooperbench.agents.journal.seat import JournalledSandbox, SeatParts
 from cooperbench.agents.journal.snapshots import Snapshots
 from cooperbench.agents.journal.writer import Replicate
 from cooperbench.agents.models.clock import AgentClock, Delays
-from cooperbench.agents.models.meter import Account, Meter
+from cooperbench.agents.models.meter import Meter
 from cooperbench.agents.models.protocol import Model
 from cooperbench.agents.programs import mounts_for
 from cooperbench.agents.protocol import Agent, EpisodeInfo, Program, Seat, Stage
@@ -38,41 +38,37 @@ from cooperbench.records.events import EventLog
 from cooperbench.records.journal import Started
 from cooperbench.records.results import EpisodeResult, SeatResult
 from cooperbench.records.rundir import EpisodeDir
+from cooperbench.runner.progress import Progress
 from cooperbench.runner.recording import write_episode
+from cooperbench.runner.runtime import RunSetup
 from cooperbench.runner.seat import EpisodeParts, Faults, SeatRunner
 from cooperbench.runner.trees import Tree, start_from
 from cooperbench.sandbox.environments.environment import Environment, Environments
 from cooperbench.sandbox.processes import scratch_folder
 
-ModelFor = Callable[[EpisodeDir, str], Model]  # for an episode and a seat in it
-ModelNamed = Callable[[str, str], Model]  # for an arm and a LiteLLM name
-
 
 @dataclass(frozen=True)
 class EpisodeContext:
-    """What all the episodes of a run share."""
+    """What all the episodes of an arm share."""
 
-    run_name: str
+    setup: RunSetup
     experiment: Experiment
     agent: Agent
-    model_for: ModelFor | None
     environments: Environments
     inboxes: Inboxes
-    account: Account
+    progress: Progress
     stop: asyncio.Event  # once set, agents are halted, and what they have made is saved
     on_seat: Callable[[Seat], None] | None = None  # is given each seat before its agent is
     resumable: bool = True  # False: its folder will be thrown away, so no step is journalled
-    retries: int = 0  # of a model call that meets a fault
-    model_named: ModelNamed | None = None
-    say: Callable[[str], None] = lambda _: None
 
     def model(self, folder: EpisodeDir, name: str | None) -> Model:
         """A model for calls that are no seat's. Without a name, it is the first seat's."""
-        if name and self.model_named:
-            return self.model_named(folder.arm, name)
-        if name or not (self.model_for and self.experiment.players(1, folder.repeat)[0].model):
+        setup = self.setup
+        if name and setup.model_named:
+            return setup.model_named(folder.arm, name)
+        if name or not (setup.model_for and self.experiment.players(1, folder.repeat)[0].model):
             raise InputError(f"There is no model {name or 'in the first seat'} to call here.")
-        return self.model_for(folder, "")
+        return setup.model_for(folder, "")
 
 
 class StageRunner:
@@ -131,7 +127,7 @@ class StageRunner:
             self._context.experiment,
             {seat: self._outcomes[seat] for seat in folder.seats if seat in self._outcomes},
             self._channels,
-            run_name=self._context.run_name,
+            run_name=self._context.setup.run_name,
             run_id=self._run_id,
             started_at=past.started.started_at if past.started else began,
             duration_seconds=past.seconds + time.time() - playing_since,
@@ -165,7 +161,7 @@ class StageRunner:
                 channels,
                 repository,
                 self._journal,
-                context.account,
+                context.progress.account,
                 self._faults,
                 context.stop,
             )
@@ -209,13 +205,16 @@ class StageRunner:
         )
         clock = AgentClock(self._past.clock(id), self._delays)
         meter = None
-        if agent.needs_model and context.model_for:
-            model = context.model_for(self._folder, id)
+        if agent.needs_model and context.setup.model_for:
+            model = context.setup.model_for(self._folder, id)
             budget = self._stage.budgets[id]
-            meter = Meter(model, id, self._log, budget, context.account, clock, self._began)
+            meter = Meter(
+                model, id, self._log, budget, context.progress.account, clock, self._began
+            )
         snapshots = Snapshots(sandbox, parts.repository, born, experiment.sandbox_env)
         journal = self._journal.seat(
-            SeatParts(id, sandbox, snapshots, parts.channels, clock, context.retries), meter
+            SeatParts(id, sandbox, snapshots, parts.channels, clock, context.setup.runtime.retries),
+            meter,
         )
         await parts.channels.connect(id, sandbox)
         if self._start:
@@ -275,7 +274,7 @@ class StageRunner:
                 self._log,
                 functools.partial(self._context.model, self._folder),
                 functools.partial(self._stage.budget, experiment.limits),
-                self._context.account,
+                self._context.progress.account,
                 self._delays,
                 self._began,
                 is_halted=self._faults.occurred.is_set,

@@ -119,7 +119,8 @@ class AsyncEnv:
                 }
         else:  # a seat that has submitted stays, since its reward is still to come
             self.agents = seats
-        submitted = {seat: episode.seats[seat].ending == "submitted" for seat in seats}
+        # One that has no ending was never called on by its design, so it met no limit either.
+        submitted = {seat: episode.seats[seat].ending in ("submitted", None) for seat in seats}
         terminated = {seat: episode.over and submitted[seat] for seat in seats}
         truncated = {seat: episode.over and not submitted[seat] for seat in seats}
         return observations, rewards, terminated, truncated, infos

@@ -51,7 +51,7 @@ class Recordings:
                 continue
             if episode.features_of(seat) != tuple(features):
                 reason = f"only episodes in which {seat} had other features"
-            elif result.git or episode.shape.has_lead:
+            elif result.git or episode.shape.has_lead or not episode.shape.is_plain:
                 reason = "only episodes whose seats shared code, so a patch may hold both features"
             else:
                 return episode

@@ -91,8 +91,7 @@ async def arollouts(
     episodes = sorted((e for e in run.episodes if e.label in chosen), key=lambda e: place[e.label])
 
     def seats_in(episode: api.Episode) -> list[str]:
-        stages = [each for each in episode.folder.stages() if each.events_file.exists()]  # no merge
-        agents = dict.fromkeys(each.agent_in(seat) for each in stages for seat in each.seats)
+        agents = dict.fromkeys(stage.agent_in(seat) for stage, seat in episode.folder.played())
         return [name for name in agents if name not in (partners or ())]
 
     rewards, lacking = {}, []
@@ -131,8 +130,7 @@ def _rollout(pair: Pair, episode: api.Episode, trained: list[str], rewards: Rewa
     events, seats = episode.folder.events_by_agent(), {}
     steps = [e for e in events if isinstance(e, ModelCall) and e.purpose == "step"]
     for seat in trained:
-        stages = episode.folder.stages()
-        found = (at.trajectory(s) for at in stages for s in at.seats if at.agent_in(s) == seat)
+        found = (at.trajectory(s) for at, s in episode.folder.played() if at.agent_in(s) == seat)
         trajectories = [each for each in found if each]
         endings = [e.ending for e in events if isinstance(e, SeatEnded) and e.seat == seat]
         seats[seat] = SeatRollout(

@@ -28,12 +28,12 @@ from cooperbench.records.summary import write_summaries
 from cooperbench.report import console
 from cooperbench.runner.designs import design_of, play_episode
 from cooperbench.runner.evaluation import Evaluator, arm_grading
-from cooperbench.runner.executor import InProcess, RunSetup
+from cooperbench.runner.executor import InProcess
 from cooperbench.runner.plan import further_models
 from cooperbench.runner.planning import plan_study
 from cooperbench.runner.players import ChosenPlayer
 from cooperbench.runner.progress import Progress
-from cooperbench.runner.runtime import runtime_of
+from cooperbench.runner.runtime import RunSetup, runtime_of
 from cooperbench.runner.selection import pairs_of, roles_of, workload_of
 from cooperbench.runner.stage import EpisodeContext
 from cooperbench.training import recorded
@@ -177,10 +177,13 @@ class TrainingRun:
         """An ordinary episode, in which the policy's seats have these models."""
         assert self._open
         everyone = {seat: model for seat, model in self._partners.items() if model} | dict(models)
+        setup = replace(
+            self._open.context.setup, model_for=lambda at, seat: everyone[at.agent_in(seat)]
+        )
         context = replace(
             self._open.context,
             agent=self._agent,
-            model_for=lambda stage, seat: everyone[stage.agent_in(seat)],
+            setup=setup,
             on_seat=on_seat,
             resumable=self._keeps,
         )

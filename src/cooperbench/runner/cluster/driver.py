@@ -19,6 +19,7 @@ from typing import Any, cast
 
 from cooperbench.agents.journal.rewind import Past
 from cooperbench.core.errors import CooperBenchError, FatalFault, InputError, describe
+from cooperbench.core.files import code_digest
 from cooperbench.dataset.tasks import Pair, Task
 from cooperbench.grading.collector import Grading
 from cooperbench.grading.grader import Grader
@@ -26,7 +27,7 @@ from cooperbench.grading.merging import Resolver
 from cooperbench.grading.submissions import Submission
 from cooperbench.records.spec.groups import ClusterOptions
 from cooperbench.records.verdicts import Evaluation
-from cooperbench.runner.cluster.transfer import FolderArchive, append_growth, code_digest
+from cooperbench.runner.cluster.transfer import FolderArchive, append_growth
 from cooperbench.runner.cluster.worker import (
     Played,
     PortableTask,
@@ -36,9 +37,10 @@ from cooperbench.runner.cluster.worker import (
     WorkerUpdate,
     portable,
 )
-from cooperbench.runner.executor import LOSSES, RunSetup, Slot, WorkerLost, unless_stopped
+from cooperbench.runner.executor import LOSSES, Slot, WorkerLost, unless_stopped
 from cooperbench.runner.plan import Job
 from cooperbench.runner.progress import Progress
+from cooperbench.runner.runtime import RunSetup
 
 os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 # Under `uv run`, Ray would upload the working folder, with its keys and its logs.

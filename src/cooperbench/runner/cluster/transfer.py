@@ -5,14 +5,12 @@ A folder goes whole. The files of an episode under way are copied as they change
 
 import asyncio
 import contextlib
-import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import cooperbench
-from cooperbench.core.files import digest, write_atomically
+from cooperbench.core.files import write_atomically
 from cooperbench.records.journal import JOURNAL_FILE
 from cooperbench.records.rundir import EpisodeDir
 
@@ -102,13 +100,13 @@ class FolderArchive:
     files: dict[str, tuple[int, bytes]]  # mode and content, by relative path
 
     @classmethod
-    def of(cls, folder: Path, wanted: Callable[[Path], bool] = lambda _: True) -> "FolderArchive":
+    def of(cls, folder: Path) -> "FolderArchive":
         paths = [Path(at, n) for at, _, names in os.walk(folder, followlinks=True) for n in names]
         return cls(
             {
                 str(path.relative_to(folder)): (path.stat().st_mode & 0o777, path.read_bytes())
                 for path in paths
-                if path.is_file() and wanted(path)
+                if path.is_file()
             }
         )
 
@@ -118,11 +116,3 @@ class FolderArchive:
             mode, content = self.files[name]
             write_atomically(folder / name, content, durable=durable)
             (folder / name).chmod(mode)
-
-
-@functools.cache
-def code_digest() -> str:
-    """Names this installation's code, prompts and sample. Other code might give other verdicts."""
-    package = Path(cooperbench.__file__).parent
-    files = FolderArchive.of(package, lambda path: "__pycache__" not in path.parts).files
-    return digest(*(part for name in sorted(files) for part in (name, files[name][1])))

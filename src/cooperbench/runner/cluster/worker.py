@@ -20,17 +20,18 @@ from cooperbench.agents.journal import CannotResume, RetriedInPlace
 from cooperbench.agents.journal.rewind import Past
 from cooperbench.agents.models.queue import QueueState
 from cooperbench.core.errors import FatalFault, Fault, InputError, describe, is_fatal
-from cooperbench.core.files import cache_dir
+from cooperbench.core.files import cache_dir, code_digest
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.dataset.tasks import Task
 from cooperbench.grading.collector import Grading
 from cooperbench.grading.submissions import Submission
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.verdicts import Evaluation
-from cooperbench.runner.cluster.transfer import FolderArchive, Growth, Replication, code_digest
-from cooperbench.runner.executor import InProcess, RunSetup
+from cooperbench.runner.cluster.transfer import FolderArchive, Growth, Replication
+from cooperbench.runner.executor import InProcess
 from cooperbench.runner.plan import Job
 from cooperbench.runner.progress import Progress
+from cooperbench.runner.runtime import RunSetup
 from cooperbench.sandbox.processes import scratch_folder
 
 _GLANCE_SECONDS = 0.1
