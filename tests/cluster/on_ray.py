@@ -163,7 +163,11 @@ async def test_a_stop_saves_patches(site):
 async def test_stages_reach_the_driver_as_they_go_and_resume_from_there(site):
     pair = Dataset(site.dataset_dir).task("shop_task", 1).pair([1, 2])
     relay = Experiment(
-        setting="sequential", shape=Design.shape, model="paid", limits=Limits(cost=0)
+        setting="sequential",
+        shape=Design.shape,
+        rule="standard",
+        model="paid",
+        limits=Limits(cost=0),
     )
     plan, stop = Plan(RunDir(site.log_dir / "relay"), [ArmPlan(relay, [pair])]), asyncio.Event()
     (job,) = plan.jobs()
