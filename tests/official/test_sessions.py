@@ -83,13 +83,8 @@ class Team(Provider):
 
 
 def changed_lines(patch):
-    """By file, without the copy of its patch that each agent was told to leave in `patch.txt`."""
     files = (part.splitlines() for part in re.split(rb"(?m)^diff --git ", patch)[1:])
-    return {
-        lines[0]: [line for line in lines if line.startswith((b"+", b"-"))]
-        for lines in files
-        if not lines[0].endswith(b"/patch.txt")
-    }
+    return {lines[0]: [line for line in lines if line.startswith((b"+", b"-"))] for lines in files}
 
 
 @pytest.mark.parametrize("kills", [0, KILLS])

@@ -29,6 +29,15 @@ async def test_what_is_ignored_stays_out_unless_it_was_added(changed_by):
     assert snapshot.left_out == {"a.log": "ignored by git"}
 
 
+async def test_a_copy_of_the_patch_is_left_out_and_other_diffs_stay(changed_by):
+    paths, snapshot = await changed_by(
+        "echo x >>shop/__init__.py; git diff >other.patch; git checkout -q .; echo mine >notes.txt;"
+        "echo x >>shop/cart.py; git diff | tee shop/example.diff >patch.txt"
+    )
+    assert paths == ["notes.txt", "other.patch", "shop/cart.py", "shop/example.diff"]
+    assert snapshot.left_out == {"patch.txt": "a copy of the patch itself"}
+
+
 async def test_a_repository_inside_the_tree_gives_its_files(changed_by):
     paths, _ = await changed_by("git init -q vendor/lib && echo x >vendor/lib/code.py")
     assert paths == ["vendor/lib/code.py"]

@@ -13,7 +13,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from cooperbench.core.errors import Fault
-from cooperbench.core.git import ABSENT, SUBMODULE, GitError, Repository
+from cooperbench.core.git import ABSENT, SUBMODULE, Change, GitError, Repository
+from cooperbench.dataset import patchfile
 from cooperbench.sandbox.protocol import SCRATCH, Result, Sandbox, script
 
 # Binary files grow by a quarter in a patch, so this keeps one under the grader's own limit.
@@ -75,6 +76,8 @@ async def capture(sandbox: Sandbox, repository: Repository, *, history: bool = F
     await sandbox.write({f"{folder}/chosen": _joined(chosen)})
     tree = _ids(await run("pack"))[-1]
     await repository.unpack(await read("tree.pack"))
+    copies = await _copies_of_the_patch(repository, tree)
+    tree = await repository.edit(tree, [(ABSENT, each.old, each.path) for each in copies])
 
     kept = {change.path for change in await repository.changes(tree) if change.new_mode != ABSENT}
     in_submodules = await read_paths("in-submodules")
@@ -85,6 +88,7 @@ async def capture(sandbox: Sandbox, repository: Repository, *, history: bool = F
         **dict.fromkeys(await read_paths("ignored"), "ignored by git"),
         **{path: "inside a submodule" for path in in_submodules if path not in explained},
         **oversize,
+        **{each.path: "a copy of the patch itself" for each in copies},
     }
     reasons = {path: reason for path, reason in reasons.items() if path not in kept}
     left_out = await asyncio.to_thread(name_left_out, reasons, {*kept, *modes})
@@ -128,6 +132,21 @@ async def attributes(repository: Repository) -> bytes:
         if (encoding := values.get(b"working-tree-encoding", b"unset")) != b"unset":
             lines.append(b"%s working-tree-encoding=%s\n" % (pattern, encoding))
     return b"".join(lines)
+
+
+async def _copies_of_the_patch(repository: Repository, tree: str) -> list[Change]:
+    """New files in the top folder that hold a diff of the tree's own changes.
+
+    Agents run `git diff > patch.txt`, as other harnesses ask. Two such files always conflict.
+    """
+    changes = await repository.changes(tree)
+    changed, copies = {each.path for each in changes}, []
+    for each in changes:
+        if each.old_mode == ABSENT and re.fullmatch(r"[^/]+\.(txt|patch|diff)", each.path):
+            text = await repository.read(each.new)
+            if text.startswith(b"diff --git ") and not changed.isdisjoint(patchfile.paths(text)):
+                copies.append(each)
+    return copies
 
 
 def _oversize(sizes: Mapping[str, int], tracked: Collection[str]) -> dict[str, str]:
