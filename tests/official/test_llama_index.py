@@ -18,8 +18,7 @@ def test_a_scripted_team_is_played_and_graded(cli, official, on_host, server):
     tests = "python -m pytest -q llama-index-core/tests/evaluation/test_metrics.py"
     build = f"printf %s {shlex.quote(combined)} | git apply --ignore-whitespace"
     server.play(agent1=[build, "send_message agent2 'Both are built.'"], agent2=[build, tests])
-    ran = cli("run", "-n", "x", *TASK, "-f", "1,2", "--setting", "coop", *server.flags, *on_host)
-    assert ran.status == 0
-    (episode,) = RunDir(Path("logs/x")).episodes()
-    assert " passed" in str(server.seen_by("agent2"))
-    assert episode.evaluation().both_passed and episode.evaluation().merge.status == "clean"
+    ran = cli("run", "-n", "x", *TASK, "--setting", "coop", *server.flags, *on_host)
+    assert ran.status == 0 and " passed" in str(server.seen_by("agent2"))
+    verdicts = [episode.evaluation() for episode in RunDir(Path("logs/x")).episodes()]
+    assert [(each.both_passed, each.merge.status) for each in verdicts] == [(True, "identical")] * 3
