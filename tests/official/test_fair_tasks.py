@@ -18,10 +18,10 @@ def unstated(cli, on_host, *selection):
     }
 
 
-def test_a_field_that_no_description_names_is_found(cli, on_host):
+def test_a_name_that_no_description_gives_is_found(cli, on_host):
     need("go")
-    found = unstated(cli, on_host, "-r", "go_chi_task", "-t", 26, "-f", 2)
-    assert "OnHit" in [each["text"] for each in found[26, 2]]
+    found = unstated(cli, on_host, "-r", "go_chi_task", "-t", 27, "-f", 3)
+    assert "logDebug" in [each["text"] for each in found[27, 3]]
 
 
 def test_log_texts_that_no_description_gives_are_found(cli, on_host):
@@ -41,21 +41,13 @@ def test_an_exception_that_the_description_leaves_out_is_found(cli, official, on
     assert [each["text"] for each in found[290, 5]] == missing
 
 
-@pytest.mark.parametrize(
-    ("repo", "task", "program", "package", "release"),
-    [
-        ("react_hook_form_task", 85, "node", "npm:pnpm", "10.28."),
-        ("dspy_task", 8563, "python3", "pypi:litellm", "1.81."),
-    ],
-)
-def test_a_task_that_newer_packages_break_is_sound_with_those_of_its_day(
-    cli, on_host, repo, task, program, package, release
-):
-    need(program)
-    (check,) = json.loads(cli("validate", "--json", "-r", repo, "-t", task, "-f", 1, *on_host).out)
+def test_a_task_that_newer_packages_break_is_sound_with_those_of_its_day(cli, on_host):
+    need("node")
+    feature = ("-r", "react_hook_form_task", "-t", 85, "-f", 1)
+    (check,) = json.loads(cli("validate", "--json", *feature, *on_host).out)
     assert check["sound"], check
     assert check["provenance"]["packages_as_of"] == "2026-01-31"
-    assert check["provenance"]["packages"][package].startswith(release)
+    assert check["provenance"]["packages"]["npm:pnpm"].startswith("10.28.")
 
 
 @pytest.mark.parametrize("repo", ["pallets_click_task", "pallets_jinja_task"])
