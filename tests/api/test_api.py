@@ -30,7 +30,7 @@ def scripted(server):
 def test_a_study_is_written_in_python():
     arms = {"alone": {"setting": "solo"}, "together": {"setting": "coop"}}
     run = api.run(shop(1, 2), arms=arms, grid={"agent": ["oracle", "noop"]}, **LOCAL)
-    assert dict(run.frame().set_index("arm")["pass"]) == {
+    assert dict(run.frame().set_index("arm").passed) == {
         "alone-oracle": 1,
         "alone-noop": 0,
         "together-oracle": 0,

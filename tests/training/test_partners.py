@@ -71,7 +71,7 @@ def test_rollouts_hold_only_the_policys_seats(pairs, server):
     [
         ({"partners": {"agent3": "oracle"}}, "agent3"),
         ({"partners": {"agent1": "oracle", "agent2": "noop"}}, "none is left for the policy"),
-        ({"partners": {"agent2": "oracle"}, "setting": "solo"}, "coop and team, not solo"),
+        ({"partners": {"agent2": "oracle"}, "setting": "solo"}, "work together, not solo"),
         ({"partners": {"agent2": "builtin"}}, "agent2 needs a model"),
         ({"partners": "oracle"}, "partners names the seats"),
     ],
