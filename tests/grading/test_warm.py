@@ -402,10 +402,13 @@ async def test_generated_patches_get_the_same_verdict_by_default_and_cold(task, 
     def seen(verdict):
         return verdict.outcome, [(each.exit_code, each.tests) for each in verdict.merged]
 
-    counts = Counter((each.outcome, each.merged[0].warm) for each in results[0])
+    def ran_warm(verdict):
+        return any(each.warm for each in verdict.merged)  # an error has no results
+
+    counts = Counter((each.outcome, ran_warm(each)) for each in results[0])
     print("By outcome, and whether it ran warm:", counts)
     pairs = zip(patches, *results, strict=True)
     assert [patch.decode() for patch, warm, cold in pairs if seen(warm) != seen(cold)] == []
-    assert not any(each.merged[0].warm for each in results[1])
+    assert not any(map(ran_warm, results[1]))
     assert counts["pass", True] and counts["fail", True]
     assert counts["pass", True] + counts["fail", True] >= len(patches) / 2
