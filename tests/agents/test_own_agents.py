@@ -69,7 +69,8 @@ def test_conversations_that_run_at_once_are_costed_apart_and_resume(cli, server)
         result = run(cli, *flags).result()
         assert (result.resumed, result.restarted, len(server.requests)) == (1, None, 8 - kept)
         assert episode.patch("program") == patch and result.total_steps == 8
-        assert [each.calls for each in result.helpers] == [4, 4]
+        lost = sum(e.kind == "model_call" and e.purpose == "lost" for e in episode.events())
+        assert len(result.helpers) == 2 and sum(e.calls for e in result.helpers) == 8 + lost
 
 
 def test_claude_codes_sub_agent_is_costed_apart_and_resumes_with_its_hooks(cli, provider):

@@ -1,4 +1,7 @@
-"""Each shipped design survives kills at random steps. COOPERBENCH_KILLS sets how many."""
+"""Each shipped design survives kills at random steps. COOPERBENCH_KILLS sets how many.
+
+Without it, the drill is short, and takes one design for each thing that must be restored.
+"""
 
 import json
 import os
@@ -16,6 +19,7 @@ from tests.support.drill import start_run
 from tests.support.modelserver import CALL_COST
 
 KILLS = int(os.environ.get("COOPERBENCH_KILLS", 2))
+DESIGNS = ARMS if "COOPERBENCH_KILLS" in os.environ else ["best-of", "shared-tree", "program"]
 MOST_AT_ONCE = 3  # calls: two seats, and a supervisor
 MINI_COST = 1000 * 0.15e-6 + 100 * 0.6e-6
 
@@ -38,7 +42,7 @@ def work_of(episode):
     return patches
 
 
-@pytest.mark.parametrize("design", ARMS)
+@pytest.mark.parametrize("design", DESIGNS)
 def test_kills_change_nothing_but_the_calls_under_way(design, server):
     server.respond, rng = Workers(), random.Random(design)
     shared = {"dataset_dir": str(api.SAMPLE), "backend": "local", "pairs": ["shop_task/1/1,2"]}

@@ -260,7 +260,8 @@ async def test_every_listed_chat_model_is_billed_or_refused(prefix, connections,
     async def send(model, **_):
         usage = USAGE | {"cost": CHARGE} if model.startswith("openrouter/") else USAGE
         for listener in litellm().input_callback:
-            listener.log_post_api_call({"original_response": json.dumps(chat(usage))})
+            if not isinstance(listener, str):  # LiteLLM adds names of its own after a real call
+                listener.log_post_api_call({"original_response": json.dumps(chat(usage))})
         return response
 
     monkeypatch.setattr(litellm(), "acompletion", send)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from cooperbench.api import doctor
+from cooperbench.report import console
 from tests.support import free_port
 from tests.support.images import layer, push
 
@@ -23,7 +24,8 @@ def check(cli, registry_host, tiny_task, tmp_path, monkeypatch):
         own = layer({"own": random.Random(size).randbytes(size)})
         push(host, f"akhatua/cooperbench-{name}:task1", [common, own])
     monkeypatch.setattr(doctor, "_UNPACKED_RATIO", doctor._UNPACKED_RATIO * 1e6)
-    os.environ |= {"COOPERBENCH_CACHE": str(tmp_path / "cache"), "COLUMNS": "500"}
+    monkeypatch.setattr(console.out, "_width", 1000)  # so that no path is folded
+    os.environ["COOPERBENCH_CACHE"] = str(tmp_path / "cache")
 
     def run(free_gb, *flags, mirror=host):
         """`free_gb` gives the room in a folder."""
