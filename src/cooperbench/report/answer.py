@@ -213,7 +213,7 @@ def _interval_line(paired: Estimate) -> str:
         )
     if paired.over_repeats:
         return "There is no interval: it takes two repeats or more of each fork."
-    why = "it takes two tasks or more" if paired.tasks < 2 else "every pair differs alike"
+    why = "it takes two pairs or more" if paired.pairs < 2 else "every pair differs alike"
     return f"There is no interval: {why}."
 
 
