@@ -23,8 +23,7 @@ class Resolver(Protocol):
 
 @dataclass(frozen=True)
 class TeamMerge(Merged):
-    stopped_at: str | None = None  # the commit whose conflicts remain
-    unmerged: tuple[str, ...] = ()  # those that were still to come
+    unmerged: tuple[str, ...] = ()  # the commits that were still to come at a conflict
 
 
 async def merge(
@@ -49,7 +48,7 @@ async def merge(
         if merged.conflicts and strategy == "resolver" and resolver:
             merged = await _resolve(repository, merged, commit, so_far, resolver)
         if merged.conflicts:
-            return TeamMerge(merged.tree, merged.conflicts, commit, tuple(rest))
+            return TeamMerge(merged.tree, merged.conflicts, tuple(rest))
         if not rest:
             return TeamMerge(merged.tree, ())
         so_far = await repository.commit(merged.tree, [commit, so_far])
