@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from cooperbench.core.tasks import for_each
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.grading import suites
@@ -12,7 +13,7 @@ from cooperbench.grading.collector import Grading, cores
 from cooperbench.grading.submissions import read_submissions
 from cooperbench.grading.warm import WarmSuites
 from cooperbench.records.rundir import RunDir
-from cooperbench.runner.runtime import Runtime, for_each
+from cooperbench.runner.runtime import Runtime
 from cooperbench.sandbox.environments.environment import Recipe
 
 # Those of `protocols/` that build and qualify. docs/measurements.md says why the others do not.

@@ -11,19 +11,13 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import AfterValidator, BaseModel, Field
 
 from cooperbench.agents.models import thinking
-from cooperbench.agents.models.protocol import (
-    ChatMessage,
-    Completion,
-    ContextTooLong,
-    Tool,
-    encodable,
-)
+from cooperbench.agents.models.protocol import ChatMessage, Completion, ContextTooLong, Tool
 from cooperbench.agents.prompting import check_template, render, render_for
 from cooperbench.agents.protocol import Seat, checked_options
 from cooperbench.collab.mcp import TOOL_COMMAND
-from cooperbench.collab.protocols.team import shortened
 from cooperbench.core.errors import CooperBenchError
 from cooperbench.core.files import digest
+from cooperbench.core.text import encodable, shortened
 from cooperbench.records.results import Compaction
 from cooperbench.sandbox.protocol import Result
 

@@ -24,6 +24,7 @@ from cooperbench.collab import mcp
 from cooperbench.core.errors import CooperBenchError, Fault, describe
 from cooperbench.core.files import digest
 from cooperbench.core.redaction import keys_in, redact, strings_in
+from cooperbench.core.tasks import cancel_all
 from cooperbench.records.base import total_cost
 from cooperbench.records.events import HelperCall, ModelRefused
 from cooperbench.records.results import Usage
@@ -91,8 +92,7 @@ class Gateway:
                 raise self._stopped.result()
             return running.result()
         finally:
-            running.cancel()
-            await asyncio.gather(running, return_exceptions=True)
+            await cancel_all(running)
 
     def conclude(self, name: str, exit_code: int | None, output: str) -> None:
         """Raise what ended a program, unless it finished. Only its own failure is scored."""

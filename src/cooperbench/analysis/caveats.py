@@ -6,6 +6,7 @@ from cooperbench.analysis.arm_figures import error_counts
 from cooperbench.analysis.arms import varying
 from cooperbench.analysis.estimates import changed_tasks, complete_pairs, grouped, rounds_of, tally
 from cooperbench.analysis.table import names_of
+from cooperbench.core.text import listed, one_line
 from cooperbench.records.config import RunConfig
 from cooperbench.records.episodes import Episode
 from cooperbench.records.rundir import RunDir
@@ -47,13 +48,6 @@ def about_rules(compared: Sequence[Sequence[Episode]]) -> list[str]:
         return []
     sides = "; ".join(f"{rule} in {listed(names)}" for rule, names in by_rule.items())
     return [f"The compared teams are graded by different rules: {sides}."]
-
-
-def listed(names: Sequence[str], most: int = 6) -> str:
-    names = list(dict.fromkeys(names))
-    more = f" and {len(names) - most} more" if names[most:] else ""
-    separator = "; " if any("," in name for name in names) else ", "
-    return separator.join(names[:most]) + more
 
 
 def _about_datasets(runs: Sequence[RunDir], episodes: Sequence[Episode]) -> Iterator[str]:
@@ -132,7 +126,7 @@ def names_of_rounds(rounds: Sequence[Sequence[Episode]], episodes: Sequence[Epis
 
 def commonest_error(arm: Sequence[Episode]) -> str:
     reason = max(error_counts(arm), key=lambda each: each.as_errors).example or ""
-    return " ".join(reason.split())[:200]
+    return one_line(reason, 200)
 
 
 def _starting_point(episode: Episode) -> str | None:

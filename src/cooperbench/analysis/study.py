@@ -14,13 +14,7 @@ from pydantic import Field
 from cooperbench.analysis import power
 from cooperbench.analysis.arm_figures import Arm
 from cooperbench.analysis.arms import arms_of, differences_in_words, find_arm
-from cooperbench.analysis.caveats import (
-    about_rules,
-    commonest_error,
-    listed,
-    names_of_rounds,
-    warnings_for,
-)
+from cooperbench.analysis.caveats import about_rules, commonest_error, names_of_rounds, warnings_for
 from cooperbench.analysis.contrasts import (
     Contrast,
     Leaderboard,
@@ -54,6 +48,7 @@ from cooperbench.analysis.metrics import passed_if_graded
 from cooperbench.analysis.table import Scope, names_of
 from cooperbench.core.errors import InputError
 from cooperbench.core.files import digest
+from cooperbench.core.text import listed
 from cooperbench.records.base import FORMAT, Record
 from cooperbench.records.episodes import Episode, pair_label, series_of
 from cooperbench.records.identity import Identity, without

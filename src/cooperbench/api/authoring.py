@@ -25,11 +25,12 @@ from cooperbench.authoring.spec import (
 )
 from cooperbench.authoring.validator import first_defect
 from cooperbench.core.errors import CooperBenchError, FatalFault, InputError
+from cooperbench.core.tasks import for_each
 from cooperbench.dataset.catalog import SAMPLE, Dataset, Selection
 from cooperbench.grading.validation import validate
 from cooperbench.records.events import EventLog
 from cooperbench.report.tables import dollars
-from cooperbench.runner.runtime import for_each, grading_of, model_of, price_of, runtime_of
+from cooperbench.runner.runtime import grading_of, model_of, price_of, runtime_of
 from cooperbench.sandbox.processes import scratch_folder
 
 Say = Callable[[str], None]

@@ -19,6 +19,8 @@ from cooperbench.api.calling import StrPath, blocking, spec_of
 from cooperbench.api.grading import EvalSpec
 from cooperbench.api.reading import ReadingOptions
 from cooperbench.core.errors import InputError
+from cooperbench.core.tasks import for_each
+from cooperbench.core.text import counted
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.grading.claims import CheckedEpisode, Claim, compared
 from cooperbench.records.bundle import BundledRun
@@ -29,9 +31,8 @@ from cooperbench.records.locate import with_own_dataset
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.report import console
-from cooperbench.report.tables import counted
 from cooperbench.runner.evaluation import Evaluator, open_evaluator
-from cooperbench.runner.runtime import Runtime, for_each, grading_of, model_of, price_of, runtime_of
+from cooperbench.runner.runtime import Runtime, grading_of, model_of, price_of, runtime_of
 from cooperbench.sandbox.environments import packages
 
 

@@ -27,6 +27,7 @@ from cooperbench.analysis.diagnosis.retest import Retester
 from cooperbench.api import keywords
 from cooperbench.api.calling import StrPath, blocking, spec_of
 from cooperbench.core.errors import FatalFault, Fault, InputError
+from cooperbench.core.tasks import for_each
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.grading.collector import EvidenceCollector, Grading
 from cooperbench.grading.evidence import Ungradable
@@ -48,7 +49,7 @@ from cooperbench.records.spec.options import Amount, Name, Positive, Several, op
 from cooperbench.records.summary import Tally
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.report import console
-from cooperbench.runner.runtime import for_each, model_of, price_of, runtime_of
+from cooperbench.runner.runtime import model_of, price_of, runtime_of
 from cooperbench.sandbox.environments.environment import Environments
 
 _tests = functools.partial(option, group="test suites")

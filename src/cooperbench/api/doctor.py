@@ -20,6 +20,7 @@ from cooperbench.collab.inboxes import open_inboxes
 from cooperbench.core import git
 from cooperbench.core.errors import CooperBenchError, InputError
 from cooperbench.core.files import cache_dir, digest
+from cooperbench.core.text import counted
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.dataset.tasks import Task
 from cooperbench.records.base import read_json, write_json
@@ -31,7 +32,6 @@ from cooperbench.records.spec.groups import (
     SelectionOptions,
 )
 from cooperbench.records.spec.options import option
-from cooperbench.report.tables import counted
 from cooperbench.runner.runtime import model_of, price_of, runtime_of
 from cooperbench.sandbox.backends import NAMES, open_backend
 from cooperbench.sandbox.docker import DockerBackend

@@ -13,12 +13,12 @@ from cooperbench.api.calling import StrPath, spec_of, with_keywords
 from cooperbench.api.reading import ArmOptions
 from cooperbench.core.errors import InputError
 from cooperbench.core.files import write_atomically
+from cooperbench.core.text import counted
 from cooperbench.records import bundle
 from cooperbench.records.base import write_json
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.spec.options import option
 from cooperbench.report import spreadsheets, trajectories
-from cooperbench.report.tables import counted
 
 ExportFormat = Literal["csv", "jsonl", "atif", "sft", "bundle"]
 

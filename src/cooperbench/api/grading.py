@@ -11,6 +11,7 @@ from cooperbench.api import keywords
 from cooperbench.api.calling import StrPath, blocking, dataset_of, run_names, spec_of
 from cooperbench.api.runs import Run
 from cooperbench.core.errors import InputError
+from cooperbench.core.tasks import for_each
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.dataset.tasks import Pair
 from cooperbench.grading.rules import rule_named
@@ -37,7 +38,7 @@ from cooperbench.report import console
 from cooperbench.runner import evaluation
 from cooperbench.runner.evaluation import ArmGrading
 from cooperbench.runner.progress import Progress
-from cooperbench.runner.runtime import for_each, grading_of, model_of, price_of, runtime_of
+from cooperbench.runner.runtime import grading_of, model_of, price_of, runtime_of
 
 Patch = str | bytes | Path  # only a Path names a file
 

@@ -11,6 +11,7 @@ from pydantic import model_validator
 from cooperbench.api import keywords
 from cooperbench.api.calling import StrPath, blocking, spec_of
 from cooperbench.core.errors import InputError, unknown
+from cooperbench.core.text import listed
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.records.config import Experiment
 from cooperbench.records.episodes import Episode
@@ -29,7 +30,7 @@ from cooperbench.runner.shell import (
     run_captured,
     run_on_terminal,
 )
-from cooperbench.runner.trees import Checkout, listing
+from cooperbench.runner.trees import Checkout
 from cooperbench.sandbox.environments.environment import Environment
 from cooperbench.sandbox.processes import scratch_folder
 from cooperbench.sandbox.terminal import has_terminal
@@ -197,7 +198,7 @@ def _differences(environment: Environment, played: Provenance | None) -> Iterato
 def _omissions(result: EpisodeResult | None, seats: list[str]) -> Iterator[str]:
     for seat, recorded in result.seats.items() if result else ():
         if seat in seats and recorded.left_out:
-            yield f"Left out of {seat}'s patch: {listing(list(recorded.left_out))}."
+            yield f"Left out of {seat}'s patch: {listed(recorded.left_out)}."
 
 
 def _graded(

@@ -21,6 +21,7 @@ from cooperbench.authoring import subsets
 from cooperbench.authoring.subsets import Stratum
 from cooperbench.authoring.validator import REPEATS
 from cooperbench.core.errors import InputError
+from cooperbench.core.tasks import for_each
 from cooperbench.dataset.catalog import Dataset, write_subset
 from cooperbench.dataset.tasks import Pair, Task
 from cooperbench.grading.validation import pairs_needing_coordination, validate
@@ -32,7 +33,7 @@ from cooperbench.records.spec.groups import (
 )
 from cooperbench.records.spec.options import Amount, Count, Name, Positive, Several, option
 from cooperbench.report import console
-from cooperbench.runner.runtime import for_each, grading_of, runtime_of
+from cooperbench.runner.runtime import grading_of, runtime_of
 
 _precision = functools.partial(option, group="precision")
 

@@ -8,6 +8,7 @@ from typing import Unpack
 from cooperbench.api import keywords
 from cooperbench.api.calling import blocking, spec_of, with_keywords
 from cooperbench.core.errors import CooperBenchError
+from cooperbench.core.tasks import for_each
 from cooperbench.dataset.catalog import Dataset, write_subset
 from cooperbench.dataset.tasks import Pair, Task
 from cooperbench.grading import validation
@@ -15,7 +16,7 @@ from cooperbench.grading.validation import TaskCheck
 from cooperbench.records.spec.groups import DatasetOptions, SelectionOptions, SuiteOptions
 from cooperbench.records.spec.options import Positive, option
 from cooperbench.report import console
-from cooperbench.runner.runtime import for_each, grading_of, runtime_of
+from cooperbench.runner.runtime import grading_of, runtime_of
 
 
 class TasksSpec(DatasetOptions, SelectionOptions):

@@ -7,12 +7,13 @@ from typing import Any
 from cooperbench import api
 from cooperbench.api.subsets import SubsetSpec
 from cooperbench.cli.signals import drive
+from cooperbench.core.text import counted
 from cooperbench.dataset.catalog import Selection
 from cooperbench.grading.validation import TaskCheck
 from cooperbench.records.spec.groups import DatasetOptions
 from cooperbench.report import console
 from cooperbench.report.console import plain, table
-from cooperbench.report.tables import counted, detectable_line, dollars
+from cooperbench.report.tables import detectable_line, dollars
 
 
 def prepare(revision: str | None, force: bool, **options: Any) -> int:

@@ -1,5 +1,6 @@
 """`diagnose`."""
 
+import functools
 import json
 from typing import Any
 
@@ -7,14 +8,15 @@ from cooperbench import api
 from cooperbench.analysis.diagnosis.causes import describe_conflict
 from cooperbench.analysis.diagnosis.explain import EpisodeDiagnosis, RunDiagnosis, SuspectEpisode
 from cooperbench.cli.signals import drive
+from cooperbench.core.text import counted, one_line
 from cooperbench.records.diagnosis import DETECTORS, Finding, Quote
 from cooperbench.report import console
 from cooperbench.report.arm_tables import conflict_tables, failure_tables
 from cooperbench.report.formats import print_table
-from cooperbench.report.tables import counted, dollars
+from cooperbench.report.tables import dollars
 
 _CONFLICTS_SHOWN = 8  # of one episode; --json has them all
-_LONGEST_LINE = 300  # characters
+_line = functools.partial(one_line, longest=300)
 _NO_GAP = {"none": "no gap found", "unmeasured": "gap not measured"}
 
 
@@ -98,7 +100,7 @@ def _show_episode(found: EpisodeDiagnosis) -> None:
     source = "" if found.source == DETECTORS else f" (labelled by {found.source})"
     gap = _NO_GAP.get(found.gap, f"{found.gap}{source}")
     console.show(f"{_name(found)}: {cause}; {gap}", "bold")
-    console.show(f"  {_line(found.why, 2 * _LONGEST_LINE)}")
+    console.show(f"  {one_line(found.why, 600)}")
     for conflict in found.conflicts[:_CONFLICTS_SHOWN]:
         console.show(f"      {_line(describe_conflict(conflict))}", "dim")
     if more := found.conflicts[_CONFLICTS_SHOWN:]:
@@ -126,9 +128,3 @@ def _origin(quote: Quote) -> str:
     place = quote.path if quote.message is None else f"message {quote.message + 1}"
     step = f", step {quote.step}" if quote.step else ""
     return f"{quote.seat}{step}, {_line(place)}"
-
-
-def _line(text: object, longest: int = _LONGEST_LINE) -> str:
-    """On one line, so that an agent's words cannot pass for a line of the report."""
-    words = " ".join(str(text).split())
-    return f"{words[:longest]}…" if len(words) > longest else words

@@ -11,6 +11,7 @@ from cooperbench.api.checking import Check
 from cooperbench.api.grading import GradeSpec, grade_entries
 from cooperbench.cli.signals import drive
 from cooperbench.core.errors import InputError
+from cooperbench.core.text import counted, one_line
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.grading.claims import CheckedEpisode
 from cooperbench.grading.submissions import Entry, read_batch
@@ -21,7 +22,7 @@ from cooperbench.records.summary import Tally
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.report import console
 from cooperbench.report.console import outcome_line, table
-from cooperbench.report.tables import counted, dollars
+from cooperbench.report.tables import dollars
 from cooperbench.runner.progress import Progress
 
 
@@ -111,7 +112,7 @@ def _tally(verdicts: Sequence[Evaluation | None]) -> Tally:
 def _line(episode: CheckedEpisode) -> str:
     repeat = f" (repeat {episode.repeat})" if episode.repeat > 1 else ""
     reasons = episode.reasons or [f"no verdict is logged, recomputed {episode.recomputed.outcome}"]
-    why = " ".join("; ".join(reasons).split())
+    why = one_line("; ".join(reasons))
     return f"{episode.status:<9} {episode.run} {episode.arm} {episode.pair}{repeat}  {why}"
 
 

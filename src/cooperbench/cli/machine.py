@@ -12,12 +12,13 @@ from cooperbench.api.tasks import BuildSpec
 from cooperbench.cli.signals import drive
 from cooperbench.core.errors import CooperBenchError, InputError
 from cooperbench.core.files import cache_dir, disk_used
+from cooperbench.core.tasks import for_each
 from cooperbench.dataset.catalog import Dataset, Selection
 from cooperbench.dataset.tasks import Task
 from cooperbench.grading import judging
 from cooperbench.report import console
 from cooperbench.report.console import plain, table
-from cooperbench.runner.runtime import for_each, grading_of, runtime_of
+from cooperbench.runner.runtime import grading_of, runtime_of
 from cooperbench.sandbox.backends import GCP_BY_RAY
 from cooperbench.sandbox.environments import housekeeping
 from cooperbench.sandbox.environments.environment import read_built, stored

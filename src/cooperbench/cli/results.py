@@ -17,13 +17,13 @@ from cooperbench.analysis.table import Scope
 from cooperbench.api.forking import trust_needed
 from cooperbench.api.reading import runs_named
 from cooperbench.api.reporting import AnalysisOptions, CompareSpec, ReportSpec
+from cooperbench.core.text import counted
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.spec.groups import LogOptions
 from cooperbench.records.spec.options import Count, Name, Several, option
 from cooperbench.report import console, formats
 from cooperbench.report.answer import deficit_line
 from cooperbench.report.document import document_of
-from cooperbench.report.tables import counted
 from cooperbench.report.viewer.server import Server, ViewerFiles
 
 

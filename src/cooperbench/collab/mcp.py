@@ -21,6 +21,7 @@ from cooperbench.collab.protocols.state import NotPlainData
 from cooperbench.core.errors import Fault, InputError, describe
 from cooperbench.core.files import digest
 from cooperbench.core.redaction import keys_in, redact
+from cooperbench.core.tasks import cancel_all
 from cooperbench.records.events import ToolCalled
 from cooperbench.records.spec.servers import VARIABLE, McpServer
 from cooperbench.sandbox.protocol import Reply
@@ -75,8 +76,7 @@ class ServerProcess:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._task.cancel()
-        await asyncio.gather(self._task, return_exceptions=True)
+        await cancel_all(self._task)
         self._errors.close()
 
     async def call(self, seat: str, tool: str, arguments: Json, seconds: float | None) -> Json:

@@ -1,1 +1,1 @@
-"""What every package needs: errors, files, git, redaction, YAML, syntax trees and plug-ins."""
+"""What every package needs: errors, files, git, text, tasks, redaction, YAML and plug-ins."""

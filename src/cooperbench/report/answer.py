@@ -3,21 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from cooperbench.analysis.arm_figures import Arm
-from cooperbench.analysis.caveats import listed
 from cooperbench.analysis.contrasts import Contrast, Leaderboard, Placing
 from cooperbench.analysis.estimates import Difference, Estimate, Mean
 from cooperbench.analysis.stats import ALPHA, Interval
 from cooperbench.analysis.study import Comparison, Study
+from cooperbench.core.text import counted, listed
 from cooperbench.report.difference_tables import with_interval
-from cooperbench.report.tables import (
-    between,
-    counted,
-    detectable_line,
-    dollars,
-    percent,
-    points,
-    sentences,
-)
+from cooperbench.report.tables import between, detectable_line, dollars, percent, points, sentences
 
 _MOST_RUNS_NAMED = 8  # in the first line. JSON has them all
 _MOST_DEFICITS = 3  # in lines of their own. The table has them all

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from cooperbench.analysis.arm_figures import Arm
-from cooperbench.analysis.caveats import listed
 from cooperbench.analysis.diagnosis.causes import OVERLAPS, REMEDIES
 from cooperbench.analysis.efficiency import Statistic
 from cooperbench.analysis.metrics import METRICS
+from cooperbench.core.text import counted, listed, one_line
 from cooperbench.records.diagnosis import Diagnosis, Gaps
 from cooperbench.records.summary import Tally
 from cooperbench.report.tables import (
@@ -19,9 +19,7 @@ from cooperbench.report.tables import (
     between,
     bracketed,
     change,
-    counted,
     dollars,
-    one_line,
     percent,
     points,
     sentences,
@@ -242,10 +240,6 @@ def _error_table(arms: Sequence[Arm]) -> ReportTable:
             return "errors" if as_errors else "logged"
         return f"logged, {counted(as_errors, 'error')}"
 
-    def brief(reason: str | None) -> str:
-        line = one_line(reason or "-")
-        return line if len(line) <= _LONGEST_REASON else f"{line[:_LONGEST_REASON]}…"
-
     return ReportTable(
         "Errors",
         ("Arm", "What happened", "Episodes", "Counted as", "Most common reason"),
@@ -255,7 +249,7 @@ def _error_table(arms: Sequence[Arm]) -> ReportTable:
                 _ERROR_KINDS[each.kind],
                 each.episodes,
                 counted_as(each.episodes, each.as_errors),
-                brief(each.example),
+                one_line(each.example or "-", _LONGEST_REASON),
             )
             for arm in arms
             for each in arm.errors

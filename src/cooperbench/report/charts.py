@@ -4,12 +4,12 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from cooperbench.analysis.arm_figures import Arm
-from cooperbench.analysis.caveats import listed
 from cooperbench.analysis.contrasts import Contrast, Leaderboard
 from cooperbench.analysis.deficit import Deficit
 from cooperbench.analysis.metrics import METRICS
 from cooperbench.analysis.stats import Interval
 from cooperbench.analysis.study import Comparison, Slice, Study
+from cooperbench.core.text import counted, listed
 from cooperbench.records.diagnosis import CauseKind, Gaps
 from cooperbench.report.arm_tables import CAUSES, gap_name
 from cooperbench.report.difference_tables import beaten_ranks, other_side
@@ -28,7 +28,7 @@ from cooperbench.report.plots import (
     arm_series,
     part_series,
 )
-from cooperbench.report.tables import STAGES, between, change, counted, dollars, percent, sentences
+from cooperbench.report.tables import STAGES, between, change, dollars, percent, sentences
 
 _OUTCOMES = (
     "Passed",

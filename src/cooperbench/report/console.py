@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.console import Console, RenderableType
 
+from cooperbench.core.text import listed, one_line
 from cooperbench.records.episodes import Episode
 from cooperbench.records.summary import Summary, Tally
 from cooperbench.report.tables import dollars
@@ -25,7 +26,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from cooperbench.report.tables import printable
+from cooperbench.core.text import printable
 
 _STYLES = {"pass": "green", "fail": "red", "error": "yellow", "ungraded": "dim"}
 
@@ -47,12 +48,11 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], title: str 
 
 
 def outcome_line(standing: str, label: str, why: str | None, suspect: str | None = None) -> Text:
-    reason = " ".join((why or "").split())
     return Text.assemble(
         plain(f"{standing:<5} ", _STYLES[standing]),
         plain(label),
-        plain(f"  {reason[:240]}{'…' if reason[240:] else ''}" if reason else "", "dim"),
-        plain(f"\n      suspect: {' '.join(suspect.split())}" if suspect else "", "yellow"),
+        plain(f"  {one_line(why, 240)}" if why else "", "dim"),
+        plain(f"\n      suspect: {one_line(suspect)}" if suspect else "", "yellow"),
     )
 
 
@@ -61,9 +61,8 @@ def episode_line(row: Episode) -> Text:
     label = f"{row.arm} {row.label}{repeat}"
     line = outcome_line(row.outcome, label, row.why or row.how_passed, row.why_suspect)
     if row.left_out:
-        more = f", and {len(row.left_out) - 5} more in result.json" if row.left_out[5:] else ""
-        names = " ".join(", ".join(row.left_out[:5]).split())
-        line += plain(f"\n      left out of the patch: {names}{more}", "yellow")
+        names = one_line(listed(row.left_out, 5)) + " in result.json" * (len(row.left_out) > 5)
+        line += plain(f"\n      left out of the patch: {names}", "yellow")
     return line
 
 

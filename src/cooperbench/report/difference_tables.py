@@ -8,6 +8,7 @@ from cooperbench.analysis.efficiency import Statistic
 from cooperbench.analysis.estimates import Difference, Estimate, Rate
 from cooperbench.analysis.metrics import METRICS
 from cooperbench.analysis.study import Slice
+from cooperbench.core.text import counted
 from cooperbench.report.tables import (
     BY_TASK,
     NOT_MEASURED,
@@ -17,7 +18,6 @@ from cooperbench.report.tables import (
     between,
     bracketed,
     change,
-    counted,
     detectable_points,
     dollars,
     p_value,

@@ -26,6 +26,7 @@ from matplotlib.textpath import text_to_path
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from cooperbench.core.files import digest
+from cooperbench.core.text import one_line
 from cooperbench.report.plots import (
     GRID,
     INK,
@@ -41,7 +42,6 @@ from cooperbench.report.plots import (
     ScatterPlot,
     Series,
 )
-from cooperbench.report.tables import one_line
 
 # All lengths are in points.
 _INCH, _FONT_SIZE, _LINE_HEIGHT = 72, 8, 10

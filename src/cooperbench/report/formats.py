@@ -18,19 +18,12 @@ from cooperbench import __version__
 from cooperbench.analysis.study import Comparison, Study
 from cooperbench.core.errors import InputError
 from cooperbench.core.files import read_text, write_atomically
+from cooperbench.core.text import one_line, printable
 from cooperbench.report import latex, spreadsheets
 from cooperbench.report.console import plain, table
 from cooperbench.report.document import document_of
 from cooperbench.report.plots import GRID, INK, MUTED, PAPER, Chart
-from cooperbench.report.tables import (
-    Document,
-    ReportTable,
-    by_slug,
-    figure_pieces,
-    numeric_columns,
-    one_line,
-    printable,
-)
+from cooperbench.report.tables import Document, ReportTable, by_slug, figure_pieces, numeric_columns
 
 SUFFIXES = {
     ".json": "json",

@@ -7,13 +7,8 @@ import unicodedata
 from collections.abc import Sequence
 from string import Template
 
-from cooperbench.report.tables import (
-    Document,
-    ReportTable,
-    by_slug,
-    numeric_columns,
-    one_line,
-)
+from cooperbench.core.text import one_line
+from cooperbench.report.tables import Document, ReportTable, by_slug, numeric_columns
 
 _PREAMBLE = r"% Needs \usepackage{booktabs,graphicx,longtable}"
 _LINES_ON_A_PAGE = 36  # a float cannot break, so a table of more lines is a longtable

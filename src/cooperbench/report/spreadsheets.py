@@ -9,7 +9,7 @@ from cooperbench.analysis.efficiency import Statistic
 from cooperbench.analysis.estimates import Estimate, Rate
 from cooperbench.analysis.stats import Interval
 from cooperbench.analysis.study import Comparison, Study
-from cooperbench.report.tables import printable
+from cooperbench.core.text import printable
 
 Cells = dict[str, object]
 

@@ -22,7 +22,6 @@ _BASES = {
     "assumed": ", if differences vary as in the published runs",
 }
 _LONGEST_SLUG = 100
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _FIGURE = re.compile(r"[-+<$\N{MINUS SIGN}]*\d")
 _NO_FIGURE = ("", "-", "unknown", "not measured", "does not apply", "no deficit")
 
@@ -51,19 +50,6 @@ class Document:
 
 
 _Titled = TypeVar("_Titled", ReportTable, Chart)
-
-
-def printable(value: object) -> str:
-    """Text with its control characters spelt out, since they could move or reorder other text."""
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], str(value))
-
-
-def one_line(value: object) -> str:
-    return " ".join(printable(value).split())
-
-
-def counted(number: int, noun: str) -> str:
-    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def sentences(*parts: str) -> str:

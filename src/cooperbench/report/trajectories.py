@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from cooperbench.agents.models.protocol import ChatMessage, encodable
+from cooperbench.agents.models.protocol import ChatMessage
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.analysis.table import place_of
 from cooperbench.analysis.transcript import Step, steps_in
 from cooperbench.core import redaction
+from cooperbench.core.text import encodable
 from cooperbench.records.episodes import Episode, result_so_far
 from cooperbench.records.events import Event, ModelCall
 from cooperbench.records.results import Trajectory

@@ -17,13 +17,14 @@ from typing import Any, Self, TypeVar
 from cooperbench.agents.journal.rewind import Past, conditions_digest
 from cooperbench.agents.journal.writer import Replicate
 from cooperbench.agents.models.meter import Budget, LimitReached, Meter
-from cooperbench.agents.models.protocol import ContextTooLong, encodable
+from cooperbench.agents.models.protocol import ContextTooLong
 from cooperbench.agents.prompting import recap_of
 from cooperbench.agents.protocol import Stage
 from cooperbench.core.errors import Fault, InputError, describe
 from cooperbench.core.files import digest, write_atomically
 from cooperbench.core.git import Repository
 from cooperbench.core.redaction import without_keys
+from cooperbench.core.text import encodable
 from cooperbench.dataset.tasks import Pair
 from cooperbench.grading.submissions import SeatHistory, Submission, read_submission
 from cooperbench.records import events

@@ -12,6 +12,7 @@ from cooperbench.agents.models.meter import Meter
 from cooperbench.agents.models.protocol import Model
 from cooperbench.core.errors import InputError, describe, is_fatal
 from cooperbench.core.files import write_atomically
+from cooperbench.core.tasks import for_each
 from cooperbench.dataset.catalog import Dataset, Selection
 from cooperbench.dataset.tasks import Pair
 from cooperbench.grading.collector import Grading
@@ -28,7 +29,7 @@ from cooperbench.records.summary import Summary, summarize, write_summaries
 from cooperbench.records.verdicts import Dropped, Evaluation
 from cooperbench.runner.executor import Executor, InProcess
 from cooperbench.runner.progress import Progress
-from cooperbench.runner.runtime import RunSetup, Runtime, for_each
+from cooperbench.runner.runtime import RunSetup, Runtime
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from cooperbench.agents.journal.writer import Replicate
 from cooperbench.agents.registry import agent_class
 from cooperbench.collab.inboxes import Inboxes, open_inboxes
 from cooperbench.core.errors import Fault
+from cooperbench.core.tasks import unless_stopped
 from cooperbench.grading.grader import Grader
 from cooperbench.runner.designs import play_episode
 from cooperbench.runner.plan import Job
@@ -73,8 +74,8 @@ class InProcess:
 
     @contextlib.asynccontextmanager
     async def slot(self, job: Job) -> AsyncIterator[Slot | None]:
-        building = asyncio.create_task(self.environments.get(job.pair.task))
-        await unless_stopped(building, self.contexts[job.experiment.arm].stop)
+        stop = self.contexts[job.experiment.arm].stop
+        building = await unless_stopped(self.environments.get(job.pair.task), stop)
         if building.cancelled():
             yield None
         else:
@@ -89,14 +90,3 @@ class InProcess:
     async def check(self) -> None:
         await self.inboxes.check()
         await self.environments.backend.check()
-
-
-async def unless_stopped(task: "asyncio.Task[object]", stop: asyncio.Event) -> None:
-    """Wait for `task`, or cancel it once `stop` is set. Its outcome stays in it."""
-    tasks = [task, asyncio.create_task(stop.wait())]
-    try:
-        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for each in tasks:
-            each.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,12 +1,11 @@
 """Where work happens, and with what: the objects that the shared groups of options stand for."""
 
-import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from cooperbench.agents.models.meter import PATIENCE_SECONDS
 from cooperbench.agents.models.protocol import Model
@@ -29,7 +28,6 @@ from cooperbench.records.spec.groups import (
 from cooperbench.sandbox.backends import open_backend
 from cooperbench.sandbox.environments.environment import Environments, Recipe
 
-_T = TypeVar("_T")
 ModelFor = Callable[[EpisodeDir, str], Model]  # for an episode and a seat in it
 ModelNamed = Callable[[str, str], Model]  # for an arm and a LiteLLM name
 
@@ -78,24 +76,6 @@ class RunSetup:
     model_for: ModelFor | None = None
     redis_url: str | None = None
     model_named: ModelNamed | None = None
-
-
-async def for_each(
-    items: Iterable[_T], work: Callable[[_T], Awaitable[None]], at_once: int
-) -> None:
-    """Work through `items` in order, a few at a time. The first exception ends all of it."""
-    queue = iter(items)
-
-    async def worker() -> None:
-        for item in queue:
-            await work(item)
-
-    try:
-        async with asyncio.TaskGroup() as group:
-            for _ in range(at_once):
-                group.create_task(worker())
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
 
 
 def runtime_of(spec: SandboxOptions, usual_env: str | None = None) -> Runtime:

@@ -11,17 +11,18 @@ from cooperbench.agents.journal import RetriedInPlace
 from cooperbench.agents.journal.rewind import conditions_digest
 from cooperbench.agents.models.protocol import Model
 from cooperbench.core.errors import CooperBenchError, FatalFault, InputError, describe, is_fatal
+from cooperbench.core.tasks import cancel_all, for_each, unless_stopped
 from cooperbench.grading.collector import Grading
 from cooperbench.records.episodes import read_episode
 from cooperbench.records.summary import Summary, summarize, write_summaries
 from cooperbench.runner.admission import Admission, restore_spend
 from cooperbench.runner.assembly import assemble, share_costs
 from cooperbench.runner.evaluation import Evaluator, arm_grading, open_executor
-from cooperbench.runner.executor import LOSSES, Executor, Slot, WorkerLost, unless_stopped
+from cooperbench.runner.executor import LOSSES, Executor, Slot, WorkerLost
 from cooperbench.runner.plan import Job, Plan
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.recording import write_episode
-from cooperbench.runner.runtime import ModelFor, ModelNamed, RunSetup, Runtime, for_each
+from cooperbench.runner.runtime import ModelFor, ModelNamed, RunSetup, Runtime
 from cooperbench.runner.stage import attempt
 
 INTERRUPTED = "It was interrupted."
@@ -121,12 +122,9 @@ class _Scheduler:
         try:
             await for_each(todo, self._complete, self._plan.concurrency)
             if self._gradings:
-                await unless_stopped(asyncio.create_task(asyncio.wait(self._gradings)), self._stop)
+                await unless_stopped(asyncio.wait(self._gradings), self._stop)
         finally:
-            tasks = [watching, *self._gradings, *self._builds.values()]
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await cancel_all(watching, *self._gradings, *self._builds.values())
         return self._reason or (INTERRUPTED if self._stop.is_set() else None)
 
     def _take_stock(self) -> tuple[list[Job], int, list[Job]]:
@@ -243,8 +241,7 @@ class _Scheduler:
         if not self._evaluators or job.most_cost == 0:
             return False
         grader = self._evaluators[job.experiment.arm].grader
-        checking = asyncio.create_task(grader.check_gold(job.pair))
-        await unless_stopped(checking, self._stop)
+        checking = await unless_stopped(grader.check_gold(job.pair), self._stop)
         # If the check itself fails, the episode or its grading meets the cause and records it.
         if checking.cancelled() or checking.exception() or not (defect := checking.result()):
             return False

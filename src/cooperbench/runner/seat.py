@@ -16,6 +16,7 @@ from cooperbench.core.errors import FatalFault, Fault, describe
 from cooperbench.core.files import write_atomically
 from cooperbench.core.git import Repository
 from cooperbench.core.redaction import without_keys
+from cooperbench.core.tasks import cancel_all
 from cooperbench.records import events
 from cooperbench.records.results import Ending, SeatResult
 from cooperbench.records.rundir import EpisodeDir
@@ -114,9 +115,7 @@ class SeatRunner:
                 return "interrupted", None
             return self._out_of_time()
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await cancel_all(*tasks)
 
     async def _act(self) -> None:
         await self.journal.begin()

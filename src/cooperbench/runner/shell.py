@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cooperbench.core.errors import InputError
+from cooperbench.core.text import listed
 from cooperbench.dataset.tasks import Feature, Task
 from cooperbench.grading import patches, suites
 from cooperbench.grading.submissions import Submission, read_submission
@@ -15,7 +16,7 @@ from cooperbench.records.results import EpisodeResult
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.steps import EpisodeSteps
 from cooperbench.records.verdicts import FeatureResult
-from cooperbench.runner.trees import Checkout, listing
+from cooperbench.runner.trees import Checkout
 from cooperbench.sandbox.protocol import SCRATCH, Attachable, Sandbox, script
 
 _FAILURES_SHOWN = 3
@@ -145,5 +146,5 @@ async def add_tests(
     checkout.tree = await repository.edit(
         checkout.tree, [(c.new_mode, c.new, c.path) for c in added]
     )
-    checkout.notes.append(f"Hidden tests added: {listing([change.path for change in added])}.")
+    checkout.notes.append(f"Hidden tests added: {listed(change.path for change in added)}.")
     checkout.notes += _instructions(feature, graded)

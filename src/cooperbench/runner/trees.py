@@ -2,12 +2,13 @@
 
 import asyncio
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
 from cooperbench.core.errors import Fault, InputError
 from cooperbench.core.git import Repository
+from cooperbench.core.text import listed
 from cooperbench.grading import merging, patches
 from cooperbench.grading.evidence import Strategy
 from cooperbench.grading.guards import Guards
@@ -74,7 +75,7 @@ class Checkout:
                     f"Nothing was merged, because {seat}'s patch does not apply: {applied.problem}"
                 )
             if paths := [each.path for each in applied.dropped]:
-                notes.append(f"Grading drops from {seat}'s patch: {listing(paths)}.")
+                notes.append(f"Grading drops from {seat}'s patch: {listed(paths)}.")
             parents = submission.history.parents if RULES[rule].merges_history else ()
             if parents:
                 await repository.unpack(submission.history.pack)
@@ -93,7 +94,7 @@ class Checkout:
             conflicts = tuple(dict.fromkeys(conflicts + merged.conflicts))
         tree = merged.tree
         if conflicts:
-            notes.append(f"Conflicts: {listing(conflicts)}.")
+            notes.append(f"Conflicts: {listed(conflicts)}.")
         else:
             tree, _ = await guards.filter(repository, tree)
         return cls(repository, tree, notes, branches, conflicts)
@@ -127,8 +128,3 @@ async def start_from(tree: Tree, repository: Repository, sandbox: Sandbox) -> No
     await checkout.put_into(sandbox)
     if (result := await sandbox.run("git reset --quiet start --")).exit_code != 0:
         raise Fault(f"Cannot start from an earlier tree: {result.text.strip()[-500:]}")
-
-
-def listing(names: Sequence[str], most: int = 8) -> str:
-    more = f" and {len(names) - most:,} more" if names[most:] else ""
-    return ", ".join(names[:most]) + more

@@ -5,10 +5,11 @@ import random
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self, Unpack
 
-from cooperbench.agents.models.protocol import Completion, ContextTooLong, encodable
+from cooperbench.agents.models.protocol import Completion, ContextTooLong
 from cooperbench.api import keywords
 from cooperbench.core.errors import Fault, InputError, unknown
 from cooperbench.core.files import remove_tree
+from cooperbench.core.text import encodable
 from cooperbench.dataset.tasks import Pair
 from cooperbench.records.results import Usage
 from cooperbench.training.replies import completion_of, sequences_of

@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from cooperbench.agents.models.protocol import ChatMessage, Completion, ContextTooLong, encodable
+from cooperbench.agents.models.protocol import ChatMessage, Completion, ContextTooLong
 from cooperbench.core import redaction
 from cooperbench.core.errors import InputError, first_problem
+from cooperbench.core.text import encodable
 from cooperbench.records.events import Event, ModelCall, TokenIds
 from cooperbench.records.results import Usage
 

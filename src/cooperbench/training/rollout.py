@@ -13,6 +13,7 @@ from cooperbench.api import keywords
 from cooperbench.api.calling import blocking, with_pairs
 from cooperbench.api.running import resolver_of, run_grading
 from cooperbench.core.errors import Fault, InputError, is_fatal
+from cooperbench.core.tasks import for_each
 from cooperbench.dataset.tasks import Pair
 from cooperbench.records.base import now
 from cooperbench.records.events import ModelCall, SeatEnded, TokenIds
@@ -23,7 +24,7 @@ from cooperbench.report import console
 from cooperbench.runner.designs import design_of
 from cooperbench.runner.evaluation import Evaluator, arm_grading
 from cooperbench.runner.progress import Progress
-from cooperbench.runner.runtime import for_each, runtime_of
+from cooperbench.runner.runtime import runtime_of
 from cooperbench.training.replies import TokenSequence, sequences_of
 from cooperbench.training.rewards import Rewarding, RewardKind, Rewards
 from cooperbench.training.run import Partner, seats_with

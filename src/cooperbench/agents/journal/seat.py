@@ -14,11 +14,12 @@ from cooperbench.agents.journal.snapshots import Snapshots
 from cooperbench.agents.journal.writer import JournalWriter, PendingSnapshot, packed
 from cooperbench.agents.models.clock import AgentClock
 from cooperbench.agents.models.meter import Meter
-from cooperbench.agents.models.protocol import Completion, encodable
+from cooperbench.agents.models.protocol import Completion
 from cooperbench.collab.channels import Channels
 from cooperbench.core.errors import FatalFault, Fault
 from cooperbench.core.files import digest
 from cooperbench.core.redaction import without_keys
+from cooperbench.core.text import encodable, listed
 from cooperbench.records import journal as entries
 from cooperbench.records.events import ModelRetry
 from cooperbench.records.journal import Action, Entry, pack, unpack
@@ -417,8 +418,7 @@ def _notice(processes: Sequence[str], lost: Sequence[str], *, unchecked: bool) -
         ("These could not be brought back, and are missing or out of date", lost),
     ):
         if names:
-            more = f", and {len(names) - _NAMED} more" if names[_NAMED:] else ""
-            lines.append(f"{heading}: {', '.join(names[:_NAMED])}{more}.")
+            lines.append(f"{heading}: {listed(names, _NAMED)}.")
     if unchecked:
         lines.append(
             "Any background process has ended. Files outside the repository, and ignored ones, "

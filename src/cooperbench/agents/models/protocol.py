@@ -1,6 +1,5 @@
 """What the harness needs from a model, and the ways in which a call can fail."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -11,13 +10,6 @@ from cooperbench.records.results import Usage
 
 ChatMessage = dict[str, Any]  # in the Chat Completions form
 Tool = dict[str, Any]
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
-
-
-def encodable(text: str) -> str:
-    """A model's text without halves of surrogate pairs, which JSON can carry and UTF-8 cannot."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 @dataclass(frozen=True)

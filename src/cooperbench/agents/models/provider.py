@@ -21,10 +21,10 @@ from cooperbench.agents.models.protocol import (
     StaleThinking,
     Tool,
     Unreadable,
-    encodable,
 )
 from cooperbench.core import redaction
 from cooperbench.core.errors import InputError, describe, unknown
+from cooperbench.core.text import encodable
 from cooperbench.records.config import Price
 from cooperbench.records.events import Finish, TokenIds
 

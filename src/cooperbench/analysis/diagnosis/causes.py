@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
+from cooperbench.core.text import one_line
 from cooperbench.records.diagnosis import Cause, Conflict, Retest, SoloAttempts, SuiteOutcome
 from cooperbench.records.results import EpisodeResult
 from cooperbench.records.rundir import EpisodeDir
@@ -50,7 +51,7 @@ def unfinished_work(record: EpisodeRecord, verdict: Evaluation) -> Cause | None:
     """An error, a patch that is no use, or a limit."""
     seats = record.result.seats if record.result else {}
     for seat in record.seats_in_error:
-        error = " ".join((seats[seat].error or "").split())[:_LONGEST_ERROR]
+        error = one_line(seats[seat].error or "", _LONGEST_ERROR)
         detail = f": {error}" if error else "."
         return Cause(kind="error", seat=seat, summary=f"{seat} ended in an error{detail}")
     for seat, status in (verdict.apply_status or {}).items():

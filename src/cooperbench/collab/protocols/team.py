@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from cooperbench.collab.messages import Messages
 from cooperbench.core.errors import CooperBenchError, Fault
 from cooperbench.core.git import GitError, Repository
+from cooperbench.core.text import shortened
 from cooperbench.records.events import EventLog, Notified, ProtocolNote
 from cooperbench.sandbox.protocol import SCRATCH, Reply, ResourceLimit, Sandbox
 
@@ -219,12 +220,6 @@ class Team:
         """Count one act of the protocol's, for the result."""
         if self.name:
             self.uses.update([f"protocol:{self.name}", f"protocol:{self.name}/{what}"])
-
-
-def shortened(text: str, most: int | None) -> str:
-    if most is None or len(text) <= most:
-        return text
-    return f"{text[: most // 2]}\n[...]\n{text[-most // 2 :]}"
 
 
 @functools.cache

@@ -20,6 +20,7 @@ from typing import Any, cast
 from cooperbench.agents.journal.rewind import Past
 from cooperbench.core.errors import CooperBenchError, FatalFault, InputError, describe
 from cooperbench.core.files import code_digest
+from cooperbench.core.tasks import cancel_all, unless_stopped
 from cooperbench.dataset.tasks import Pair, Task
 from cooperbench.grading.collector import Grading
 from cooperbench.grading.grader import Grader
@@ -37,7 +38,7 @@ from cooperbench.runner.cluster.worker import (
     WorkerUpdate,
     portable,
 )
-from cooperbench.runner.executor import LOSSES, Slot, WorkerLost, unless_stopped
+from cooperbench.runner.executor import LOSSES, Slot, WorkerLost
 from cooperbench.runner.plan import Job
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.runtime import RunSetup
@@ -81,8 +82,7 @@ class WorkerHandle:
         async def send() -> Any:
             return await self._actor.call.remote(method, *args)
 
-        sending = asyncio.create_task(send())
-        await unless_stopped(sending, self._lost)
+        sending = await unless_stopped(send(), self._lost)
         if sending.cancelled() or isinstance(sending.exception(), RayError):
             # One that only cannot be reached must not go on spending beside its replacement.
             self.kill()
@@ -206,15 +206,12 @@ class WorkerPool:
             actor = ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(Worker)
             keepers = [asyncio.create_task(self._keep(actor, start)) for _ in range(workers)]
             try:
-                first = asyncio.create_task(self._first_worker())
-                await unless_stopped(first, self._stop)
+                first = await unless_stopped(self._first_worker(), self._stop)
                 if not first.cancelled():
                     first.result()
                 yield
             finally:
-                for keeper in keepers:
-                    keeper.cancel()
-                await asyncio.gather(*keepers, return_exceptions=True)
+                await cancel_all(*keepers)
 
     async def take(self, slots: Slots) -> WorkerHandle:
         """A worker with a free slot. Put it back afterwards."""
@@ -372,8 +369,7 @@ class OnRay:
 
     @contextlib.asynccontextmanager
     async def slot(self, job: Job) -> AsyncIterator[Slot | None]:
-        finding = asyncio.create_task(self._find(job))
-        await unless_stopped(finding, self.stop)
+        finding = await unless_stopped(self._find(job), self.stop)
         if finding.cancelled():
             yield None
             return
