@@ -39,7 +39,7 @@ def _hide_from_the_runner(config: Any, undo: contextlib.ExitStack) -> None:
         setattr(owner, name, value)
 
     replace(config.option, "tbstyle", "native")  # the quickest
-    for hook in vars(config.hook).values():
+    for hook in vars(config.pluginmanager.hook).values():
         for each in hook.get_hookimpls():
             wraps = each.hookwrapper or getattr(each, "wrapper", False)
             if type(each.plugin).__name__ in _UNTOLD and not wraps:
