@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import subprocess
@@ -21,6 +22,16 @@ _ACCOUNTS = ("ANTHROPIC", "OPENAI", "CLAUDE", "GEMINI", "VERTEX", "GOOGLE", "AWS
 # Under nohup, or in the background, these are ignored, and each program that a test starts would too.
 for _number in (signal.SIGHUP, signal.SIGQUIT):
     signal.signal(_number, signal.SIG_DFL)
+
+gc.set_threshold(50_000)  # as the command does
+
+
+def pytest_collection_finish():
+    gc.freeze()  # what is imported by now stays, so no collection need look at it
+
+
+def pytest_unconfigure():
+    gc.freeze()  # or pytest and Python each collect for seconds, as the process ends
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """The `cooperbench` command."""
 
 import errno
+import gc
 import io
 import os
 import pkgutil
@@ -19,6 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     if isinstance(sys.stdout, io.TextIOWrapper):  # no character may end a run by being printed
         sys.stdout.reconfigure(errors="backslashreplace")
+    gc.set_threshold(50_000)  # at the usual 700, a third of LiteLLM's import is spent collecting
     argv = sys.argv[1:] if argv is None else argv
     args = build_parser(argv).parse_args(argv)
 

@@ -80,6 +80,7 @@ def _copies(image: Image, own: _Listing, names: set[str], store: Path) -> Iterat
             for own, count in shared.items()
         )
 
+    telling = names | holders.keys()
     tools = tuple(f"{path}/" for path in _toolchain(image))
     needed = {*image.host_paths, *image.env["PATH"].split(":")}
     needed.update(str(parent) for path in tools for parent in Path(path).parents)
@@ -90,7 +91,7 @@ def _copies(image: Image, own: _Listing, names: set[str], store: Path) -> Iterat
             archive, zipped, _ = folder.partition("//")
             if not files:
                 yield folder
-            elif f"{folder}/".startswith(tools):
+            elif f"{folder}/".startswith(tools) or telling.isdisjoint(_words(folder, *files)):
                 continue
             elif names.isdisjoint(map(_plain, folder[len(top) :].split("/"))) and not (
                 is_like_our_own(folder, files)
@@ -156,6 +157,12 @@ def _by_folder(paths: Iterable[str]) -> _Listing:
         if _SOURCE.fullmatch(name):
             listing.setdefault(folder, []).append(name)
     return listing
+
+
+@functools.cache
+def _words(folder: str, *files: str) -> set[str]:
+    """Every name by which a folder could be known for a copy. Most have none of a task's."""
+    return {*map(_plain, [*folder.split("/"), *files]), *_stems(files)}
 
 
 def _stems(files: Iterable[str]) -> set[str]:
