@@ -17,6 +17,7 @@ from cooperbench.core.errors import CooperBenchError, InputError
 from cooperbench.dataset.catalog import Dataset, Selection
 from cooperbench.dataset.tasks import Pair
 from cooperbench.grading.patches import read_patch
+from cooperbench.records.locate import selector
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.verdicts import FeatureResult
 from cooperbench.report import console
@@ -124,9 +125,8 @@ def discover_runs(
     logs_dir: StrPath | None = None,
     dataset_dir: StrPath | None = None,
 ) -> list[dict[str, Any]]:
-    chosen = None
-    if subset:
-        chosen = {pair.label for pair in _dataset(dataset_dir).pairs(Selection(subset))}
+    selection = Selection(subset, repo_filter, task_filter, features_filter)
+    selects = selector(selection, Path(dataset_dir or "dataset"))
     return [
         {
             "repo": episode.repo,
@@ -136,11 +136,7 @@ def discover_runs(
             "setting": episode.setting,
         }
         for episode in RunDir(Path(logs_dir or "logs", run_name)).episodes()
-        if episode.result_file.exists()
-        and (chosen is None or episode.label in chosen)
-        and repo_filter in (None, episode.repo)
-        and task_filter in (None, episode.task_id)
-        and tuple(sorted(features_filter or ())) in ((), episode.features)
+        if episode.result_file.exists() and selects(episode.pair)
     ]
 
 

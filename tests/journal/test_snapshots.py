@@ -93,7 +93,6 @@ async def test_any_changes_can_be_read_back_and_restored(follow, seed):
     assert await snapshots.take() is None
     tree = (await capture(sandbox, repository)).tree
     assert as_steps(taken).patch("a") == await repository.diff(tree)
-    assert await as_steps(taken).tree("a", repository) == tree
 
     other, restored = await follow()  # none of the commands is run here
     await restored.restore([each for each in taken if each])

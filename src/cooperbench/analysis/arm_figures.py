@@ -14,7 +14,8 @@ from cooperbench.analysis.estimates import Mean, Rate, grouped, tally
 from cooperbench.analysis.metrics import METRICS
 from cooperbench.records.base import Record, total_cost
 from cooperbench.records.diagnosis import Gaps
-from cooperbench.records.episodes import Episode, ErrorKind, PairKey
+from cooperbench.records.episodes import Episode, ErrorKind
+from cooperbench.records.rundir import PairKey
 from cooperbench.records.summary import Tally
 from cooperbench.records.verdicts import Criterion
 

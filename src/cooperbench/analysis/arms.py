@@ -248,6 +248,6 @@ def _value(value: Any) -> str:
         return f"{value:.12g}"
     text = value if isinstance(value, str) else json.dumps(value)
     is_digest = re.fullmatch(r"[0-9a-f]{16,}", text)
-    if is_digest or len(text) > _LONGEST_VALUE or not text.isprintable() or not text:
+    if is_digest or len(text) > _LONGEST_VALUE or not text.isprintable():
         return f"#{digest(text)[:6]}"
-    return text
+    return text or '""'

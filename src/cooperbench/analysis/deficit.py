@@ -30,8 +30,9 @@ from cooperbench.analysis.estimates import (
 from cooperbench.analysis.metrics import Measure
 from cooperbench.analysis.stats import Interval
 from cooperbench.records.base import Record
-from cooperbench.records.episodes import Episode, PairKey, player
+from cooperbench.records.episodes import Episode, player
 from cooperbench.records.identity import Identity, differences, members
+from cooperbench.records.rundir import PairKey
 from cooperbench.records.verdicts import Criterion
 
 _BUCKETS = 10

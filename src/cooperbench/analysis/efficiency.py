@@ -9,7 +9,8 @@ from cooperbench.analysis.estimates import Match, grouped
 from cooperbench.analysis.metrics import METRICS, Measure, passed
 from cooperbench.analysis.stats import Interval
 from cooperbench.records.base import Record, total_cost
-from cooperbench.records.episodes import Episode, PairKey
+from cooperbench.records.episodes import Episode
+from cooperbench.records.rundir import PairKey
 
 
 class Statistic(Record):

@@ -10,7 +10,8 @@ from cooperbench.analysis import stats
 from cooperbench.analysis.metrics import Measure, Metric, passed, passed_if_graded
 from cooperbench.analysis.stats import Interval
 from cooperbench.records.base import Record
-from cooperbench.records.episodes import Episode, PairKey
+from cooperbench.records.episodes import Episode
+from cooperbench.records.rundir import PairKey
 from cooperbench.records.summary import Tally
 
 Arms = Mapping[str, Sequence[Episode]]  # episodes by their arm's name

@@ -13,7 +13,8 @@ from cooperbench.analysis.deficit import Baselines
 from cooperbench.analysis.estimates import Match, grouped
 from cooperbench.core.errors import InputError
 from cooperbench.records.base import Record
-from cooperbench.records.episodes import Episode, PairKey
+from cooperbench.records.episodes import Episode
+from cooperbench.records.rundir import PairKey
 
 MIN_PILOT_TASKS = 5  # with fewer, a pilot says too little about how tasks differ
 TaskKey = tuple[str, int]

@@ -50,9 +50,9 @@ from cooperbench.core.errors import InputError
 from cooperbench.core.files import digest
 from cooperbench.core.text import listed
 from cooperbench.records.base import FORMAT, Record
-from cooperbench.records.episodes import Episode, pair_label, series_of
+from cooperbench.records.episodes import Episode, series_of
 from cooperbench.records.identity import Identity, without
-from cooperbench.records.rundir import RunDir
+from cooperbench.records.rundir import RunDir, pair_label
 from cooperbench.records.summary import Tally
 
 _GOLD = {True: "conflict", False: "merge cleanly", None: None}

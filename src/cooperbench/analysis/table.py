@@ -16,9 +16,9 @@ from cooperbench.core.errors import InputError
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.conflicts import reported_conflicts
 from cooperbench.records.bundle import BundledRun
-from cooperbench.records.episodes import Episode, PairKey, read_episode
+from cooperbench.records.episodes import Episode, read_episode
 from cooperbench.records.identity import flattened
-from cooperbench.records.rundir import RunDir
+from cooperbench.records.rundir import PairKey, RunDir
 
 _COLUMN_NAMES = {"outcome": "standing", "messages_sent": "messages"}  # where they are not a field's
 _COLUMNS = {_COLUMN_NAMES.get(f.name, f.name): f.name for f in fields(Episode) if f.repr}
@@ -58,7 +58,7 @@ class Scope:
                 raise InputError(f"The run in {run.path} has no episodes yet.")
             config, traits = run.config(), traits_of(self.datasets.get(run.path))
             for each in folders:
-                if not self.selects or self.selects((each.repo, each.task_id, each.features)):
+                if not self.selects or self.selects(each.pair):
                     episode = read_episode(each, name, config, as_logged=self.as_logged)
                     episodes.append(self._named(traits.added_to(episode)))
         if not episodes:

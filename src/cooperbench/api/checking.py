@@ -27,12 +27,12 @@ from cooperbench.records.bundle import BundledRun
 from cooperbench.records.config import RunConfig
 from cooperbench.records.episodes import read_episode
 from cooperbench.records.events import EventLog
-from cooperbench.records.locate import with_own_dataset
+from cooperbench.records.locate import runs_named, with_own_dataset
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.report import console
 from cooperbench.runner.evaluation import Evaluator, open_evaluator
-from cooperbench.runner.runtime import Runtime, grading_of, model_of, price_of, runtime_of
+from cooperbench.runner.runtime import Runtime, grading_of, helper_model, runtime_of
 from cooperbench.sandbox.environments import packages
 
 
@@ -55,7 +55,7 @@ class Check:
 async def acheck(run: StrPath, *, quiet: bool = False, **options: Unpack[keywords.Eval]) -> Check:
     """Recompute every verdict and change nothing, as `cooperbench eval --check` does."""
     spec, name = spec_of(EvalSpec, options), os.fspath(run)
-    runs = await asyncio.to_thread(reading.runs_named, [name], spec.log_dir)
+    runs = await asyncio.to_thread(runs_named, [name], spec.log_dir)
     claims, unfinished = await asyncio.to_thread(_claims, runs, spec)
     if not any(claim.verdict for claim in claims):
         raise InputError(f"{name} has no verdict to check among the selected episodes.")
@@ -64,7 +64,7 @@ async def acheck(run: StrPath, *, quiet: bool = False, **options: Unpack[keyword
     warnings = [f"{counted(count, 'verdict')} given {text}" for text, count in counts.items()]
     for warning in warnings:  # now as well as at the end, since a check can take hours
         console.sayer(quiet)(warning)
-    resolver = model_of(spec, spec.resolver, price_of(spec)) if spec.resolver else None
+    resolver = helper_model(spec, spec.resolver)
     grading = replace(grading_of(spec), reuse=False)
     checked: dict[int, CheckedEpisode] = {}
 
@@ -113,7 +113,7 @@ def _claims(runs: Sequence[RunDir], spec: EvalSpec) -> tuple[list[Claim], int]:
         dataset = Dataset(with_own_dataset(spec, run).dataset_dir)
         config = run.config() or RunConfig()
         for episode in run.episodes():
-            if selects and not selects((episode.repo, episode.task_id, episode.features)):
+            if selects and not selects(episode.pair):
                 continue
             if (result := episode.result()) is None or result.fault:
                 unfinished += 1

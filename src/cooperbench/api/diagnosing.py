@@ -33,11 +33,11 @@ from cooperbench.grading.collector import EvidenceCollector, Grading
 from cooperbench.grading.evidence import Ungradable
 from cooperbench.grading.grader import Grader
 from cooperbench.grading.submissions import read_submission
-from cooperbench.records.bundle import BundledRun, find_runs
+from cooperbench.records.bundle import BundledRun
 from cooperbench.records.diagnosis import Audit, Diagnosis, Gaps
 from cooperbench.records.episodes import Standing, read_episode
 from cooperbench.records.events import EventLog
-from cooperbench.records.locate import with_own_dataset
+from cooperbench.records.locate import find_runs, with_own_dataset
 from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.records.spec.groups import (
     DatasetOptions,
@@ -49,8 +49,7 @@ from cooperbench.records.spec.options import Amount, Name, Positive, Several, op
 from cooperbench.records.summary import Tally
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.report import console
-from cooperbench.runner.runtime import model_of, price_of, runtime_of
-from cooperbench.sandbox.environments.environment import Environments
+from cooperbench.runner.runtime import helper_model, runtime_of
 
 _tests = functools.partial(option, group="test suites")
 _models = functools.partial(option, group="models")
@@ -112,7 +111,7 @@ async def adiagnose(
         counts=Tally.of([diagnoser.standings[each] for each in teams]),
         gaps=gaps_of(teams),
         arms={arm: gaps_of([each for each in teams if each.arm == arm]) for arm in arms},
-        judge_cost=None if diagnoser.account.unpriced_calls else diagnoser.account.spent,
+        judge_cost=diagnoser.account.cost,
         episodes=[
             EpisodeDiagnosis(
                 arm=each.arm,
@@ -183,11 +182,8 @@ class _Diagnoser:
         self.account = Account(cap=spec.max_cost or None)
         self._solo = solo
         self._scanners = {name: load_scanner(name) for name in spec.scanner}
-        self._judge = _model(spec, spec.judge)
-        self._retests = None
-        if spec.retest:
-            resolver = _model(spec, spec.resolver)
-            self._retests = Retests(spec, stack, say, resolver, self.account)
+        self._judge = helper_model(spec, spec.judge, spec.max_cost)
+        self._retests = Retests(spec, stack, say, self.account) if spec.retest else None
 
     async def diagnose(self, episode: EpisodeDir) -> None:
         record = EpisodeRecord(episode)
@@ -255,15 +251,6 @@ class _Diagnoser:
         return None
 
 
-def _model(spec: DiagnoseSpec, name: str | None) -> Model | None:
-    if not name:
-        return None
-    model = model_of(spec, name, price_of(spec))
-    if spec.max_cost and not model.priced:
-        raise InputError(f"{model.name} has no known price, so --max-cost cannot be held.")
-    return model
-
-
 class Retests:
     """Runs tests as each verdict did: under its rule, and in its kind of environment."""
 
@@ -272,18 +259,16 @@ class Retests:
         spec: DiagnoseSpec,
         stack: contextlib.AsyncExitStack,
         say: Callable[[str], None],
-        resolver: Model | None,
         account: Account,
     ) -> None:
         self._spec = spec
         self._stack = stack
         self._say = say
-        self._resolver = resolver
+        self._resolver = helper_model(spec, spec.resolver, spec.max_cost)
         self._account = account
         self._dataset = Dataset(spec.dataset_dir)
         self._opening = asyncio.Lock()
-        self._environments: dict[str | None, Environments] = {}
-        self._graders: dict[tuple[str | None, Grading], Grader] = {}
+        self._graders: dict[str | None, Grader] = {}  # by --env
 
     async def retest(self, record: EpisodeRecord) -> Retested | None:
         """None where tests can add nothing."""
@@ -321,10 +306,7 @@ class Retests:
             verdict.rule, verdict.exact, spec.test_timeout, reuse=not spec.no_cache, cold=spec.cold
         )
         async with self._opening:
-            if env not in self._environments:
-                opened = runtime_of(spec, env).environments(self._say)
-                self._environments[env] = await self._stack.enter_async_context(opened)
-            if (env, grading) not in self._graders:
-                self._graders[env, grading] = grader = Grader(self._environments[env], grading)
-                self._stack.push_async_callback(grader.aclose)
-        return await self._graders[env, grading].collector(task)
+            if env not in self._graders:
+                opened = runtime_of(spec, env).grader(grading, self._say)
+                self._graders[env] = await self._stack.enter_async_context(opened)
+        return await self._graders[env].under(grading).collector(task)

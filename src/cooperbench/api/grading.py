@@ -17,10 +17,10 @@ from cooperbench.dataset.tasks import Pair
 from cooperbench.grading.rules import rule_named
 from cooperbench.grading.submissions import Entry
 from cooperbench.records.base import now
-from cooperbench.records.bundle import BundledRun, find_runs
+from cooperbench.records.bundle import BundledRun
 from cooperbench.records.config import RunConfig
 from cooperbench.records.events import EventLog
-from cooperbench.records.locate import with_own_dataset
+from cooperbench.records.locate import find_runs, with_own_dataset
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.spec.groups import (
     ClusterOptions,
@@ -38,7 +38,7 @@ from cooperbench.report import console
 from cooperbench.runner import evaluation
 from cooperbench.runner.evaluation import ArmGrading
 from cooperbench.runner.progress import Progress
-from cooperbench.runner.runtime import grading_of, model_of, price_of, runtime_of
+from cooperbench.runner.runtime import grading_of, helper_model, runtime_of
 
 Patch = str | bytes | Path  # only a Path names a file
 
@@ -163,7 +163,7 @@ def _arm_grading(spec: EvalSpec, config: RunConfig, arm: str, setting: str) -> A
 
 def _resolver(spec: GradeSpec, rule: str, name: str | None) -> ProviderModel | None:
     rule_named(rule).check_resolver(name)
-    return model_of(spec, name, price_of(spec)) if name else None
+    return helper_model(spec, name)
 
 
 def _entry(pair: Pair, patches: Sequence[Patch]) -> Entry:

@@ -11,6 +11,7 @@ from cooperbench.api import keywords, reading
 from cooperbench.api.calling import Runs, StrPath, run_names, spec_of, with_keywords
 from cooperbench.api.reading import ArmOptions, ReadingOptions
 from cooperbench.core.errors import unknown
+from cooperbench.records.locate import runs_named
 from cooperbench.records.spec.options import Amount, Name, Several, option
 from cooperbench.report import formats
 from cooperbench.report.document import document_of
@@ -94,7 +95,7 @@ def compare(a: Runs, b: Runs, **options: Unpack[keywords.Compare]) -> Comparison
     """What `cooperbench compare` shows. The difference is `b` minus `a`."""
     spec = spec_of(CompareSpec, options, a=run_names(a), b=run_names(b))
     form = spec.form
-    first, second = (reading.runs_named(side, spec.log_dir) for side in (spec.a, spec.b))
+    first, second = (runs_named(side, spec.log_dir) for side in (spec.a, spec.b))
     scope = replace(reading.scope_of(spec, [*first, *second]), complete=spec.complete)
     found = study.compare(first, second, scope, endpoints=spec.endpoints)
     _write_files(spec, form, found)

@@ -29,7 +29,7 @@ from cooperbench.runner.plan import Plan, further_models
 from cooperbench.runner.planning import plan_study
 from cooperbench.runner.players import ChosenPlayer
 from cooperbench.runner.progress import Progress
-from cooperbench.runner.runtime import Runtime, model_of, price_of, runtime_of
+from cooperbench.runner.runtime import Runtime, checked_model, model_of, price_of, runtime_of
 from cooperbench.sandbox.backends import open_backend
 
 _SHOW_MOUNTS = (None, "local", "docker")
@@ -119,11 +119,7 @@ def prepare_run(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> Ready
                     if not checked_model(model, limited):
                         raise InputError("It calls a model, and its first seat has none. Name one.")
             with about("resolver"):
-                resolver = resolver_of(spec)
-                if resolver and plan.max_cost and not resolver.priced:
-                    raise InputError(
-                        f"{resolver.name} has no known price, so --max-cost cannot be held."
-                    )
+                resolver = checked_model(resolver_of(spec), bool(plan.max_cost))
         if resolver:
             resolvers[arm] = resolver
         if experiment.mcp:
@@ -151,15 +147,6 @@ def model_named(arms: Mapping[str, RunSpec], arm: str, name: str) -> ProviderMod
     """--price is for the agents' model, and so for another only if it is that."""
     spec = arms[arm]
     return model_of(spec, name, price_of(spec) if name == spec.model else None)
-
-
-def checked_model(model: ProviderModel | None, has_cost_limit: bool) -> ProviderModel | None:
-    if model and has_cost_limit and not model.priced:
-        raise InputError(
-            f"{model.name} has no known price, so a cost limit cannot be held. Give --price IN,OUT "
-            "in dollars for a million tokens, or run with --cost-limit 0 and no --max-cost."
-        )
-    return model
 
 
 def _model_for(

@@ -22,9 +22,9 @@ from cooperbench.core.files import digest
 from cooperbench.grading.submissions import read_submissions
 from cooperbench.records.base import FORMAT, now
 from cooperbench.records.config import Experiment, RunConfig, Source, SourceEpisode
-from cooperbench.records.episodes import Episode, PairKey
+from cooperbench.records.episodes import Episode
 from cooperbench.records.locate import with_own_dataset
-from cooperbench.records.rundir import EpisodeDir, RunDir
+from cooperbench.records.rundir import EpisodeDir, PairKey, RunDir
 from cooperbench.records.spec.groups import ClusterOptions, SuiteOptions
 from cooperbench.records.spec.options import option
 from cooperbench.report import console
@@ -88,7 +88,7 @@ def _usable(spec: SwapSpec, say: Callable[[str], None]) -> dict[str, list[list[_
         played = [each for each in selected if each.outcome != "error"]
         whole = [each for each in played if _has_patches(each.folder)]
         # Only episodes that seat the same players, on the same task files, can trade patches.
-        alike = grouped(whole, lambda e: (e.pair, e.players, _task_checksum(e.folder)))
+        alike = grouped(whole, lambda e: (e.pair, e.players, e.played_checksum))
         repeats = [each for each in alike.values() if each[1:]]
         left_out = {
             "were errors": len(selected) - len(played),
@@ -128,11 +128,6 @@ def _check(name: str, arm: Sequence[Episode], say: Callable[[str], None]) -> Non
 
 def _names_git(run: str) -> bool:
     return "git" in re.split(r"[\W_]+", run.rpartition("/")[2].lower())
-
-
-def _task_checksum(episode: EpisodeDir) -> str | None:
-    result = episode.result()
-    return result.provenance.task_checksum if result and result.provenance else None
 
 
 def _has_patches(episode: EpisodeDir) -> bool:

@@ -80,8 +80,7 @@ def grade(as_json: bool, **options: Any) -> int:
     tell = console.say if as_json else console.show
     tell(f"Passed under the {spec.rule or 'standard'} rule: {Tally.of(standings)}")
     if spec.resolver:
-        account = progress.account
-        tell(f"Resolver cost: {dollars(None if account.unpriced_calls else account.spent)}")
+        tell(f"Resolver cost: {dollars(progress.account.cost)}")
     return 1 if "error" in standings else 0
 
 

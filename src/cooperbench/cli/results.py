@@ -15,9 +15,10 @@ from cooperbench.analysis.estimates import Difference
 from cooperbench.analysis.study import Comparison, Study
 from cooperbench.analysis.table import Scope
 from cooperbench.api.forking import trust_needed
-from cooperbench.api.reading import runs_named
+from cooperbench.api.reading import runs_option
 from cooperbench.api.reporting import AnalysisOptions, CompareSpec, ReportSpec
 from cooperbench.core.text import counted
+from cooperbench.records.locate import runs_named
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.spec.groups import LogOptions
 from cooperbench.records.spec.options import Count, Name, Several, option
@@ -30,13 +31,7 @@ from cooperbench.report.viewer.server import Server, ViewerFiles
 class ViewSpec(LogOptions):
     """Which runs to open in a browser, and how to deliver them."""
 
-    runs: Several[Name] = option(
-        ...,
-        "a run's name under --log-dir, its path, a glob, a folder of runs or a bundle",
-        metavar="RUN",
-        positional=True,
-        repeatable=True,
-    )
+    runs: Several[Name] = runs_option(...)
     export: Path | None = option(None, "write static files, and end", metavar="DIR")
     port: Count = option(0, "(default: any free one)")
     no_browser: bool = option(False, "only print the address")

@@ -20,6 +20,7 @@ from cooperbench.core.errors import Fault, InputError
 OLDEST_GIT = (2, 38)  # `merge-tree --write-tree`
 # The modes of a tree's entries. ABSENT is for a file that one side of a change does not have.
 ABSENT, FILE, EXECUTABLE, LINK, SUBMODULE = "000000", "100644", "100755", "120000", "160000"
+APPLY = ("apply", "--cached", "--whitespace=nowarn")
 _Env = Mapping[str, str] | None
 
 _ENV = {
@@ -145,6 +146,13 @@ class Repository:
             await self.run(*command, stdin=listing, env=env)
             return await self.line("write-tree", env=env)
 
+    async def applied(self, tree: str, patches: Iterable[bytes]) -> str:
+        """`tree` after each of git's own diffs in turn. Raises GitError if one does not apply."""
+        async with self.index(tree) as env:
+            for patch in patches:
+                await self.run(*APPLY, stdin=patch, env=env)
+            return await self.line("write-tree", env=env)
+
     async def changes(self, tree: str) -> list[Change]:
         """What `tree` changes in the base. A rename is a removal and an addition."""
         raw = await self.run("diff-tree", "-r", "-z", "--no-renames", self.base, tree)
@@ -163,6 +171,10 @@ class Repository:
 
     async def read(self, blob: str) -> bytes:
         return await self.run("cat-file", "blob", blob)
+
+    async def file(self, tree: str, path: str) -> bytes | None:
+        done = await self.attempt("cat-file", "blob", f"{tree}:{path}")
+        return None if done.returncode else done.stdout
 
     async def write(self, content: bytes) -> str:
         return await self.line("hash-object", "-w", "--stdin", stdin=content)

@@ -1,12 +1,12 @@
 """What all records share: they are frozen, versioned, and read and written whole."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from cooperbench.core.errors import InputError, first_problem
 from cooperbench.core.files import read_text, write_atomically
@@ -45,6 +45,11 @@ class Record(BaseModel):
         write_json(path, {**self.model_dump(by_alias=True), "format": FORMAT}, durable=durable)
 
 
+def unwritten(default: object) -> Any:
+    """A field that a record's file has only where it differs from its default."""
+    return Field(default=default, exclude_if=lambda value: value == default)
+
+
 def check_format(data: object, path: Path) -> None:
     if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
         raise NewerFormat(f"{path} has format {data['format']}. Upgrade cooperbench-harness.")
@@ -55,6 +60,19 @@ def read_json(path: Path) -> Any:
         return json.loads(read_text(path, _JSON_LIMIT))
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}") from None
+
+
+def read_log(path: Path, *, past_damage: bool = False) -> Iterator[Any]:
+    """Each line of a JSONL file, if there is one, up to the first that a crash cut short."""
+    for line in path.read_bytes().splitlines() if path.exists() else []:
+        try:
+            data = json.loads(line)
+        except ValueError:
+            if past_damage:
+                continue
+            return
+        check_format(data, path)
+        yield data
 
 
 def write_json(path: Path, data: object, *, durable: bool = True) -> None:

@@ -22,10 +22,10 @@ from typing import Any
 
 import cooperbench
 from cooperbench.core import redaction
-from cooperbench.core.errors import InputError, unknown
+from cooperbench.core.errors import InputError
 from cooperbench.core.files import code_digest
 from cooperbench.core.yamlfile import YamlFile, yaml_text
-from cooperbench.records.base import FORMAT, Record, read_json
+from cooperbench.records.base import FORMAT, Record, read_json, read_log
 from cooperbench.records.config import Experiment, RunConfig
 from cooperbench.records.identity import without
 from cooperbench.records.journal import JOURNAL_FILE
@@ -69,21 +69,6 @@ class BundledRun(RunDir):
         super().__init__(path)
         self.archive = archive
         self.manifest = manifest
-
-
-def find_runs(logs: Path, name: str) -> list[RunDir]:
-    """The run with this name or path, the runs of a bundle, or one of them as `BUNDLE.zip/RUN`."""
-    for path in (logs / name, Path(name)):
-        if path.is_file():
-            return list(read_bundle(path))
-        if path.parent.is_file():
-            runs = {run.name: run for run in read_bundle(path.parent)}
-            if path.name not in runs:
-                raise unknown(f"run in {path.parent}", path.name, runs)
-            return [runs[path.name]]
-    if name.lower().endswith(SUFFIX) and not (logs / name).exists() and not Path(name).exists():
-        raise InputError(f"There is no bundle at {name}.")
-    return [RunDir.existing(logs, name)]
 
 
 def read_bundle(archive: Path) -> list[BundledRun]:
@@ -358,11 +343,7 @@ class _PublicFiles:
     def _log(self, file: Path) -> bytes:
         """A JSONL file. Without transcripts, only the model calls, which hold the cost."""
         lines = []
-        for line in file.read_bytes().splitlines() if file.exists() else []:
-            try:
-                entry = json.loads(line)
-            except ValueError:  # cut short by a crash
-                continue
+        for entry in read_log(file, past_damage=True):
             is_call = isinstance(entry, dict) and entry.get("kind") == "model_call"
             if is_call:
                 entry.pop("token_ids", None)  # they spell the prompt, and cannot be redacted

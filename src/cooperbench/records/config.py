@@ -15,7 +15,7 @@ from pydantic import (
 from pydantic_core import to_jsonable_python
 
 from cooperbench.core.redaction import fingerprinted
-from cooperbench.records.base import Record
+from cooperbench.records.base import Record, unwritten
 from cooperbench.records.spec.conditions import Conditions
 from cooperbench.records.spec.groups import RuleConditions
 from cooperbench.records.spec.servers import McpServer
@@ -122,9 +122,9 @@ class Experiment(Record, Conditions):
     # Digests of the plug-ins' code. The harness's own agents and protocols have none.
     agent_digests: dict[str, str] = {}
     protocol_digest: str | None = None
-    mcp: dict[str, McpServer] = Field(default={}, exclude_if=lambda value: not value)
+    mcp: dict[str, McpServer] = unwritten({})
     # Digests of the instructions, the hooks, each skill and each server's own script.
-    kit: dict[str, str] = Field(default={}, exclude_if=lambda value: not value)
+    kit: dict[str, str] = unwritten({})
     kit_files: dict[str, bytes] = Field(default={}, exclude=True, repr=False)  # never recorded
 
     @model_validator(mode="before")
@@ -214,8 +214,8 @@ class RunConfig(Record):
     source: Source | None = None
     bare_arms: dict[str, str] = {}  # the setting of each arm whose conditions are not recorded
     # Some versions of the reference tool record these. We only read them.
-    messaging_mode: Any = Field(default=None, exclude_if=lambda value: value is None)
-    message_schema: Any = Field(default=None, exclude_if=lambda value: value is None)
+    messaging_mode: Any = unwritten(None)
+    message_schema: Any = unwritten(None)
 
     def rule_of(self, arm: str, setting: str) -> str:
         """The rule that grades an arm when no other is asked for."""

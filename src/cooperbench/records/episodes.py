@@ -18,12 +18,11 @@ from cooperbench.records.diagnosis import Audit, CauseKind, Diagnosis, Gap
 from cooperbench.records.events import Event
 from cooperbench.records.identity import Identity, conditions_of
 from cooperbench.records.results import EpisodeResult, Said
-from cooperbench.records.rundir import EpisodeDir, logged_cost
+from cooperbench.records.rundir import EpisodeDir, PairKey, logged_cost, pair_label
 from cooperbench.records.verdicts import Criterion, Evaluation, Suspicion
 
 Standing = Literal["pass", "fail", "error", "ungraded"]
 ErrorKind = Literal["never_started", "cut_short", "unfinished", "fault", "grading"]
-PairKey = tuple[str, int, tuple[int, ...]]
 
 # An overflowing history is the agent's own doing, whatever status the reference tool gave it.
 _CONTEXT_OVERFLOW = re.compile(r"context.?(window|length)|prompt is too long", re.IGNORECASE)
@@ -315,10 +314,6 @@ def _error_kind(result: EpisodeResult | None) -> ErrorKind:
     if any(seat.ending == "refused" for seat in result.seats.values()):
         return "cut_short"
     return "fault" if result.fault else "grading"
-
-
-def pair_label(pair: PairKey) -> str:
-    return f"{pair[0]}/{pair[1]}/{','.join(map(str, pair[2]))}"
 
 
 def player(agent: str | None, model: str | None) -> str:

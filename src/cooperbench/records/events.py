@@ -5,15 +5,13 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
 from cooperbench.core.errors import Fault
-from cooperbench.records.base import FORMAT, Record, check_format, total_cost
+from cooperbench.records.base import FORMAT, Record, read_log, total_cost, unwritten
 from cooperbench.records.results import Ending, HelperResult, Usage
-
-_Name = Annotated[str | None, Field(exclude_if=lambda value: value is None)]
 
 
 class Event(Record):
@@ -28,7 +26,7 @@ class EpisodeStarted(Event):
     kind: Literal["episode_started"] = "episode_started"
     run_id: str
     seats: dict[str, list[int]]  # each seat's features
-    conditions: str | None = Field(default=None, exclude_if=lambda value: value is None)  # a digest
+    conditions: str | None = unwritten(None)  # a digest
 
 
 class EpisodeEnded(Event):
@@ -86,11 +84,13 @@ class ModelCall(Event):
     usage: Usage
     cost: float | None
     seconds: float
-    finish: Finish = Field(default="whole", exclude_if=lambda value: value == "whole")
+    finish: Finish = unwritten("whole")
     # In a fork: the call was copied from the source, which paid for it.
-    kept: bool = Field(default=False, exclude_if=lambda value: not value)
-    token_ids: TokenIds | None = Field(default=None, exclude_if=lambda value: value is None)
-    helper: _Name = None  # the protocol, the design or the program's conversation that made it
+    kept: bool = unwritten(False)
+    token_ids: TokenIds | None = unwritten(None)
+    helper: str | None = unwritten(
+        None
+    )  # the protocol, the design or the program's conversation that made it
 
 
 class HelperCall(Event):
@@ -168,7 +168,7 @@ class Notified(Event):
 
     kind: Literal["notified"] = "notified"
     text: str
-    by: _Name = None  # the protocol
+    by: str | None = unwritten(None)  # the protocol
 
 
 class ProtocolNote(Event):
@@ -177,7 +177,7 @@ class ProtocolNote(Event):
     kind: Literal["protocol"] = "protocol"
     name: str
     details: dict[str, Any] = {}
-    by: _Name = None  # the protocol
+    by: str | None = unwritten(None)  # the protocol
 
 
 class Answered(Event):
@@ -279,16 +279,9 @@ class EventLog:
 def read_events(path: Path) -> list[Event]:
     """The events of a log, if there is one, without any line that a crash cut short."""
     kinds = {each.model_fields["kind"].default: each for each in Event.__subclasses__()}
-    events = []
-    for line in path.read_bytes().splitlines() if path.exists() else []:
-        try:
-            data = json.loads(line)
-        except ValueError:
-            continue
-        check_format(data, path)
-        if data["kind"] in kinds:  # a later release may add kinds without changing the format
-            events.append(kinds[data["kind"]].model_validate(data))
-    return events
+    lines = read_log(path, past_damage=True)
+    # A later release may add kinds without changing the format.
+    return [kinds[each["kind"]].model_validate(each) for each in lines if each["kind"] in kinds]
 
 
 def helpers_in(events: Iterable[Event]) -> list[HelperResult]:

@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from cooperbench.records.base import FORMAT, Record, check_format
+from cooperbench.records.base import FORMAT, Record, read_log
 from cooperbench.records.config import Source
 from cooperbench.records.results import Ending, Usage
 
@@ -216,12 +216,7 @@ def read_journal(path: Path) -> list[Entry]:
     classes = [*Entry.__subclasses__(), *Action.__subclasses__()]
     kinds = {each.model_fields["kind"].default: each for each in classes}
     entries = []
-    for line in path.read_bytes().splitlines() if path.exists() else []:
-        try:
-            data = json.loads(line)
-        except ValueError:
-            break
-        check_format(data, path)
+    for data in read_log(path):
         try:
             entries.append(kinds[data["kind"]].model_validate(data))
         except (ValueError, KeyError, TypeError):

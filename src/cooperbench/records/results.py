@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field, field_validator
 
-from cooperbench.records.base import Record
+from cooperbench.records.base import Record, unwritten
 from cooperbench.records.config import Experiment, Source, TeamFeatures
 from cooperbench.records.spec.settings import SOLO
 
@@ -62,7 +62,7 @@ class SeatResult(Usage):
     # What the seat changed and its patch lacks: a reason for each file, or for a whole folder.
     left_out: dict[str, str] = {}
     agent_version: str | None = None  # of a program that the harness installed
-    team_role: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    team_role: str | None = unwritten(None)
 
 
 class HelperResult(Usage):
@@ -131,8 +131,8 @@ class EpisodeResult(Record):
     total_cost: float | None = None
     total_steps: int = 0
     log_dir: str = ""
-    agent: SeatResult | None = Field(default=None, exclude_if=lambda value: value is None)
-    agents: dict[str, SeatResult] = Field(default={}, exclude_if=lambda value: not value)
+    agent: SeatResult | None = unwritten(None)
+    agents: dict[str, SeatResult] = unwritten({})
     messages_sent: int = 0
     git: bool = False
     repeat: int = 1
@@ -142,21 +142,21 @@ class EpisodeResult(Record):
     fault: str | None = None
     provenance: Provenance | None = None
     protocol: str = "free"  # several have " + " between them
-    helpers: list[HelperResult] = Field(default=[], exclude_if=lambda value: not value)
+    helpers: list[HelperResult] = unwritten([])
     # How often each mechanism that the seats had was used, by names such as `command:coop-claim`.
-    uses: dict[str, int] = Field(default={}, exclude_if=lambda value: not value)
+    uses: dict[str, int] = unwritten({})
     # False: an agent made its own sandbox, so our limits and isolation did not hold for it.
     isolated: bool = True
     resumed: int = 0  # how many times it was carried on from its journal
     restarted: str | None = None  # why an earlier attempt could not be, and was set aside
-    lead_agent: str | None = Field(default=None, exclude_if=lambda value: value is None)
-    metrics: dict[str, Any] | None = Field(default=None, exclude_if=lambda value: value is None)
-    team_features: TeamFeatures | None = Field(default=None, exclude_if=lambda value: value is None)
+    lead_agent: str | None = unwritten(None)
+    metrics: dict[str, Any] | None = unwritten(None)
+    team_features: TeamFeatures | None = unwritten(None)
 
     # In a design with stages, `agents` has every stage's seats, as "STAGE/SEAT".
-    stages: list[StageResult] = Field(default=[], exclude_if=lambda value: not value)
+    stages: list[StageResult] = unwritten([])
     # The seats whose trees are graded, by those names. If there is none, all are.
-    submitted: list[str] = Field(default=[], exclude_if=lambda value: not value)
+    submitted: list[str] = unwritten([])
 
     @property
     def seats(self) -> dict[str, SeatResult]:
@@ -176,18 +176,18 @@ class Compaction(Record):
 class Trajectory(Record):
     repo: str
     task_id: int
-    feature_id: int | None = Field(default=None, exclude_if=lambda value: value is None)
+    feature_id: int | None = unwritten(None)
     features: list[int] = []
     agent_id: str = SOLO
-    team_role: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    team_role: str | None = unwritten(None)
     model: str | None = None
     status: str = ""
     cost: float | None = None
     steps: int = 0
     messages: list[dict[str, Any]] = []
     # The schemas that its model was given, in the Chat Completions form. None: not recorded.
-    tools: list[dict[str, Any]] | None = Field(default=None, exclude_if=lambda value: value is None)
-    compactions: list[Compaction] = Field(default=[], exclude_if=lambda value: not value)
+    tools: list[dict[str, Any]] | None = unwritten(None)
+    compactions: list[Compaction] = unwritten([])
 
 
 class Said(Record):

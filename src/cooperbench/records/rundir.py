@@ -18,6 +18,7 @@ from cooperbench.records.spec.settings import SETTINGS, SOLO, Shape
 from cooperbench.records.verdicts import Evaluation
 
 STAGE_FILE = "stage.json"
+PairKey = tuple[str, int, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,12 @@ class EpisodeDir:
             object.__setattr__(self, "shape", SETTINGS[self.setting])
 
     @property
+    def pair(self) -> PairKey:
+        return self.repo, self.task_id, self.features
+
+    @property
     def label(self) -> str:
-        return f"{self.repo}/{self.task_id}/{','.join(map(str, self.features))}"
+        return pair_label(self.pair)
 
     @property
     def is_assembled(self) -> bool:
@@ -271,7 +276,7 @@ class RunDir:
             found.append(
                 EpisodeDir(path, SOLO if (path / "solo.patch").exists() else "coop", *pair)
             )
-        return sorted(found, key=lambda e: (e.arm, e.repo, e.task_id, e.features, e.repeat))
+        return sorted(found, key=lambda e: (e.arm, e.pair, e.repeat))
 
     def set_aside(self, episode: EpisodeDir) -> None:
         """Make room for a new attempt. What was paid for is moved, never deleted."""
@@ -291,6 +296,10 @@ class RunDir:
             yield
 
 
+def pair_label(pair: PairKey) -> str:
+    return f"{pair[0]}/{pair[1]}/{','.join(map(str, pair[2]))}"
+
+
 def set_aside(folder: Path, attempts: Path) -> None:
     """Move a folder, if it exists, into `attempts` under the next number."""
     if folder.exists():
@@ -305,7 +314,7 @@ def logged_cost(events_file: Path) -> float | None:
     return total_cost(call.cost for call in calls if not call.kept)
 
 
-def _pairs_in(root: Path) -> Iterator[tuple[Path, tuple[str, int, tuple[int, ...]]]]:
+def _pairs_in(root: Path) -> Iterator[tuple[Path, PairKey]]:
     """Each episode's folder under `root`, with its repository, task and features."""
     for path in root.glob("*/*/f*"):
         if path.parent.name.isdigit() and re.fullmatch(r"f\d+(_f\d+)*", path.name):

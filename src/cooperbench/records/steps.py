@@ -4,7 +4,6 @@ A seat's step N is its Nth model call, from 1, with all that the seat did until 
 is the Nth assistant message of its trajectory. "After step 0" is before its first call.
 """
 
-import asyncio
 import os
 import subprocess
 import tempfile
@@ -28,8 +27,6 @@ from cooperbench.records.journal import (
 )
 from cooperbench.records.results import Usage
 from cooperbench.records.rundir import EpisodeDir
-
-APPLY = ("apply", "--cached", "--whitespace=nowarn")
 
 
 @dataclass(frozen=True)
@@ -114,14 +111,6 @@ class EpisodeSteps:
         base_files = {path: file for each in snapshots for path, file in each.base_files.items()}
         return _combine(base_files, [unpack(each.diff) for each in snapshots if each.diff])
 
-    async def tree(self, seat: str, repository: git.Repository) -> str:
-        """Put the seat's working tree into a repository that has the base commit."""
-        patch = await asyncio.to_thread(self.patch, seat)
-        async with repository.index(repository.base) as env:
-            if patch:
-                await repository.run(*APPLY, stdin=patch, env=env)
-            return await repository.line("write-tree", env=env)
-
 
 def is_step(entry: Entry) -> bool:
     return isinstance(entry, ModelReplied) and entry.purpose == "step"
@@ -159,5 +148,5 @@ def _combine(base_files: dict[str, BaseFile], diffs: Sequence[bytes]) -> bytes:
         run("update-index", "-z", "--index-info", stdin=listing)
         base = run("write-tree").decode().strip()
         for diff in diffs:
-            run(*APPLY, stdin=diff)
+            run(*git.APPLY, stdin=diff)
         return run("diff-index", "--cached", "-p", "--binary", base)

@@ -1,11 +1,12 @@
 """`eval.json`: a verdict, the rule that gave it, and the facts that it rests on."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Any, Literal
 
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
-from cooperbench.records.base import Record
+from cooperbench.records.base import Record, unwritten
 from cooperbench.records.results import Provenance
 
 Outcome = Literal["pass", "fail", "error"]
@@ -89,9 +90,7 @@ class Evaluation(Record):
     criteria: Criteria = Criteria()
     delegated: bool = False  # some feature was no seat's own, so `own_tests` does not apply
     failure: Failure | None = None
-    apply_status: dict[str, str] | None = Field(
-        default=None, exclude_if=lambda value: value is None
-    )
+    apply_status: dict[str, str] | None = unwritten(None)
     merge: MergeResult | None = None
     dropped: dict[str, list[Dropped]] = {}  # by seat, and under "merge"
     suspect: list[Suspicion] = []
@@ -113,6 +112,11 @@ class Evaluation(Record):
         """The rule with every option that can change a verdict."""
         resolver = f" --resolver {self.resolver}" if self.resolver else ""
         return f"{self.rule}{' --exact' if self.exact else ''}{resolver}"
+
+    def passed_alone(self, features: Sequence[int]) -> bool | None:
+        """Whether these features pass on their own seat's patch. None: that was not tested."""
+        passed = dict(zip(self.features, (each.passed for each in self.own), strict=False))
+        return all(map(passed.get, features)) if features and passed.keys() >= {*features} else None
 
     @model_validator(mode="before")
     @classmethod

@@ -18,7 +18,6 @@ from cooperbench.records.episodes import Episode, result_so_far
 from cooperbench.records.events import Event, ModelCall
 from cooperbench.records.results import Trajectory
 from cooperbench.records.rundir import EpisodeDir
-from cooperbench.records.verdicts import Evaluation
 
 Json = dict[str, Any]
 
@@ -113,7 +112,7 @@ def seats_of(episode: Episode, keep: Keep) -> Iterator[SeatRows]:
         passed = verdict.both_passed if verdict and counted else None
         own_tests = passed if not episode.is_team else None
         if verdict and episode.is_team and (folder, seat) in submitted:
-            own_tests = _own_tests(folder.features_of(seat), verdict)
+            own_tests = verdict.passed_alone(folder.features_of(seat))
         if not {"passed": passed, "own-tests": own_tests, "all": True}[keep]:
             continue
         trajectory, own = folder.trajectory(seat), result.seats.get(seat)
@@ -143,12 +142,6 @@ def seats_of(episode: Episode, keep: Keep) -> Iterator[SeatRows]:
                 lacks_tools=calls and not about["tools"],
                 hides_compaction=not is_split and _was_compacted(folder, seat, record.events),
             )
-
-
-def _own_tests(features: Sequence[int], verdict: Evaluation) -> bool | None:
-    """Whether a seat's patch alone passes its features' tests. None: that was not tested."""
-    passed = dict(zip(verdict.features, (each.passed for each in verdict.own), strict=False))
-    return all(map(passed.get, features)) if features and passed.keys() >= {*features} else None
 
 
 def _was_compacted(episode: EpisodeDir, seat: str, events: Sequence[Event]) -> bool:

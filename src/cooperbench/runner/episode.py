@@ -24,6 +24,7 @@ from cooperbench.core.errors import Fault, InputError, describe
 from cooperbench.core.files import digest, write_atomically
 from cooperbench.core.git import Repository
 from cooperbench.core.redaction import without_keys
+from cooperbench.core.tasks import unless_stopped
 from cooperbench.core.text import encodable
 from cooperbench.dataset.tasks import Pair
 from cooperbench.grading.submissions import SeatHistory, Submission, read_submission
@@ -34,6 +35,7 @@ from cooperbench.records.results import EpisodeResult, StagePlan
 from cooperbench.records.rundir import STAGE_FILE, EpisodeDir, set_aside
 from cooperbench.records.spec.conditions import Role
 from cooperbench.runner.recording import sum_up, write_merge
+from cooperbench.runner.seat import STOPPED
 from cooperbench.runner.stage import EpisodeContext, StageRunner, attempt
 from cooperbench.runner.trees import Checkout, Tree, start_from
 from cooperbench.sandbox.environments.environment import Environment
@@ -336,7 +338,7 @@ class LiveEpisode:
                 e.cost or 0.0 for e in calls if e.seat not in stage.roles
             )
         elif context.stop.is_set():
-            raise Fault("The run was stopped before the episode ended.")
+            raise Fault(STOPPED)
         else:
             conditions = conditions_digest(context.experiment, self._pair)
             if fault := await attempt(
@@ -356,7 +358,10 @@ class LiveEpisode:
         """What `act` gives, or what it gave before the episode was resumed."""
 
         async def answer() -> Answered:
-            text, exit_code = await act()
+            stop = self._context.stop
+            if stop.is_set() or (acted := await unless_stopped(act(), stop)).cancelled():
+                raise Fault(STOPPED)
+            text, exit_code = acted.result()
             self._shared.log.add(
                 new := Answered(key=key, asked=asked, text=text, exit_code=exit_code)
             )

@@ -22,6 +22,7 @@ from cooperbench.grading.submissions import Submission, fingerprint, read_submis
 from cooperbench.records.config import Experiment
 from cooperbench.records.episodes import read_episode
 from cooperbench.records.events import EventLog
+from cooperbench.records.locate import selector
 from cooperbench.records.results import EpisodeResult
 from cooperbench.records.rundir import EpisodeDir, RunDir, logged_cost
 from cooperbench.records.spec.settings import SOLO
@@ -186,22 +187,14 @@ def _excused(verdict: Evaluation, result: EpisodeResult) -> Evaluation:
 
 def select(run: RunDir, dataset: Dataset, selection: Selection) -> list[tuple[EpisodeDir, Pair]]:
     """The run's finished episodes that the flags select."""
-    subset = None
-    if selection.subset or selection.repo or selection.task is not None:
-        tasks = {(task.repo, task.id) for task in dataset.tasks(selection)}
-        if selection.subset and not selection.features:
-            subset = set(dataset.pairs(selection))
-    else:
-        tasks = {(episode.repo, episode.task_id) for episode in run.episodes()}
-    features = tuple(sorted(selection.features or ()))
+    if selection.subset or selection.repos or selection.task_ids:
+        dataset.tasks(selection)  # a misspelt name is an error of its own
+    selects = selector(selection, dataset.path)
     chosen = [
         (episode, dataset.task(episode.repo, episode.task_id).pair(episode.features))
         for episode in run.episodes()
-        if (episode.repo, episode.task_id) in tasks
-        and features in ((), episode.features)
-        and episode.is_finished()
+        if selects(episode.pair) and episode.is_finished()
     ]
-    chosen = [(episode, pair) for episode, pair in chosen if subset is None or pair in subset]
     if not chosen:
         raise InputError(f"The run in {run.path} has no finished episode that matches.")
     return chosen

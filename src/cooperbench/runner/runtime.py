@@ -109,6 +109,22 @@ def price_of(spec: ProviderOptions) -> Price | None:
     return Price.model_validate(dict(zip(Price.model_fields, spec.price, strict=False)))
 
 
+def helper_model(
+    spec: ProviderOptions, name: str | None, max_cost: float | None = None
+) -> ProviderModel | None:
+    """A command's one model, such as its judge or its resolver, if it names one."""
+    return checked_model(model_of(spec, name, price_of(spec)), bool(max_cost)) if name else None
+
+
+def checked_model(model: ProviderModel | None, has_cost_limit: bool) -> ProviderModel | None:
+    if model and has_cost_limit and not model.priced:
+        raise InputError(
+            f"{model.name} has no known price, so a cost limit cannot be held. Give --price IN,OUT "
+            "in dollars for a million tokens, or set no limit: --cost-limit 0, and no --max-cost."
+        )
+    return model
+
+
 def model_of(
     spec: ProviderOptions, name: str, price: Price | None, options: Mapping[str, Any] | None = None
 ) -> ProviderModel:

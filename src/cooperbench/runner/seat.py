@@ -24,6 +24,7 @@ from cooperbench.runner.recording import write_seat
 from cooperbench.sandbox.capture import capture
 
 NOTE = "/workspace/note.md"  # what a seat of a stage writes here is given to its design
+STOPPED = "The run was stopped before the episode ended."
 _NOTE_LIMIT = 32 << 10
 
 
@@ -111,7 +112,7 @@ class SeatRunner:
             if working in done:
                 return self._ending(working.exception())
             if timing not in done:
-                self.episode.faults.record(Fault("The run was stopped before the episode ended."))
+                self.episode.faults.record(Fault(STOPPED))
                 return "interrupted", None
             return self._out_of_time()
         finally:

@@ -20,7 +20,8 @@ from cooperbench.dataset.patchfile import normalize
 from cooperbench.grading.submissions import read_submission
 from cooperbench.records.episodes import seat_error
 from cooperbench.records.events import Event, ModelCall, SeatEnded
-from cooperbench.records.rundir import EpisodeDir, RunDir
+from cooperbench.records.locate import episodes_under
+from cooperbench.records.rundir import EpisodeDir
 from cooperbench.sandbox.protocol import SCRATCH
 
 AGENT = f"{__name__}:Recorded"
@@ -35,10 +36,8 @@ class Recordings:
     """The episodes under a folder."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path = path.resolve()
-        runs = [each for each in map(RunDir, [path, *path.parents]) if each.config_file.exists()]
-        episodes = (runs[0] if runs else RunDir(path)).episodes()
-        self._episodes = [each for each in episodes if each.path.is_relative_to(path)]
+        self._path = path.resolve()
+        self._episodes = episodes_under(self._path)
 
     def find(self, label: str, seat: str, features: Sequence[int]) -> EpisodeDir:
         """The first fair attempt at this pair in which this seat had these features."""

@@ -75,9 +75,8 @@ class Rewarding:
         if seat := folder.shape.lone_seat:
             own[seat] = team
         elif verdict.own and not folder.shape.staged:
-            passed = dict(zip(verdict.features, (e.passed for e in verdict.own), strict=True))
             for seat in filter(folder.features_of, folder.seats):
-                own[seat] = float(all(passed[each] for each in folder.features_of(seat)))
+                own[seat] = float(bool(verdict.passed_alone(folder.features_of(seat))))
         return Rewards(self.kind, team, own, verdict)
 
     async def rewards(

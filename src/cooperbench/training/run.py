@@ -17,7 +17,7 @@ from cooperbench.agents.configfile import AgentConfig
 from cooperbench.agents.models.protocol import Model
 from cooperbench.agents.protocol import Seat
 from cooperbench.api.calling import prepare_process, with_pairs
-from cooperbench.api.running import checked_model, model_named, resolver_of, run_grading
+from cooperbench.api.running import model_named, resolver_of, run_grading
 from cooperbench.core.errors import InputError, unknown
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.dataset.tasks import Pair
@@ -33,7 +33,7 @@ from cooperbench.runner.plan import further_models
 from cooperbench.runner.planning import plan_study
 from cooperbench.runner.players import ChosenPlayer
 from cooperbench.runner.progress import Progress
-from cooperbench.runner.runtime import RunSetup, runtime_of
+from cooperbench.runner.runtime import RunSetup, checked_model, runtime_of
 from cooperbench.runner.selection import pairs_of, roles_of, workload_of
 from cooperbench.runner.stage import EpisodeContext
 from cooperbench.training import recorded

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from cooperbench.analysis.diagnosis.retest import fewest_to_remove, merge_words, read_file
+from cooperbench.analysis.diagnosis.retest import fewest_to_remove, merge_words
 from cooperbench.core.git import FILE, Repository
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.records.verdicts import FeatureResult
@@ -147,4 +147,4 @@ async def test_a_word_level_merge(tmp_path, base, ours, theirs, merged):
 
     repository.base = await repository.line("commit-tree", "-m", "base", await tree(base))
     found = await merge_words(repository, [await tree(ours), await tree(theirs)])
-    assert (found and await read_file(repository, found, "f")) == merged
+    assert (found and await repository.file(found, "f")) == merged

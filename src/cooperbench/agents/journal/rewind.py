@@ -11,6 +11,7 @@ from cooperbench.agents.journal import deltas
 from cooperbench.core.files import digest, write_atomically
 from cooperbench.dataset.tasks import Pair
 from cooperbench.records import journal
+from cooperbench.records.base import read_log
 from cooperbench.records.config import Experiment, Source
 from cooperbench.records.events import EpisodeRestarted, fields_of
 from cooperbench.records.identity import GRADING, fingerprint, identity_of, without
@@ -34,7 +35,7 @@ class Past:
 
     @classmethod
     def read(cls, folder: EpisodeDir) -> "Past":
-        events = _whole_events(folder)
+        events = list(read_log(folder.events_file))
         entries = []
         for entry in read_journal(folder.path / JOURNAL_FILE):
             if entry.events > len(events):
@@ -136,13 +137,3 @@ def without_last_failures(entries: Sequence[Entry]) -> list[Entry]:
     """A refusal that a seat did not go on from may have stopped it, so that call is made anew."""
     last = {e.seat: e for e in entries if isinstance(e, Action | journal.SeatLeft)}
     return [e for e in entries if not (isinstance(e, journal.ModelFailed) and last[e.seat] is e)]
-
-
-def _whole_events(folder: EpisodeDir) -> list[dict[str, Any]]:
-    events = []
-    for line in folder.events_file.read_bytes().splitlines() if folder.events_file.exists() else []:
-        try:
-            events.append(json.loads(line))
-        except ValueError:
-            break
-    return events

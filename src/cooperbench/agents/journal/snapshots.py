@@ -15,7 +15,6 @@ from cooperbench.agents.journal.writer import packed
 from cooperbench.core.git import ABSENT, SUBMODULE, GitError, Repository
 from cooperbench.core.redaction import keys_in, redact
 from cooperbench.records.journal import BaseFile, Snapshot, unpack
-from cooperbench.records.steps import APPLY
 from cooperbench.sandbox.capture import attributes
 from cooperbench.sandbox.protocol import REPO, SCRATCH, Env, ResourceLimit, Sandbox
 
@@ -315,12 +314,8 @@ class Snapshots:
         """A pack of the latest snapshot's tree: all of it, or what the base commit lacks."""
         repository, (tree, applied) = self._repository, self._on_host
         try:
-            async with repository.index(tree) as env:
-                for diff in self._diffs[applied:]:
-                    await repository.run(
-                        *APPLY, stdin=await asyncio.to_thread(unpack, diff), env=env
-                    )
-                tree = await repository.line("write-tree", env=env)
+            diffs = await asyncio.to_thread(list, map(unpack, self._diffs[applied:]))
+            tree = await repository.applied(tree, diffs)
         except GitError as error:
             raise CannotResume(f"a change in the journal does not apply. {error}") from error
         self._on_host = tree, len(self._diffs)

@@ -58,6 +58,11 @@ class Account:
         return self.spent + self.unpriced_calls * self.dearest_call
 
     @property
+    def cost(self) -> float | None:
+        """All that was paid. None if that is unknown."""
+        return None if self.unpriced_calls else self.spent
+
+    @property
     def exhausted(self) -> bool:
         return self.cap is not None and self.charged >= self.cap
 

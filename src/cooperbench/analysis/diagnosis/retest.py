@@ -12,7 +12,7 @@ from cooperbench.analysis.diagnosis import causes
 from cooperbench.analysis.diagnosis.diffs import Patch
 from cooperbench.analysis.diagnosis.explain import Retested
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
-from cooperbench.core.git import FILE, Repository
+from cooperbench.core.git import FILE, GitError, Repository
 from cooperbench.grading.collector import EvidenceCollector
 from cooperbench.grading.merging import Resolver
 from cooperbench.grading.submissions import Submission
@@ -60,7 +60,7 @@ class Retester:
     async def run(self) -> Retested:
         paths = dict.fromkeys(each.path for each in self._record.collisions)
         base = self._repository.base
-        files = {path: await read_file(self._repository, base, path) or b"" for path in paths}
+        files = {path: await self._repository.file(base, path) or b"" for path in paths}
         return Retested(await self._retest(), files)
 
     async def _retest(self) -> Retest:
@@ -174,12 +174,10 @@ async def _tree_with(repository: Repository, tree: str, hunks: Sequence[Hunk]) -
     files: dict[bytes, bytes] = {}
     for hunk in hunks:
         files[hunk.header] = files.get(hunk.header, hunk.header) + hunk.body
-    if not files:
-        return tree
-    async with repository.index(tree) as env:
-        patch = b"".join(files.values())
-        done = await repository.attempt("apply", "--cached", stdin=patch, env=env)
-        return None if done.returncode else await repository.line("write-tree", env=env)
+    try:
+        return await repository.applied(tree, [b"".join(files.values())]) if files else tree
+    except GitError:
+        return None
 
 
 async def fewest_to_remove(
@@ -217,10 +215,8 @@ async def merge_words(repository: Repository, trees: Sequence[str]) -> str | Non
         modes = {change.path: change.new_mode for change in await repository.changes(merged.tree)}
         edits = []
         for path in merged.conflicts:
-            versions = [
-                await read_file(repository, t, path) for t in (tree, repository.base, so_far)
-            ]
-            ours, base, theirs = versions
+            versions = tree, repository.base, so_far
+            ours, base, theirs = [await repository.file(each, path) for each in versions]
             if ours is None or theirs is None:
                 return None
             text = await _merge(repository, ours, base or b"", theirs, by_words=False)
@@ -229,11 +225,6 @@ async def merge_words(repository: Repository, trees: Sequence[str]) -> str | Non
             edits.append((modes.get(path, FILE), await repository.write(text), path))
         so_far = await repository.edit(merged.tree, edits)
     return so_far
-
-
-async def read_file(repository: Repository, tree: str, path: str) -> bytes | None:
-    done = await repository.attempt("cat-file", "blob", f"{tree}:{path}")
-    return None if done.returncode else done.stdout
 
 
 async def _merge(

@@ -46,8 +46,8 @@ class EarlyWarning(TeamProtocol):
         merged = await self.team.repository.merge(ours, theirs)
         conflicts = {}
         for path in [path for path in merged.conflicts if not self.team.is_test(path)]:
-            blob = await self.team.repository.attempt("cat-file", "blob", f"{merged.tree}:{path}")
-            text = blob.stdout.decode(errors="replace").replace(ours, first).replace(theirs, second)
+            blob = await self.team.repository.file(merged.tree, path) or b""
+            text = blob.decode(errors="replace").replace(ours, first).replace(theirs, second)
             conflicts[path] = _CONFLICT.findall(text)
         if conflicts == self._reported.get((first, second), {}):
             return
