@@ -149,7 +149,7 @@ def test_a_bundle_that_was_unzipped_and_zipped_again_still_reads(exported):
     files = {f"r copy/{name}": data for name, data in exported.items()}
     files |= {"r copy/": b"", "r copy/.DS_Store": b"\0", "__MACOSX/r copy/._bundle.json": b"\0"}
     repack(files | {"r copy/r/agent.py": b"raise SystemExit"})
-    (run,) = bundle.find_runs(Path("logs"), "r.zip")
+    (run,) = bundle.read_bundle(Path("r.zip"))
     assert len(run.episodes()) == 1 and not list(run.path.rglob("*.py"))
 
 
