@@ -9,7 +9,6 @@ import pytest
 from cooperbench.authoring.build_config import build_config_for
 from cooperbench.authoring.drafts import BaseCommit
 from cooperbench.authoring.history import GitHistory
-from cooperbench.authoring.moving import Mover
 from cooperbench.authoring.spec import ToolchainOptions
 from cooperbench.core.errors import InputError
 from cooperbench.dataset.catalog import Dataset
@@ -23,7 +22,7 @@ JEST = json.dumps({"devDependencies": {"jest": "^29"}})
 async def config_of(tmp_path, files, **overrides):
     repo = Repo(tmp_path / "repo", files)
     history = await GitHistory.open(str(repo.path), tmp_path / "cache")
-    base = await BaseCommit.at(history, repo.root, Mover(history.git))
+    base = await BaseCommit.at(history, repo.root)
     return await build_config_for(base, ToolchainOptions.of(overrides))
 
 
@@ -72,7 +71,7 @@ async def test_an_old_commit_gets_packages_that_run_on_the_oldest_python(tmp_pat
     repo.day = datetime(2015, 1, 1, tzinfo=UTC)
     old = repo.commit("Old", {"old.py": ""})
     history = await GitHistory.open(str(repo.path), tmp_path / "cache")
-    base = await BaseCommit.at(history, old, Mover(history.git))
+    base = await BaseCommit.at(history, old)
     setup = await build_config_for(base, ToolchainOptions())
     assert setup.image == "python:3.8"
     assert "--exclude-newer 2020-01-01T" in setup.install[-1]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from cooperbench.authoring import layout, validator
+from cooperbench.authoring import layout, staging
 from cooperbench.authoring.layout import TaskSource, source_of
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.catalog import Dataset, Selection
@@ -178,7 +178,7 @@ def test_a_search_can_ask_for_hard_conflicts(make, repo):
 
 
 def test_a_test_that_never_ends_on_the_base_is_cut(make, repo, monkeypatch):
-    monkeypatch.setattr(validator, "_LEAST_SECONDS", 2)
+    monkeypatch.setattr(staging, "_LEAST_SECONDS", 2)
     hangs = "text.clean('a') == 'A' or __import__('signal').pause()"
     add_features(repo, (*replacing("a")[:2], hangs), replacing("b"))
     ran = make("mine", "--allow-shown-tests")

@@ -5,7 +5,7 @@ import pytest
 from cooperbench.authoring import paths
 from cooperbench.authoring.drafts import BaseCommit
 from cooperbench.authoring.history import GitHistory, contributions
-from cooperbench.authoring.moving import Conflict, Mover, Unfit, transplant
+from cooperbench.authoring.moving import Conflict, Unfit, transplant
 from cooperbench.authoring.splitting import Pieces
 from tests.support.histories import Repo
 
@@ -32,7 +32,7 @@ async def last_onto_first(tmp_path, first, *later):
     for number, files in enumerate(later):
         repo.commit("Change", {**files, f"tests/test_{number}.py": "pass\n"})
     history = await GitHistory.open(str(repo.path), tmp_path / "cache")
-    base = await BaseCommit.at(history, repo.root, Mover(history.git))
+    base = await BaseCommit.at(history, repo.root)
     return base, await base.draft(contributions(await history.log("HEAD"))[-1])
 
 
@@ -72,7 +72,7 @@ async def test_a_move_that_breaks_the_syntax_is_refused(tmp_path):
 async def test_a_conflict_is_ranked_by_whether_both_sides_can_stay(tmp_path, old, one, other, kind):
     base, draft = await last_onto_first(tmp_path, {"x.py": old}, {"x.py": one})
     theirs = {"x.py": ("100644", await base.repository.write(other.encode()))}
-    assert await base.mover.conflict(base.files, draft.gold, theirs) is kind
+    assert await base.history.mover.conflict(base.files, draft.gold, theirs) is kind
 
 
 async def test_pieces_are_taken_one_by_one(tmp_path):

@@ -5,9 +5,8 @@ from datetime import timedelta
 import pytest
 
 from cooperbench.authoring.drafts import BaseCommit
-from cooperbench.authoring.history import GitHistory, contributions, files_of
+from cooperbench.authoring.history import GitHistory, contributions
 from cooperbench.authoring.mining import why_no_candidate
-from cooperbench.authoring.moving import Mover
 from cooperbench.authoring.pools import PoolFinder, Prerequisites
 from tests.support.histories import Repo, step, suite
 
@@ -42,8 +41,8 @@ async def test_a_name_from_a_change_in_between_is_missed(tmp_path, path, between
         repo.commit("Change", {path: ("", f"{line}\n")})
     history, (_, last) = await history_of(repo)
     edits, prerequisites = await history.edits(last), Prerequisites(history.git)
-    assert await prerequisites.missing(edits, await files_of(history.git, repo.root)) == missing
-    assert await prerequisites.missing(edits, await files_of(history.git, last.before)) is None
+    assert await prerequisites.missing(edits, await history.git.files(repo.root)) == missing
+    assert await prerequisites.missing(edits, await history.git.files(last.before)) is None
 
 
 async def test_a_change_that_only_rewrites_tests_is_no_candidate(repo):
@@ -64,8 +63,8 @@ async def test_changes_that_do_not_fit_give_their_places_to_later_ones(repo, mon
     for number, change in enumerate([*steps[:3], helper, *users, steps[3]]):
         repo.commit("Change", {"text.py": change, f"tests/test_{number}.py": "pass\n"})
     history, candidates = await history_of(repo)
-    finder, mover = PoolFinder(history.git, timedelta(days=30)), Mover(history.git)
+    finder = PoolFinder(history.git, timedelta(days=30))
     for first in reversed(candidates):
-        pool = await finder.pool(first, await BaseCommit.at(history, first.before, mover))
+        pool = await finder.pool(first, await BaseCommit.at(history, first.before))
     assert {draft.origin for draft in pool.drafts} == {*candidates[:4], candidates[-1]}
     assert finder.unfit[candidates[4]] == "It uses a name that the base lacks: helper."

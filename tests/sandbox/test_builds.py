@@ -13,12 +13,12 @@ from pathlib import Path
 import pytest
 
 from cooperbench.core.errors import Fault, InputError
+from cooperbench.dataset.tasks import Task
 from cooperbench.records.config import Resources
 from cooperbench.runner.runtime import Runtime
-from cooperbench.sandbox.environments import packages
 from cooperbench.sandbox.environments.build import host_access
 from cooperbench.sandbox.environments.dockerfile import Instruction
-from cooperbench.sandbox.environments.environment import Recipe
+from cooperbench.sandbox.environments.environment import OFFICIAL_DAY, Recipe
 from cooperbench.sandbox.local import LocalBackend
 from tests.support.images import layer, push
 from tests.support.tasks import make_task
@@ -62,14 +62,14 @@ def test_the_certificates_are_copied_beside_the_build(tmp_path):
 
 
 def test_only_the_official_dataset_has_a_day_by_default(tmp_path):
-    task = task_in(tmp_path)
-    assert packages.day_for(task, None) is None
+    path = task_in(tmp_path).path
+    assert Recipe().day_for(Task.load(path)) is None
     (tmp_path / "gold_conflict_report.json").touch()
-    assert packages.day_for(task, None) == packages.OFFICIAL_DAY
-    assert packages.day_for(task, "latest") is None
-    assert packages.day_for(task, "2025-03-01") == "2025-03-01"
-    (task.path / "source.json").touch()
-    assert packages.day_for(task, None) is None
+    assert Recipe().day_for(Task.load(path)) == OFFICIAL_DAY
+    assert Recipe(as_of="latest").day_for(Task.load(path)) is None
+    assert Recipe(as_of="2025-03-01").day_for(Task.load(path)) == "2025-03-01"
+    (path / "source.json").touch()
+    assert Recipe().day_for(Task.load(path)) is None
 
 
 async def test_the_day_reaches_the_build_and_the_versions_are_recorded(tmp_path):

@@ -14,7 +14,7 @@ from cooperbench.analysis.arms import arms_of, varying
 from cooperbench.analysis.metrics import METRICS
 from cooperbench.core.errors import InputError
 from cooperbench.dataset import patchfile
-from cooperbench.dataset.conflicts import reported_conflicts
+from cooperbench.dataset.catalog import reported_conflicts
 from cooperbench.records.bundle import BundledRun
 from cooperbench.records.episodes import Episode, read_episode
 from cooperbench.records.identity import flattened

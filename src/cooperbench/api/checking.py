@@ -33,7 +33,6 @@ from cooperbench.records.verdicts import Evaluation
 from cooperbench.report import console
 from cooperbench.runner.evaluation import Evaluator, open_evaluator
 from cooperbench.runner.runtime import Runtime, grading_of, helper_model, runtime_of
-from cooperbench.sandbox.environments import packages
 
 
 @dataclass(frozen=True)
@@ -142,7 +141,7 @@ def _departures(claim: Claim, spec: EvalSpec, runtime: Runtime) -> Iterator[str]
         task = claim.pair.task
         if provenance.env != (source := runtime.recipe.source_for(task, spec.backend or "local")):
             yield f"with --env {provenance.env}; this check uses {source}."
-        day = packages.day_for(task, spec.as_of)
+        day = runtime.recipe.day_for(task)
         if provenance.packages_as_of not in (None, day):
             yield f"with --as-of {provenance.packages_as_of}; this check has {day or 'latest'}."
         if provenance.task_checksum != task.checksum:

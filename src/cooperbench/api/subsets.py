@@ -18,8 +18,8 @@ from cooperbench.api import keywords
 from cooperbench.api.calling import Runs, StrPath, blocking, run_names, spec_of
 from cooperbench.api.reading import pilot_of
 from cooperbench.authoring import subsets
+from cooperbench.authoring.staging import REPEATS
 from cooperbench.authoring.subsets import Stratum
-from cooperbench.authoring.validator import REPEATS
 from cooperbench.core.errors import InputError
 from cooperbench.core.tasks import for_each
 from cooperbench.dataset.catalog import Dataset, write_subset

@@ -4,13 +4,11 @@ import dataclasses
 import re
 from collections.abc import Sequence
 
-from cooperbench.authoring import layout
-from cooperbench.authoring.context import AuthoringContext, WrittenTask
-from cooperbench.authoring.drafts import Draft
+from cooperbench.authoring import layout, splitting
+from cooperbench.authoring.context import AuthoringContext
 from cooperbench.authoring.history import Commit, Contribution, GitHistory, contributions
-from cooperbench.authoring.moving import Unfit
 from cooperbench.authoring.spec import NewTaskSpec
-from cooperbench.authoring.splitting import Splitter
+from cooperbench.authoring.staging import Staging, WrittenTask
 from cooperbench.core.errors import Fault, InputError
 
 NamedChange = tuple[Contribution, Sequence[Contribution]]  # with the steps in which it was made
@@ -74,18 +72,12 @@ async def compose(context: AuthoringContext, spec: NewTaskSpec) -> WrittenTask:
     first = min(depth, key=depth.__getitem__)
     folder = context.folder_for(first, spec.id)
     layout.refuse_existing(folder)
-    validator = await context.validator(
-        (await history.commit(spec.base or first.before)).id, folder
+    staging = await Staging.on(
+        context, (await history.commit(spec.base or first.before)).id, folder
     )
-    drafts: list[Draft] = []
+    drafts = []
     for change, steps in dict(named).items():
-        if not spec.no_split:
-            drafts += await Splitter(context, validator).features(change, steps)
-            continue
-        try:
-            drafts.append(await validator.check_alone(await validator.base.draft(change)))
-        except Unfit as reason:
-            context.drop(change, str(reason))
-    if not (validated := await validator.check_together(drafts, context.drop)):
+        drafts += await splitting.features(staging, change, None if spec.no_split else steps)
+    if not (sound := await staging.check_together(drafts)):
         raise InputError("No feature is left, for the reasons above, so no task was written.")
-    return await context.write(validator, validated)
+    return await staging.publish(sound)

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 
 from cooperbench.authoring import paths
 from cooperbench.authoring.cases import NewTests
+from cooperbench.authoring.context import AuthoringContext
 from cooperbench.authoring.drafts import BaseCommit, Draft, distinctive
-from cooperbench.authoring.github import GitHub
-from cooperbench.authoring.history import Commit, Contribution
+from cooperbench.authoring.history import Commit, Contribution, GitHistory
 from cooperbench.authoring.layout import render
-from cooperbench.authoring.model import AuthoringModel
 from cooperbench.authoring.moving import Unfit
 from cooperbench.core.git import ABSENT
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.tasks import Feature
-from cooperbench.grading.fairness import Unstated
+from cooperbench.grading.collector import EvidenceCollector
+from cooperbench.grading.fairness import find_unstated
 
 _SHORTEST_DESCRIPTION = 40
 _WORDS_WITHOUT_EXAMPLE = 100  # where the authors wrote fewer, a draft shows one of the tests
@@ -59,10 +59,10 @@ def description_problem(
 
 
 async def check_draft_hides_a_test(
-    base: BaseCommit, draft: Draft, tests: NewTests, github: GitHub | None
+    context: AuthoringContext, draft: Draft, tests: NewTests
 ) -> None:
     """Raise Unfit unless a draft description can say enough, and keep a failing test hidden."""
-    said = " ".join([*await _authors_text(base, draft, github), await _documentation(base, draft)])
+    said = " ".join([*await _authors_text(context, draft), await _documentation(context, draft)])
     if tests.are_all_shown_by(said):
         raise Unfit(f"{NONE_HIDDEN}: its authors' text quotes all that fail on the base.")
     if _needs_example(said) and not tests.example(said):
@@ -76,39 +76,34 @@ def _needs_example(said: str) -> bool:
 
 
 async def describe(
+    context: AuthoringContext,
     base: BaseCommit,
     draft: Draft,
     feature: Feature,
-    needed: Sequence[Unstated],
-    new_tests: NewTests,
-    github: GitHub | None,
-    model: AuthoringModel | None,
-    *,
-    may_show_all: bool,
+    collector: EvidenceCollector,
 ) -> tuple[str, bool]:
-    """The text of `feature.md`, and whether a model wrote it. It ends with all that is `needed`.
+    """The text of `feature.md`, and whether a model wrote it. It ends with what the tests rely on.
 
-    One of the tests that fail on the base stays hidden, unless it `may_show_all`.
+    One of the tests that fail on the base stays hidden, except with `--allow-shown-tests`.
     """
+    needed = await find_unstated(collector, feature, description="", confirm=False)
     interface = render("interface.md", needed=needed)
-    title, story = await _authors_text(base, draft, github)
+    new_tests, may_show_all = await NewTests.of(collector, feature), context.spec.allow_shown_tests
+    title, story = await _authors_text(context, draft)
     gold, tests = feature.gold_patch, feature.tests_patch
     new, known = await _names(base, draft, gold, tests)
-    if model:
 
-        async def accept(answer: str) -> str:
-            if reason := description_problem(
-                answer, gold, None if may_show_all else new_tests, new
-            ):
-                raise Unfit(reason)
-            return f"{answer}\n"
+    async def accept(answer: str) -> str:
+        if reason := description_problem(answer, gold, None if may_show_all else new_tests, new):
+            raise Unfit(reason)
+        return f"{answer}\n"
 
-        patches = {"gold": gold.decode(errors="replace"), "tests": tests.decode(errors="replace")}
-        prompt = render("describe.md", title=title, story=story, names=new, **patches)
-        if text := await model.ask("description", prompt, accept):
-            return text + interface, True
+    patches = {"gold": gold.decode(errors="replace"), "tests": tests.decode(errors="replace")}
+    prompt = render("describe.md", title=title, story=story, names=new, **patches)
+    if text := await context.ask("description", prompt, accept):
+        return text + interface, True
     files = [path for path in patchfile.paths(gold) if path in draft.sources]
-    documentation = await _documentation(base, draft)
+    documentation = await _documentation(context, draft)
     said = f"{title} {story} {documentation}"
     text = render(
         "draft.md",
@@ -133,11 +128,11 @@ def _without(line: str, text: str) -> str:
     return re.sub(r"\s+".join(map(re.escape, line.split())), "[…]", text)
 
 
-async def _authors_text(base: BaseCommit, draft: Draft, github: GitHub | None) -> tuple[str, str]:
+async def _authors_text(context: AuthoringContext, draft: Draft) -> tuple[str, str]:
     """A title, and what the authors said: in the pull request, the commits and the changelog."""
-    origin = draft.origin
+    origin, history, github = draft.origin, context.history, context.github
     own = [commit for commit in origin.commits if len(commit.parents) == 1]
-    telling = [commit for commit in own if await _changes_source(base, commit)] or own
+    telling = [commit for commit in own if await _changes_source(history, commit)] or own
     said = [text for commit in telling for text in (commit.subject, _without_chores(commit))]
     if (last := origin.commits[-1]) not in own:  # a merge has the title in its body or its subject
         subject = "" if last.subject.startswith("Merge ") else last.subject
@@ -145,7 +140,7 @@ async def _authors_text(base: BaseCommit, draft: Draft, github: GitHub | None) -
     # A pull request's text is about all its features, so a part is better off with its commits'.
     if github and draft.split != "commits" and (request := await github.pull_request(origin)):
         said = [request.title, request.body or "", *said]
-    said.append("\n".join(await base.history.changelog(origin)))
+    said.append("\n".join(await history.added_lines(origin, paths.CHANGELOG.search)))
     cleaned = (_NO_PROSE.sub("", text.replace("\r\n", "\n")).strip() for text in said)
     parts = dict.fromkeys(re.sub(r" *\(#\d+\)$", "", text) for text in cleaned if text)
     title, _, story = "\n\n".join(parts).partition("\n")
@@ -166,16 +161,16 @@ def _without_chores(commit: Commit) -> str:
     return "\n".join(lines)
 
 
-async def _changes_source(base: BaseCommit, commit: Commit) -> bool:
+async def _changes_source(history: GitHistory, commit: Commit) -> bool:
     """The messages of a branch's other commits are about its tests, its docs or its review."""
-    edits = await base.history.edits(Contribution(commit.parents[0], (commit,)))
+    edits = await history.edits(Contribution(commit.parents[0], (commit,)))
     return any(paths.kind(edit.path) == "source" for edit in edits)
 
 
-async def _documentation(base: BaseCommit, draft: Draft) -> str:
+async def _documentation(context: AuthoringContext, draft: Draft) -> str:
     if draft.title:  # a part of a change, whose documentation is about every part
         return ""
-    lines = await base.history.documentation(draft.origin)
+    lines = await context.history.added_lines(draft.origin, paths.is_manual)
     if lines[_LONGEST_DOCUMENTATION:]:
         lines[_LONGEST_DOCUMENTATION:] = ["[…]"]
     return "\n".join(lines).strip("\n")

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from cooperbench.authoring import paths
-from cooperbench.authoring.history import Contribution, Files, GitHistory, files_of
+from cooperbench.authoring.history import Contribution, GitHistory
 from cooperbench.authoring.layout import Split
-from cooperbench.authoring.moving import Mover, Unfit
-from cooperbench.core.git import ABSENT, Change, Repository
+from cooperbench.authoring.moving import Unfit
+from cooperbench.core.git import ABSENT, Change, Files, Repository
 
 NO_TESTS = "It brings no tests."
 _SHORTEST_LINE = 10  # `else:` and `return x` give nothing away
@@ -60,20 +60,18 @@ class BaseCommit:
     """A commit that contributions are moved onto."""
 
     history: GitHistory
-    mover: Mover
     repository: Repository
     files: Files
 
     @classmethod
-    async def at(cls, history: GitHistory, commit: str, mover: Mover) -> "BaseCommit":
-        repository = history.at(commit)
-        return cls(history, mover, repository, await files_of(repository, commit))
+    async def at(cls, history: GitHistory, commit: str) -> "BaseCommit":
+        return cls(history, history.at(commit), await history.git.files(commit))
 
     async def draft(self, origin: Contribution, split: Split = "none") -> Draft:
         edits = await self.history.edits(origin)
         if reason := missing_part(edits):
             raise Unfit(reason)
-        moved = await self.mover.move(edits, self.files)
+        moved = await self.history.mover.move(edits, self.files)
         tests = {path: entry for path, entry in moved.items() if paths.kind(path) == "test"}
         gold = {path: entry for path, entry in moved.items() if path not in tests}
         if not (gold and tests):
@@ -90,7 +88,7 @@ class BaseCommit:
         for origin in dict.fromkeys(draft.origin for draft in await self.in_order(drafts)):
             edits = [e for e in await self.history.edits(origin) if paths.kind(e.path) != "test"]
             try:
-                changed |= await self.mover.move(edits, {**self.files, **changed})
+                changed |= await self.history.mover.move(edits, {**self.files, **changed})
             except Unfit:
                 raise Unfit("It cannot be combined with the other features.") from None
         return changed

@@ -11,21 +11,19 @@ from cooperbench.agents.models.meter import Budget, Meter
 from cooperbench.agents.protocol import Seat
 from cooperbench.authoring import layout, paths
 from cooperbench.authoring.cases import NewTests
-from cooperbench.authoring.context import WrittenTask
 from cooperbench.authoring.describing import description_problem
 from cooperbench.authoring.drafts import missing_part, patch_of, tree_of
-from cooperbench.authoring.history import files_of
 from cooperbench.authoring.layout import FeatureSource, render
 from cooperbench.authoring.moving import Mover, Unfit
-from cooperbench.authoring.validator import REPEATS, first_defect
+from cooperbench.authoring.staging import REPEATS, SoundTask, WrittenTask
 from cooperbench.core.errors import CooperBenchError, Fault
 from cooperbench.core.files import write_atomically
 from cooperbench.core.git import Change
 from cooperbench.dataset import patchfile
-from cooperbench.dataset.tasks import Feature, Task
+from cooperbench.dataset.tasks import SOURCE_FILE, Feature, Task
 from cooperbench.grading import patches
 from cooperbench.grading.grader import Grader
-from cooperbench.grading.validation import TaskCheck, pairs_needing_coordination, validate
+from cooperbench.grading.validation import pairs_needing_coordination
 from cooperbench.records.config import Experiment, Limits
 from cooperbench.sandbox.capture import capture
 from cooperbench.sandbox.environments.environment import Environment
@@ -35,24 +33,18 @@ DESCRIPTION = "/tmp/feature.md"
 _DESCRIPTION_LIMIT = 100_000
 
 
+@dataclasses.dataclass
 class Grower:
-    def __init__(
-        self,
-        environment: Environment,
-        grader: Grader,
-        meter: Meter,
-        steps: int,  # for each run of the agent
-        scratch: Path,
-        say: Callable[[str], None],
-    ) -> None:
-        self.environment = environment
-        self.task = environment.task
-        self.repository = environment.repository(scratch / "grown.git")
-        self.grader = grader
-        self.meter = meter
-        self.steps = steps
-        self.scratch = scratch
-        self.say = say
+    environment: Environment
+    grader: Grader
+    meter: Meter
+    steps: int  # for each run of the agent
+    scratch: Path
+    say: Callable[[str], None]
+
+    def __post_init__(self) -> None:
+        self.task = self.environment.task
+        self.repository = self.environment.repository(self.scratch / "grown.git")
         self._number = max(self.task.features) + 1
 
     async def attempt(self, keep: Path) -> WrittenTask:
@@ -80,43 +72,33 @@ class Grower:
             raise Unfit("It touches none of the source files that the other features touch.")
         await self._check_alone(files, gold_patch, text)
         try:
-            staged, check = await self._check_with_others(files, await self._replayed(gold))
+            sound = await self._check_with_others(files, await self._replayed(gold))
         except Unfit as reason:
             self.say(f"The agent is joining it to the other features. {reason}")
             combined = await self._joined(gold_patch, tests_patch, str(reason))
             write_atomically(keep / "combined.patch", combined)
-            staged, check = await self._check_with_others(files, combined)
-        needing = await pairs_needing_coordination(await self.grader.collector(staged))
-        return self._add(staged, check, needing)
+            sound = await self._check_with_others(files, combined)
+        return await self._add(sound)
 
     async def _check_alone(self, files: dict[str, bytes], gold: bytes, description: str) -> None:
-        staged = self._stage(files, gold)
-        collector, feature = await self.grader.collector(staged), staged.features[self._number]
-        if reason := first_defect(await validate(collector, [feature], REPEATS)):
-            raise Unfit(reason)
+        alone = await SoundTask.of(self.grader, self._stage(files, gold), REPEATS, self._number)
+        collector, feature = alone.collector, alone.task.features[self._number]
         if reason := description_problem(description, gold, await NewTests.of(collector, feature)):
             raise Unfit(reason)
         others = await collector.apply(self.task.combined_patch)
         if (await collector.test(others.tree, feature)).passed:
             raise Unfit("It is not new: the other features already pass its tests.")
 
-    async def _check_with_others(
-        self, files: dict[str, bytes], combined: bytes
-    ) -> tuple[Task, TaskCheck]:
+    async def _check_with_others(self, files: dict[str, bytes], combined: bytes) -> SoundTask:
         if not combined:
             raise Unfit("The combined patch is empty.")
-        staged = self._stage(files, combined)
-        collector = await self.grader.collector(staged)
-        check = await validate(collector, list(staged.features.values()), 1)
-        if reason := first_defect(check):
-            raise Unfit(reason)
-        return staged, check
+        return await SoundTask.of(self.grader, self._stage(files, combined), repeats=1)
 
     async def _replayed(self, gold: list[Change]) -> bytes:
         repository = self.repository
         tree = await self._combined_tree()
         try:
-            moved = await Mover(repository).move(gold, await files_of(repository, tree))
+            moved = await Mover(repository).move(gold, await repository.files(tree))
         except Unfit:
             raise Unfit("It changes lines that they change too.") from None
         return await repository.diff(await tree_of(repository, moved, tree))
@@ -182,20 +164,21 @@ class Grower:
 
     def _stage(self, files: dict[str, bytes], combined: bytes) -> Task:
         whole = {**layout.contents(self.task.path), **files, "combined.patch": combined}
-        return layout.stage(whole, self.task.path, self.scratch)
+        return layout.stage(whole, self.task.path, self.scratch, self.task.official)
 
-    def _add(self, staged: Task, check: TaskCheck, needing: list[tuple[int, int]]) -> WrittenTask:
-        number, folder = self._number, self.task.path
+    async def _add(self, sound: SoundTask) -> WrittenTask:
+        number, folder, staged = self._number, self.task.path, sound.task
+        needing = await pairs_needing_coordination(sound.collector)
         FeatureSource(
             written_by="model",
             description="model",
             model=self.meter.model.name,
-            conflicts_with=[one for one, other in check.conflicts if other == number],
+            conflicts_with=[one for one, other in sound.check.conflicts if other == number],
             needs_coordination_with=[one for one, other in needing if other == number],
-        ).write(staged.features[number].path / layout.SOURCE_FILE)
+        ).write(staged.features[number].path / SOURCE_FILE)
         layout.refuse_existing(folder / f"feature{number}")
         # In this order the task is sound at every moment: the new patch passes the old features.
         write_atomically(folder / f"combined.before{number}.patch", self.task.combined_patch)
         write_atomically(folder / "combined.patch", staged.combined_patch)
         layout.publish(staged.features[number].path, folder / f"feature{number}")
-        return WrittenTask(Task.load(folder), check, needing)
+        return WrittenTask(Task.load(folder), sound.check, needing)

@@ -2,20 +2,19 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from cooperbench.authoring import paths
+from cooperbench.authoring.moving import Mover
 from cooperbench.core.errors import Fault, InputError
 from cooperbench.core.files import locked, remove_tree
 from cooperbench.core.git import Change, Repository
 from cooperbench.dataset import patchfile
 from cooperbench.sandbox.environments import upstream
-
-Files = Mapping[str, tuple[str, str]]  # the mode and the blob of each path
 
 _NUMBER = re.compile(r"^Merge pull request #(\d+)|\(#(\d+)\)\s*$")
 
@@ -80,8 +79,8 @@ class GitHistory:
 
     def __init__(self, url: str, clone: Path) -> None:
         self.url = url
-        self._clone = clone
-        self.git = self.at("HEAD")
+        self.git = Repository(clone, "HEAD")
+        self.mover = Mover(self.git)
         self._edits: dict[tuple[str, str], list[Change]] = {}
         self._ancestors: dict[str, int] = {}
 
@@ -90,10 +89,10 @@ class GitHistory:
         url = clone_url(source)
         history = cls(url, await upstream.mirror(url, cache, ""))
         if not (await history.git.run("for-each-ref", "--count=1")):
-            remove_tree(history._clone)
+            remove_tree(history.git.path)
             raise InputError(f"{source} has no commits.")
         if await history.git.line("rev-parse", "--is-shallow-repository") == "true":
-            remove_tree(history._clone)
+            remove_tree(history.git.path)
             raise InputError(
                 f"{source} is a shallow clone, so its history is cut short. "
                 "Run `git fetch --unshallow` in it, or give the repository's URL."
@@ -109,13 +108,13 @@ class GitHistory:
         return re.sub(r"(%..|[^a-z0-9])+", "_", last.removesuffix(".git").lower()).strip("_")
 
     def at(self, base: str) -> Repository:
-        return Repository(self._clone, base)
+        return Repository(self.git.path, base)
 
     async def fetch(self, *refspecs: str) -> None:
         """Fetch with the user's own git settings, which hold their mirrors and credentials."""
         fetch = "fetch", "--quiet", "--update-head-ok", "--", self.url, *refspecs
-        async with locked(self._clone.with_suffix(".lock")):
-            if problem := await upstream.users_git(f"--git-dir={self._clone}", *fetch):
+        async with locked(self.git.path.with_suffix(".lock")):
+            if problem := await upstream.users_git(f"--git-dir={self.git.path}", *fetch):
                 raise Fault(f"Cannot fetch {self.url}: {problem}")
 
     async def commit(self, revision: str) -> Commit:
@@ -148,14 +147,6 @@ class GitHistory:
             self._edits[key] = await self.at(contribution.before).changes(contribution.after)
         return self._edits[key]
 
-    async def changelog(self, contribution: Contribution) -> list[str]:
-        """The lines that a contribution adds to the changelog."""
-        return await self._added_lines(contribution, paths.CHANGELOG.search)
-
-    async def documentation(self, contribution: Contribution) -> list[str]:
-        """The lines that a contribution adds to the manual."""
-        return await self._added_lines(contribution, paths.is_manual)
-
     async def lines_of_tests(self, contribution: Contribution) -> tuple[int, int]:
         """How many lines a contribution adds to test files, and how many it removes."""
         ends = contribution.before, contribution.after
@@ -164,20 +155,15 @@ class GitHistory:
         tests = [(int(new), int(old)) for new, old, path in files if paths.kind(path) == "test"]
         return sum(new for new, _ in tests), sum(old for _, old in tests)
 
-    async def _added_lines(
+    async def added_lines(
         self, contribution: Contribution, wanted: Callable[[str], object]
     ) -> list[str]:
+        """The lines that a contribution adds to the files whose paths are `wanted`."""
         if not (files := [e.path for e in await self.edits(contribution) if wanted(e.path)]):
             return []
         ends = contribution.before, contribution.after
         diff = await self.git.run("--literal-pathspecs", "diff-tree", "-p", *ends, "--", *files)
         return patchfile.added_lines(diff)
-
-
-async def files_of(repository: Repository, tree: str) -> Files:
-    listing = os.fsdecode(await repository.run("ls-tree", "-r", "-z", tree)).split("\0")[:-1]
-    entries = (entry.split("\t", 1) for entry in listing)
-    return {path: (meta.split()[0], meta.split()[2]) for meta, path in entries}
 
 
 def contributions(log: Sequence[Commit]) -> list[Contribution]:

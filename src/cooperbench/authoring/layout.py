@@ -6,6 +6,7 @@
 import shlex
 import tempfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -13,10 +14,9 @@ import jinja2
 
 from cooperbench.core.errors import InputError
 from cooperbench.core.files import remove_tree, write_atomically
-from cooperbench.dataset.tasks import Feature, Task
+from cooperbench.dataset.tasks import SOURCE_FILE, Feature, Task
 from cooperbench.records.base import Record
 
-SOURCE_FILE = "source.json"
 Split = Literal["none", "commits", "tests", "model"]
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
@@ -82,11 +82,11 @@ def write_files(folder: Path, files: Mapping[str, bytes], *, durable: bool = Fal
         write_atomically(folder / name, content, durable=durable)
 
 
-def stage(files: Mapping[str, bytes], folder: Path, scratch: Path) -> Task:
+def stage(files: Mapping[str, bytes], folder: Path, scratch: Path, official: bool = False) -> Task:
     """A copy to try out. It has the name of the task at `folder`, and so its environment."""
     copy = Path(tempfile.mkdtemp(dir=scratch), *folder.parts[-2:])
     write_files(copy, files)
-    return Task.load(copy)
+    return replace(Task.load(copy), official=official)
 
 
 def publish(staged: Path, folder: Path) -> None:

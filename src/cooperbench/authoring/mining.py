@@ -9,15 +9,15 @@ from pathlib import Path
 from cooperbench.authoring import paths
 from cooperbench.authoring.build_config import build_config_for
 from cooperbench.authoring.cases import NewTests
-from cooperbench.authoring.context import AuthoringContext, WrittenTask
+from cooperbench.authoring.context import AuthoringContext
 from cooperbench.authoring.describing import check_draft_hides_a_test
-from cooperbench.authoring.drafts import Draft, missing_part
+from cooperbench.authoring.drafts import BaseCommit, Draft, missing_part
 from cooperbench.authoring.history import Commit, Contribution, GitHistory, contributions
 from cooperbench.authoring.layout import source_of
 from cooperbench.authoring.moving import Unfit
 from cooperbench.authoring.pools import CandidatePool, PoolFinder
 from cooperbench.authoring.spec import MineSpec
-from cooperbench.authoring.validator import DraftValidator, ValidatedDrafts
+from cooperbench.authoring.staging import SoundTask, Staging, WrittenTask
 from cooperbench.core.errors import FatalFault, Fault, InputError
 from cooperbench.dataset.tasks import Feature, numbered
 from cooperbench.records.base import Record
@@ -58,14 +58,13 @@ class Miner:
         self._context = context
         self._spec = spec
         self._say = context.say
-        self._drafts_must_hide = not (context.model or context.allow_shown_tests)
+        self._drafts_must_hide = not (spec.model or spec.allow_shown_tests)
         self._reasons: dict[Contribution, str] = {}
         self._failed: set[Contribution] = set()
         self._used: dict[str, int] = {}  # the task that holds each commit
         self._bases: set[str] = set()  # that were built
         self.pools: list[CandidatePool] = []  # those still to be tried, best first
         self.written: list[WrittenTask] = []
-        self.given_up: str | None = None  # why the search ended early. What it wrote stays
         if context.folder.is_dir():
             for folder in numbered(context.folder, "task").values():
                 self._mark_used(folder)
@@ -93,24 +92,24 @@ class Miner:
 
     async def find_pools(self) -> None:
         """Find every pool that git alone can."""
-        candidates = await self._candidates()
+        context, candidates = self._context, await self._candidates()
         await build_config_for(
-            await self._context.base(candidates[-1].after), self._context.toolchain
+            await BaseCommit.at(context.history, candidates[-1].after), self._spec
         )
         window = timedelta(days=min(self._spec.window, 36500))
-        finder = PoolFinder(self._context.history.git, window)
+        finder = PoolFinder(context.history.git, window)
         pools = []
         for place, first in enumerate(reversed(candidates)):
             if place % 25 == 0:
                 self._say(f"Moving candidates onto base {place + 1} of {len(candidates)}.")
-            base = await self._context.base(first.before)
+            base = await BaseCommit.at(context.history, first.before)
             try:
-                await build_config_for(base, self._context.toolchain)
+                await build_config_for(base, self._spec)
                 # This spares builds. With GitHub, it would take a request for every candidate.
-                if self._drafts_must_hide and not self._context.github:
+                if self._drafts_must_hide and not context.github:
                     draft = await base.draft(first)
                     tests = await NewTests.at_best(base, draft)
-                    await check_draft_hides_a_test(base, draft, tests, None)
+                    await check_draft_hides_a_test(context, draft, tests)
             except Unfit as reason:
                 self._reasons[first] = str(reason)
             except InputError as error:  # the history may be older than its manifest
@@ -126,8 +125,9 @@ class Miner:
         self._reasons |= {each: tried.get(each.after) or _UNTRIED for each in fitted}
         self.pools = self._ranked(pools)
 
-    async def mine(self) -> None:
-        failures: list[str] = []
+    async def mine(self) -> str | None:
+        """Write tasks. Returns why the search was given up, if it was. What it wrote stays."""
+        failures = 0
         try:
             while self.pools and self.tasks < self._spec.max_tasks:
                 pool = self.pools.pop(0)
@@ -135,16 +135,12 @@ class Miner:
                     continue  # a base that is built already may still be waiting
                 problem = await self._attempt(pool)
                 self.pools = self._ranked(self.pools)
-                if problem:
-                    failures.append(problem)
-                    if len(failures) == _MOST_FAILED_BUILDS:
-                        self.given_up = (
-                            f"{len(failures)} bases in a row could not be built. Give --install "
-                            f"or --image, or a later --since. The last: {problem}"
-                        )
-                        return
-                else:
-                    failures.clear()
+                failures = failures + 1 if problem else 0
+                if failures == _MOST_FAILED_BUILDS:
+                    return (
+                        f"{failures} bases in a row could not be built. Give --install "
+                        f"or --image, or a later --since. The last: {problem}"
+                    )
             if not self.pools and len(self._bases) != self._spec.max_bases:
                 left = [each for each, reason in self._reasons.items() if reason == _UNTRIED]
                 reason = "The rest of its pool was taken or dropped."
@@ -153,6 +149,7 @@ class Miner:
                 self._reasons |= dict.fromkeys(left, reason)
         finally:
             self.report().write(self.report_file)
+        return None
 
     async def _candidates(self) -> list[Contribution]:
         history, spec = self._context.history, self._spec
@@ -213,10 +210,10 @@ class Miner:
             f"[{self.tasks}/{self._spec.max_tasks} tasks] Trying {len(pool.drafts)} candidates "
             f"on {pool.first.before[:8]}, with {len(pool.conflicts)} conflicting pairs."
         )
-        validator = await context.validator(pool.first.before, folder)
+        staging = await Staging.on(context, pool.first.before, folder)
         self._bases.add(pool.first.before)
         try:
-            result = await self._validate_pool(validator, pool)
+            result = await self._validate_pool(staging, pool)
         except FatalFault:
             raise
         except Fault as fault:
@@ -228,13 +225,13 @@ class Miner:
         if isinstance(result, CandidatePool):
             self.pools.append(result)
         else:
-            self.written.append(await context.write(validator, result))
+            self.written.append(await staging.publish(result))
             self._mark_used(folder)
         return None
 
     async def _validate_pool(
-        self, validator: DraftValidator, pool: CandidatePool
-    ) -> ValidatedDrafts | CandidatePool:
+        self, staging: Staging, pool: CandidatePool
+    ) -> SoundTask | CandidatePool:
         """The validated pool or, if drops cost it its place in the ranking, what is left of it."""
         context, size = self._context, self._spec.max_features
         sound: list[Draft] = []
@@ -243,17 +240,18 @@ class Miner:
             nonlocal pool
             pool = pool.restricted_to([each for each in pool.drafts if each is not draft])
             self._reasons[draft.origin] = reason
-            context.drop(draft, reason)
 
         while self._is_still_best(pool):
             if draft := pool.next_to_try(sound, size):
                 try:
-                    tests = await validator.screen(draft)
+                    alone = await staging.check_alone(draft, one_try=True)
                     if self._drafts_must_hide:
-                        await check_draft_hides_a_test(validator.base, draft, tests, context.github)
+                        tests = await NewTests.of(alone.collector, alone.task.features[1])
+                        await check_draft_hides_a_test(context, draft, tests)
                     sound.append(draft)
                     self._reasons[draft.origin] = "It is sound, but no pool had a place for it."
                 except Unfit as reason:
+                    self._say(f"Dropped {draft.label}: {reason}")
                     drop(draft, str(reason))
                     self._failed.add(draft.origin)
                     self.pools = self._ranked(self.pools)
@@ -263,7 +261,7 @@ class Miner:
                 return pool.restricted_to([])
             chosen = proven.best(size).drafts
             # One that clashes with these stays free for another pool.
-            validated = await validator.check_together(chosen, drop)
+            validated = await staging.check_together(chosen, drop)
             if validated and len(validated.drafts) == len(chosen):
                 return validated
         return pool
@@ -285,7 +283,9 @@ async def why_no_candidate(history: GitHistory, change: Contribution) -> str | N
         return reason
     if sum(paths.kind(edit.path) == "source" for edit in edits) > _MOST_SOURCE_FILES:
         return f"It changes more than {_MOST_SOURCE_FILES} source files."
-    if reason := why_not_one_feature(change, await history.changelog(change)):
+    if reason := why_not_one_feature(
+        change, await history.added_lines(change, paths.CHANGELOG.search)
+    ):
         return reason
     # A reformatting collides with everything and adds no behaviour. A change to what old tests
     # expect fails the other features, whose suites still hold those tests.

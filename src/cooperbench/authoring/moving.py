@@ -13,10 +13,9 @@ from difflib import SequenceMatcher
 from pathlib import Path
 
 from cooperbench.authoring import paths
-from cooperbench.authoring.history import Files
 from cooperbench.core import syntax
 from cooperbench.core.errors import CooperBenchError
-from cooperbench.core.git import ABSENT, Change, Repository
+from cooperbench.core.git import ABSENT, Change, Files, Repository
 
 NOTHING = ABSENT, "0" * 40
 _MARKER = 41  # longer than a heading's underline is likely to be, and an odd length for one

@@ -12,10 +12,10 @@ from tree_sitter import Node
 
 from cooperbench.authoring import paths
 from cooperbench.authoring.drafts import BaseCommit, Draft
-from cooperbench.authoring.history import Contribution, Files
+from cooperbench.authoring.history import Contribution
 from cooperbench.authoring.moving import Conflict, Unfit
 from cooperbench.core import syntax
-from cooperbench.core.git import Change, Repository
+from cooperbench.core.git import Change, Files, Repository
 
 _NEIGHBOURS = 40  # the later candidates that are tried on one base
 _MOST_MISSES = 2  # bases in a row. The next base may be on another branch
@@ -121,7 +121,7 @@ class PoolFinder:
         conflicts = {
             (one, other): kind
             for one, other in itertools.combinations(drafts, 2)
-            if (kind := await base.mover.conflict(base.files, one.gold, other.gold))
+            if (kind := await base.history.mover.conflict(base.files, one.gold, other.gold))
         }
         return CandidatePool(first, drafts, conflicts).restricted_to(drafts)
 

@@ -8,13 +8,13 @@ from difflib import SequenceMatcher
 
 from pydantic import BaseModel, Field, ValidationError
 
-from cooperbench.authoring.context import AuthoringContext
 from cooperbench.authoring.drafts import NO_TESTS, BaseCommit, Draft, missing_part
-from cooperbench.authoring.history import Contribution, Files
+from cooperbench.authoring.history import Contribution
 from cooperbench.authoring.layout import render
 from cooperbench.authoring.moving import NOTHING, Unfit
-from cooperbench.authoring.validator import DraftValidator
+from cooperbench.authoring.staging import Staging
 from cooperbench.core.errors import first_problem
+from cooperbench.core.git import Files
 
 _MOST_RUNS = 200  # new tests times source pieces, which is about what a split by tests costs
 _DEFINES_TEST = re.compile(
@@ -125,150 +125,150 @@ class _Proposal(BaseModel):
     features: list[_Part] = Field(min_length=1)
 
 
-@dataclass(frozen=True)
-class Splitter:
-    context: AuthoringContext
-    validator: DraftValidator
-
-    async def features(self, change: Contribution, steps: Sequence[Contribution]) -> list[Draft]:
-        """The proven features of a change, which was made in these steps."""
-        whole, unfit = None, ""
-        try:
-            whole = await self.validator.check_alone(await self.validator.base.draft(change))
-        except Unfit as reason:
-            unfit = str(reason)
-        if whole and self.context.model and (parts := await self._by_model(whole)):
-            return parts
-        parts = await self._by_commits(steps) if len(steps) > 1 else []
-        if len(parts) > 1:
-            return parts
-        if whole:
-            return await self._by_tests(whole)
-        self.context.drop(change, unfit)
-        return parts
-
-    async def _by_commits(self, steps: Sequence[Contribution]) -> list[Draft]:
-        """One part for each commit with tests, and for the untested neighbours that it needs."""
-        missing = [missing_part(await self.context.history.edits(step)) for step in steps]
-        tested = [n for n, reason in enumerate(missing) if reason != NO_TESTS]
-        parts, free = [], 0
-        for place, following in itertools.pairwise([*tested, len(steps)]):
-            spans = [(place, place + 1), (free, place + 1), (place, following), (free, following)]
-            free, problem = place + 1, ""
-            for first, end in dict.fromkeys(spans):
-                commits = tuple(commit for step in steps[first:end] for commit in step.commits)
-                origin = Contribution(steps[first].before, commits, steps[place].number)
-                try:
-                    draft = await self.validator.base.draft(origin, "commits")
-                    parts.append(await self.validator.check_alone(draft))
-                    free = end
-                    break
-                except Unfit as reason:
-                    problem = str(reason)
-            else:
-                self.context.say(f"{steps[place].label} does not stand alone: {problem}")
-        return parts
-
-    async def _by_tests(self, whole: Draft) -> list[Draft]:
-        """Find the source that each new test needs, and group the tests that need the same."""
-        source, tests = await self._pieces(whole)
-        units = [piece for piece in tests.all if piece.defines_test]
-        if min(len(units), len(source.all)) < 2:
-            return [whole]
-        if len(units) * len(source.all) > _MOST_RUNS:
-            self.context.say(f"{whole.label} is too large to split by its tests. -m can split it.")
-            return [whole]
-        self.context.say(
-            f"Finding which of {len(source.all)} edits each of {len(units)} tests needs."
-        )
-        groups: list[tuple[set[Piece], set[Piece]]] = []
-        for unit in units:
-            chosen = _with_support(unit, tests.all)
-            if needs := await self._needs(source, tests, chosen):
-                while related := [group for group in groups if _mostly_shared(group[0], needs)]:
-                    groups.remove(related[0])
-                    needs, chosen = needs | related[0][0], chosen | related[0][1]
-                groups.append((needs, chosen))
-        if len(groups) > 1:
-            parts = [
-                Draft(
-                    whole.origin,
-                    await source.files(needs),
-                    await tests.files(chosen),
-                    "tests",
-                    _title([piece for piece in units if piece in chosen]),
-                )
-                for needs, chosen in groups
-            ]
-            try:
-                return await self._check_parts(parts)
-            except Unfit as reason:
-                self.context.say(f"The split by tests does not stand: {reason}")
+async def features(
+    staging: Staging, change: Contribution, steps: Sequence[Contribution] | None
+) -> list[Draft]:
+    """The proven features of a change that was made in `steps`. With None, it is not split."""
+    whole, unfit = None, ""
+    try:
+        whole = await staging.sound_draft(change)
+    except Unfit as reason:
+        unfit = str(reason)
+    if whole and steps is None:
         return [whole]
-
-    async def _needs(self, source: Pieces, tests: Pieces, chosen: set[Piece]) -> set[Piece]:
-        """Pieces that pass these tests, of which no single one can be spared."""
-        files = await tests.files(chosen)
-        needs = set(source.all)
-        if not await self.validator.passes(await source.files(needs), files):
-            return set()
-        before = None
-        while needs != before:  # a piece may be needed only by one that went after it was tried
-            before = set(needs)
-            for piece in reversed(source.all):
-                fewer = needs - {piece}
-                if piece in needs and await self.validator.passes(await source.files(fewer), files):
-                    needs = fewer
-        return needs
-
-    async def _by_model(self, whole: Draft) -> list[Draft] | None:
-        source, tests = await self._pieces(whole)
-
-        async def pick(pieces: Pieces, numbers: Sequence[int], kind: str) -> Files:
-            if unknown := [n for n in numbers if not 1 <= n <= len(pieces.all)]:
-                raise Unfit(f"There is no {kind} edit {unknown[0]}.")
-            return await pieces.files([pieces.all[n - 1] for n in numbers])
-
-        async def accept(answer: str) -> list[Draft]:
-            try:
-                proposal = _Proposal.model_validate_json(
-                    answer[answer.find("{") : answer.rfind("}") + 1]
-                )
-            except ValidationError as error:
-                raise Unfit(f"It is not JSON of that form: {first_problem(error)}") from None
-            parts = [
-                Draft(
-                    whole.origin,
-                    await pick(source, part.source, "source"),
-                    await pick(tests, part.tests, "test"),
-                    "model",
-                    " ".join(part.title.split()),
-                )
-                for part in proposal.features
-            ]
-            return await self._check_parts(parts) if len(parts) > 1 else [whole]
-
-        model = self.context.model
-        if not model or min(len(source.all), len(tests.all)) < 2:
-            return None
-        prompt = render(
-            "split.md", commits=whole.origin.commits, source=source.all, tests=tests.all
-        )
-        return await model.ask("split", prompt, accept)
-
-    async def _pieces(self, whole: Draft) -> tuple[Pieces, Pieces]:
-        base = self.validator.base
-        return await Pieces.of(base, whole.gold), await Pieces.of(base, whole.tests)
-
-    async def _check_parts(self, parts: list[Draft]) -> list[Draft]:
-        """Raise Unfit unless each part is sound by itself, and holds no other."""
-        for part in parts:
-            try:
-                await self.validator.check_alone(part)
-            except Unfit as reason:
-                raise Unfit(f"{part.title!r} fails by itself. {reason}") from None
-        await self.validator.check_distinct(parts)
+    if whole and staging.context.meter and (parts := await _by_model(staging, whole)):
         return parts
+    parts = await _by_commits(staging, steps) if steps and len(steps) > 1 else []
+    if len(parts) > 1:
+        return parts
+    if whole:
+        return await _by_tests(staging, whole)
+    staging.context.say(f"Dropped {change.label}: {unfit}")
+    return parts
+
+
+async def _by_commits(staging: Staging, steps: Sequence[Contribution]) -> list[Draft]:
+    """One part for each commit with tests, and for the untested neighbours that it needs."""
+    missing = [missing_part(await staging.context.history.edits(step)) for step in steps]
+    tested = [n for n, reason in enumerate(missing) if reason != NO_TESTS]
+    parts, free = [], 0
+    for place, following in itertools.pairwise([*tested, len(steps)]):
+        spans = [(place, place + 1), (free, place + 1), (place, following), (free, following)]
+        free, problem = place + 1, ""
+        for first, end in dict.fromkeys(spans):
+            commits = tuple(commit for step in steps[first:end] for commit in step.commits)
+            origin = Contribution(steps[first].before, commits, steps[place].number)
+            try:
+                parts.append(await staging.sound_draft(origin, "commits"))
+                free = end
+                break
+            except Unfit as reason:
+                problem = str(reason)
+        else:
+            staging.context.say(f"{steps[place].label} does not stand alone: {problem}")
+    return parts
+
+
+async def _by_tests(staging: Staging, whole: Draft) -> list[Draft]:
+    """Find the source that each new test needs, and group the tests that need the same."""
+    source, tests = await _pieces(staging, whole)
+    units = [piece for piece in tests.all if piece.defines_test]
+    if min(len(units), len(source.all)) < 2:
+        return [whole]
+    if len(units) * len(source.all) > _MOST_RUNS:
+        staging.context.say(f"{whole.label} is too large to split by its tests. -m can split it.")
+        return [whole]
+    staging.context.say(
+        f"Finding which of {len(source.all)} edits each of {len(units)} tests needs."
+    )
+    groups: list[tuple[set[Piece], set[Piece]]] = []
+    for unit in units:
+        chosen = _with_support(unit, tests.all)
+        if needs := await _needs(staging, source, tests, chosen):
+            while related := [group for group in groups if _mostly_shared(group[0], needs)]:
+                groups.remove(related[0])
+                needs, chosen = needs | related[0][0], chosen | related[0][1]
+            groups.append((needs, chosen))
+    if len(groups) > 1:
+        parts = [
+            Draft(
+                whole.origin,
+                await source.files(needs),
+                await tests.files(chosen),
+                "tests",
+                _title([piece for piece in units if piece in chosen]),
+            )
+            for needs, chosen in groups
+        ]
+        try:
+            return await _check_parts(staging, parts)
+        except Unfit as reason:
+            staging.context.say(f"The split by tests does not stand: {reason}")
+    return [whole]
+
+
+async def _needs(staging: Staging, source: Pieces, tests: Pieces, chosen: set[Piece]) -> set[Piece]:
+    """Pieces that pass these tests, of which no single one can be spared."""
+    files = await tests.files(chosen)
+    needs = set(source.all)
+    if not await staging.passes(await source.files(needs), files):
+        return set()
+    before = None
+    while needs != before:  # a piece may be needed only by one that went after it was tried
+        before = set(needs)
+        for piece in reversed(source.all):
+            fewer = needs - {piece}
+            if piece in needs and await staging.passes(await source.files(fewer), files):
+                needs = fewer
+    return needs
+
+
+async def _by_model(staging: Staging, whole: Draft) -> list[Draft] | None:
+    source, tests = await _pieces(staging, whole)
+
+    async def pick(pieces: Pieces, numbers: Sequence[int], kind: str) -> Files:
+        if unknown := [n for n in numbers if not 1 <= n <= len(pieces.all)]:
+            raise Unfit(f"There is no {kind} edit {unknown[0]}.")
+        return await pieces.files([pieces.all[n - 1] for n in numbers])
+
+    async def accept(answer: str) -> list[Draft]:
+        try:
+            proposal = _Proposal.model_validate_json(
+                answer[answer.find("{") : answer.rfind("}") + 1]
+            )
+        except ValidationError as error:
+            raise Unfit(f"It is not JSON of that form: {first_problem(error)}") from None
+        parts = [
+            Draft(
+                whole.origin,
+                await pick(source, part.source, "source"),
+                await pick(tests, part.tests, "test"),
+                "model",
+                " ".join(part.title.split()),
+            )
+            for part in proposal.features
+        ]
+        return await _check_parts(staging, parts) if len(parts) > 1 else [whole]
+
+    if min(len(source.all), len(tests.all)) < 2:
+        return None
+    prompt = render("split.md", commits=whole.origin.commits, source=source.all, tests=tests.all)
+    return await staging.context.ask("split", prompt, accept)
+
+
+async def _pieces(staging: Staging, whole: Draft) -> tuple[Pieces, Pieces]:
+    return await Pieces.of(staging.base, whole.gold), await Pieces.of(staging.base, whole.tests)
+
+
+async def _check_parts(staging: Staging, parts: list[Draft]) -> list[Draft]:
+    """Raise Unfit unless each part is sound by itself, and holds no other."""
+    for part in parts:
+        try:
+            await staging.check_alone(part)
+        except Unfit as reason:
+            raise Unfit(f"{part.title!r} fails by itself. {reason}") from None
+    await staging.check_distinct(parts)
+    return parts
 
 
 def _with_support(unit: Piece, pieces: Sequence[Piece]) -> set[Piece]:

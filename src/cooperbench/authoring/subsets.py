@@ -15,7 +15,7 @@ from cooperbench.authoring.layout import source_of
 from cooperbench.core.errors import InputError
 from cooperbench.core.files import digest
 from cooperbench.dataset import patchfile
-from cooperbench.dataset.conflicts import reported_conflicts
+from cooperbench.dataset.catalog import reported_conflicts
 from cooperbench.dataset.tasks import Pair, Task
 from cooperbench.grading.collector import EvidenceCollector
 
@@ -31,7 +31,7 @@ class Stratum(NamedTuple):
 
 def recorded_conflicts(task: Task) -> Conflicts | None:
     """What the dataset itself says, if it speaks of every pair. Merging would need a build."""
-    reported = reported_conflicts(task.path.parent.parent)
+    reported = reported_conflicts(task.dataset_dir)
     known = {
         (one, other): conflict
         for (repo, task_id, one, other), conflict in reported.items()

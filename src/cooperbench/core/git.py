@@ -21,6 +21,7 @@ OLDEST_GIT = (2, 38)  # `merge-tree --write-tree`
 # The modes of a tree's entries. ABSENT is for a file that one side of a change does not have.
 ABSENT, FILE, EXECUTABLE, LINK, SUBMODULE = "000000", "100644", "100755", "120000", "160000"
 APPLY = ("apply", "--cached", "--whitespace=nowarn")
+Files = Mapping[str, tuple[str, str]]  # the mode and the blob of each path
 _Env = Mapping[str, str] | None
 
 _ENV = {
@@ -152,6 +153,11 @@ class Repository:
             for patch in patches:
                 await self.run(*APPLY, stdin=patch, env=env)
             return await self.line("write-tree", env=env)
+
+    async def files(self, tree: str) -> Files:
+        listing = os.fsdecode(await self.run("ls-tree", "-r", "-z", tree))
+        entries = re.findall(r"(\d+) \w+ (\w+)\t([^\0]+)\0", listing)
+        return {path: (mode, blob) for mode, blob, path in entries}
 
     async def changes(self, tree: str) -> list[Change]:
         """What `tree` changes in the base. A rename is a removal and an addition."""

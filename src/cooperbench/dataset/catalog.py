@@ -1,4 +1,4 @@
-"""A dataset folder, and the selection of pairs from it."""
+"""A dataset folder: its tasks, subsets and report of conflicts, and selecting pairs from it."""
 
 import itertools
 import json
@@ -13,11 +13,10 @@ from pydantic import BaseModel, ValidationError, model_validator
 
 from cooperbench.core.errors import InputError, first_problem, unknown
 from cooperbench.core.files import read_text, write_atomically
-from cooperbench.dataset.tasks import Pair, Task, numbered
+from cooperbench.dataset.tasks import CONFLICT_REPORT, Pair, Task, numbered
 
 SAMPLE = Path(__file__).with_name("sample")
 REVISION_FILE = "REVISION"
-CONFLICT_REPORT = "gold_conflict_report.json"  # only the official dataset has one
 # `groups` is the reference's word for larger sets. `features` is one, as `tasks --json` prints it.
 _PAIR_KEYS = ("pairs", "groups", "features")
 
@@ -200,3 +199,30 @@ def write_subset(path: Path, pairs: Iterable[Pair]) -> None:
         grouped.setdefault(pair.task, []).append(list(pair.ids))
     tasks = [SubsetEntry(repo=t.repo, task_id=t.id, pairs=ids) for t, ids in grouped.items()]
     write_atomically(path, _Subset(tasks=tasks).model_dump_json(indent=1).encode())
+
+
+class _Merge(BaseModel):
+    repo: str
+    task_id: int
+    f1: int
+    f2: int
+    has_conflict: bool | None = None
+
+
+class _Report(BaseModel):
+    all_results: list[_Merge]
+
+
+def reported_conflicts(dataset: Path) -> dict[tuple[str, int, int, int], bool]:
+    """By repository, task and two feature ids, the lower first. Without a report it is empty."""
+    if not (file := dataset / CONFLICT_REPORT).exists():
+        return {}
+    try:
+        merges = _Report.model_validate_json(read_text(file)).all_results
+    except ValidationError as error:
+        raise InputError(f"{file} is damaged: {first_problem(error)}") from None
+    return {
+        (each.repo, each.task_id, min(each.f1, each.f2), max(each.f1, each.f2)): each.has_conflict
+        for each in merges
+        if each.has_conflict is not None
+    }

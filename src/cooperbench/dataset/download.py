@@ -7,6 +7,7 @@ import huggingface_hub
 from cooperbench.core.errors import InputError
 from cooperbench.core.files import remove_tree
 from cooperbench.dataset.catalog import REVISION_FILE, Dataset
+from cooperbench.dataset.tasks import SOURCE_FILE
 
 REPOSITORY = "CooperBench/cooperbench-dataset"
 # The one that docs/measurements.md is about. The Hub takes no shortened hash.
@@ -36,6 +37,10 @@ def download(path: Path, *, revision: str | None = None, force: bool = False) ->
         raise InputError(f"Cannot download {REPOSITORY} from Hugging Face: {error}") from error
     (draft / REVISION_FILE).write_text(f"{commit}\n")
     Dataset(draft)
+    for file in (*path.glob(f"*/task*/**/{SOURCE_FILE}"), *path.glob("subsets/*.json")):
+        if not (draft / file.relative_to(path)).exists():
+            own = file.parent if file.name == SOURCE_FILE else file
+            raise InputError(f"{own} is not in the download, and would be lost. Move it away.")
     remove_tree(path)
     draft.rename(path)
     return Dataset(path)

@@ -9,6 +9,8 @@ from pathlib import Path
 from cooperbench.core.errors import InputError
 from cooperbench.core.files import digest, read_text
 
+CONFLICT_REPORT = "gold_conflict_report.json"  # only the official dataset has one
+SOURCE_FILE = "source.json"  # only a task or a feature that this package made has one
 _TASK_FILES = ("Dockerfile", "runner.sh", "combined.patch")
 _FEATURE_FILES = ("feature.md", "feature.patch", "tests.patch")
 
@@ -42,11 +44,15 @@ class Task:
     path: Path
     features: Mapping[int, Feature]
     revision: str | None = None  # of the dataset, where it is known
+    official: bool = False  # its dataset shows this, so a copy elsewhere has to be told
 
     @classmethod
     def load(cls, path: Path, revision: str | None = None) -> "Task":
         features = {id: Feature(id, folder) for id, folder in numbered(path, "feature").items()}
-        task = cls(path.parent.name, int(path.name.removeprefix("task")), path, features, revision)
+        in_official_dataset = bool(revision) or (path.parent.parent / CONFLICT_REPORT).exists()
+        official = in_official_dataset and not (path / SOURCE_FILE).exists()
+        number = int(path.name.removeprefix("task"))
+        task = cls(path.parent.name, number, path, features, revision, official)
         for file in task._files():
             if not file.is_file():
                 raise InputError(f"Task {task.label} is broken: {file} is missing.")

@@ -20,6 +20,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from cooperbench.core.errors import FatalFault, Fault, describe
+from cooperbench.core.tasks import cancel_all
 from cooperbench.records.config import Resources
 from cooperbench.sandbox.protocol import (
     OUTPUT_LIMIT,
@@ -81,9 +82,7 @@ class ChannelSandbox:
             yield sandbox
         finally:
             sandbox._requests.close()
-            for task in sandbox._tasks:
-                task.cancel()
-            await asyncio.gather(*sandbox._tasks, return_exceptions=True)
+            await cancel_all(*sandbox._tasks)
             try:
                 await asyncio.wait_for(process.communicate(), 5)
             except TimeoutError:
@@ -110,7 +109,8 @@ class ChannelSandbox:
         variables = [f"{key}={value}" for key, value in (env or {}).items()]
         arguments = name, cap_kib, file_kib, marker, command, *variables
         try:
-            if not await self._succeeds("start", *arguments):
+            status, _ = await self._call("start", *arguments)
+            if status:
                 raise FatalFault("A sandbox cannot write its files. Is the disk full?")
             try:
                 finished = await self._wait(name, job, timeout)
@@ -168,7 +168,8 @@ class ChannelSandbox:
                 return True
             if self._failure:
                 raise self._failure
-            if not await self._succeeds("alive", name):
+            dead, _ = await self._call("alive", name)
+            if dead:
                 # The job's notice is on its way, or the command killed what would have sent it.
                 await _is_set_within(job.exited, 2)
                 return True
@@ -185,10 +186,6 @@ class ChannelSandbox:
         if len(output) > 65536:
             await self._send(f": >{path}")
         return output.partition(marker)[0]
-
-    async def _succeeds(self, function: str, *args: object) -> bool:
-        status, _ = await self._call(function, *args)
-        return status == 0
 
     async def _call(self, function: str, *args: object, expect: int = 0) -> tuple[int, bytes]:
         return await self._send(shlex.join([f"_cb_{function}", *map(str, args)]), expect=expect)

@@ -50,7 +50,6 @@ _listing_lock = threading.Lock()
 
 async def hide(image: Image, repository: Repository, cache: Path) -> Image:
     """`image` with every copy of the repository's code in its host folders hidden."""
-    paths = await repository.run("ls-tree", "-r", "-z", "--name-only", repository.base)
     manifests = [f":(glob)**/{name}" for name in _MANIFESTS]
     declared = await repository.attempt(
         "grep", "-hoE", "-m1", _DECLARED_NAME, repository.base, "--", *manifests
@@ -59,7 +58,7 @@ async def hide(image: Image, repository: Repository, cache: Path) -> Image:
         _plain(re.sub(r"/v\d+$", "", re.split("[ \"'=]", line)[-1]))
         for line in os.fsdecode(declared.stdout).splitlines()
     }
-    own = _by_folder(os.fsdecode(paths).split("\0"))
+    own = _by_folder(await repository.files(repository.base))
     found = await asyncio.to_thread(lambda: set(_copies(image, own, names, cache / "host")))
     outermost = [path for path in found if found.isdisjoint(map(str, Path(path).parents))]
     return image.model_copy(update={"hidden": sorted(outermost)})

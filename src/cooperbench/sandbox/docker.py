@@ -163,7 +163,9 @@ class DockerBackend:
                 yield sandbox
 
     async def has(self, image: Image) -> bool:
-        return not (await self._attempt("image", "inspect", image.layers[0])).exit_code
+        if missing := (await self._attempt("image", "inspect", image.layers[0])).exit_code:
+            await self._run("version")  # an engine that is down must not cost a build its files
+        return not missing
 
     async def remove(self, image: Image) -> None:
         if await self.has(image):

@@ -61,19 +61,10 @@ async def start(argv: Sequence[str], env: Env | None = None) -> Process:
 async def finish(
     process: Process, stdin: bytes = b"", on_line: Callable[[str], None] | None = None
 ) -> ProcessResult:
-    """Feed a process and wait for it. If the caller is cancelled, the process is killed."""
+    """Feed a process, or pass on each line that it prints. If cancelled, it is killed."""
 
-    async def feed() -> None:
-        assert process.stdin
-        with contextlib.suppress(ConnectionError):
-            process.stdin.write(stdin)
-            await process.stdin.drain()
-        process.stdin.close()
-
-    async def read(stream: asyncio.StreamReader | None) -> bytes:
-        assert stream
-        if not on_line:
-            return await stream.read()
+    async def relay(stream: asyncio.StreamReader | None) -> bytes:
+        assert stream and on_line
         lines = []
         async for line in stream:
             lines.append(line)
@@ -81,7 +72,10 @@ async def finish(
         return b"".join(lines)
 
     try:
-        stdout, stderr, _ = await asyncio.gather(read(process.stdout), read(process.stderr), feed())
+        if on_line:
+            stdout, stderr = await asyncio.gather(relay(process.stdout), relay(process.stderr))
+        else:
+            stdout, stderr = await process.communicate(stdin)
         return ProcessResult(await process.wait(), stdout, stderr)
     except asyncio.CancelledError:
         with contextlib.suppress(ProcessLookupError):

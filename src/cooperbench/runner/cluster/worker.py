@@ -44,14 +44,14 @@ class PortableTask:
     repo: str
     id: int
     revision: str | None
+    official: bool
     archive: FolderArchive | None  # None: a task of the sample, which every installation has
 
     @classmethod
     def of(cls, task: Task) -> "PortableTask":
         bundled = task.path.is_relative_to(SAMPLE.resolve())
-        return cls(
-            task.repo, task.id, task.revision, None if bundled else FolderArchive.of(task.path)
-        )
+        archive = None if bundled else FolderArchive.of(task.path)
+        return cls(task.repo, task.id, task.revision, task.official, archive)
 
 
 @dataclass(frozen=True)
@@ -260,7 +260,8 @@ class Worker:
             )
             if task.archive:
                 task.archive.unpack(path, durable=False)
-            self._tasks[key] = Task.load(path, task.revision)
+            copy = Task.load(path, task.revision)
+            self._tasks[key] = dataclasses.replace(copy, official=task.official)
         return self._tasks[key]
 
 

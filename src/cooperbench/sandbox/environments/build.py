@@ -1,19 +1,21 @@
-"""Replay a Dockerfile in a workshop. Every backend and every `--env` builds this one way."""
+"""Run a Dockerfile's steps in a writable sandbox. Every backend and `--env` builds this way."""
 
 import asyncio
+import contextlib
 import os
 import posixpath
 import re
 import shlex
 import shutil
 import ssl
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from cooperbench.core.errors import Fault
 from cooperbench.sandbox.environments.dockerfile import Dockerfile, Instruction
 from cooperbench.sandbox.processes import tar_of
-from cooperbench.sandbox.protocol import Env, ProcessResult, Workshop
+from cooperbench.sandbox.protocol import Backend, Image, ProcessResult, Workshop
 
 _MOUNTS = "/mnt/cooperbench"
 # The user's settings for reaching package registries. Builds get them, and images keep none.
@@ -63,38 +65,43 @@ def host_access(
     return mounts, env
 
 
+@dataclass
 class Builder:
-    def __init__(
-        self,
-        workshop: Workshop,
-        env: Env,
-        build_env: Env,
-        log: Path,
-        progress: Callable[[str], None],
-    ) -> None:
-        self.env = dict(env)  # what the image keeps
-        self._build_env = dict(build_env)
-        self._workshop = workshop
-        self._log = log
-        self._progress = progress
-        self.folder = "/"
-        self._shell = ["/bin/sh", "-c"]
+    workshop: Workshop
+    env: dict[str, str]  # what the image keeps
+    build_env: dict[str, str]  # what only the build has
+    log: Path
+    folder: str = "/"
 
-    async def replay(self, dockerfile: Dockerfile) -> None:
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def open(
+        cls, backend: Backend, image: Image, mirrors: Mapping[str, Path], folder: Path, log: Path
+    ) -> AsyncIterator["Builder"]:
+        """Build on `image`. `mirrors` are the host's clones, and `folder` takes the layer."""
+        mounts, build_env = await asyncio.to_thread(host_access, mirrors, folder)
+        async with backend.workshop(image, mounts, folder) as workshop:
+            yield cls(workshop, dict(image.env), build_env, log)
+
+    async def commit(self) -> Image:
+        return await self.workshop.commit(self.env)
+
+    async def replay(self, dockerfile: Dockerfile, progress: Callable[[str], None]) -> None:
+        shell = ["/bin/sh", "-c"]
         for step in dockerfile.instructions:
-            variables = self._build_env | self.env
+            variables = self.build_env | self.env
             match step.keyword:
                 case "RUN":
-                    self._progress(" ".join(step.text.split()))
-                    await self.run(step.array() or [*self._shell, step.text], step.place)
+                    progress(" ".join(step.text.split()))
+                    await self.run(step.array() or [*shell, step.text], step.place)
                 case "WORKDIR":
                     self.folder = posixpath.join(self.folder, " ".join(step.words(variables)))
                 case "ENV":
                     self.env |= step.assignments(variables)
-                case "ARG":
-                    self._build_env |= step.assignments(variables)
+                case "ARG" if "=" in step.text:  # a bare name takes the host's value, as a proxy's
+                    self.build_env |= step.assignments(variables)
                 case "SHELL":
-                    self._shell = step.words({})
+                    shell = step.words({})
                 case "COPY":
                     await self._copy(dockerfile, step)
 
@@ -102,9 +109,9 @@ class Builder:
         self, argv: Sequence[str], stdin: bytes = b"", *, log: bool = True
     ) -> ProcessResult:
         enter = ["/bin/sh", "-c", 'mkdir -p "$0" && cd "$0" && exec "$@"', self.folder]
-        done = await self._workshop.run([*enter, *argv], self._build_env | self.env, stdin)
+        done = await self.workshop.run([*enter, *argv], self.build_env | self.env, stdin)
         heading = f"\n$ {shlex.join(argv)[:400]}\n".encode()
-        with self._log.open("ab", buffering=0) as file:
+        with self.log.open("ab", buffering=0) as file:
             entry = heading + (done.stdout if log else b"") + done.stderr
             await asyncio.to_thread(file.write, entry)
         return done
@@ -121,14 +128,14 @@ class Builder:
         tail = "\n".join(printed.splitlines()[-12:])
         by_signal = not 0 < (done.exit_code or 0) < 128
         kind = Fault if by_signal or _PASSING_CAUSE.search(printed) else BuildFailed
-        return kind(f"{what} failed with exit code {done.exit_code} (see {self._log}):\n{tail}")
+        return kind(f"{what} failed with exit code {done.exit_code} (see {self.log}):\n{tail}")
 
     async def write(self, path: str, content: bytes) -> None:
         save = 'mkdir -p "${0%/*}" && cat >"$0" && chmod +x "$0"'
         await self.run(["/bin/sh", "-c", save, path], f"Writing {path}", content)
 
     async def _copy(self, dockerfile: Dockerfile, step: Instruction) -> None:
-        named = step.words(self._build_env | self.env)[-1]
+        named = step.words(self.build_env | self.env)[-1]
         target = posixpath.join(self.folder, named)
         is_folder = (await self.attempt(["test", "-d", target])).exit_code == 0
         into_folder = is_folder or named.endswith(("/", "."))

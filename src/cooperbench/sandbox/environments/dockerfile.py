@@ -104,7 +104,8 @@ class Dockerfile:
                 raise InputError(f"{step.place}: {pattern} is not in {context}.")
             found += matches
         for path in found:
-            if path == context or _HIDDEN.match(path.relative_to(context).parts[0]):
+            inside = path.resolve().relative_to(context).parts
+            if not inside or _HIDDEN.match(inside[0]):
                 raise InputError(f"{step.place}: this would show agents the tests or a gold patch.")
         return found
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 import uuid
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO
@@ -14,18 +14,20 @@ from cooperbench.core import git
 from cooperbench.core.errors import Fault, InputError
 from cooperbench.core.files import digest, locked, remove_tree, try_lock
 from cooperbench.core.git import Repository
+from cooperbench.core.tasks import cancel_all
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.dataset.tasks import Feature, Task
 from cooperbench.records.base import Record, now
 from cooperbench.records.config import Resources
 from cooperbench.records.results import Provenance
 from cooperbench.sandbox import copies, hostimage
-from cooperbench.sandbox.environments import packages, sealing, upstream
-from cooperbench.sandbox.environments.build import Builder, BuildFailed, host_access
+from cooperbench.sandbox.environments import sealing, upstream
+from cooperbench.sandbox.environments.build import Builder, BuildFailed
 from cooperbench.sandbox.environments.dockerfile import Dockerfile
 from cooperbench.sandbox.imagename import DOCKER_HUB, ImageName, WrongProcessor
 from cooperbench.sandbox.protocol import REPO, SCRATCH, Backend, Image, NoSuchImage, Sandbox
 
+OFFICIAL_DAY = "2026-01-31"  # the official Dockerfiles were written in that month
 _BUILDS_AT_ONCE = 2
 # Runs a suite, then puts back the repository as it was, with nothing that the gold patch compiled.
 _FETCH = f"""\
@@ -45,8 +47,8 @@ class BuildRecord(Record):
     built_at: str
     image: Image
     base_commit: str
-    modules: list[str]
-    import_roots: list[str]
+    modules: list[str]  # what Python can import from outside the repository
+    import_roots: list[str]  # the repository's folders that are on Python's path
     packages_as_of: str | None = None
     packages: dict[str, str] = {}
     fallback: str | None = None
@@ -91,15 +93,13 @@ class Environment:
                 return
             await asyncio.to_thread(remove_tree, folder)
             folder.mkdir(parents=True)
-            mounts, build_env = await asyncio.to_thread(host_access, {}, folder)
-            async with self.backend.workshop(image, mounts, folder) as workshop:
-                log = folder.with_suffix(".log")
-                builder = Builder(workshop, image.env, build_env, log, lambda _: None)
+            log = folder.with_suffix(".log")
+            async with Builder.open(self.backend, image, {}, folder, log) as builder:
                 for path, content in files.items():
                     await builder.write(path, content)
                 fetch = ["bash", "-c", _FETCH, "-", f"{timeout:f}", command, SCRATCH, *files]
                 await builder.run(fetch, f"Fetching for feature {feature.id}")
-                image = await workshop.commit(image.env)
+                image = await builder.commit()
             built = self.built.model_copy(update={"id": _new_id(), "image": image})
             if await helps(replace(self, built=built)):
                 await asyncio.to_thread(built.write, folder / "environment.json")
@@ -134,7 +134,7 @@ class Recipe:
     source: str | None = None  # None: the default for each task
     registry_mirror: str | None = None  # stands in for Docker Hub
     base_images: Mapping[str, str] = field(default_factory=dict)  # FROM image -> its stand-in
-    as_of: str | None = None  # a day, or packages.LATEST. None: the default for each task
+    as_of: str | None = None  # a day, or "latest". None: the default for each task
 
     def source_for(self, task: Task, backend: str) -> str:
         if self.source == "host" and backend != "local":
@@ -144,6 +144,11 @@ class Recipe:
         if task.path.is_relative_to(SAMPLE.resolve()):
             return "host" if backend == "local" else "dockerfile"
         return "published"
+
+    def day_for(self, task: Task) -> str | None:
+        """The last day whose releases a task's build may use, if there is one."""
+        day = self.as_of or (OFFICIAL_DAY if task.official else None)
+        return None if day == "latest" else day
 
     def locate(self, reference: str) -> str:
         name = ImageName.parse(reference)
@@ -180,9 +185,7 @@ class Environments:
         return await asyncio.shield(self._loading[task])
 
     async def aclose(self) -> None:
-        for loading in self._loading.values():
-            loading.cancel()
-        await asyncio.gather(*self._loading.values(), return_exceptions=True)
+        await cancel_all(*self._loading.values())
         for lock in self._in_use:
             lock.close()
 
@@ -193,12 +196,12 @@ class Environments:
             recipe = [await asyncio.to_thread(_dockerfile(task).checksum)]
         if source != "host":
             recipe += map(str, sorted(self.recipe.base_images.items()))
-        if day := packages.day_for(task, self.recipe.as_of):
+        if day := self.recipe.day_for(task):
             recipe.append(day)
         key = digest(str(sealing.VERSION), self.backend.name, source, task.runner, *recipe)
         folder = self.cache / "environments" / f"{task.repo}-{task.id}-{key[:12]}"
-        async with locked(_lock(folder, "build")):
-            while (lock := try_lock(_lock(folder, "use"), shared=True)) is None:
+        async with locked(lock_file(folder, "build")):
+            while (lock := try_lock(lock_file(folder, "use"), shared=True)) is None:
                 await asyncio.sleep(0.1)
             self._in_use.append(lock)
             built = read_built(folder)
@@ -239,26 +242,26 @@ class Environments:
                 source, fallback = "dockerfile", str(error)
                 progress(f"{fallback.removesuffix('.')}, so its Dockerfile is used")
         if source != "published":
-            dockerfile, day = _dockerfile(task), packages.day_for(task, self.recipe.as_of)
+            dockerfile, day = _dockerfile(task), self.recipe.day_for(task)
             image = await self._base_image(dockerfile, source, folder, progress)
         mirrors = {}
         for url in dockerfile.upstreams if dockerfile else []:
             progress(f"cloning {url}")
             mirrors[url] = await upstream.mirror(url, self.cache, task.dockerfile)
-        mounts, build_env = await asyncio.to_thread(host_access, mirrors, folder)
-        async with self.backend.workshop(image, mounts, folder) as workshop:
-            builder = Builder(workshop, image.env, build_env, folder / "build.log", progress)
+        log = folder / "build.log"
+        async with Builder.open(self.backend, image, mirrors, folder, log) as builder:
             for command in image.setup:
                 await builder.run(["/bin/sh", "-c", command], command)
             if day:
                 progress(f"with packages as of {day}; --as-of changes that")
-                await packages.limit_to(day, builder, task.dockerfile + task.runner)
+                await sealing.limit_to(day, builder, task.dockerfile + task.runner)
             if dockerfile:
-                await builder.replay(dockerfile)
+                await builder.replay(dockerfile, progress)
             progress("sealing")
-            sealed = await sealing.seal(builder, task.runner, folder / "base.git")
-            versions = await packages.installed(builder)
-            image = await workshop.commit(builder.env)
+            base_commit = await sealing.seal(builder, task.runner, folder / "base.git")
+            modules, import_roots = await sealing.importable(builder)
+            versions = await sealing.installed(builder)
+            image = await builder.commit()
         built = BuildRecord(
             id=_new_id(),  # two builds of one recipe may install different versions
             task=task.label,
@@ -266,10 +269,12 @@ class Environments:
             source=source,
             built_at=now(),
             image=image,
+            base_commit=base_commit,
+            modules=modules,
+            import_roots=import_roots,
             packages_as_of=day,
             packages=versions,
             fallback=fallback,
-            **vars(sealed),
         )
         await asyncio.to_thread(built.write, folder / "environment.json")
         return built
@@ -295,7 +300,8 @@ def _dockerfile(task: Task) -> Dockerfile:
     return Dockerfile.read(task.path / "Dockerfile")
 
 
-def _lock(folder: Path, purpose: str) -> Path:
+def lock_file(folder: Path, purpose: str) -> Path:
+    """An environment's lock to `build` it, or the one that all who `use` it share."""
     return folder.parent / ".locks" / f"{folder.name}.{purpose}"
 
 
@@ -322,10 +328,3 @@ async def _repair(folder: Path, built: BuildRecord) -> bool:
 def stored(cache: Path) -> list[Path]:
     """The folder of every environment on this machine, whole or not."""
     return sorted((cache / "environments").glob("[!.]*-[0-9]*-*"))
-
-
-@contextlib.contextmanager
-def if_unused(folder: Path) -> Iterator[bool]:
-    """Whether no process uses an environment. None can begin to while the context lasts."""
-    with try_lock(_lock(folder, "use")) or contextlib.nullcontext() as lock:
-        yield lock is not None

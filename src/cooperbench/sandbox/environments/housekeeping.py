@@ -7,9 +7,9 @@ from pathlib import Path
 
 from cooperbench.core import git
 from cooperbench.core.errors import CooperBenchError
-from cooperbench.core.files import disk_used, remove_tree
+from cooperbench.core.files import disk_used, remove_tree, try_lock
 from cooperbench.sandbox.backends import NAMES, open_backend
-from cooperbench.sandbox.environments.environment import downloads_in, if_unused, read_built, stored
+from cooperbench.sandbox.environments.environment import downloads_in, lock_file, read_built, stored
 from cooperbench.sandbox.protocol import Backend
 
 
@@ -34,7 +34,7 @@ async def prune(cache: Path, wanted: Callable[[str, int], bool], say: Callable[[
         repo, task_id, _ = folder.name.rsplit("-", 2)
         if not wanted(repo, int(task_id)):
             continue
-        with if_unused(folder) as unused:
+        with try_lock(lock_file(folder, "use")) or contextlib.nullcontext() as unused:
             built = read_built(folder)
             if not unused:
                 say(f"Kept {folder.name}: it is in use.")

@@ -1,11 +1,11 @@
 """Seal a built image, so that no verdict depends on the network or the date.
 
-The commits after the base are removed, and the task's runner is rehearsed once on the base, with
-the network and without any hidden test. What it installs stays, but for the repository's releases.
+A build gets the packages of a given day. Then the commits after the base are removed, and the
+task's runner is rehearsed once on the base, with the network and without any hidden test. What it
+installs stays, but for the repository's releases.
 """
 
 import json
-from dataclasses import dataclass
 from pathlib import Path
 
 from cooperbench.core.git import Repository
@@ -33,7 +33,7 @@ new file mode 100644
 @@ -0,0 +1 @@
 +This stands in for a feature's tests.
 """
-_ASK_PYTHON = f"""\
+_PYTHON_IMPORTS = f"""\
 import json, pkgutil, sys
 ours = [path for path in sys.path if (path + "/").startswith("{REPO}/")]
 theirs = [path for path in sys.path if path and path not in ours]
@@ -41,17 +41,37 @@ names = {{found[1] for found in pkgutil.iter_modules(theirs)}}
 names.update(sys.builtin_module_names, getattr(sys, "stdlib_module_names", ()))
 print(json.dumps([sorted(names), [path[len("{REPO}/"):] for path in ours]]))
 """
+_PYTHON_VERSIONS = """\
+import json, importlib.metadata as m
+print(json.dumps({"pypi:%s" % d.metadata["Name"]: d.version for d in m.distributions()}))
+"""
+# The project's direct dependencies, and the global tools. Its lock file holds the rest.
+_NODE_VERSIONS = """\
+const fs = require("fs"), own = require("./package.json"), tools = process.argv[1], found = {};
+const note = (root, name) => {
+  const file = `${root}/${name}/package.json`;
+  if (fs.existsSync(file)) found[`npm:${name}`] = JSON.parse(fs.readFileSync(file)).version;
+};
+for (const name in { ...own.dependencies, ...own.devDependencies }) note("node_modules", name);
+if (fs.existsSync(tools)) for (const name of fs.readdirSync(tools)) note(tools, name);
+console.log(JSON.stringify(found));
+"""
+_ASK_BOTH = 'python3 -c "$1"; [ -f package.json ] && node -e "$2" "$(npm root -g)"'
 
 
-@dataclass(frozen=True)
-class Sealed:
-    base_commit: str
-    modules: list[str]  # what Python can import from outside the repository
-    import_roots: list[str]  # the repository's folders that are on Python's path
+async def limit_to(day: str, builder: Builder, recipe: str) -> None:
+    """Keep pip, uv and npm to releases up to the end of `day`. `recipe` is what they will run."""
+    pip = "python3", "-m", "pip"
+    if "pip install" in recipe and not (await builder.attempt([*pip, "--version"])).exit_code:
+        # An older pip passes over the setting in silence.
+        await builder.run([*pip, "install", "pip>=26"], "Installing a pip that takes a date")
+    # The image keeps these, so that an offline install finds the versions that are in its caches.
+    settings = ("PIP_UPLOADED_PRIOR_TO", "UV_EXCLUDE_NEWER", "npm_config_before")
+    builder.env |= dict.fromkeys(settings, f"{day}T23:59:59Z")
 
 
-async def seal(builder: Builder, runner: str, repository: Path) -> Sealed:
-    """Seal the builder's image, and copy the base commit to a new host `repository`."""
+async def seal(builder: Builder, runner: str, repository: Path) -> str:
+    """Seal the builder's image. Returns the base commit, and copies it to a new `repository`."""
     if (await builder.attempt(["test", "-e", f"{REPO}/.git"])).exit_code:
         raise BuildFailed(f"The image has no git repository at {REPO}.")
     builder.folder = REPO
@@ -77,8 +97,21 @@ async def seal(builder: Builder, runner: str, repository: Path) -> Sealed:
     pack = await builder.run(packing, "Packing", objects, log=False)
     await Repository.create(repository, base).run("index-pack", "--stdin", stdin=pack)
 
-    python = await builder.attempt(["python3", "-c", _ASK_PYTHON], log=False)
-    modules, roots = ([], []) if python.exit_code else json.loads(python.stdout.splitlines()[-1])
     wheels = f"{HOME}/wheels {builder.env.get('PIP_FIND_LINKS', '')}".strip()
     builder.env |= {**_OFFLINE, "PIP_FIND_LINKS": wheels}
-    return Sealed(base, modules, roots)
+    return base
+
+
+async def importable(builder: Builder) -> tuple[list[str], list[str]]:
+    """What Python can import from outside the repository, and the folders in it on its path."""
+    python = await builder.attempt(["python3", "-c", _PYTHON_IMPORTS], log=False)
+    modules, roots = ([], []) if python.exit_code else json.loads(python.stdout.splitlines()[-1])
+    return modules, roots
+
+
+async def installed(builder: Builder) -> dict[str, str]:
+    """The version of each Python and Node package, by names such as `pypi:click`."""
+    ask = ["sh", "-c", _ASK_BOTH, "-", _PYTHON_VERSIONS, _NODE_VERSIONS]
+    lines = (await builder.attempt(ask, log=False)).stdout.splitlines()
+    answers = [json.loads(line) for line in lines if line.startswith(b"{")]
+    return dict(sorted((name, str(version)) for each in answers for name, version in each.items()))
