@@ -107,3 +107,11 @@ def test_one_task_must_be_named_and_not_the_bundled_one(grow):
     assert "Copy it" in grow(flags=["--dataset-dir", SAMPLE, "-r", "shop_task"]).err
     shutil.copytree(SAMPLE, "dataset")
     assert "Name one with -r and -t" in grow().err
+
+
+def test_an_official_task_grows_in_its_own_environment(task, grow):
+    (task.path / "source.json").unlink()
+    Path("dataset/gold_conflict_report.json").touch()
+    ran = grow(feature())
+    assert ran.status == 0 and ran.err.count("with packages as of") == 1
+    assert ran.err.count(": sealing") == 1
