@@ -34,6 +34,7 @@ from cooperbench.grading.evidence import Ungradable
 from cooperbench.grading.grader import Grader
 from cooperbench.grading.submissions import read_submission
 from cooperbench.records.bundle import BundledRun
+from cooperbench.records.config import Experiment
 from cooperbench.records.diagnosis import Audit, Diagnosis, Gaps
 from cooperbench.records.episodes import Standing, read_episode
 from cooperbench.records.events import EventLog
@@ -49,7 +50,7 @@ from cooperbench.records.spec.options import Amount, Name, Positive, Several, op
 from cooperbench.records.summary import Tally
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.report import console
-from cooperbench.runner.runtime import helper_model, runtime_of
+from cooperbench.runner.runtime import helper_model, runtime_like
 
 _tests = functools.partial(option, group="test suites")
 _models = functools.partial(option, group="models")
@@ -71,7 +72,7 @@ class DiagnoseSpec(SandboxOptions, DatasetOptions, ProviderOptions, LogOptions):
     retest: bool = _tests(
         False, "run tests, to find each conflict's remedy and the hunks that break a merge"
     )
-    test_timeout: Positive = _tests(600, "for one suite", metavar="SECONDS")
+    test_timeout: Positive | None = _tests(None, "(default: the verdict's)", metavar="SECONDS")
     judge: str | None = _models(None, "add this model's label for each failure", metavar="MODEL")
     resolver: str | None = _models(
         None, "with --retest, try this model as the last remedy", metavar="MODEL"
@@ -92,6 +93,8 @@ async def adiagnose(
     spec, say = spec_of(DiagnoseSpec, options, run=run), console.sayer(quiet)
     folder, episodes, solo = await asyncio.to_thread(_find_episodes, spec)
     teams = [each for each in episodes if each.shape.is_team]
+    if isinstance(folder, BundledRun):  # a stranger's file must not choose an image to pull
+        spec = spec.model_copy(update={"base_image": spec.base_image})
     async with contextlib.AsyncExitStack() as stack:
         diagnoser = _Diagnoser(with_own_dataset(spec, folder), solo, stack, say)
         # Without a model or a sandbox to wait for, threads would only contend for the interpreter.
@@ -252,7 +255,7 @@ class _Diagnoser:
 
 
 class Retests:
-    """Runs tests as each verdict did: under its rule, and in its kind of environment."""
+    """Runs tests as each verdict did: under its rule and time-out, and in its environment."""
 
     def __init__(
         self,
@@ -268,7 +271,7 @@ class Retests:
         self._account = account
         self._dataset = Dataset(spec.dataset_dir)
         self._opening = asyncio.Lock()
-        self._graders: dict[str | None, Grader] = {}  # by --env
+        self._graders: dict[str, Grader] = {}  # by where they run
 
     async def retest(self, record: EpisodeRecord) -> Retested | None:
         """None where tests can add nothing."""
@@ -284,7 +287,7 @@ class Retests:
             for seat in episode.seats
         ]
         await asyncio.to_thread(lambda: record.collisions)  # parses the patches off the loop
-        collector = await self._collector(verdict)
+        collector = await self._collector(verdict, record.result and record.result.experiment)
         return await Retester(
             record, verdict, submissions, collector, self._resolver_for(episode.whole)
         ).run()
@@ -297,16 +300,17 @@ class Retests:
         log = EventLog(episode.path / "judge/calls.jsonl")
         return ModelResolver(Meter.unlimited(self._resolver, log, self._account))
 
-    async def _collector(self, verdict: Evaluation) -> EvidenceCollector:
+    async def _collector(self, verdict: Evaluation, arm: Experiment | None) -> EvidenceCollector:
         spec, task = self._spec, self._dataset.task(verdict.repo, verdict.task_id)
         if verdict.provenance and verdict.provenance.task_checksum != task.checksum:
             raise InputError("The task has changed since its verdict. Run `eval` first.")
-        env = spec.env or (verdict.provenance.env if verdict.provenance else None)
+        runtime = runtime_like(spec, verdict.provenance, arm)
+        timeout = spec.test_timeout or verdict.test_timeout or Grading.timeout
         grading = Grading(
-            verdict.rule, verdict.exact, spec.test_timeout, reuse=not spec.no_cache, cold=spec.cold
+            verdict.rule, verdict.exact, timeout, reuse=not spec.no_cache, cold=spec.cold
         )
         async with self._opening:
-            if env not in self._graders:
-                opened = runtime_of(spec, env).grader(grading, self._say)
-                self._graders[env] = await self._stack.enter_async_context(opened)
-        return await self._graders[env].under(grading).collector(task)
+            if (place := repr(runtime)) not in self._graders:
+                opened = runtime.grader(grading, self._say)
+                self._graders[place] = await self._stack.enter_async_context(opened)
+        return await self._graders[place].under(grading).collector(task)

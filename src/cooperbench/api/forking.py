@@ -22,7 +22,7 @@ from cooperbench.api.runs import Run
 from cooperbench.core import plugins
 from cooperbench.core.errors import InputError, unknown
 from cooperbench.core.files import write_atomically
-from cooperbench.core.redaction import FINGERPRINT, strings_in
+from cooperbench.core.redaction import FINGERPRINT, fingerprinted, strings_in
 from cooperbench.records.config import Experiment, RunConfig, Source, SourceEpisode
 from cooperbench.records.episodes import Episode
 from cooperbench.records.events import Event, ModelCall, line_of
@@ -135,7 +135,8 @@ def prepare_fork(spec: ForkSpec) -> ReadyRun:
     experiment = config.experiments[episode.arm]
     seat = _checked_seat(spec.seat or stage.seats[0], stage)
     origin = SourceEpisode(run=run.name, arm=episode.arm, repeat=episode.repeat)
-    changed = {name: value for name in _CHANGES if (value := spec.model_dump(mode="json")[name])}
+    given = spec.model_dump(mode="json") | {"protocol_option": fingerprinted(spec.protocol_option)}
+    changed = {name: given[name] for name in _CHANGES if given[name]}
     source = Source(
         kind="fork",
         seats=dict.fromkeys(episode.seats, origin),

@@ -151,7 +151,7 @@ def _arm_grading(spec: EvalSpec, config: RunConfig, arm: str, setting: str) -> A
     if experiment := config.experiments.get(arm):
         if not spec.given("test_timeout"):
             grading = replace(grading, timeout=experiment.test_timeout)
-        if config.study and not asks_for_a_rule:
+        if not asks_for_a_rule:
             grading, resolver = replace(grading, exact=experiment.exact), experiment.resolver
     return ArmGrading(
         grading,

@@ -22,7 +22,7 @@ from cooperbench.records.spec.groups import DatasetOptions, LogOptions, SandboxO
 from cooperbench.records.spec.options import Count, Several, option
 from cooperbench.records.verdicts import Evaluation, FeatureResult
 from cooperbench.report import console
-from cooperbench.runner.runtime import Runtime, runtime_of
+from cooperbench.runner.runtime import runtime_like
 from cooperbench.runner.shell import (
     ShellResult,
     add_tests,
@@ -114,8 +114,9 @@ async def open_shell(
     provenance = result.provenance if result else None
     experiment = (result and result.experiment) or Experiment()
 
+    runtime = runtime_like(spec, provenance, experiment)
     async with contextlib.AsyncExitStack() as stack:
-        environments = await stack.enter_async_context(_runtime(spec, result).environments(say))
+        environments = await stack.enter_async_context(runtime.environments(say))
         environment = await environments.get(task)
         scratch = scratch_folder(environments.cache, environment.backend.name)
         repository = environment.repository(await stack.enter_async_context(scratch))
@@ -144,23 +145,6 @@ async def open_shell(
             prompt = "merged" if merged else seat
             return await run_on_terminal(sandbox, spec.command, prompt)
         return await run_captured(sandbox, spec.command or ["bash"], stdin)
-
-
-def _runtime(spec: ShellSpec, result: EpisodeResult | None) -> Runtime:
-    """Where the episode was played, as far as the options leave that open."""
-    if result is None or result.provenance is None:
-        return runtime_of(spec)
-    provenance = result.provenance
-    played: dict[str, object] = {"env": provenance.env, "as_of": provenance.packages_as_of}
-    if result.experiment:
-        played["base_image"] = result.experiment.base_image
-    if provenance.backend == "local":
-        played["backend"] = "local"
-    # Asking for the published image again finds the environment that was built in its place.
-    if provenance.fallback or (provenance.env == "host" and spec.backend not in (None, "local")):
-        del played["env"]
-    left_open = {name: value for name, value in played.items() if not spec.given(name)}
-    return runtime_of(spec.model_copy(update=left_open))
 
 
 def _remedy(spec: ShellSpec, verdict: Evaluation | None) -> str | None:

@@ -16,6 +16,7 @@ from cooperbench.core.files import cache_dir
 from cooperbench.grading.collector import Grading, cores
 from cooperbench.grading.grader import Grader
 from cooperbench.records.config import Experiment, Price
+from cooperbench.records.results import Provenance
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.spec.groups import (
     ClusterOptions,
@@ -94,6 +95,24 @@ def runtime_of(spec: SandboxOptions, usual_env: str | None = None) -> Runtime:
                 "--ray-address, --episodes-per-cpu and --forward-env need --executor ray."
             )
     return runtime
+
+
+def runtime_like(
+    spec: SandboxOptions, provenance: Provenance | None, experiment: Experiment | None
+) -> Runtime:
+    """Where an episode was played or graded, as far as the options leave that open."""
+    if provenance is None:
+        return runtime_of(spec)
+    used: dict[str, object] = {"env": provenance.env, "as_of": provenance.packages_as_of}
+    if experiment:
+        used["base_image"] = experiment.base_image
+    if provenance.backend == "local":
+        used["backend"] = "local"
+    # Asking for the published image again finds the environment that was built in its place.
+    if provenance.fallback or (provenance.env == "host" and spec.backend not in (None, "local")):
+        del used["env"]
+    left_open = {name: value for name, value in used.items() if not spec.given(name)}
+    return runtime_of(spec.model_copy(update=left_open))
 
 
 def grading_of(spec: SuiteOptions, rule: str = "standard") -> Grading:
