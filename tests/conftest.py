@@ -1,5 +1,8 @@
+import fcntl
 import gc
+import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,6 +15,7 @@ from cooperbench.dataset.catalog import SAMPLE, Dataset
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.spec.run import RunSpec
 from cooperbench.runner.runtime import Runtime
+from tests.support.drill import start_run
 from tests.support.modelserver import ModelServer
 from tests.support.programs import Provider
 from tests.support.services import Engine, Redis
@@ -24,6 +28,14 @@ for _number in (signal.SIGHUP, signal.SIGQUIT):
     signal.signal(_number, signal.SIG_DFL)
 
 gc.set_threshold(50_000)  # as the command does
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "long: takes a minute, so it starts first and not last")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
 
 
 def pytest_collection_finish():
@@ -121,6 +133,36 @@ def spawn():
         process.kill()
         process.wait()
         process.stdout.close()
+
+
+@pytest.fixture
+def background(tmp_path):
+    """As `spawn`, for `run`, without the seconds of imports. What it prints goes to `said.txt`."""
+    started = []
+
+    def start(*args):
+        started.append(start_run(overridden(args)[1:], tmp_path / "said.txt"))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.join()
+
+
+@pytest.fixture
+def demo(cli, shared):
+    """What `cooperbench demo` printed, with a copy of its `logs`. It runs once for all workers."""
+    with open(shared / "demo.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (said := shared / "demo.json").exists():
+            said.write_text(json.dumps(vars(cli("demo"))))
+            shutil.copytree("logs", shared / "demo")
+        else:
+            shutil.copytree(shared / "demo", "logs")
+    ran = Ran(**json.loads(said.read_text()))
+    assert ran.status == 0, ran.err
+    return ran
 
 
 ON_SAMPLE = ("--dataset-dir", SAMPLE, "-r", "shop_task", "--backend", "local")

@@ -1,6 +1,12 @@
+import os
+import tempfile
+from pathlib import Path
+
 import pytest
 
 from tests.support.histories import OFFLINE, Repo
+
+URL = "file:///histories/text"
 
 
 @pytest.fixture
@@ -9,11 +15,25 @@ def repo(tmp_path):
 
 
 @pytest.fixture
-def make(cli, repo):
-    """Run `task new` or `task mine` on the repository."""
+def make(cli, repo, shared):
+    """Run `task new` or `task mine` on the repository.
+
+    Most histories begin alike. Under one URL, tests share the builds and the suites of the commits
+    that they have in common. Only the clone of that URL is each test's own.
+    """
+    cache = Path(tempfile.mkdtemp(prefix="cache-", dir=shared))  # a build's layers are named by it
+    for part in ("environments", "host"):
+        (shared / "cache" / part).mkdir(parents=True, exist_ok=True)
+        (cache / part).symlink_to(shared / "cache" / part)
+    os.environ |= {
+        "COOPERBENCH_CACHE": str(cache),
+        "GIT_CONFIG_COUNT": "1",
+        "GIT_CONFIG_KEY_0": f"url.{repo.path}.insteadOf",
+        "GIT_CONFIG_VALUE_0": URL,
+    }
 
     def run(action, *flags, status=0, source=None):
-        ran = cli("task", action, source or repo.path, *OFFLINE, *flags)
+        ran = cli("task", action, source or URL, *OFFLINE, *flags)
         assert ran.status == status, ran.err
         return ran
 

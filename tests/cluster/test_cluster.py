@@ -21,6 +21,7 @@ def need_ray():
     return Path(found.origin).parent
 
 
+@pytest.mark.long
 def test_runs_on_a_real_cluster(tmp_path):
     """The cases are in `on_ray.py`, which needs a network namespace to itself."""
     need_ray()

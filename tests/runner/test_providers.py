@@ -93,18 +93,19 @@ def test_a_call_that_hangs_is_tried_again_and_is_not_the_agents_time(play, serve
     assert (episode.result().agent.ending, episode.result().agent.steps) == ("submitted", 1)
 
 
-def test_a_suspension_is_not_the_agents_time(spawn, server, solo):
+def test_a_suspension_is_not_the_agents_time(background, server, solo):
     server.play(solo=["sleep 2; echo woke"])
     limits = "--time-limit", 8, "--command-timeout", 8
-    process = spawn(*solo, "-f", "1,2", *limits, "--no-auto-eval")
+    process = background(*solo, "-f", "1,2", *limits, "--no-auto-eval")
     eventually(
         lambda: any("model_call" in log.read_text() for log in RUN.path.rglob("events.jsonl"))
     )
     time.sleep(0.5)
-    process.send_signal(signal.SIGSTOP)
+    os.kill(process.pid, signal.SIGSTOP)
     time.sleep(9)
-    process.send_signal(signal.SIGCONT)
-    assert process.wait() == 0, process.stdout.read()
+    os.kill(process.pid, signal.SIGCONT)
+    process.join()
+    assert process.exitcode == 0, Path("said.txt").read_text()
     assert RUN.episodes()[0].result().agent.ending == "submitted"
     assert observed(server.seen_by("solo")[-1]["content"]) == {
         "returncode": 0,

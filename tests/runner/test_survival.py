@@ -103,13 +103,14 @@ def test_a_verdict_is_never_stale(cli):
     assert "agent3.patch is missing" in cli("eval", "-n", "r", *ON_SAMPLE, "--force").out
 
 
-def test_the_first_interrupt_saves_patches(spawn, server, solo):
+def test_the_first_interrupt_saves_patches(background, server, solo):
     server.play(solo=[EDIT, "sleep 600"])
-    process = spawn(*solo, "-c", 2)
+    process = background(*solo, "-c", 2)
     eventually(lambda: len(server.requests) == 4)
-    process.send_signal(signal.SIGINT)
-    said = process.communicate()[0]
-    assert process.returncode == 130 and "3 episodes are left" in said, said
+    os.kill(process.pid, signal.SIGINT)
+    process.join()
+    said = Path("said.txt").read_text()
+    assert process.exitcode == 130 and "3 episodes are left" in said, said
     assert [b"mine" in episode.patch("solo") for episode in RUN.episodes()] == [True, True]
     assert [e.result().agent.ending for e in RUN.episodes()] == ["interrupted"] * 2
     assert summary()["total_cost"] == pytest.approx(4 * CALL_COST)
@@ -126,30 +127,34 @@ def test_an_interrupt_that_also_ends_the_reader_of_the_output_saves_patches(spaw
     assert b"mine" in episode.patch("solo") and episode.result().agent.ending == "interrupted"
 
 
-def test_the_second_interrupt_stops_at_once(spawn, server, solo):
+def test_the_second_interrupt_stops_at_once(background, server, solo):
     server.play(
         solo=[
             "ln -sf /bin/sleep /opt/venv/bin/sleepy; printf '#!/bin/sh\\n[ -z $COOPERBENCH_SNAPSHOT ] || sleepy 600' >/opt/venv/bin/git; chmod +x /opt/venv/bin/git",
             "sleep 600",
         ]
     )
-    process = spawn(*solo, "-f", "1,2")  # saving its patch will never end
+    process = background(*solo, "-f", "1,2")  # saving its patch will never end
     eventually(lambda: len(server.requests) == 2)
-    process.send_signal(signal.SIGINT)
-    assert any("Stopping" in line for line in process.stdout)
-    process.send_signal(signal.SIGINT)
-    assert process.wait(60) == 130
+    os.kill(process.pid, signal.SIGINT)
+    eventually(lambda: "Stopping" in Path("said.txt").read_text())
+    os.kill(process.pid, signal.SIGINT)
+    process.join(60)
+    assert process.exitcode == 130
 
 
-def test_two_processes_cannot_write_one_run_and_neither_sweeps_the_other(cli, spawn, server, solo):
+def test_two_processes_cannot_write_one_run_and_neither_sweeps_the_other(
+    cli, background, server, solo
+):
     go = threading.Event()
     server.play(solo=[EDIT, lambda _: go.wait(120) and "true"])
-    process = spawn(*solo, "-f", "1,2")
+    process = background(*solo, "-f", "1,2")
     eventually(lambda: len(server.requests) == 2)
     ran = cli(*solo, "-f", "1,2")
     go.set()
     assert ran.status == 1 and "Another process is writing" in ran.err
-    assert process.wait() == 0 and b"mine" in RUN.episodes()[0].patch("solo")
+    process.join()
+    assert process.exitcode == 0 and b"mine" in RUN.episodes()[0].patch("solo")
 
 
 @pytest.mark.parametrize(
@@ -232,7 +237,7 @@ def test_killing_redis_stops_the_run_and_it_resumes(cli, server, redis_server):
     assert "0.0% (0 of 3)" in cli(*flags).out
 
 
-def test_killing_the_engine_stops_the_run_and_it_resumes(cli, spawn, server, tmp_path):
+def test_killing_the_engine_stops_the_run_and_it_resumes(cli, background, server, tmp_path):
     features = [({name: "x"}, {"tests/t": f"test -e {name} && echo 1 passed"}) for name in "abc"]
     make_task("dataset", "t_task", {"f": ""}, features, "bash tests/t", base="tiny:1")
     engine = Engine().start()
@@ -265,10 +270,10 @@ def test_killing_the_engine_stops_the_run_and_it_resumes(cli, spawn, server, tmp
         bystander = engine.docker("create", "tiny:1", "true").stdout[:12]
         asked = threading.Event()
         server.play(solo=[work, lambda _: asked.set() or server.closing.wait()])
-        process = spawn(*flags)
+        process = background(*flags)
         eventually(asked.is_set)
         process.kill()
-        process.wait()
+        process.join()
 
         server.play(solo=[work])
         assert "100.0% (3 of 3)" in cli(*flags).out
@@ -296,5 +301,5 @@ def test_a_full_disk_stops_the_run_and_loses_nothing():
 
 
 def test_a_short_drill_of_kill_9(tmp_path):
-    report = drill(tmp_path, kills=3, seed=1)
+    report = drill(tmp_path, kills=3, seed=1, flags=["-f", "1,3"])
     assert report.resumed >= 1 and report.problems == []

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from cooperbench.dataset.catalog import SAMPLE, Dataset
 from cooperbench.records.rundir import RunDir
-from tests.support import eventually
+from tests.support import eventually, need
 from tests.support.modelserver import SUBMIT, ModelServer, bash, seat_of, step_of
 
 MARK = "DRILL_MARK"
@@ -115,6 +115,7 @@ def _main(arguments, variables, output):
 
 def start_run(flags, output, **variables):
     """`cooperbench run` in a new process, forked from one that has done the slow imports."""
+    need("unshare")
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload(["tests.support.preloaded"])
     arguments = ["run", *map(str, flags)], {**os.environ, **variables}, output
@@ -124,18 +125,19 @@ def start_run(flags, output, **variables):
 
 
 class _Drill:
-    def __init__(self, folder, server, seed):
+    def __init__(self, folder, server, seed, flags):
         self.folder, self.server, self.rng = Path(folder), server, random.Random(seed)
         self.run, self.cache = RunDir(self.folder / "killed"), self.folder / "cache"
         self.mark, self.report = f"{MARK}{os.getpid()}", Report()
+        self.flags = flags
         self.finished = {}  # each episode's result, as it first appeared
         self.acted_on = set()
         server.respond = CarefulTeam(self.mark)
 
-    def start(self, name, repeats, *more):
+    def start(self, name, repeats):
         flags = ["--dataset-dir", SAMPLE, "-r", "shop_task", "--backend", "local", "--git"]
         flags += ["-c", AT_ONCE, "--log-dir", self.folder, "-n", name, "--repeats", repeats]
-        flags += [*self.server.flags, *more]
+        flags += [*self.server.flags, *self.flags]
         return start_run(flags, self.folder / f"{name}.txt", COOPERBENCH_CACHE=str(self.cache))
 
     def finish(self, name, repeats):
@@ -200,10 +202,10 @@ class _Drill:
             report.problems.append(f"left behind: {left}")
 
 
-def drill(folder, *, kills, seed):
+def drill(folder, *, kills, seed, flags=()):
     Path(folder).mkdir(parents=True, exist_ok=True)
     with ModelServer() as server:
-        state, repeats = _Drill(folder, server, seed), 1
+        state, repeats = _Drill(folder, server, seed, flags), AT_ONCE
         while state.report.kills < kills:
             begun = max((episode.repeat for episode in state.run.episodes()), default=0)
             repeats = max(repeats, begun + 1)  # there is always work left to kill

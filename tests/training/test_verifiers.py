@@ -12,6 +12,8 @@ from tests.support import absent
 from tests.support.gold import gold_actions
 from tests.support.modelserver import Refuse
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def evaluate(server, tmp_path):

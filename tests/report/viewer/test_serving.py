@@ -82,8 +82,7 @@ def test_a_search_says_what_it_has_not_read_and_survives_its_cache(tmp_path):
     assert catalog.search("CHANGING total", "") == found
 
 
-def test_a_played_conflict_names_a_step_whose_command_opens_its_tree(cli, tmp_path):
-    assert cli("demo").status == 0
+def test_a_played_conflict_names_a_step_whose_command_opens_its_tree(cli, demo, tmp_path):
     episode = RunDir(tmp_path / "logs/demo").episode("coop", "shop_task", 1, (1, 2))
     detail = detail_of(episode, Commands(episode.path))
     side = detail["collisions"][0]["sides"][1]
@@ -101,9 +100,11 @@ def test_a_played_conflict_names_a_step_whose_command_opens_its_tree(cli, tmp_pa
 
 
 @pytest.mark.parametrize("made", ["demo", "own dataset", "stages"])
-def test_every_command_that_is_offered_works_as_it_is_copied(cli, server, monkeypatch, made):
+def test_every_command_that_is_offered_works_as_it_is_copied(
+    cli, server, monkeypatch, request, made
+):
     if made == "demo":
-        assert cli("demo").status == 0
+        request.getfixturevalue("demo")
     elif made == "stages":
         server.play()
         flags = "--design", "sequential", *ON_SAMPLE, "-f", "1,3"

@@ -2,6 +2,7 @@
 """A driver's line to the harness. Drivers run in their program's own environment, without ours."""
 
 import fcntl
+import gc
 import json
 import os
 import secrets
@@ -18,6 +19,7 @@ _turn = threading.Lock()
 os.chdir(os.environ["HOME"])
 os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_MODE="PRODUCTION")
 
+gc.set_threshold(50_000)  # at the usual 700, a third of the imports' time is spent collecting
 job = json.loads(sys.stdin.readline())
 KEY = secrets.token_hex(16)  # keeps this machine's other users away from the port
 PATIENCE = 7 * 24 * 3600  # the gateway does the waiting and the retrying
