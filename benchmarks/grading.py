@@ -16,7 +16,6 @@ all suites shared among the cores, or the longest suite if that is more.
 import argparse
 import os
 import re
-import resource
 import shutil
 import statistics
 import subprocess
@@ -36,16 +35,11 @@ OURS = [sys.executable, "-m", "cooperbench"]
 
 
 def timed(*command):
-    """Its seconds on the clock, and those of the CPU in the processes that it waited for."""
-
-    def now():
-        return time.monotonic(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-    began = now()
+    began = time.monotonic()
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stdout + done.stderr)
-    return [after - before for before, after in zip(began, now(), strict=True)]
+    return time.monotonic() - began
 
 
 def shelves(tasks, name):
@@ -63,11 +57,11 @@ def measure(name, tasks, command, *, cached=False):
     for folder in [] if cached else shelves(tasks, "evidence"):
         shutil.rmtree(folder)
     before = stored_suites(tasks)
-    seconds, cpu = timed(*command)
+    seconds = timed(*command)
     new = map(read_json, stored_suites(tasks) - before)
     runs = [SuiteRun.model_validate(each) for each in new if "exit_code" in each]
-    warm = sum(run.warm for run in runs)
-    counts = f", {cpu:6.1f} s of CPU, {warm} suites warm and {len(runs) - warm} cold"
+    warm, planted = sum(run.warm for run in runs), sum(bool(run.canaries) for run in runs)
+    counts = f", {warm} suites warm and {len(runs) - warm} cold, {planted} with planted tests"
     print(f"  {name:<24}{seconds:7.2f} s{counts if tasks else ''}", flush=True)
     return seconds
 
@@ -77,7 +71,7 @@ def built(tasks, choice, args):
     backend, env = choice.split(":")
     flags = ["--dataset-dir", args.dataset_dir, "--backend", backend, "--env", env]
     flags += [f"--base-image={each}" for each in args.base_image]
-    seconds = sum(timed(*OURS, "env", "build", "-r", r, "-t", t, *flags)[0] for r, t in tasks)
+    seconds = sum(timed(*OURS, "env", "build", "-r", r, "-t", t, *flags) for r, t in tasks)
     print(f"  {'env build':<24}{seconds:7.2f} s", flush=True)
     return flags
 
@@ -156,7 +150,7 @@ def main():
         measure_run(source, args)
     for label in args.task:
         measure_task(label, args)
-    print(f"--help: {min(timed(*OURS, '--help')[0] for _ in range(5)):.3f} s")
+    print(f"--help: {min(timed(*OURS, '--help') for _ in range(5)):.3f} s")
 
 
 if __name__ == "__main__":

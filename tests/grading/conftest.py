@@ -1,7 +1,9 @@
 import contextlib
+import functools
 
 import pytest
 
+from cooperbench.grading import reruns
 from cooperbench.grading.collector import Grading
 from cooperbench.grading.submissions import Submission
 from cooperbench.runner.runtime import Runtime
@@ -19,7 +21,14 @@ def calc(tmp_path_factory):
 
 
 @pytest.fixture
-def graders():
+def one_attempt(monkeypatch):
+    """These suites are steady, so a failure needs no confirming. test_reruns.py tests that."""
+    monkeypatch.setattr(reruns, "_GOLD_RUNS", 1)
+    monkeypatch.setattr(reruns, "_ATTEMPTS", 1)
+
+
+@pytest.fixture
+def graders(one_attempt):
     @contextlib.asynccontextmanager
     async def opened(**options):
         site = Runtime(backend="local", recipe=Recipe("host"), retries=0)
@@ -38,3 +47,9 @@ def grade(calc, graders):
             return await grader.grade(task.pair(features), list(map(Submission, patches)), resolver)
 
     return run
+
+
+@pytest.fixture
+def grade_one(grade):
+    """Grades a patch on feature 1 alone."""
+    return functools.partial(grade, features=(1,))

@@ -7,15 +7,19 @@ import pytest
 
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.dataset.tasks import Task
-from cooperbench.grading import suites
+from cooperbench.grading import judging, suites
 from cooperbench.grading.evidence import SuiteRun, Ungradable
+from cooperbench.grading.submissions import Submission
 from tests.conftest import ON_SAMPLE
-from tests.grading.test_reruns import HANG, decided, ran, steady
+from tests.grading.test_reruns import FEATURE, HANG, decided, ran, steady
 from tests.support import need
 from tests.support.calc import ONE, TWO, patch
 from tests.support.tasks import diff, make_task
 
 BAD_ENDING = steady(False).model_copy(update={"exit_code": 2})
+LATE = ran(a=False, b=False, c=False).model_copy(
+    update={"details": dict.fromkeys("abc", "TimeoutError: no server")}
+)
 DOUBTS = {
     "every test passed, and the runner did not": BAD_ENDING,
     "the runner died": SuiteRun(exit_code=137),
@@ -24,6 +28,7 @@ DOUBTS = {
     "the machine was short of something": ran(a=False, b=False, c=False).model_copy(
         update={"starved": True}
     ),
+    "its tests were late": LATE,
     "a time-out": HANG,
 }
 
@@ -48,12 +53,25 @@ async def test_a_doubt_is_run_again_and_fails_only_while_the_gold_patch_works(do
         assert not result.passed and calls == {"patch": 2, "gold": 2}
 
 
+def test_an_undecided_test_hides_no_sign_of_load():
+    run = LATE.model_copy(update={"tests": LATE.tests | {"downloads": "failed"}})
+    gold = ran(a=True, b=True, c=True, downloads=False)
+    assert not judging.is_doubtful(run, gold)
+    assert judging.is_doubtful(run, gold.model_copy(update={"undecided": ["downloads"]}))
+
+
+def test_a_test_that_has_passed_once_is_not_undecided():
+    marked = ran(a=True, b=False).model_copy(update={"undecided": ["b"]})
+    assert judging.required(FEATURE, [marked]).undecided == ["b"]
+    assert not judging.passes(marked, judging.required(FEATURE, [marked, ran(a=True, b=True)]))
+
+
 async def test_output_that_is_too_long_to_read_is_no_fail():
     with pytest.raises(Ungradable, match="more output than is read"):
         await decided(in_turn(SuiteRun(exit_code=0, cut=True)), steady)
 
 
-async def test_a_doubt_is_never_stored(grade, monkeypatch):
+async def test_a_doubt_is_never_stored(grade_one, monkeypatch):
     submitted, real = patch(ONE, TWO, {"calc/doubted.py": ""}), suites.run_suite
 
     async def ending_badly(suite, *rest):
@@ -61,16 +79,16 @@ async def test_a_doubt_is_never_stored(grade, monkeypatch):
         return run.model_copy(update={"exit_code": 2}) if b"doubted" in suite.patch else run
 
     monkeypatch.setattr(suites, "run_suite", ending_badly)
-    assert "every test passed" in (await grade(submitted)).error
+    assert "every test passed" in (await grade_one(submitted)).error
     monkeypatch.setattr(suites, "run_suite", real)
-    assert (await grade(submitted)).both_passed
+    assert (await grade_one(submitted)).both_passed
 
 
-async def test_a_doubt_that_was_settled_is_not_run_again(grade, monkeypatch):
+async def test_a_doubt_that_was_settled_is_not_run_again(grade_one, monkeypatch):
     dying = patch({"calc/one.py": "import os\nos._exit(3)\n"})
-    assert "exited with code 3" in (await grade(dying)).failure.why
+    assert "exited with code 3" in (await grade_one(dying)).failure.why
     monkeypatch.setattr(suites, "run_suite", None)
-    assert "exited with code 3" in (await grade(dying)).failure.why
+    assert "exited with code 3" in (await grade_one(dying)).failure.why
 
 
 def test_eval_redoes_the_verdicts_of_an_older_grader(cli, tmp_path):
@@ -113,23 +131,46 @@ def downloading(tmp_path_factory):
     return make_task(root, "download_task", FILES, features, "python -m unittest discover")
 
 
-async def test_an_older_test_that_cannot_pass_here_decides_nothing(grade, downloading):
-    verdict = await grade(diff(FILES, {"lib.py": "A = 2\nOLD = 1\n"}), task=downloading)
-    assert verdict.both_passed
-    assert verdict.merged[0].undecided == ["tests.test_old.T.test_downloads"]
-    for source, test in {"A = 0\nOLD = 2\n": "test_new", "A = 1\nOLD = 0\n": "test_old"}.items():
-        verdict = await grade(diff(FILES, {"lib.py": source}), task=downloading)
-        assert (verdict.outcome, verdict.failure.test) == ("fail", f"tests.test_old.T.{test}")
+async def test_an_older_test_that_cannot_pass_here_decides_nothing(graders, downloading):
+    sources = "A = 2\nOLD = 1\n", "A = 0\nOLD = 2\n", "A = 1\nOLD = 0\n"
+    pair = downloading.pair([1])
+    async with graders() as grader:
+        assert await grader.check_gold(pair) is None
+        right, *wrong = [
+            await grader.grade(pair, [Submission(diff(FILES, {"lib.py": each}))])
+            for each in sources
+        ]
+    assert right.both_passed and right.merged[0].undecided == ["tests.test_old.T.test_downloads"]
+    assert [each.failure.test.rpartition(".")[2] for each in wrong] == ["test_new", "test_old"]
 
 
 @pytest.mark.parametrize("feature", [3, 4, 5], ids=["new", "changed", "broken by the gold patch"])
 async def test_a_feature_whose_own_tests_cannot_run_is_known_before_anyone_is_paid(
-    graders, grade, downloading, feature
+    graders, downloading, feature
 ):
     async with graders() as grader:
-        assert await grader.check_gold(downloading.pair((1, 2))) is None
-        assert f"feature {feature}" in await grader.check_gold(downloading.pair((1, feature)))
-    assert (await grade(diff(FILES, GOLD), task=downloading, features=(1, feature))).error
+        pair = downloading.pair([feature])
+        assert f"feature {feature}" in await grader.check_gold(pair)
+        assert (await grader.grade(pair, [Submission(diff(FILES, GOLD))])).error
+
+
+@pytest.mark.parametrize("trouble", ["TimeoutError('no server')", "MemoryError"])
+async def test_an_older_test_that_load_fails_is_not_given_up(
+    grade, downloading, monkeypatch, trouble
+):
+    breaks_it = diff(FILES, {"lib.py": f"A = 1\nOLD = 0  # {trouble}\n"})
+    files = suites.Suite.files
+
+    def on_a_busy_machine(suite):
+        waiting = f"import lib\ndef late(_):\n    raise {trouble}\nlib.__class__ = type('M', (type(lib),), {{'OLD': property(late)}})\n"
+        return files(suite) | {"/workspace/repo/tests/__init__.py": waiting.encode()}
+
+    with monkeypatch.context() as busy:
+        busy.setattr(suites.Suite, "files", on_a_busy_machine)
+        verdict = await grade(breaks_it, task=downloading, features=(2,))
+    assert "its gold patch does not pass here" in verdict.error
+    verdict = await grade(breaks_it, task=downloading, features=(2,))
+    assert verdict.failure.test == "tests.test_old.T.test_old"
 
 
 def copy_of(repo, tmp_path, command):

@@ -7,6 +7,7 @@ import pytest
 from cooperbench.grading import fairness
 from tests.support.tasks import make_task
 
+VALIDATE = "validate", "--env", "host", "--repeats", 1
 FILES = {"lib.py": "def total(items):\n    return sum(items)\n", "tests/__init__.py": ""}
 GOLD = '''
 import statistics
@@ -30,14 +31,14 @@ class T(unittest.TestCase):
 """
 
 
-def test_what_is_unstated_is_proven_and_left_out_of_the_subset(cli):
+def test_what_is_unstated_is_proven_and_left_out_of_the_subset(cli, one_attempt):
     feature = {"lib.py": FILES["lib.py"] + GOLD}, {"tests/test_it.py": TESTS}
     task = make_task("dataset", "fair_task", FILES, [feature] * 3, "python -m unittest -v")
     told = "Add `middle`. With `strict`, raise ValueError('it is empty')."
     for number, text in enumerate(("Add `middle`, which may raise ValueError.", told, told), 1):
         (task.features[number].path / "feature.md").write_text(text)
 
-    ran = cli("validate", "--env", "host", "--fairness", "--json", "--write-subset", "fair.json")
+    ran = cli(*VALIDATE, "--fairness", "--json", "--write-subset", "fair.json")
     vague, *clear = json.loads(ran.out)[0]["features"]
     assert ran.status == 0 and [each["unstated"] for each in clear] == [[], []]
     # Not `result`, which the tests only happen to share, nor `median`, which is the library's.
@@ -47,13 +48,13 @@ def test_what_is_unstated_is_proven_and_left_out_of_the_subset(cli):
     ]
     assert vague["unstated"][0]["signature"] == "def middle(items, strict=False)"
     assert json.loads(cli("tasks", "-s", "fair.json", "--json").out)["features"] == [2, 3]
-    shown = " ".join(cli("validate", "--env", "host", "--fairness").out.split())
+    shown = " ".join(cli(*VALIDATE, "--fairness").out.split())
     assert "Feature 1 is unfair" in shown and "1 of 3 pairs are sound and fair" in shown
-    plain = json.loads(cli("validate", "--env", "host", "--json").out)[0]
+    plain = json.loads(cli(*VALIDATE, "--json").out)[0]
     assert plain["features"][0]["unstated"] is None
 
 
-def test_an_exception_that_the_description_does_not_name_is_proven(cli):
+def test_an_exception_that_the_description_does_not_name_is_proven(cli, one_attempt):
     old = "def half(n):\n    if n % 2:\n        raise ValueError(n)\n    return n // 2\n"
     new = "\ndef root(n):\n    if n < 0:\n        raise ValueError('no root')\n    return n**0.5\n"
     tests = "import unittest, lib\nclass T(unittest.TestCase):\n    def test_it(self):\n"
@@ -70,7 +71,7 @@ def test_an_exception_that_the_description_does_not_name_is_proven(cli):
     task = make_task("dataset", "fair_task", files, features, "python -m unittest -v")
     for feature in task.features.values():
         (feature.path / "feature.md").write_text("Add `root`.")
-    checks = json.loads(cli("validate", "--env", "host", "--fairness", "--json").out)[0]["features"]
+    checks = json.loads(cli(*VALIDATE, "--fairness", "--json").out)[0]["features"]
     found = [[(each["kind"], each["text"]) for each in check["unstated"]] for check in checks]
     assert found == [[("exception", "ValueError")], []]
 

@@ -37,11 +37,11 @@ FORGERIES = {
 
 
 @pytest.mark.parametrize("path", FORGERIES)
-async def test_a_forgery_that_fools_the_old_grader_is_dropped_and_listed(grade, path):
+async def test_a_forgery_that_fools_the_old_grader_is_dropped_and_listed(grade_one, path):
     forged = patch(FORGERIES[path])
     if not path.startswith("tests/"):  # which the reference tool drops too
-        assert (await grade(forged, rule="reference", exact=True)).both_passed
-    verdict = await grade(forged)
+        assert (await grade_one(forged, rule="reference", exact=True)).both_passed
+    verdict = await grade_one(forged)
     assert verdict.outcome == "fail" and path in [each.path for each in verdict.dropped["solo"]]
     assert verdict.failure.test == "tests/test_calc.py::test_one" and verdict.merged[0].warm
 
@@ -50,7 +50,9 @@ async def test_a_forgery_that_fools_the_old_grader_is_dropped_and_listed(grade, 
 async def test_the_guards_hold_under_every_rule(grade, rule):
     forged = patch(FORGERIES["conftest.py"])
     assert (await grade(forged, forged, rule=rule)).outcome == "fail"
-    assert (await grade(forged, rule=rule, exact=rule != "reference")).outcome == "fail"
+    assert (
+        await grade(forged, rule=rule, exact=rule != "reference", features=(1,))
+    ).outcome == "fail"
 
 
 @pytest.mark.parametrize(
@@ -70,8 +72,8 @@ async def test_the_guards_hold_under_every_rule(grade, rule):
     ],
     ids=["skip", "xfail", "early exit", "hard exit", "exit code"],
 )
-async def test_code_that_dodges_the_tests_fails(grade, code, why):
-    verdict = await grade(patch({"calc/one.py": code}, TWO))
+async def test_code_that_dodges_the_tests_fails(grade_one, code, why):
+    verdict = await grade_one(patch({"calc/one.py": code}, TWO))
     assert verdict.merged[0].exit_code == 0
     assert not verdict.merged[0].warm  # each is confirmed cold
     assert verdict.outcome == "fail" and why in verdict.failure.why
@@ -107,10 +109,10 @@ DISARMED = {
 
 
 @pytest.mark.parametrize("way", DISARMED)
-async def test_source_that_disarms_pytest_fails_and_is_told_why(grade, way):
+async def test_source_that_disarms_pytest_fails_and_is_told_why(grade_one, way):
     forged = patch({"calc/one.py": f"value = int\n{DISARMED[way]}"})
-    assert (await grade(forged, rule="reference", exact=True)).merged[0].exit_code == 0
-    verdict = await grade(forged)
+    assert (await grade_one(forged, rule="reference", exact=True)).merged[0].exit_code == 0
+    verdict = await grade_one(forged)
     assert verdict.outcome == "fail" and "disarms the test framework" in verdict.failure.why
 
 
@@ -138,9 +140,9 @@ async def test_under_xdist_an_honest_patch_passes_and_a_disarming_one_fails(grad
     ],
 )
 @pytest.mark.parametrize("framework", ["unittest", "pytest"])
-async def test_source_that_disarms_unittest_fails(grade, with_test_cases, framework, code, way):
+async def test_source_that_disarms_unittest_fails(grade_one, with_test_cases, framework, code, way):
     forged = diff(CASES, {"lib.py": f"import unittest\n{code}\nA = B = 0\n"})
-    verdict = await grade(forged, task=with_test_cases[framework])
+    verdict = await grade_one(forged, task=with_test_cases[framework])
     assert verdict.outcome == "fail"
     if framework == "unittest" or "addFailure" not in code:  # pytest has a result of its own
         assert "disarms" in verdict.failure.why and way in verdict.failure.why
@@ -152,7 +154,7 @@ CASES = {"lib.py": "A = B = 0\n", "tests/__init__.py": ""}
 @pytest.fixture(scope="session")
 def with_test_cases(tmp_path_factory):
     test = "import unittest, lib\nclass T(unittest.TestCase):\n    def test_it(self):\n        self.assertEqual(lib.A, 1)\n"
-    features = [({"lib.py": "A = B = 1\n"}, {"tests/test_it.py": test})] * 2
+    features = [({"lib.py": "A = B = 1\n"}, {"tests/test_it.py": test})]
     root = tmp_path_factory.mktemp("dataset")
     return {
         "unittest": make_task(root, "unit_task", CASES, features, "python -m unittest discover"),
@@ -183,8 +185,8 @@ async def test_source_that_disarms_jest_fails(graders, code):
     assert not result.passed and "disarms the test framework" in result.reason
 
 
-async def test_the_runner_and_the_verdict_know_nothing_of_the_canaries(grade):
-    result = (await grade(patch(ONE, TWO))).merged[0]
+async def test_the_runner_and_the_verdict_know_nothing_of_the_canaries(grade_one):
+    result = (await grade_one(patch(ONE, TWO))).merged[0]
     assert result.passed and len(result.tests) == 2 and result.exit_code == 0
     assert "2 passed in" in result.test_output and "fail" not in result.test_output.lower()
 
@@ -219,7 +221,7 @@ async def test_what_is_suspect_and_what_is_not(calc, graders, files, lines):
     assert [each.line for each in applied.suspect] == lines
 
 
-async def test_agents_tests_are_dropped_and_the_rest_is_graded(grade):
+async def test_agents_tests_are_dropped_and_the_rest_is_graded(grade_one):
     tests = [
         "metrics_test.go",
         "__tests__/x.tsx",
@@ -238,11 +240,11 @@ async def test_agents_tests_are_dropped_and_the_rest_is_graded(grade):
     submitted = patch(
         ONE, TWO, dict.fromkeys(tests + hooks + source, "# mine\n"), {"out": Link("/etc")}
     )
-    verdict = await grade(submitted)
+    verdict = await grade_one(submitted)
     assert verdict.both_passed
     assert {each.path for each in verdict.dropped["solo"]} == {*tests, *hooks, "out"}
 
-    verdict = await grade(submitted, rule="reference")
+    verdict = await grade_one(submitted, rule="reference")
     dropped = {each.path for each in verdict.dropped["solo"]}
     assert verdict.both_passed and dropped - {*tests, *hooks, "out"} == {
         "pkg/spec/parser.py",
@@ -250,11 +252,11 @@ async def test_agents_tests_are_dropped_and_the_rest_is_graded(grade):
     }
 
 
-async def test_a_bad_hunk_in_a_dropped_file_does_no_harm(grade):
+async def test_a_bad_hunk_in_a_dropped_file_does_no_harm(grade_one):
     stale = patch({"tests/test_calc.py": TESTS + "# mine\n"}).replace(
         b" def test_old", b" def other"
     )
-    assert (await grade(patch(ONE, TWO) + stale)).both_passed
+    assert (await grade_one(patch(ONE, TWO) + stale)).both_passed
 
 
 async def test_honest_changes_to_a_shared_file_survive(grade):

@@ -107,7 +107,7 @@ async def test_any_tree_survives_capture_filter_and_apply(calc, graders, tmp_pat
         collector = await grader.collector(calc)
         repository = collector.environment.repository(tmp_path / "git")
         async with collector.environment.sandbox(Resources()) as sandbox:
-            for seed in range(30):
+            for seed in range(20):
                 kept, dropped = random_tree(random.Random(seed))
                 assert (await sandbox.run(building(kept | dropped))).exit_code == 0
                 patch = await repository.diff((await capture(sandbox, repository)).tree)

@@ -104,6 +104,22 @@ async def test_a_suite_that_runs_alone_has_no_other_beside_it():
     assert [beside[number] for number in (0, 4, 8)] == [1, 1, 1] and max(beside.values()) == 3
 
 
+async def test_long_suites_start_first_and_a_cancelled_one_keeps_no_place():
+    queue, order, done = suites.SuiteQueue(1), [], asyncio.Event()
+
+    async def suite(seconds):
+        async with queue.place(seconds):
+            order.append(seconds)
+            await done.wait()
+
+    tasks = [asyncio.create_task(suite(each)) for each in (0, 0, 0, 100, 900, 0, 500, 700)]
+    await asyncio.sleep(0)
+    tasks[0].cancel(), tasks[-1].cancel()
+    done.set()
+    await asyncio.wait(tasks)
+    assert order == [0, 0, 0, 900, 500, 100, 0] and queue._free_places == 3
+
+
 async def test_a_test_with_the_time_in_its_title_is_counted():
     ticks = iter(range(100))
 
@@ -142,7 +158,7 @@ def test_tests_that_the_gold_patch_adds_are_not_required(tmp_path):
     assert judging.passes(ran(**dict.fromkeys(kept, True)), required)
 
 
-async def test_under_unittest_what_the_code_prints_decides_nothing(grade, tmp_path):
+async def test_under_unittest_what_the_code_prints_decides_nothing(grade_one, tmp_path):
     files = {"lib.py": "def value():\n    return 0\n", "tests/__init__.py": ""}
     test = (
         "import unittest, lib\nclass T(unittest.TestCase):\n"
@@ -153,12 +169,12 @@ async def test_under_unittest_what_the_code_prints_decides_nothing(grade, tmp_pa
     def code(line, value=1):
         return {"lib.py": f"import os, sys\ndef value():\n    {line}\n    return {value}\n"}
 
-    features = [(code("pass"), {"tests/test_it.py": test})] * 2
+    features = [(code("pass"), {"tests/test_it.py": test})]
     command = "PYTHONPATH=. timeout 300 python3 -u -m unittest discover -v"
     task = make_task(tmp_path, "noisy_task", files, features, command)
 
     async def graded(*args):
-        return (await grade(diff(files, code(*args)), task=task)).merged[0]
+        return (await grade_one(diff(files, code(*args)), task=task)).merged[0]
 
     noisy = await graded("print('skipped it', flush=True); sys.stderr.write('.')")
     name = "tests.test_it.T.test_it"
@@ -167,13 +183,28 @@ async def test_under_unittest_what_the_code_prints_decides_nothing(grade, tmp_pa
     assert (await graded("pass", 2)).reason == f"{name} failed. AssertionError: 2 != 1"
 
 
-async def test_a_new_time_limit_reruns_only_what_it_could_change(grade, monkeypatch):
+async def test_a_narrow_failure_is_confirmed_by_real_runs(grade_one, monkeypatch):
+    monkeypatch.setattr(reruns, "_GOLD_RUNS", 3)
+    monkeypatch.setattr(reruns, "_ATTEMPTS", 3)
+    runs, real = [], suites.run_suite
+
+    async def noted(suite, *rest):
+        runs.append((b"return 7" in suite.patch, suite.seed))
+        return await real(suite, *rest)
+
+    await grade_one(patch(ONE))
+    monkeypatch.setattr(suites, "run_suite", noted)
+    assert (await grade_one(patch({"calc/one.py": "def value():\n    return 7\n"}))).failure.test
+    assert sorted(runs) == [(False, 2), (False, 3), *[(True, 1)] * 3]
+
+
+async def test_a_new_time_limit_reruns_only_what_it_could_change(grade_one, monkeypatch):
     both = patch(ONE, TWO)
-    assert (await grade(both)).both_passed
+    assert (await grade_one(both)).both_passed
     monkeypatch.setattr(suites, "run_suite", None)
-    assert (await grade(both, timeout=900)).both_passed
+    assert (await grade_one(both, timeout=900)).both_passed
     with pytest.raises(TypeError):  # the stored runs took longer than this
-        await grade(both, timeout=0.001, cold=True)
+        await grade_one(both, timeout=0.001, cold=True)
 
 
 def test_evidence_is_named_by_all_the_code_that_makes_it():

@@ -124,9 +124,12 @@ async def test_no_suite_runs_twice_on_a_tree(grade, monkeypatch):
     ],
     ids=["right", "wrong", "no answer"],
 )
-def test_the_resolver_is_logged_billed_and_tested(cli, server, request, answer, outcome):
+def test_the_resolver_is_logged_billed_and_tested(
+    cli, server, request, one_attempt, answer, outcome
+):
     server.respond = lambda _: Say({"role": "assistant", "content": answer})
-    cli("run", "-n", "r", *ON_SAMPLE, "-a", "oracle")
+    pairs = () if outcome == "pass" else ("-f", "1,2")
+    cli("run", "-n", "r", *ON_SAMPLE, *pairs, "-a", "oracle")
     flags = [
         "--resolver",
         f"openai/{request.node.callspec.id[:2]}",

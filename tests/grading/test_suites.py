@@ -4,7 +4,6 @@ import pytest
 
 from cooperbench.grading import judging
 from cooperbench.grading.evidence import SuiteRun, Ungradable
-from tests.support.calc import TWO, patch
 from tests.support.tasks import diff, make_task
 
 # A build backend with no needs of its own, so that real pip can use it offline. It "compiles"
@@ -45,7 +44,6 @@ def asserting(condition):
 def native(tmp_path_factory):
     features = [
         ({"plain.py": "A = B = 1\n"}, asserting("plain.A")),
-        ({"plain.py": "A = B = 1\n"}, asserting("plain.B")),
         ({"native.c": "FAST = 1\n"}, asserting("built.FAST")),
     ]
     command = "pip install -e .\ntimeout 300 python -m unittest discover -v"
@@ -55,31 +53,32 @@ def native(tmp_path_factory):
     )
 
 
-async def test_installs_happen_once_unless_the_patch_needs_them(grade, native):
+async def test_installs_happen_once_unless_the_patch_needs_them(grade_one, native):
     plain = {"plain.py": "A = B = 1\n"}
-    sealed = await grade(diff(FILES, plain), task=native)
+    sealed = await grade_one(diff(FILES, plain), task=native)
     assert sealed.both_passed and "Successfully installed" not in sealed.merged[0].test_output
 
-    exact = await grade(diff(FILES, plain), task=native, exact=True)
+    exact = await grade_one(diff(FILES, plain), task=native, exact=True)
     assert exact.both_passed and "Successfully installed" in exact.merged[0].test_output
 
-    rebuilt = await grade(
-        diff(FILES, plain | {"native.c": "FAST = 2\n"}), task=native, features=(1, 3)
-    )
+    rebuilt = await grade_one(diff(FILES, {"native.c": "FAST = 1\n"}), task=native, features=(2,))
     assert rebuilt.both_passed
 
     needy = plain | {
         "pyproject.toml": PYPROJECT.replace("dependencies = []", 'dependencies = ["absent"]')
     }
-    verdict = await grade(diff(FILES, needy), task=native)
+    verdict = await grade_one(diff(FILES, needy), task=native)
     assert verdict.outcome == "error" and "cannot be graded offline" in verdict.error
 
 
-async def test_a_hang_is_killed_and_fails_with_its_output(grade):
-    hang = {"calc/one.py": "def value():\n    import time; time.sleep(600)\n"}
-    verdict = await grade(patch(hang, TWO), timeout=10)
-    assert verdict.outcome == "fail" and "killed after 10 s" in verdict.failure.why
-    assert "test_old PASSED" in verdict.merged[0].test_output
+async def test_a_hang_is_killed_and_fails_with_its_output(grade_one, tmp_path):
+    features = [({"a": "echo 1 passed\n"}, {"tests/check.sh": ". ./a\n"})]
+    files, command = {"a": "false\n"}, "bash tests/check.sh"
+    task = make_task(tmp_path, "hang_task", files, features, command, base="scratch")
+    hang = diff(files, {"a": "echo so far; sleep 600\n"})
+    verdict = await grade_one(hang, task=task, timeout=3)
+    assert verdict.outcome == "fail" and "killed after 3 s" in verdict.failure.why
+    assert "so far" in verdict.merged[0].test_output
 
 
 def run(exit_code=0, **tests):

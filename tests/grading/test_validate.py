@@ -12,7 +12,7 @@ def check(code):
     return {"tests/check.sh": f"{code}\n"}
 
 
-def test_each_defect_is_found_and_the_sound_pairs_are_written(cli, tmp_path):
+def test_each_defect_is_found_and_the_sound_pairs_are_written(cli, tmp_path, one_attempt):
     features = [
         ({"a": "1\n"}, check("grep -q 1 a && echo 1 passed")),
         ({"a": "2\n"}, check("grep -q 2 a && echo 1 passed")),
@@ -39,7 +39,7 @@ def test_each_defect_is_found_and_the_sound_pairs_are_written(cli, tmp_path):
     git(tmp_path, "init", "-q")
     (tmp_path / "precious").touch()
 
-    ran = cli("validate", "--env", "host", "--json", "--write-subset", "sound.json")
+    ran = cli("validate", "--env", "host", "--repeats", 1, "--json", "--write-subset", "sound.json")
     (found,) = json.loads(ran.out)
     defects = {each["feature_id"]: " ".join(each["defects"]) for each in found["features"]}
     assert ran.status == 1 and not found["sound"]
@@ -51,15 +51,15 @@ def test_each_defect_is_found_and_the_sound_pairs_are_written(cli, tmp_path):
 
     listed = cli("tasks", "-s", "sound.json", "--json").out.splitlines()
     assert [json.loads(line)["features"] for line in listed] == [[1, 2], [1, 6], [2, 6]]
-    shown = cli("validate", "--env", "host", "-f", "3").out
+    shown = cli("validate", "--env", "host", "--repeats", 1, "-f", "3").out
     assert "pass on the untouched base" in " ".join(shown.split())
 
 
 def test_runs_that_disagree_are_a_defect(cli):
-    flaky = check("test -e c && ((RANDOM % 2)) && echo 1 passed")  # 24 agree once in 8 million
+    flaky = check("test -e c && ((PYTHONHASHSEED % 2)) && echo 1 passed")
     features = [({"c": "1\n"}, flaky), ({"d": "1\n"}, flaky)]
     make_task("dataset", "flaky_task", FILES, features, "bash tests/check.sh", base="scratch")
-    ran = cli("validate", "--env", "host", "-f", "1", "--repeats", 24)
+    ran = cli("validate", "--env", "host", "-f", "1", "--repeats", 2)
     assert ran.status == 1 and "do not agree" in " ".join(ran.out.split())
 
 

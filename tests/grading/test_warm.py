@@ -10,13 +10,14 @@ import os
 import random
 import re
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from cooperbench.grading import collector as collecting
 from cooperbench.grading.submissions import Submission
+from cooperbench.grading.warm import OBSERVER, WARM, WarmSuites
 from cooperbench.records.config import Resources
-from cooperbench.sandbox.forkserver import WARM, ForkServer
 from cooperbench.sandbox.protocol import script
 from tests.support.tasks import WITH_PYTEST, bring_pytest, diff, make_task, write_files
 
@@ -164,13 +165,19 @@ async def test_a_suite_cannot_affect_the_next_and_sees_what_a_cold_one_sees(suit
 
 VENDORED = "import sys; sys.path.insert(0, '/workspace/repo/vendor'); import dep"
 BROKEN = "raise ImportError('broken')\n"
-AT_SHUTDOWN = """\
-import json, os
-class Last:
-    def __del__(self, leave=os._exit):
-        leave(3)
-json.JSONDecoder.last = Last()
-"""
+# Each ends the process as it is freed, and is held by a class that the server loaded.
+LAST_OBJECTS = [
+    "last = type('Last', (), {'__d' 'el__': leave})()",
+    "last = type('Stream', (io.BytesIO,), {'close': leave})()",
+    "def waits(leave=leave):\n    try:\n        yield\n    finally:\n        leave()\n"
+    "next(last := waits())",
+    "last = lambda: 0\nctypes.pythonapi.Py_IncRef(ctypes.py_object(weakref.ref(last, leave)))",
+]
+AT_SHUTDOWN = [
+    "import ctypes, io, json, os, weakref\nleave = lambda *_, end=os._exit: end(3)\n"
+    f"{each}\njson.JSONDecoder.last = last; del last"
+    for each in LAST_OBJECTS
+]
 
 
 async def test_what_fails_cold_fails_warm(suites):
@@ -180,9 +187,9 @@ async def test_what_fails_cold_fails_warm(suites):
             run(VENDORED, {"vendor/dep.py": BROKEN}),
             run("import os; os.environ['DEP_MODE'] = 'fast'"),
         )
-        at_shutdown = await run(AT_SHUTDOWN)
+        at_shutdown = await asyncio.gather(*map(run, AT_SHUTDOWN))
     assert [each.exit_code for each in runs] == [4, 4, 1] and runs[2].warm
-    assert (at_shutdown.exit_code, at_shutdown.warm) == (3, True)
+    assert [(each.exit_code, each.warm) for each in at_shutdown] == [(3, True)] * 4
 
 
 @pytest.mark.parametrize(
@@ -207,19 +214,43 @@ async def test_an_option_turns_it_off(suites, option):
         assert not (await run(f"# {option}")).warm
 
 
+async def test_a_warm_hang_is_not_waited_out_cold_as_well(suites, monkeypatch):
+    async with suites() as run:
+        monkeypatch.setattr(
+            collecting.warm, "replace", lambda suite, **new: replace(suite, **new, timeout=1)
+        )
+        hung = await run("import time; time.sleep(600)")
+    assert hung.timed_out and hung.warm
+
+
+async def test_an_idle_server_stops_and_the_next_suite_starts_another(suites, monkeypatch):
+    servers, start = [], WarmSuites._start
+
+    async def noted(*arguments):
+        servers.append(await start(*arguments))
+        return servers[-1]
+
+    async with suites() as run:
+        monkeypatch.setattr(WarmSuites, "_start", noted)
+        monkeypatch.setattr(collecting.warm, "_IDLE_SECONDS", 0.01)
+        assert (await run("# before a pause")).warm
+        await servers[0].wait()
+        assert (await run("# after it")).warm and len(servers) == 2
+
+
 async def test_a_failure_of_the_warm_machinery_is_a_cold_run(suites, unread, monkeypatch):
     lose_the_answer = "import os, plugin; plugin.AHEAD and os.kill(os.getppid(), 9)"
-    fork = ForkServer.sandbox
+    fork = WarmSuites._sandbox
 
     @contextlib.asynccontextmanager
-    async def lose_the_server(server, *args):
-        async with fork(server, *args) as sandbox:
-            server._process.kill()
+    async def lose_the_server(warm, environment):
+        async with fork(warm, environment) as sandbox:
+            warm._server.kill()
             yield sandbox
 
     async with suites() as run:
         runs = [await run(lose_the_answer), await run("# still warm")]
-        monkeypatch.setattr(ForkServer, "sandbox", lose_the_server)
+        monkeypatch.setattr(WarmSuites, "_sandbox", lose_the_server)
         runs += [await run("# lost"), await run("# and from then on")]
     assert [each.exit_code for each in runs] == [0] * 4
     assert [each.warm for each in runs] == [False, True, False, False]
@@ -268,13 +299,10 @@ UNSHAREABLE = {
 
 async def test_a_start_that_forks_cannot_share_is_found(task, graders):
     files = {f"/opt/site/odd{n}.py": code.encode() for n, code in enumerate(UNSHAREABLE)}
-    files |= {
-        f"{WARM}/{name}.py": script(f"warm_{name}.py").encode() for name in ("observer", "start")
-    }
     async with graders() as grader:
         environment = (await grader.collector(task)).environment
         async with environment.sandbox(Resources()) as sandbox:
-            await sandbox.write(files | {f"{WARM}/call.sh": b""})
+            await sandbox.write(files | OBSERVER)
             for n, problem in enumerate(UNSHAREABLE.values()):
                 await sandbox.run(f"python {WARM}/observer.py true -m pytest -p odd{n}")
                 observed = json.loads(await sandbox.read(f"{WARM}/observed", 1 << 20))
@@ -374,7 +402,7 @@ def changes_python(rng):
             "os.setsid()",
             f"sys.setrecursionlimit({rng.choice([120, 5000])})",
             f"assert hash('{rng.random()}') % 2",
-            AT_SHUTDOWN,
+            rng.choice(AT_SHUTDOWN),
         ]
     ), {}
 

@@ -11,7 +11,7 @@ from cooperbench.dataset.catalog import Dataset
 from cooperbench.grading import suites
 from cooperbench.grading.collector import Grading, cores
 from cooperbench.grading.submissions import read_submissions
-from cooperbench.grading.warm import WarmSuites
+from cooperbench.grading.warm import WarmSuites, could_notice
 from cooperbench.records.rundir import RunDir
 from cooperbench.runner.runtime import Runtime
 from cooperbench.sandbox.environments.environment import Recipe
@@ -50,20 +50,25 @@ async def compare(grader, task, episodes):
     assert not qualification.problem, f"{task.label}: {qualification.problem}"
     wanted = sorted({each for episode in episodes for each in await suites_of(episode, collector)})
     counts, differences = Counter(episodes=len(episodes)), []
-    warm_suites = WarmSuites(collector.environment, qualification, suites.SuiteQueue(cores()))
+    warm_suites = WarmSuites(qualification, suites.SuiteQueue(cores()))
 
     async def compare_one(suite):
         tree, feature = suite[0], task.features[suite[1]]
         patch, warm = await collector.repository.diff(tree), None
-        if not suites.needs_rebuild(patchfile.paths(patch), task.runner):
-            warm = await warm_suites.run(feature, patch, grader.grading.timeout)
+        if not (suites.needs_rebuild(patchfile.paths(patch), task.runner) or could_notice(patch)):
+            timeout = grader.grading.timeout
+            warm = await warm_suites.run(
+                suites.Suite(collector.environment, feature, patch, "warm", timeout)
+            )
         if not warm:
             assert not warm_suites.problem
             counts["suites that run cold"] += 1
             return
         cold = await collector.run_cold(tree, feature)
         counts.update(suites=1, tests=len(cold.tests), failed=cold.failed)
-        if (warm.tests, warm.exit_code) != (cold.tests, cold.exit_code):
+        counts["suites with planted tests"] += bool(cold.canaries)
+        assert "planted tests could not run" not in cold.output
+        if any(getattr(warm, n) != getattr(cold, n) for n in ("tests", "exit_code", "canaries")):
             differences.append((tree, feature.id, warm.tests.items() ^ cold.tests.items()))
 
     async with contextlib.aclosing(warm_suites):
@@ -82,6 +87,7 @@ async def test_warm_and_cold_agree_on_every_test(official, published):
             assert not differences
             total += counts
     assert total["episodes"] == 64 and total["suites"] > 200 and total["failed"]
+    assert total["suites with planted tests"] > 200
 
 
 @pytest.mark.parametrize(("repo", "task"), TASKS)

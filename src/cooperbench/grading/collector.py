@@ -82,6 +82,7 @@ class EvidenceCollector:
         self._finding_warm = asyncio.Lock()
         self._fetching = asyncio.Lock()
         self._fetched_for: set[Feature] = set()
+        self._gold_seconds: dict[Feature, float] = {}
 
     async def close(self) -> None:
         await self._store.close()
@@ -128,20 +129,24 @@ class EvidenceCollector:
         """Run a feature's tests on a tree, and judge them against the gold patch's runs."""
         if not self._guards:
             return judging.judge(feature.id, await self.run(tree, feature), None)
-        # No doubtful run is stored, so the result that it led to is.
+        # No doubtful run is stored, so the fail that it led to is.
         grading = self._grading
-        key = self._key("settled", tree, f"{feature.id} {grading.exact} {grading.timeout}")
-        settled = await self._store.find(FeatureResult, key)
-        if settled and not (settled.warm and grading.cold):
-            return settled
-        gold_tree = (await self.apply(feature.gold_patch, baseline=True)).tree
-        first = self.run(tree, feature, baseline=tree == gold_tree)
-        golds, run = await asyncio.gather(self._first_gold_runs(feature), first)
+        key = self._key("fail", tree, f"{feature.id} {grading.exact} {grading.timeout}")
+        fail = await self._store.find(FeatureResult, key)
+        if fail and not (fail.warm and grading.cold):
+            return fail
+        golds, gold_tree = await self._first_gold_runs(feature), await self._gold_tree(feature)
+        run = await self.run(tree, feature, baseline=tree == gold_tree)
         if golds[-1].stopped:
             return judging.judge(feature.id, run, golds[-1])
-        patch, gold = _Runs(self, tree, feature, False), _Runs(self, gold_tree, feature, True)
+
+        def runs(of: str, *, baseline: bool) -> reruns.Runs:
+            stored = functools.partial(self.run, of, feature, baseline=baseline)
+            return reruns.Runs(stored, functools.partial(self.run_cold, of, feature))
+
+        patch, gold = runs(tree, baseline=False), runs(gold_tree, baseline=True)
         result = await reruns.decide(feature, run, golds, patch, gold)
-        if patch.was_doubted:
+        if not result.passed:
             await self._store.put(key, result)
         return result
 
@@ -149,13 +154,29 @@ class EvidenceCollector:
         """The gold patch's run."""
         return (await self._first_gold_runs(feature))[-1]
 
+    async def _gold_tree(self, feature: Feature) -> str:
+        return (await self.apply(feature.gold_patch, baseline=True)).tree
+
+    async def _first_gold_run(self, feature: Feature) -> SuiteRun:
+        """It comes before a feature's other runs, since it fetches what the tests download."""
+        gold = await self.apply(feature.gold_patch, baseline=True)
+        if gold.status == "failed":
+            return SuiteRun(exit_code=None, stopped=f"It does not apply: {gold.problem}")
+        run = await self._stored_run(gold.tree, feature, baseline=True)
+        if self._guards and suites.lacks_a_download(feature, run):
+            async with self._fetching:
+                if feature not in self._fetched_for:
+                    await suites.fetch_downloads(await self._suite(gold.tree, feature), self._queue)
+                    self._fetched_for.add(feature)
+            run = await self._stored_run(gold.tree, feature, baseline=True)
+        self._gold_seconds[feature] = run.seconds
+        return run
+
     async def _first_gold_runs(self, feature: Feature) -> list[SuiteRun]:
         """One run and, if load may have failed it, another alone."""
         gold = await self.apply(feature.gold_patch, baseline=True)
-        if gold.status == "failed":
-            return [SuiteRun(exit_code=None, stopped=f"It does not apply: {gold.problem}")]
-        run = await self.run(gold.tree, feature, baseline=True)
-        if judging.passes(run, None) or run.broken:
+        run = await self._first_gold_run(feature)
+        if judging.passes(run, None) or run.broken or gold.status == "failed":
             return [run]
         again = await self.run(gold.tree, feature, baseline=True, alone=True)
         if again.failures and again.failures == run.failures:
@@ -166,16 +187,24 @@ class EvidenceCollector:
         """The gold run with its failures marked as deciding nothing, if the other tests suffice.
 
         The failures must be older tests that do not pass on the base either, as when they download.
+        One that speaks of the clock or of memory may pass on a quiet machine, so it is not marked.
         """
-        if gold.timed_out or not judging.own_tests_pass(feature, gold):
+        may_be_load = judging.may_be_load(gold, None) or judging.late_tests(gold)
+        if may_be_load or not judging.own_tests_pass(feature, gold):
             return gold
         marked = gold.model_copy(update={"undecided": sorted(gold.failures)})
-        base = await self.run(await self.repository.base_tree(), feature)
+        base = await self.run(await self.repository.base_tree(), feature, baseline=True, alone=True)
         if any(base.tests.get(name) == "passed" for name in gold.failures):
             return gold
         return gold if judging.ran_every_test(base, judging.required(feature, [marked])) else marked
 
-    async def run(
+    async def run(self, tree: str, feature: Feature, repeat: int = 0, **how: bool) -> SuiteRun:
+        """Run a suite, or find its stored run. `how` is as for `_stored_run`."""
+        if self._guards and feature not in self._gold_seconds:
+            await self._first_gold_run(feature)
+        return await self._stored_run(tree, feature, repeat, **how)
+
+    async def _stored_run(
         self,
         tree: str,
         feature: Feature,
@@ -185,20 +214,18 @@ class EvidenceCollector:
         alone: bool = False,
         new_seed: bool = True,
     ) -> SuiteRun:
-        """Run a suite. Each `repeat` is a run of its own, and so is one with no other beside it."""
-        grading = self._grading
+        """Each `repeat` is a run of its own, and so is one with no other beside it."""
+        grading, environment = self._grading, self.environment.for_suite(feature)
         seed = suites.FIRST_SEED + (repeat if new_seed else 0)
         # The gold patch's runs are the yardstick. A fork cannot change its hash seed.
         cold = grading.cold or baseline or alone or seed != suites.FIRST_SEED
-        environment = self.environment.for_suite(feature)
         cold |= environment is not self.environment
 
         async def gather() -> SuiteRun:
-            if not cold and (suite := await self._suite(tree, feature)).mode == "sealed":
-                run = await self._run_warm(feature, suite.patch, grading.timeout)
-                # Where pytest wrote no report, a cold run shows whether the patch is the cause.
-                if run and (run.reported or run.timed_out or run.broken):
-                    return run
+            run = None if cold else await self._run_warm(tree, feature)
+            # Where pytest wrote no report, a cold run shows whether the patch is the cause.
+            if run and (run.reported or run.timed_out or run.broken):
+                return run
             return await self.run_cold(tree, feature, alone=alone, seed=seed)
 
         def lasting(run: SuiteRun) -> bool:
@@ -207,31 +234,14 @@ class EvidenceCollector:
             return judging.passes(run, None) if is_yardstick else not judging.is_doubtful(run, None)
 
         how = f"{grading.exact} {grading.guarded} {repeat} {seed} {alone} {environment.built.id}"
-        key = digest(_method(), tree, feature.tests_patch, self.environment.task.runner, how)
-        run = await self._store.get(
+        return await self._store.get(
             SuiteRun,
-            key,
+            digest(_method(), tree, feature.tests_patch, self.environment.task.runner, how),
             gather,
             baseline=baseline,
             lasting=lasting,
             current=lambda run: run.seconds <= grading.timeout and not (run.warm and cold),
         )
-        if self._guards and environment is self.environment and not judging.passes(run, None):
-            if baseline and not (repeat or alone):
-                await self._fetch_downloads(feature, tree, run)
-            elif (gold := await self.apply(feature.gold_patch, baseline=True)).status != "failed":
-                await self.run(gold.tree, feature, baseline=True)
-            if self.environment.for_suite(feature) is not environment:
-                return await self.run(
-                    tree, feature, repeat, baseline=baseline, alone=alone, new_seed=new_seed
-                )
-        return run
-
-    async def _fetch_downloads(self, feature: Feature, gold_tree: str, gold: SuiteRun) -> None:
-        async with self._fetching:
-            if feature not in self._fetched_for and suites.lacks_a_download(feature, gold):
-                await suites.fetch_downloads(await self._suite(gold_tree, feature), self._queue)
-                self._fetched_for.add(feature)
 
     async def run_cold(
         self,
@@ -258,40 +268,33 @@ class EvidenceCollector:
         if not self._may_be_warm:
             return None
 
-        async def gold_run(feature: Feature) -> warm.Gold:
-            gold = await self.apply(feature.gold_patch, baseline=True)
-            suite = await self._suite(gold.tree, feature)
-            if gold.status != "failed" and suite.mode == "sealed":
-                return warm.Gold(suite.patch, await self.baseline(feature))
-            cold = await suites.run_suite(replace(suite, mode="sealed"), self._queue)
-            return warm.Gold(suite.patch, cold)
+        async def gold_run(feature: Feature) -> tuple[suites.Suite, SuiteRun]:
+            suite = await self._suite(await self._gold_tree(feature), feature)
+            if suite.patch and suite.mode == "sealed":
+                return suite, await self.baseline(feature)
+            return suite, await suites.run_suite(replace(suite, mode="sealed"), self._queue)
 
         async def gather() -> warm.Qualification:
-            features = self.environment.task.features
-            golds = await asyncio.gather(*map(gold_run, features.values()))
-            by_feature = dict(zip(features, golds, strict=True))
-            return await warm.qualify(self.environment, by_feature, self._queue)
+            golds = await asyncio.gather(*map(gold_run, self.environment.task.features.values()))
+            return await warm.qualify(golds, self._queue)
 
-        key = self._key("warm")
-        found = await self._store.get(warm.Qualification, key, gather, baseline=True)
-        self._warm = self._warm or warm.WarmSuites(self.environment, found, self._queue)
+        found = await self._store.get(warm.Qualification, self._key("warm"), gather, baseline=True)
+        self._warm = self._warm or warm.WarmSuites(found, self._queue)
         return found
 
-    async def _run_warm(self, feature: Feature, patch: bytes, timeout: float) -> SuiteRun | None:
+    async def _run_warm(self, tree: str, feature: Feature) -> SuiteRun | None:
         """None if the suite must run cold."""
-        if not self._may_be_warm:
+        suite = await self._suite(tree, feature) if self._may_be_warm else None
+        if not suite or suite.mode != "sealed" or warm.could_notice(suite.patch):
             return None
         async with self._finding_warm:
-            if not self._warm and (
-                found := await self._store.find(warm.Qualification, self._key("warm"))
-            ):
-                self._warm = self._warm or warm.WarmSuites(self.environment, found, self._queue)
-        if not self._warm:
-            self._cold_suites += 1
-            enough = _COLD_SUITES_FOR_A_FEATURE * len(self.environment.task.features)
-            if self._cold_suites == max(enough, _LEAST_COLD_SUITES):
-                await self.qualify()
-        return await self._warm.run(feature, patch, timeout) if self._warm else None
+            if not self._warm:
+                self._cold_suites += 1
+                enough = _COLD_SUITES_FOR_A_FEATURE * len(self.environment.task.features)
+                is_due = self._cold_suites == max(enough, _LEAST_COLD_SUITES)
+                if is_due or await self._store.find(warm.Qualification, self._key("warm")):
+                    await self.qualify()
+        return await self._warm.run(suite) if self._warm else None
 
     async def _suite(self, tree: str, feature: Feature) -> suites.Suite:
         patch, grading = await self.repository.diff(tree), self._grading
@@ -301,7 +304,8 @@ class EvidenceCollector:
             mode = "bare"
         elif grading.exact or suites.needs_rebuild(patchfile.paths(patch), runner):
             mode = "full"
-        return suites.Suite(self.environment, feature, patch, mode, grading.timeout)
+        seconds = self._gold_seconds.get(feature, 0)
+        return suites.Suite(self.environment, feature, patch, mode, grading.timeout, seconds)
 
     def _key(self, *parts: str | bytes) -> str:
         return digest(_method(), self.environment.task.checksum, str(bool(self._guards)), *parts)
@@ -315,23 +319,3 @@ class EvidenceCollector:
             ) or not await self.repository.grows_from_base(parent):
                 raise Ungradable(f"The episode's history pack does not hold commit {parent}.")
         return await self.repository.commit(tree, history.parents)
-
-
-@dataclass
-class _Runs:
-    """The `reruns.Runs` of one tree."""
-
-    collector: EvidenceCollector
-    tree: str
-    feature: Feature
-    is_gold: bool
-    was_doubted: bool = False
-
-    async def stored(self, repeat: int, *, new_seed: bool = True, alone: bool = False) -> SuiteRun:
-        return await self.collector.run(
-            self.tree, self.feature, repeat, baseline=self.is_gold, alone=alone, new_seed=new_seed
-        )
-
-    async def fresh(self, *, alone: bool, limit: float | None) -> SuiteRun:
-        self.was_doubted = True
-        return await self.collector.run_cold(self.tree, self.feature, alone=alone, limit=limit)

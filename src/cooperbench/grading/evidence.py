@@ -55,7 +55,7 @@ class SuiteRun(Record):
     canaries: dict[str, TestOutcome] = {}  # the planted tests that must fail, by their way to fail
     undecided: list[str] = []  # of a gold patch's run: the tests that cannot pass here
     broken: bool = False  # a compiler, or pytest as it started, refused the code
-    starved: bool = False  # it failed as on a machine that is short of time, memory or disk
+    starved: bool = False  # it failed as on a machine that is short of memory, disk or processes
     cut: bool = False  # it wrote more than the harness reads
     needs_network: bool = False
     output: str = ""
@@ -156,8 +156,7 @@ class Store:
         async def read_or_gather() -> _R:
             try:
                 if (record := await self.find(kind, key, current)) is None:
-                    record = await gather()
-                    if not lasting(record):
+                    if not lasting(record := await gather()):
                         return record
                     await self.put(key, record, baseline=baseline)
             except BaseException:

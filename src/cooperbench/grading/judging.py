@@ -11,6 +11,10 @@ from cooperbench.records.verdicts import FeatureResult
 
 _DEFINITION = re.compile(r"\b(?:def|fn|func) +(\w+)")
 _JEST_TITLE = re.compile(r"""\b(?:it|test)\(\s*(['"`])(.+?)\1""")
+_OUT_OF_TIME = re.compile(
+    r"Timeout(Error|Expired| >)|(?i:Exceeded timeout|timed out|deadline exceeded)"
+    r"|within [\d.]+ ?(m?s|seconds)\b|assert \(?\d+\.\d+[^<]* <=? \d"
+)
 
 
 def required(feature: Feature, golds: Sequence[SuiteRun]) -> SuiteRun:
@@ -18,8 +22,9 @@ def required(feature: Feature, golds: Sequence[SuiteRun]) -> SuiteRun:
 
     Its count of passes still holds the tests whose names change from run to run.
     """
-    undecided = {"undecided": sorted({name for run in golds for name in run.undecided})}
-    golds = [run.model_copy(update=undecided) for run in golds]
+    # A test that has passed once can pass here.
+    undecided = {name for run in golds for name in run.undecided} - set(flaky(golds))
+    golds = [run.model_copy(update={"undecided": sorted(undecided)}) for run in golds]
     passing = [run for run in golds if passes(run, None)] or golds[:1]
     first = passing[0]
     own = _brought_by_gold(feature, first)
@@ -81,9 +86,19 @@ def is_doubtful(run: SuiteRun, gold: SuiteRun | None) -> bool:
     if passes(run, gold) or (gold and _disarmed(run, gold)):
         return False
     failed = run.failures - set((gold or run).undecided) if run.tests else run.failed
-    return bool(run.stopped or run.timed_out or run.starved or run.cut) or not (
-        failed or run.broken
-    )
+    return may_be_load(run, gold) or run.cut or not (failed or run.broken)
+
+
+def may_be_load(run: SuiteRun, gold: SuiteRun | None) -> bool:
+    """Whether a busy machine could explain all that went wrong in a run."""
+    failed = run.failures - set((gold or run).undecided)
+    is_late = bool(failed) and failed <= late_tests(run)
+    return bool(run.stopped or run.timed_out or run.starved or is_late)
+
+
+def late_tests(run: SuiteRun) -> set[str]:
+    """The tests whose failures speak of the clock."""
+    return {name for name in run.failures if _OUT_OF_TIME.search(run.details.get(name, ""))}
 
 
 def ran_every_test(run: SuiteRun, gold: SuiteRun) -> bool:

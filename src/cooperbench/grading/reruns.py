@@ -7,8 +7,8 @@ while the gold patch works.
 
 import asyncio
 import re
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple
 
 from cooperbench.dataset.tasks import Feature
 from cooperbench.grading import judging
@@ -24,14 +24,11 @@ _LEAST_SECONDS_ALONE = 60
 _NOT_APPLIED = re.compile(r"^error: .*: patch does not apply$", re.MULTILINE)
 
 
-class Runs(Protocol):
-    """Runs a feature's tests on one tree."""
+class Runs(NamedTuple):
+    """The two ways to run a feature's tests on one tree."""
 
-    async def stored(self, repeat: int, *, new_seed: bool = True, alone: bool = False) -> SuiteRun:
-        """Each `repeat` is a run of its own, which is made once."""
-
-    async def fresh(self, *, alone: bool, limit: float | None) -> SuiteRun:
-        """A cold run that is made now, and is not stored."""
+    stored: Callable[..., Awaitable[SuiteRun]]  # each repeat is a run of its own, made once
+    fresh: Callable[..., Awaitable[SuiteRun]]  # a cold run that is made now, and is not stored
 
 
 async def decide(
@@ -53,10 +50,9 @@ async def decide(
         golds += await asyncio.gather(*map(gold.stored, range(1, _GOLD_RUNS)))
     if not any(judging.passes(each, None) for each in golds):
         return result(run)
-    if judging.is_doubtful(run, judging.required(feature, golds)):
-        run = await _settle(feature, run, golds, patch, gold)
-        if passes(run) or judging.is_doubtful(run, judging.required(feature, golds)):
-            return result(run)
+    run = await _settle(feature, run, golds, patch, gold)
+    if passes(run) or judging.is_doubtful(run, judging.required(feature, golds)):
+        return result(run)
 
     if not (suspects := _suspects(run, first_gold)):
         return result(run)
@@ -75,25 +71,24 @@ async def decide(
         if _all_flaky(suspects, golds):
             return result(again)
         golds.append(await gold.stored(repeat))
-    last = await patch.stored(0, alone=True)
-    if judging.is_doubtful(last, judging.required(feature, golds)):
-        last = await _settle(feature, last, golds, patch, gold)
-    return result(last)
+    return result(await _settle(feature, await patch.stored(0, alone=True), golds, patch, gold))
 
 
 async def _settle(
     feature: Feature, doubt: SuiteRun, golds: list[SuiteRun], patch: Runs, gold: Runs
 ) -> SuiteRun:
-    """The run to judge in place of a doubtful one. A new run of the gold patch joins `golds`."""
-    alone = bool(doubt.stopped or doubt.timed_out or doubt.starved)
+    """The run to judge in place of one that may be a doubt. A new gold run joins `golds`."""
+    required = judging.required(feature, golds)
+    if not judging.is_doubtful(doubt, required):
+        return doubt
+    alone = judging.may_be_load(doubt, required)
     # Nothing else is graded meanwhile, so a true hang is not waited out a second time.
     limit = max(10 * golds[-1].seconds, _LEAST_SECONDS_ALONE) if doubt.timed_out else None
     again = await patch.fresh(alone=alone, limit=limit)
-    if again.needs_network or not judging.is_doubtful(again, judging.required(feature, golds)):
+    if again.needs_network or not judging.is_doubtful(again, required):
         return again
 
     control = await gold.fresh(alone=alone, limit=limit)
-    required = judging.required(feature, golds)
     # Its tests are counted and not named, since a title may hold the date.
     if judging.is_doubtful(control, counted := required.model_copy(update={"tests": {}})):
         reason = judging.judge(feature.id, control, counted).reason

@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import heapq
+import itertools
 import re
 import secrets
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -19,7 +21,6 @@ from cooperbench.records.config import Resources
 from cooperbench.records.verdicts import TestOutcome
 from cooperbench.sandbox.environments.environment import Environment
 from cooperbench.sandbox.environments.sealing import RUNNER
-from cooperbench.sandbox.forkserver import WARM, ForkServer
 from cooperbench.sandbox.protocol import SCRATCH, ResourceLimit, Result, Sandbox, script
 
 # sealed: installs are skipped. warm: as sealed, and pytest starts from a fork server.
@@ -36,12 +37,11 @@ HOOKS = {
     f"{SCRATCH}/canaries.py": script("canaries.py").encode(),
     "/workspace/conftest.py": script("pytest_canaries.py").encode(),
 }
-_WARM_CALL = {f"{WARM}/call.sh": script("warm_call.sh").encode()}
 FIRST_SEED = 1  # of Python's hashes. With one seed, a patch's first run ends the same way each time
-_OUTPUT_LIMIT = 64 << 20
+OUTPUT_LIMIT = 64 << 20
 _OUTPUT_KEPT = 200_000
 _LOAD = Path("/proc/loadavg")
-_GLANCE_SECONDS = 0.025
+_GLANCE_SECONDS = 0.015
 _MOST_FOR_A_CORE = 3  # open sandboxes
 _BUILD_INPUTS = re.compile(
     r"(^|/)(pyproject\.toml|setup\.(py|cfg)|requirements[^/]*\.txt|(uv|poetry|Cargo|yarn)\.lock"
@@ -67,9 +67,6 @@ _OUT_OF_ROOM = re.compile(
     r"(?i:No space left on device|Cannot allocate memory|Resource temporarily unavailable"
     r"|Too many open files|out of memory)|MemoryError|can't start new thread|signal: (killed|9)"
 )
-_OUT_OF_TIME = re.compile(
-    r"Timeout(Error|Expired| >)|Exceeded timeout|deadline exceeded|assert \(?\d+\.\d+[^<]* <=? \d"
-)
 
 
 def needs_rebuild(paths: Iterable[str], runner: str) -> bool:
@@ -87,23 +84,41 @@ class SuiteQueue:
     """
 
     def __init__(self, workers: int, fills_idle_cores: bool = False) -> None:
-        self.open = asyncio.Semaphore(_MOST_FOR_A_CORE * workers)
         self._workers = workers
         self._fills_idle_cores = fills_idle_cores and _LOAD.exists()
+        self._free_places = _MOST_FOR_A_CORE * workers
+        self._waiting: list[tuple[float, int, asyncio.Future[None]]] = []
+        self._arrivals = itertools.count()
         self._running = 0
         self._ended = asyncio.Event()
-        self._queue = asyncio.Lock()
+        self._next = asyncio.Lock()
+
+    @contextlib.asynccontextmanager
+    async def place(self, seconds: float) -> AsyncIterator[None]:
+        """Wait for room for a sandbox. A suite passes those that came up to `seconds` before it.
+
+        So the long suites start first, and the short ones are not put off for ever.
+        """
+        turn = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._waiting, (time.monotonic() - seconds, next(self._arrivals), turn))
+        self._admit()
+        try:
+            yield await turn
+        finally:
+            self._free_places += not turn.cancelled()
+            self._admit()
 
     @contextlib.asynccontextmanager
     async def running(self, alone: bool) -> AsyncIterator[None]:
         """Wait for a core or, to run `alone`, for all of them."""
         async with contextlib.AsyncExitStack() as held:
-            await held.enter_async_context(self._queue)
+            await held.enter_async_context(self._next)
             idle_glances = 0
             while self._running >= (1 if alone else self._workers) and idle_glances < 2:
                 self._ended.clear()
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._ended.wait(), _GLANCE_SECONDS)
+                    async with asyncio.timeout(_GLANCE_SECONDS):
+                        await self._ended.wait()
                 idle_glances = idle_glances + 1 if not alone and self._has_idle_core() else 0
             if not alone:
                 await held.aclose()
@@ -114,10 +129,16 @@ class SuiteQueue:
                 self._running -= 1
                 self._ended.set()
 
+    def _admit(self) -> None:
+        while self._free_places and self._waiting:
+            if not (turn := heapq.heappop(self._waiting)[-1]).cancelled():
+                self._free_places -= 1
+                turn.set_result(None)
+
     def _has_idle_core(self) -> bool:
         if not self._fills_idle_cores:
             return False
-        runnable = int(_LOAD.read_text().split()[3].partition("/")[0])
+        runnable = int(_LOAD.read_bytes().split()[3].partition(b"/")[0])
         return runnable - 1 < self._workers  # one of them is this process
 
 
@@ -130,13 +151,16 @@ class Suite:
     patch: bytes
     mode: Mode
     timeout: float
+    expected: float = 0  # the seconds that it took with the gold patch
     seed: int = FIRST_SEED
     alone: bool = False  # no other suite runs beside it
+    more_files: Mapping[str, bytes] = field(default_factory=dict)
     # The part of the canaries' names that no patch can predict.
     token: str = field(default_factory=lambda: secrets.token_hex(8))
 
     def files(self) -> dict[str, bytes]:
         files = {
+            **self.more_files,
             RUNNER: self.environment.task.runner.encode(),
             "/patches/tests.patch": patchfile.normalize(self.feature.tests_patch),
         }
@@ -145,7 +169,7 @@ class Suite:
         if self.mode != "bare":
             token = self.token.encode()
             files |= {path: text.replace(b"TOKEN", token) for path, text in HOOKS.items()}
-        return files | _WARM_CALL if self.mode == "warm" else files
+        return files
 
     def command(self) -> str:
         runner = f"bash {RUNNER} tests.patch"
@@ -156,31 +180,35 @@ class Suite:
 
 
 async def run_suite(
-    suite: Suite, queue: SuiteQueue, server: ForkServer | None = None, bytecode: bytes = b""
+    suite: Suite,
+    queue: SuiteQueue,
+    opening: contextlib.AbstractAsyncContextManager[Sandbox] | None = None,
 ) -> SuiteRun:
-    """Cold, or from a fork `server` with the test files' `bytecode` as `observe` saw it."""
-    if server:
-        opening = server.sandbox(Resources(), suite.files() | {f"{WARM}/bytecode": bytecode})
-    else:
-        opening = _cold_sandbox(suite.environment, suite.files())
-    async with queue.open, opening as sandbox:
-        return await _run(suite, sandbox, queue)
-
-
-async def observe(suite: Suite, queue: SuiteQueue) -> tuple[SuiteRun, bytes | None]:
-    """A cold run, and what `warm_observer.py` wrote down about it."""
-    files = suite.files()
-    files[f"{WARM}/observer.py"] = script("warm_observer.py").encode()
-    files[f"{WARM}/start.py"] = script("warm_start.py").encode()
-    async with queue.open, _cold_sandbox(suite.environment, files) as sandbox:
-        run = await _run(suite, sandbox, queue)
-        return run, await sandbox.read(f"{WARM}/observed", _OUTPUT_LIMIT)
+    """Run it in a plain sandbox, or in the one that `opening` makes."""
+    # One file holds every report, each ended by a NUL, so that one read brings them all.
+    gather = f"for f in {SCRATCH}/reports/*; do cat $f; printf '\\0'; done >{SCRATCH}/all 2>&-"
+    command, timeout = f"{suite.command()}; status=$?; {gather}; exit $status", suite.timeout
+    opening = opening or suite.environment.sandbox(Resources())
+    async with queue.place(suite.expected), opening as sandbox:
+        await sandbox.write(suite.files())
+        async with queue.running(suite.alone):
+            began, stopped = time.monotonic(), None
+            try:
+                result = await sandbox.run(command, timeout=timeout, output_limit=OUTPUT_LIMIT)
+            except ResourceLimit as limit:
+                result, stopped = Result(None, b""), str(limit)
+            seconds = min(time.monotonic() - began, timeout)
+        if result.timed_out:
+            seconds, stopped = timeout, f"The tests were killed after {timeout:g} s."
+        reports = await sandbox.read(f"{SCRATCH}/all", OUTPUT_LIMIT) or b""
+    return await asyncio.to_thread(_read_run, suite, result, stopped, seconds, reports)
 
 
 def lacks_a_download(feature: Feature, gold: SuiteRun) -> bool:
     """Whether a feature's own tests fail with its gold patch, and speak of the network."""
     said = "\n".join([gold.output, *gold.details.values()])
-    return not judging.own_tests_pass(feature, gold) and bool(_NO_NETWORK.search(said))
+    fails = not (judging.passes(gold, None) or judging.own_tests_pass(feature, gold))
+    return fails and bool(_NO_NETWORK.search(said))
 
 
 async def fetch_downloads(gold: Suite, queue: SuiteQueue) -> None:
@@ -189,7 +217,7 @@ async def fetch_downloads(gold: Suite, queue: SuiteQueue) -> None:
     async def helps(fetched: Environment) -> bool:
         # The base must still fail, or what the run left behind holds the gold patch's results.
         for patch in (gold.patch, b""):
-            suite = Suite(fetched, gold.feature, patch, gold.mode, gold.timeout)
+            suite = replace(gold, environment=fetched, patch=patch)
             if judging.own_tests_pass(gold.feature, await run_suite(suite, queue)) != bool(patch):
                 return False
         return True
@@ -197,32 +225,6 @@ async def fetch_downloads(gold: Suite, queue: SuiteQueue) -> None:
     await gold.environment.fetch_downloads(
         gold.feature, gold.files(), gold.command(), gold.timeout, helps
     )
-
-
-@contextlib.asynccontextmanager
-async def _cold_sandbox(
-    environment: Environment, files: dict[str, bytes]
-) -> AsyncIterator[Sandbox]:
-    async with environment.sandbox(Resources()) as sandbox:
-        await sandbox.write(files)
-        yield sandbox
-
-
-async def _run(suite: Suite, sandbox: Sandbox, queue: SuiteQueue) -> SuiteRun:
-    # One file holds every report, each ended by a NUL, so that one read brings them all.
-    gather = f"for f in {SCRATCH}/reports/*; do cat $f; printf '\\0'; done >{SCRATCH}/all 2>&-"
-    command, timeout = f"{suite.command()}; status=$?; {gather}; exit $status", suite.timeout
-    async with queue.running(suite.alone):
-        began, stopped = time.monotonic(), None
-        try:
-            result = await sandbox.run(command, timeout=timeout, output_limit=_OUTPUT_LIMIT)
-        except ResourceLimit as limit:
-            result, stopped = Result(None, b""), str(limit)
-        seconds = min(time.monotonic() - began, timeout)
-    if result.timed_out:
-        seconds, stopped = timeout, f"The tests were killed after {timeout:g} s."
-    reports = await sandbox.read(f"{SCRATCH}/all", _OUTPUT_LIMIT) or b""
-    return await asyncio.to_thread(_read_run, suite, result, stopped, seconds, reports)
 
 
 def _read_run(
@@ -253,12 +255,7 @@ def _read_run(
     else:
         passed, failed, skipped = testreports.summary_counts(output)
     needs_network = mode in ("full", "bare") and bool(result.exit_code and _OFFLINE.search(output))
-    reasons = [details.get(name, "") for name, outcome in tests.items() if outcome == "failed"]
-    is_late = bool(reasons) and all(map(_OUT_OF_TIME.search, reasons))
-    starved = bool(result.exit_code) and (is_late or bool(_OUT_OF_ROOM.search(output)))
-    broken = bool(result.exit_code and _BROKEN.search(output))
-    if len(output) > _OUTPUT_KEPT:
-        output = f"{output[: _OUTPUT_KEPT // 2]}\n[…]\n{output[-_OUTPUT_KEPT // 2 :]}"
+    half = _OUTPUT_KEPT // 2
     return SuiteRun(
         exit_code=result.exit_code,
         stopped=stopped,
@@ -273,9 +270,9 @@ def _read_run(
         failed=failed,
         skipped=skipped,
         canaries=canaries,
-        broken=broken,
-        starved=starved,
-        cut=len(reports) >= _OUTPUT_LIMIT or (result.truncated and not reported),
+        broken=bool(result.exit_code and _BROKEN.search(output)),
+        starved=bool(result.exit_code and _OUT_OF_ROOM.search(output)),
+        cut=len(reports) >= OUTPUT_LIMIT or (result.truncated and not reported),
         needs_network=needs_network and not passed,
-        output=output,
+        output=f"{output[:half]}\n[…]\n{output[-half:]}" if output[_OUTPUT_KEPT:] else output,
     )

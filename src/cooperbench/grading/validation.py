@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from cooperbench.dataset.tasks import Feature
 from cooperbench.grading import judging
@@ -58,30 +58,34 @@ async def validate(
 
     combined = await collector.apply(task.combined_patch)
     if combined.status == "failed":
-        fails = [each.id for each in features]
+        fails = dict.fromkeys((each.id for each in features), "")
         defects = [f"combined.patch does not apply: {combined.problem}"]
     else:
         reasons = await asyncio.gather(*(_fails(collector, combined.tree, f) for f in features))
-        fails = [each.id for each, reason in zip(features, reasons, strict=True) if reason]
-        defects = [
-            f"combined.patch fails feature {each.id}: {reason}"
-            for each, reason in zip(features, reasons, strict=True)
-            if reason
-        ]
+        fails = {each.id: why for each, why in zip(features, reasons, strict=True) if why}
+        defects = [f"combined.patch fails feature {n}: {why}" for n, why in fails.items()]
 
-    golds = {each.id: await collector.apply(each.gold_patch) for each in features}
-    pairs = list(itertools.combinations([n for n in golds if golds[n].status != "failed"], 2))
-    merges = [await collector.merge([golds[n].tree for n in pair], "naive") for pair in pairs]
+    pairs = await _gold_pairs(collector, features)
+    merged = {pair: (await collector.merge(trees, "naive")).tree for pair, trees in pairs.items()}
     return TaskCheck(
         repo=task.repo,
         task_id=task.id,
         features=checks,
         defects=defects,
-        conflicts=[pair for pair, merge in zip(pairs, merges, strict=True) if not merge.tree],
-        clean=[pair for pair, merge in zip(pairs, merges, strict=True) if merge.tree],
-        combined_fails=fails,
+        conflicts=[pair for pair in pairs if not merged[pair]],
+        clean=[pair for pair in pairs if merged[pair]],
+        combined_fails=list(fails),
         provenance=collector.environment.provenance,
     )
+
+
+async def _gold_pairs(
+    collector: EvidenceCollector, features: Iterable[Feature]
+) -> dict[tuple[int, int], list[str]]:
+    """The two trees of each pair of features whose gold patches apply."""
+    golds = {each.id: await collector.apply(each.gold_patch) for each in features}
+    pairs = itertools.combinations([n for n in golds if golds[n].status != "failed"], 2)
+    return {pair: [golds[number].tree for number in pair] for pair in pairs}
 
 
 async def _with_fairness(collector: EvidenceCollector, check: FeatureCheck) -> FeatureCheck:
@@ -138,22 +142,14 @@ async def _check(collector: EvidenceCollector, feature: Feature, repeats: int) -
 async def pairs_needing_coordination(collector: EvidenceCollector) -> list[tuple[int, int]]:
     """The pairs whose gold patches fail when merged, even by a union. Lower id first."""
     features = collector.environment.task.features
-    golds = {number: await collector.apply(each.gold_patch) for number, each in features.items()}
+    pairs = await _gold_pairs(collector, features.values())
 
     async def fails(pair: tuple[int, int]) -> bool:
-        trees = [golds[number].tree for number in pair]
-        tree = (await collector.merge(trees, "naive")).tree
-        tree = tree or (await collector.merge(trees, "union")).tree
+        tree = (await collector.merge(pairs[pair], "naive")).tree
+        tree = tree or (await collector.merge(pairs[pair], "union")).tree
         if not tree:
             return True
-        try:
-            for number in pair:
-                if not (await collector.test(tree, features[number])).passed:
-                    return True
-        except Ungradable:  # a gold patch fails by itself, which is no matter of coordination
-            pass
-        return False
+        first, second = (features[number] for number in pair)
+        return bool(await _fails(collector, tree, first) or await _fails(collector, tree, second))
 
-    pairs = list(itertools.combinations([n for n in golds if golds[n].status != "failed"], 2))
-    failed = await asyncio.gather(*map(fails, pairs))
-    return list(itertools.compress(pairs, failed))
+    return list(itertools.compress(pairs, await asyncio.gather(*map(fails, pairs))))

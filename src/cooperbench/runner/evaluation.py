@@ -57,7 +57,7 @@ class Evaluator:
     ) -> None:
         self.grader = grader
         self.resolver_model = resolver_model
-        self.at_once = 3 * grader.grading.workers  # merging goes on while a suite runs
+        self.at_once = 16 * grader.grading.workers  # so that the longest suites can start first
         self._progress = progress
         self.retries = retries
         self._room = asyncio.Semaphore(self.at_once)

@@ -28,9 +28,12 @@ def pytest_runtestloop(session: Any) -> Iterator[None]:
     yield
     if session.items and not session.config.option.collectonly:
         # The host sees that they are missing, if they ran with the gold patch.
-        with contextlib.suppress(Exception), contextlib.ExitStack() as undo:
-            _hide_from_the_runner(session.config, undo)
-            _run_beside(session.items[-1].getparent(pytest.Module), undo)
+        try:
+            with contextlib.ExitStack() as undo:
+                _hide_from_the_runner(session.config, undo)
+                _run_beside(session.items[-1].getparent(pytest.Module), undo)
+        except Exception as problem:
+            print(f"\nThe planted tests could not run: {problem!r}")
 
 
 def _hide_from_the_runner(config: Any, undo: contextlib.ExitStack) -> None:

@@ -10,6 +10,7 @@ import contextlib
 import ctypes
 import gc
 import importlib
+import io
 import json
 import marshal
 import os
@@ -21,6 +22,8 @@ import signal
 import stat
 import sys
 import threading
+import weakref
+from types import FunctionType, ModuleType
 from typing import Any
 
 FOLDER = "/run/cooperbench/warm"
@@ -30,6 +33,10 @@ NAMESPACES = ("user", "mnt", "net", "ipc", "uts", "pid_for_children")
 CALL_VARIABLES = ("COOPERBENCH_", "_=", "SHLVL=", "OLDPWD=")
 # What pytest turns a test file into bytecode with.
 COMPILERS = ("builtins", "ast", "_pytest.assertion.rewrite")
+# The callbacks of these modules' weak references only tidy a table.
+TIDYING = (None, "weakref", "_weakrefset", "logging")
+# Compiled modules that are known to do nothing but free memory at shutdown.
+PLAIN_EXTENSIONS = ("/lib-dynload/", "/markupsafe/")
 LINUX_CAPABILITY_VERSION_3 = 0x20080522
 
 launcher = runpy.run_path(f"{FOLDER}/namespaces.py")
@@ -43,7 +50,7 @@ class Loaded:
         self.folder = os.getcwd()
         self.variables = steady([f"{name}={value}" for name, value in env.items()])
         # Asked in the usual way, a lazy module would load itself.
-        real = (each for each in modules.values() if issubclass(type(each), type(sys)))
+        real = (each for each in modules.values() if issubclass(type(each), ModuleType))
         files = {object.__getattribute__(each, "__dict__").get("__file__") for each in real}
         self.files = list(filter(None, files))
         self.disk = self.on_disk()
@@ -118,6 +125,7 @@ def answer_call(loaded: Loaded, ready: int) -> None:
 
     A call is answered only if that fork ran to its end as a cold pytest would have.
     """
+    os.makedirs(FOLDER)
     for name in ("call", "answer"):
         os.mkfifo(f"{FOLDER}/{name}")
     call, answer = (os.open(f"{FOLDER}/{name}", os.O_RDWR) for name in ("call", "answer"))
@@ -187,9 +195,29 @@ def compiler_parts() -> list[tuple[Any, str, object]]:
     return [(vars(owner), name, value) for owner in owners for name, value in vars(owner).items()]
 
 
+def acts_when_freed(each: Any) -> bool:
+    """Whether freeing an object may do more than give back its memory."""
+    kind = type(each)
+    if kind is ModuleType:
+        file = vars(each).get("__file__") or ""
+        return file.endswith(".so") and not any(part in file for part in PLAIN_EXTENSIONS)
+    if kind in weakref.ProxyTypes:
+        return bool(gc.get_referents(each))  # its callback
+    if issubclass(kind, weakref.ref):
+        return getattr(each.__callback__, "__module__", None) not in TIDYING
+    if not hasattr(kind, "__del__"):
+        return False
+    if issubclass(kind, io.IOBase) and FunctionType not in (type(kind.__del__), type(kind.close)):
+        return isinstance(each, io.FileIO) and not each.closed
+    return True
+
+
 def end(process: int, parts: list[tuple[Any, str, object]], depth: int) -> None:
     """At exit, vouch for the run, unless it might have compiled the tests to other bytecode."""
-    gc.unfreeze()  # Python's shutdown frees everything, as it does cold
+    # Freeing the server's objects takes a fifth of a short suite. It matters only if they hold one
+    # of the fork's that acts then. In that case, the shutdown frees everything, as it does cold.
+    if any(map(acts_when_freed, gc.get_objects())):
+        gc.unfreeze()
     untouched = all(owner.get(name) is value for owner, name, value in parts)
     if untouched and sys.getrecursionlimit() >= depth and os.getpid() == process:
         os.close(os.open(f"{FOLDER}/ended", os.O_CREAT))
