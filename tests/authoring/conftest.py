@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import own_cache
 from tests.support.histories import OFFLINE, Repo
 
 URL = "file:///histories/text"
@@ -22,11 +23,8 @@ def make(cli, repo, shared):
     that they have in common. Only the clone of that URL is each test's own.
     """
     cache = Path(tempfile.mkdtemp(prefix="cache-", dir=shared))  # a build's layers are named by it
-    for part in ("environments", "host"):
-        (shared / "cache" / part).mkdir(parents=True, exist_ok=True)
-        (cache / part).symlink_to(shared / "cache" / part)
     os.environ |= {
-        "COOPERBENCH_CACHE": str(cache),
+        "COOPERBENCH_CACHE": str(own_cache(cache, "environments")),
         "GIT_CONFIG_COUNT": "1",
         "GIT_CONFIG_KEY_0": f"url.{repo.path}.insteadOf",
         "GIT_CONFIG_VALUE_0": URL,

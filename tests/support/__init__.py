@@ -8,6 +8,8 @@ import time
 
 import pytest
 
+from cooperbench.core.files import cache_dir
+
 
 def absent(reason):
     """Skip a test for want of a program. CI installs them all, so there this is a failure."""
@@ -21,6 +23,15 @@ def need(*programs):
         sys.audit("tests.need", program)  # for --fast
         if not shutil.which(program):
             absent(f"{program} is not installed")
+
+
+def own_cache(folder, *shared):
+    """A new cache. It shares these parts, and the list of the host's files, which takes seconds."""
+    folder.mkdir(exist_ok=True)
+    for part in ("host", *shared):
+        (cache_dir() / part).mkdir(parents=True, exist_ok=True)
+        (folder / part).symlink_to(cache_dir() / part)
+    return folder
 
 
 def free_port():

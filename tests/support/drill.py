@@ -15,7 +15,7 @@ from pathlib import Path
 
 from cooperbench.dataset.catalog import SAMPLE, Dataset
 from cooperbench.records.rundir import RunDir
-from tests.support import eventually, need
+from tests.support import eventually, need, own_cache
 from tests.support.modelserver import SUBMIT, ModelServer, bash, seat_of, step_of
 
 MARK = "DRILL_MARK"
@@ -127,7 +127,7 @@ def start_run(flags, output, **variables):
 class _Drill:
     def __init__(self, folder, server, seed, flags):
         self.folder, self.server, self.rng = Path(folder), server, random.Random(seed)
-        self.run, self.cache = RunDir(self.folder / "killed"), self.folder / "cache"
+        self.run, self.cache = RunDir(self.folder / "killed"), own_cache(self.folder / "cache")
         self.mark, self.report = f"{MARK}{os.getpid()}", Report()
         self.flags = flags
         self.finished = {}  # each episode's result, as it first appeared

@@ -45,6 +45,7 @@ _ENOUGH_FILES = 4  # in common, for a folder of another name to be a copy
 
 # Each folder's source files and archives. A zip file's folders are listed beneath its path.
 _Listing = dict[str, list[str]]
+_listings: dict[str, _Listing] = {}
 _listing_lock = threading.Lock()
 
 
@@ -85,8 +86,9 @@ def _copies(image: Image, own: _Listing, names: set[str], store: Path) -> Iterat
     needed.update(str(parent) for path in tools for parent in Path(path).parents)
     for top in image.host_paths:
         with _listing_lock:
-            listing = _listing(top, store)
-        for folder, files in listing.items():
+            if top not in _listings:
+                _listings[top] = _listing(top, store)
+        for folder, files in _listings[top].items():
             archive, zipped, _ = folder.partition("//")
             if not files:
                 yield folder
@@ -125,7 +127,6 @@ def _toolchain(image: Image) -> Iterator[str]:
                         packages.append(beside)
 
 
-@functools.cache
 def _listing(top: str, store: Path) -> _Listing:
     """What lies beneath `top`, with no files for a store. It is kept until a folder changes."""
     saved = store / digest(top)

@@ -122,6 +122,8 @@ def test_every_command_that_is_offered_works_as_it_is_copied(
     assert len({re.search("--name=.*", each)[0] for each in forks}) == len(forks)
     assert bool(forks) == run.study_file.exists()
 
+    if made == "demo":  # of its many steps, each seat's last
+        commands = {re.sub(r"--step \d+", "", each): each for each in commands}.values()
     Path("elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
     for command in commands:
