@@ -8,6 +8,7 @@ and the scripted server answers for every OpenAI model.
   that defines the class in a `file.py:Class` of its page.
 - Each `cooperbench …` line of a shell block must parse. It is then run, with the sample in place of
   its tasks and the scripted server in place of its model, unless `_needs` finds that it cannot be.
+  Nothing is repeated more than twice.
 - `<!-- not run: why -->` before a block leaves it at compiling or parsing.
 """
 
@@ -61,7 +62,7 @@ def test_the_examples_work(page, reader, server):
         shutil.copytree("dataset/shop_task/task1/feature3", "dataset/shop_task/task1/feature4")
     for block in found:
         if block.file:
-            Path(block.file).write_text(block.code)
+            Path(block.file).write_text(re.sub(r"(?m)^repeats: \d+", "repeats: 2", block.code))
         for file, name in re.findall(r"([\w-]+\.py):(\w+)", text):
             if re.search(rf"^class {name}\b", block.code, re.M):
                 Path(file).write_text(block.code)
@@ -128,6 +129,7 @@ def _run(words, args, server):
         "features": [1, 2, 3] if size > 2 else [1, 3],
         "agents": given.get("agents") and min(size, 3),
         "pairs": 1,
+        "repeats": given.get("repeats") and min(int(given["repeats"]), 2),
         "model": "gpt-4o",
         "resolver": given.get("resolver") and "gpt-4o",
         "base_url": server.url,

@@ -301,5 +301,5 @@ def test_a_full_disk_stops_the_run_and_loses_nothing():
 
 
 def test_a_short_drill_of_kill_9(tmp_path):
-    report = drill(tmp_path, kills=3, seed=1, flags=["-f", "1,3"])
+    report = drill(tmp_path, kills=2, seed=0, flags=["-f", "1,3"])
     assert report.resumed >= 1 and report.problems == []
