@@ -19,6 +19,7 @@ async def test_free_adds_nothing(seat):
 
 async def test_plan_first_undoes_edits_until_all_accept_one_plan(seat):
     table = await seat("plan-first")
+    await table.channels.start()
     await table.say(1, "echo x >>shop/cart.py; git commit -qam early; echo y >new.py")
     assert "undone" in (await table.step(1))[0]
     assert await table.say(1, "git status --short; git diff origin/main") == ""
@@ -37,6 +38,7 @@ async def test_plan_first_undoes_edits_until_all_accept_one_plan(seat):
 
 async def test_plan_first_does_not_wait_for_a_seat_that_left(seat):
     table = await seat("plan-first")
+    await table.channels.start()
     await table.say(1, "coop-plan propose mine")
     await table.say(2, "echo x >>shop/cart.py")
     await table.leave(2)

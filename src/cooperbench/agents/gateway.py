@@ -172,7 +172,7 @@ class Gateway:
             sent = list(api.prompts(request))
             call = functools.partial(self._agents.call, relay, model, place, sent)
         try:
-            done = await (journal.completion(key, "step", self._meter, call) if journal else call())
+            done = await (journal.completion(key, "step", call) if journal else call())
         except (Rejected, ContextTooLong) as error:
             self._provider_refusal = error
             raise

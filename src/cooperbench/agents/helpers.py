@@ -5,7 +5,7 @@ import json
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cooperbench.agents.models.clock import Delays
@@ -54,7 +54,7 @@ class Helpers:
 
     log: EventLog
     model_named: ModelNamed
-    new_budget: Callable[[], Budget]  # for each helper. It may give one that the team shares
+    budgets: Mapping[str, Budget]  # by helper
     account: Account
     delays: Delays = field(default_factory=Delays)  # seats' clocks stand still during a call
     began: float = field(default_factory=time.time)
@@ -64,10 +64,6 @@ class Helpers:
 
     def __post_init__(self) -> None:
         self._conversations = Conversations(self.log)
-        self._budgets: defaultdict[str, Budget] = defaultdict(self.new_budget)
-        for name, calls in self._conversations.calls.items():
-            if calls[0].seat is None:  # a program's conversations are on its seat's budget
-                self._budgets[name].cost = max(call.budget for call in calls)
 
     @functools.cached_property
     def _to_replay(self) -> dict[str, list[HelperCall]]:
@@ -90,7 +86,7 @@ class Helpers:
                 return dict(call.reply)
         if self.is_halted():  # the reply could not be journalled
             raise OutOfBudget("The episode has stopped.")
-        chosen, budget = self.model_named(model), self._budgets[name]
+        chosen, budget = self.model_named(model), self.budgets[name]
         meter = Meter(chosen, None, self.log, budget, self.account, began=self.began, helper=name)
         try:
             with self.delays.held_up():
@@ -98,9 +94,7 @@ class Helpers:
         except LimitReached as limit:
             raise OutOfBudget(str(limit)) from None
         reply = {**message, "content": message.get("content") or ""}
-        self._conversations.add(
-            HelperCall(helper=name, key=key, messages=sent, reply=reply, budget=budget.cost)
-        )
+        self._conversations.add(HelperCall(helper=name, key=key, messages=sent, reply=reply))
         return dict(reply)
 
     def settle(self, name: str) -> None:

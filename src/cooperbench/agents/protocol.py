@@ -31,7 +31,7 @@ from cooperbench.core import plugins
 from cooperbench.core.errors import Fault, InputError, describe
 from cooperbench.core.files import digest
 from cooperbench.dataset.tasks import Feature, Task
-from cooperbench.records.config import Experiment, Limits, Player
+from cooperbench.records.config import Experiment, Player
 from cooperbench.records.events import CommandRun, EventLog, Turn, read_events
 from cooperbench.records.results import LEAD, Compaction, Ending, Usage
 from cooperbench.records.rundir import EpisodeDir
@@ -66,18 +66,13 @@ class Stage:
     """What a design has chosen for the seats that play at one time."""
 
     roles: Mapping[str, Role] = field(default_factory=dict)  # by seat
-    budgets: Mapping[str, Budget] = field(default_factory=dict)  # by seat
-    team_budget: Budget | None = None  # under `budget: team`
+    budgets: Mapping[str, Budget] = field(default_factory=dict)  # by seat, and by helper
     steps: Mapping[str, int] = field(default_factory=dict)  # the most that each is told it has
     recaps: Mapping[str, str] = field(default_factory=dict)  # of each seat's earlier stage
     has_start: bool = False  # its trees hold earlier work
     keeps_edits: bool = True
     protocols: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # beside the arm's
     models: Sequence[str] | None = None  # on which a program may start agents. None: it may not
-
-    def budget(self, limits: Limits) -> Budget:
-        """For model calls that are no seat's."""
-        return self.team_budget.part() if self.team_budget else Budget(limits)
 
 
 @dataclass
@@ -184,7 +179,7 @@ class Seat:
         if not self.journal:
             return await call()
         key = digest(purpose, json.dumps([messages, tools], default=str))
-        return await self.journal.completion(key, purpose, self.meter, call)
+        return await self.journal.completion(key, purpose, call)
 
     def check_limits(self) -> None:
         """Raise at a limit. Before `inbox`, it leaves unread a message that no model would see."""

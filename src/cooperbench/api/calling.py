@@ -14,6 +14,7 @@ from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
+from cooperbench.core import plugins
 from cooperbench.core.errors import InputError
 from cooperbench.core.files import read_text
 from cooperbench.dataset.tasks import Pair
@@ -80,9 +81,10 @@ def blocking(twin: Callable[_P, Coroutine[Any, Any, _T]]) -> Callable[_P, _T]:
 
 
 def prepare_process() -> None:
-    """Read `./.env`, and allow the open files that many sandboxes need."""
+    """Read `./.env` and edited plug-ins, and allow the open files that many sandboxes need."""
     import dotenv
 
+    plugins.take_up_edits()
     if (file := Path(".env")).is_file() or file.is_fifo():  # a folder may be a virtual environment
         dotenv.load_dotenv(stream=io.StringIO(read_text(file)))
     # Each sandbox takes three descriptors, and the usual soft limit is 1,024.

@@ -200,7 +200,9 @@ def _options(
         given.pop("price", None)  # it is the new model's
     if spec.protocol:
         options.pop("protocol_option", None)
+    own_options = given.pop("protocol_option", {})  # they leave the source's others as they are
     _check_trusted(without(options, given), spec, run)
+    options["protocol_option"] = {**options.get("protocol_option", {}), **own_options}
     options |= given | {"pairs": [episode.label]}
     if seats := options.get("seat"):
         options["seat"] = experiment.seating(seats, episode.repeat)
@@ -335,7 +337,7 @@ class ForkPlan(Plan):
         for job in self.jobs():
             folder = job.folder
             begun = folder.events() if folder.shape.staged else Past.read(folder).entries
-            if not (job.finished or begun):
+            if not (job.finished or (begun and folder.is_paid_for())):
                 self.run.set_aside(folder)
                 if self.stage and self.stage.stage:
                     self._copy_stages(job, self.stage)
@@ -351,8 +353,9 @@ class ForkPlan(Plan):
             if stage == cut:
                 plan.write(copy.path / STAGE_FILE)
                 self._past_of(job).write(copy)
-            elif its_plan.began < ended and stage.is_finished():
+            elif its_plan.began < ended and (result := stage.result()) and not result.fault:
                 shutil.copytree(stage.path, copy.path)
+                result.model_copy(update={"source": self.start.source}).write(copy.result_file)
                 write_atomically(copy.events_file, _as_kept(stage.events()))
         conditions = conditions_digest(job.experiment, job.pair)
         started, *logged = cut.whole.events()
@@ -371,8 +374,9 @@ class ForkPlan(Plan):
         return super().config().model_copy(update={"source": self.start.source})
 
     def _changes(self, old: RunConfig, settled: set[str], checksums: dict[str, str]) -> list[str]:
-        """There are none: the folder is this fork's, and its conditions are the source's."""
-        return []
+        """The folder is this fork's, so it goes on as a plain run does."""
+        plain = old.model_copy(update={"source": None, "study": False})
+        return super()._changes(plain, settled, checksums)
 
     def _past_of(self, job: Job) -> Past:
         """With an id of its own, for repeats may share a Redis."""

@@ -73,6 +73,7 @@ class Channels:
         kit: Files | None = None,
         is_test: Callable[[str], bool] = lambda _: False,
         recorder: Recorder | None = None,
+        merges_history: bool = False,
     ) -> None:
         self.messages = messages
         self.briefings: Mapping[str, str] = {}  # those that a resumed episode began with
@@ -80,6 +81,7 @@ class Channels:
         self.team = team = Team(
             list(seats), repository, log, messages, is_test, self._recorder, models, shared_git
         )
+        team.merges_history = merges_history
         shared = Remote(repository, seats, log)
         self._remotes = {
             seat: shared if shared_git else Remote(repository, [seat], log) for seat in seats

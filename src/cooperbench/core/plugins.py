@@ -17,6 +17,7 @@ from cooperbench.core.files import digest
 
 _M = TypeVar("_M", bound=BaseModel)
 _DIGESTS: dict[type, str] = {}
+_source = functools.cache(Path.read_bytes)
 
 
 def load(kind: str, name: str, ours: Mapping[str, str], also_known: Iterable[str] = ()) -> Any:
@@ -28,10 +29,15 @@ def load(kind: str, name: str, ours: Mapping[str, str], also_known: Iterable[str
     try:
         if place.endswith(".py"):
             path = Path(place).resolve()
-            return _run_file(path, path.read_bytes())[attribute]
+            return _run_file(path, _source(path))[attribute]
         return pkgutil.resolve_name(target)
     except Exception as error:
         raise InputError(f"Cannot load the {kind} {name}: {describe(error)}") from error
+
+
+def take_up_edits() -> None:
+    """Read plug-ins' files anew. Until then an edit cannot reach a run that is under way."""
+    _source.cache_clear()
 
 
 def advertised(kind: str) -> dict[str, str]:

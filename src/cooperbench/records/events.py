@@ -102,7 +102,6 @@ class HelperCall(Event):
     shared: int = 0  # how many of its first messages the helper's earlier events show already
     messages: list[dict[str, Any]]  # the rest
     reply: dict[str, Any]
-    budget: float = 0.0  # dollars used of the helper's cost limit
 
 
 class ModelRetry(Event):

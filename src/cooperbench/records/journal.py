@@ -134,21 +134,12 @@ class Action(Entry):
     key: str = ""  # tells it from the seat's other actions of its kind
 
 
-class Totals(Record):
-    """What a seat's meter had counted, with any calls that failed and were billed."""
-
-    usage: Usage = Usage()
-    cost: float | None = 0.0
-    budget: float = 0.0  # dollars used of its cost limit
-
-
 class ModelReplied(Action):
     kind: Literal["reply"] = "reply"
     purpose: str
     usage: Usage
     cost: float | None
     completion: Packed  # JSON
-    totals: Totals = Totals()
 
 
 class ProgramAsked(Action):

@@ -9,12 +9,15 @@ from typing import Any, Self
 from pydantic import BaseModel, Field, model_validator
 
 from cooperbench.agents.journal.rewind import Past
-from cooperbench.agents.journal.writer import Replicate
-from cooperbench.agents.registry import agent_class
+from cooperbench.agents.registry import agent_class, agent_digest
+from cooperbench.collab import protocols
+from cooperbench.collab.mcp import script_digests
+from cooperbench.collab.protocols.supervisor import Supervisor
 from cooperbench.core import plugins
-from cooperbench.core.errors import InputError
+from cooperbench.core.errors import FatalFault, InputError
 from cooperbench.core.files import digest
 from cooperbench.dataset.tasks import Pair
+from cooperbench.records.config import Experiment
 from cooperbench.records.events import ProtocolNote
 from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.spec.conditions import Role
@@ -107,7 +110,8 @@ class Planned(Design):
     def check(self, spec: RunSpec) -> None:
         if spec.no_messaging:
             raise InputError("Seats cannot plan with --no-messaging. Use the option silent=true.")
-        if 0 < (spec.step_limit or 0) <= self.options.steps:
+        planners = (spec.agents or 1) if spec.budget == "team" else 1
+        if 0 < (spec.step_limit or 0) <= planners * self.options.steps:
             raise InputError("Planning could take all of --step-limit. Give it fewer `steps`.")
 
     async def run(self, episode: LiveEpisode) -> Work:
@@ -249,9 +253,8 @@ class BestOf(Design):
 class Supervised(Design):
     """The usual team. A model watches its steps as they happen, and may send the seats notes."""
 
-    class Options(BaseModel):
-        model: str | None = None  # by default the first seat's
-        every: int = Field(default=4, gt=0)  # steps of the team, between two looks
+    class Options(Supervisor.Options):
+        """Those of the protocol that does the watching."""
 
     shape = Shape(is_plain=False)
 
@@ -320,16 +323,26 @@ def design_of(name: str, options: Mapping[str, Any]) -> Design:
 
 
 async def play_episode(
-    context: EpisodeContext,
-    pair: Pair,
-    folder: EpisodeDir,
-    past: Past | None = None,
-    replicate: Replicate | None = None,
+    context: EpisodeContext, pair: Pair, folder: EpisodeDir, past: Past | None = None
 ) -> Exception | None:
     """Play an episode by its arm's design. Returns the fault that spoilt it, if any."""
     design = design_of(context.experiment.setting, context.experiment.design_option)
-    episode = LiveEpisode(context, pair, folder, past or Past(), replicate)
+    _check_code(context.experiment, design)
+    episode = LiveEpisode(context, pair, folder, past or Past())
     return await episode.run(design.run, design.seats(folder.seats))
+
+
+def _check_code(experiment: Experiment, design: Design) -> None:
+    """A worker may have another copy of a plug-in, and a server's script may have been edited."""
+    chosen = protocols.split(experiment.protocol, {})
+    for name, recorded, found in (
+        (experiment.setting, experiment.design_digest, design.digest()),
+        (experiment.protocol, experiment.protocol_digest, protocols.digest_of(chosen)),
+        *((name, each, agent_digest(name)) for name, each in experiment.agent_digests.items()),
+        *((n, experiment.kit.get(n), each) for n, each in script_digests(experiment.mcp).items()),
+    ):
+        if recorded and found != recorded:
+            raise FatalFault(f"{name} is not the code that this run began with. Restore it.")
 
 
 def _with_every_feature(episode: LiveEpisode) -> Role:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import copy
+import functools
 import itertools
 import json
 import math
@@ -15,8 +16,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
 from cooperbench.agents.journal.rewind import Past, conditions_digest
-from cooperbench.agents.journal.writer import Replicate
-from cooperbench.agents.models.meter import Budget, LimitReached, Meter
+from cooperbench.agents.models.meter import Budget, LimitReached, Meter, recount
 from cooperbench.agents.models.protocol import ContextTooLong
 from cooperbench.agents.prompting import recap_of
 from cooperbench.agents.protocol import Stage
@@ -46,6 +46,7 @@ Work = Mapping[str, Tree]  # by seat
 _T = TypeVar("_T")
 _NAME = re.compile(r"[A-Za-z]\w*(-\w+)*", re.ASCII)  # it names a folder or a git branch
 _OUTPUT_LIMIT = 1 << 20
+_DESIGN = "design"  # the helper's name, and the purpose, of its own model calls
 _NOT_ASKED = "not asked"  # the one note that a design does not make again as it resumes
 _NO_CHANNELS = {"messaging": False, "git": False, "protocol": "free", "protocol_options": {}}
 
@@ -55,8 +56,6 @@ class _Progress:
     """What the parts of one episode share."""
 
     log: EventLog
-    team_budget: Budget | None
-    own_budget: Budget  # of the design's model calls
     answers: defaultdict[str, list[Answered]] = field(default_factory=lambda: defaultdict(list))
     names: set[str] = field(default_factory=set)  # of its stages, in lower case
     played: dict[EpisodeDir, EpisodeResult] = field(default_factory=dict)
@@ -73,14 +72,7 @@ class LiveEpisode:
     answered from the disk. So the same answers must lead it to the same calls.
     """
 
-    def __init__(
-        self,
-        context: EpisodeContext,
-        pair: Pair,
-        folder: EpisodeDir,
-        past: Past,
-        replicate: Replicate | None,
-    ) -> None:
+    def __init__(self, context: EpisodeContext, pair: Pair, folder: EpisodeDir, past: Past) -> None:
         experiment = context.experiment
         self.features = [feature.description for feature in pair.features]
         places = {feature: place for place, feature in enumerate(pair.ids, 1)}
@@ -90,10 +82,10 @@ class LiveEpisode:
         )
         self.roles = dict(zip(folder.seats, experiment.roles or own, strict=True))  # as usual
         self._context, self._pair, self._folder = context, pair, folder
-        self._past, self._replicate, self._part = past, replicate, ""
-        team = Budget(experiment.limits) if experiment.budget == "team" else None
-        own_budget = Stage(team_budget=team).budget(experiment.limits)
-        self._shared = _Progress(EventLog(folder.events_file), team, own_budget)
+        self._past, self._part = past, ""
+        self._team_budget = Budget(experiment.limits) if experiment.budget == "team" else None
+        self._own_budget = self._new_budget()  # of the design's model calls
+        self._shared = _Progress(EventLog(folder.events_file))
 
     def part(self, name: str) -> Self:
         """The same episode, for work that goes on beside other work. Its stages are NAME.STAGE."""
@@ -133,7 +125,6 @@ class LiveEpisode:
         earlier = {seat: tree.stage for seat, tree in (remember or {}).items() if seat in roles}
         stage = Stage(
             roles=roles,
-            team_budget=self._shared.team_budget,
             recaps={seat: recap_of(at.trajectory(seat)) for seat, at in earlier.items() if at},
             has_start=start is not None,
             keeps_edits=keep_edits,
@@ -141,8 +132,6 @@ class LiveEpisode:
             models=models,
         )
         experiment = experiment.model_copy(update=changes)
-        if not self._folder.shape.staged:
-            return self._guarded(self._play_here(stage, experiment))
         asked = roles, stage.recaps, stage.protocols, models, steps, keep_edits, changes
         plan = StagePlan(
             seats={
@@ -155,17 +144,19 @@ class LiveEpisode:
                 json.dumps(asked, default=dict), start.submission.patch if start else b""
             ),
         )
-        folder = self._folder.stage_named(name, plan)
-        budgets = {}
+        folder = self._folder.stage_named(name, plan) if self._folder.shape.staged else self._folder
+        budgets = defaultdict[str, Budget](self._new_budget)  # a helper's comes with its first call
         for seat in roles:  # a seat that remembers is the same agent, within the same limits
             before = self._shared.budgets.get((earlier.get(seat), seat))
             self._shared.agents_left -= before is None
             if self._shared.agents_left < 0:
                 raise ValueError(f"With {seat} it begins more agents than its `seats` names.")
-            whole = self._shared.team_budget or before or Budget(experiment.limits)
+            whole = self._team_budget or before or Budget(experiment.limits)
             self._shared.budgets[folder, seat], budgets[seat] = whole, whole.part(steps)
         told = {seat: budget.steps_left() or 0 for seat, budget in budgets.items()}
         plan, stage = plan.model_copy(update={"steps": told}), replace(stage, budgets=budgets)
+        if not folder.stage:
+            return self._guarded(self._play_here(stage, experiment))
         return self._guarded(self._play_stage(folder, plan, stage, experiment, start))
 
     async def merge(self, work: Work) -> Tree:
@@ -213,18 +204,11 @@ class LiveEpisode:
         """A model's reply: by default the first seat's model. At a limit it is empty."""
 
         async def ask() -> tuple[str, None]:
-            context, shared = self._context, self._shared
-            called = context.model(self._folder, model)
-            meter = Meter(
-                called,
-                None,
-                shared.log,
-                shared.own_budget,
-                context.progress.account,
-                helper="design",
-            )
+            called, log = self._context.model(self._folder, model), self._shared.log
+            account = self._context.progress.account
+            meter = Meter(called, None, log, self._own_budget, account, helper=_DESIGN)
             try:
-                reply = await meter.complete([{"role": "user", "content": prompt}], (), "design")
+                reply = await meter.complete([{"role": "user", "content": prompt}], (), _DESIGN)
             except (LimitReached, ContextTooLong) as reason:
                 self.note(_NOT_ASKED, reason=str(reason))
                 return "", None
@@ -289,11 +273,7 @@ class LiveEpisode:
     async def _play_here(self, stage: Stage, experiment: Experiment) -> dict[str, Tree]:
         """The only stage of a design that has one, in the episode's own folder."""
         folder = self._folder
-        budgets = {seat: stage.team_budget or Budget(experiment.limits) for seat in stage.roles}
-        stage = replace(stage, budgets=budgets)
-        runner = StageRunner(
-            self._context, self._pair, folder, stage, experiment, None, self._past, self._replicate
-        )
+        runner = StageRunner(self._context, self._pair, folder, stage, experiment, None, self._past)
         self._shared.played[folder], fault = await runner.run()
         if fault:
             raise fault
@@ -312,38 +292,28 @@ class LiveEpisode:
     ) -> dict[str, Tree]:
         context, file = self._context, folder.path / STAGE_FILE
         saved = StagePlan.read_if_whole(file)
-        if saved and saved.request == plan.request:
-            plan = saved
-        else:
-            self._set_aside(folder)
+        plan = saved if saved and saved.request == plan.request else plan
         stage = replace(stage, steps=plan.steps)
 
         async def play(past: Past) -> Exception | None:
-            for budget in stage.budgets.values():
-                budget.steps, budget.cost = 0, 0.0  # the journal has what still counts
             plan.write(file)
-            runner = StageRunner(
-                context, self._pair, folder, stage, experiment, start, past, self._replicate
-            )
+            runner = StageRunner(context, self._pair, folder, stage, experiment, start, past)
             self._shared.played[folder], fault = await runner.run()
             await asyncio.to_thread(self._shared.played[folder].write, folder.result_file)
             return fault
 
-        if (result := folder.result()) and not result.fault:
+        # At once, since a stage beside it may go on spending the team's budget.
+        recount(stage.budgets, folder.events(), context.progress.account)
+        if plan is saved and (result := folder.result()) and not result.fault:
             self._shared.played[folder] = result
-            for seat, budget in stage.budgets.items():
-                budget.steps, budget.cost = result.seats[seat].steps, result.seats[seat].cost or 0.0
-            calls = (e for e in folder.events() if isinstance(e, events.ModelCall))
-            stage.budget(experiment.limits).cost = sum(
-                e.cost or 0.0 for e in calls if e.seat not in stage.roles
-            )
         elif context.stop.is_set():
             raise Fault(STOPPED)
         else:
-            conditions = conditions_digest(context.experiment, self._pair)
-            if fault := await attempt(
-                folder, conditions, play, lambda: self._set_aside(folder), context.progress.say
-            ):
+            # No journal has the conditions of a stage that is asked for differently.
+            conditions = conditions_digest(context.experiment, self._pair) if plan is saved else ""
+            attempts = self._folder.path / "attempts" / folder.path.name
+            move = functools.partial(set_aside, folder.path, attempts)
+            if fault := await attempt(folder, conditions, play, move, context.progress.say):
                 raise fault
         result, trees = self._shared.played[folder], {}
         for seat in folder.seats:
@@ -365,8 +335,8 @@ class LiveEpisode:
             self._shared.log.add(
                 new := Answered(key=key, asked=asked, text=text, exit_code=exit_code)
             )
-            if self._replicate:
-                await self._replicate()
+            if self._context.replicate:
+                await self._context.replicate()
             return new
 
         earlier = self._shared.answers[key]
@@ -394,8 +364,10 @@ class LiveEpisode:
             raise ValueError(f"An episode has {len(everything)} features, and no {min(beyond)}.")
         return role.model_copy(update={"shown": tuple(n for n in shown if n not in own)})
 
-    def _set_aside(self, stage: EpisodeDir) -> None:
-        set_aside(stage.path, self._folder.path / "attempts" / stage.path.name)
+    def _new_budget(self) -> Budget:
+        """For model calls that are no seat's."""
+        team = self._team_budget
+        return team.part() if team else Budget(self._context.experiment.limits)
 
     def _open_log(self) -> None:
         """Begin the design's own log, or read back what it holds."""
@@ -408,10 +380,9 @@ class LiveEpisode:
         for event in logged:
             if isinstance(event, Answered):
                 shared.answers[event.key].append(event)
-            elif isinstance(event, events.ModelCall):
-                shared.own_budget.cost += event.cost or 0.0
             elif isinstance(event, events.ProtocolNote) and event.name != _NOT_ASKED:
                 notes[event.seat, event.kind] += 1
+        recount({_DESIGN: self._own_budget}, logged, self._context.progress.account)
         shared.log = EventLog(folder.events_file, len(logged), notes)
         calls = (event for log in folder.logs() for event in events.read_events(log))
         if not logged:

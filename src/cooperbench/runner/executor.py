@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from cooperbench.agents.journal.rewind import Past
@@ -84,8 +84,8 @@ class InProcess:
     async def play(
         self, job: Job, past: Past | None = None, replicate: Replicate | None = None
     ) -> Exception | None:
-        context = self.contexts[job.experiment.arm]
-        return await play_episode(context, job.pair, job.folder, past, replicate)
+        context = replace(self.contexts[job.experiment.arm], replicate=replicate)
+        return await play_episode(context, job.pair, job.folder, past)
 
     async def check(self) -> None:
         await self.inboxes.check()

@@ -20,7 +20,7 @@ from cooperbench.core.files import digest
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.dataset.tasks import Pair, repo_slug
 from cooperbench.grading.rules import rule_named
-from cooperbench.records.config import Experiment, Resources, TeamFeatures
+from cooperbench.records.config import Experiment, Limits, Resources, TeamFeatures
 from cooperbench.records.identity import fingerprint, identity_of
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.spec.conditions import JOINED, Conditions, short_name
@@ -107,10 +107,12 @@ def _experiment(
 ) -> Experiment:
     shape, roles = design.shape, roles_of(spec)
     sizes = {len(pair.ids) for pair in pairs}
+    limits, seats = _limits_of(spec, config, players), len(roles) or min(sizes)
     _check_teamwork(spec, shape, players)
-    _check_protocol(spec, shape, seats=len(roles) or min(sizes))
+    _check_protocol(spec, shape, seats)
     with about("design"):
-        design.check(spec)
+        settled = {"step_limit": limits.steps, "cost_limit": limits.cost, "agents": seats}
+        design.check(spec.model_copy(update=settled))
     if shape.builds_once and (roles or spec.seat):
         message = "In the independent setting, one kind of agent builds each feature alone."
         raise OptionError(message, "seat" if spec.seat else "setting")
@@ -122,14 +124,6 @@ def _experiment(
         spec, roles = spec.model_copy(update=defaults | {"no_messaging": True}), ()
     elif roles and any(player.external for player in players):
         raise _out_of_reach("workload")
-    limits = {
-        "steps": spec.step_limit,
-        "cost": spec.cost_limit,
-        "seconds": spec.time_limit,
-        "command_seconds": spec.command_timeout,
-    }
-    if all(player.external for player in players):
-        limits |= {"steps": 0, "cost": 0}  # the harness never sees their calls
     files = _kit_of(spec, players)
     chosen = protocols.split(spec.protocol, spec.protocol_option)
     parts_off = [part for part in TeamFeatures().model_dump() if getattr(spec, f"team_no_{part}")]
@@ -151,7 +145,7 @@ def _experiment(
             **dict.fromkeys(parts_off if shape.has_lead or shape.staged else [], False)
         ),
         seats=[each.player for each in players] if spec.seat else [],
-        limits=config.limits(limits),
+        limits=limits,
         resources=Resources(memory_mb=spec.memory, processes=spec.processes, disk_mb=spec.disk),
         sandbox_env=config.sandbox_env,
         env=spec.env or "published",
@@ -163,6 +157,18 @@ def _experiment(
         kit=kit.digests_of(files) | script_digests(spec.mcp),
         kit_files=files,
     )
+
+
+def _limits_of(spec: RunSpec, config: AgentConfig, players: Sequence[ChosenPlayer]) -> Limits:
+    limits = {
+        "steps": spec.step_limit,
+        "cost": spec.cost_limit,
+        "seconds": spec.time_limit,
+        "command_seconds": spec.command_timeout,
+    }
+    if all(player.external for player in players):
+        limits |= {"steps": 0, "cost": 0}  # the harness never sees their calls
+    return config.limits(limits)
 
 
 def _kit_of(spec: RunSpec, players: Sequence[ChosenPlayer]) -> kit.Files:

@@ -85,26 +85,20 @@ def _conclude(plan: Plan, stopped: str | None) -> Ended:
     return Ended(summary, stopped, sum(not job.finished for job in plan.jobs()))
 
 
+@dataclass
 class _Scheduler:
-    def __init__(
-        self,
-        plan: Plan,
-        executor: Executor,
-        evaluators: Mapping[str, Evaluator],  # by arm. Empty if nothing is to be graded
-        retries: int,
-        progress: Progress,
-        stop: asyncio.Event,
-    ) -> None:
-        self._plan = plan
-        self._executor = executor
-        self._evaluators = evaluators
+    _plan: Plan
+    _executor: Executor
+    _evaluators: Mapping[str, Evaluator]  # by arm. Empty if nothing is to be graded
+    _retries: int
+    _progress: Progress
+    _stop: asyncio.Event
+
+    def __post_init__(self) -> None:
         self._gradings: list[asyncio.Task[None]] = []
-        self._retries = retries
-        self._progress = progress
-        self._stop = stop
         self._reason: str | None = None
         self._builds: dict[Path, asyncio.Task[bool]] = {}
-        self._admission = Admission(progress, stop)
+        self._admission = Admission(self._progress, self._stop)
         self._faulted: set[Path] = set()  # the folders of the episodes that met a fault
         self._wasted = Counter[str]()  # by arm: episodes that were paid for, and met an InputError
 

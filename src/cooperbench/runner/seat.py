@@ -7,19 +7,15 @@ from dataclasses import dataclass
 from cooperbench.agents.journal import CannotResume
 from cooperbench.agents.journal.episode import EpisodeJournal
 from cooperbench.agents.journal.seat import SeatJournal
-from cooperbench.agents.models.clock import AgentClock
 from cooperbench.agents.models.meter import Account
 from cooperbench.agents.models.protocol import ContextTooLong
 from cooperbench.agents.protocol import Agent, Program, Seat, SelfReport, ending_of
-from cooperbench.collab.channels import Channels
 from cooperbench.core.errors import FatalFault, Fault, describe
 from cooperbench.core.files import write_atomically
-from cooperbench.core.git import Repository
 from cooperbench.core.redaction import without_keys
 from cooperbench.core.tasks import cancel_all
 from cooperbench.records import events
 from cooperbench.records.results import Ending, SeatResult
-from cooperbench.records.rundir import EpisodeDir
 from cooperbench.runner.recording import write_seat
 from cooperbench.sandbox.capture import capture
 
@@ -46,32 +42,21 @@ class Faults:
 
 
 @dataclass(frozen=True)
-class EpisodeParts:
-    """What the seats of one episode share."""
-
-    folder: EpisodeDir
-    channels: Channels
-    repository: Repository
-    journal: EpisodeJournal
-    account: Account
-    faults: Faults
-    stop: asyncio.Event
-
-
-@dataclass(frozen=True)
 class SeatRunner:
     agent: Agent
     seat: Seat
     journal: SeatJournal
-    clock: AgentClock
-    episode: EpisodeParts
+    episode: EpisodeJournal
+    faults: Faults
+    stop: asyncio.Event
+    account: Account
 
     async def run(self) -> SeatResult | None:
         """None if the seat was not restored. The patch of its last attempt then stays as it is."""
-        seat, channels, faults = self.seat, self.episode.channels, self.episode.faults
+        seat, channels, faults = self.seat, self.episode.channels, self.faults
         seat.log.add(events.SeatStarted(seat=seat.id))
         ending, detail = await self._work()
-        if self.journal.is_replaying and self.episode.journal.past.entries:
+        if self.journal.is_replaying and self.episode.past.entries:
             return None
         if seat.report:
             self._take_report(seat.report)
@@ -92,14 +77,14 @@ class SeatRunner:
             faults.record(error)
             ending, detail = "fault", detail or describe(error)
         seat.log.add(events.SeatEnded(seat=seat.id, ending=ending, detail=detail))
-        self.episode.journal.record_state()
+        self.episode.record_state()
         result = await asyncio.to_thread(write_seat, self.episode.folder, seat, ending, detail)
         version = self.agent.version if isinstance(self.agent, Program) else None
         return result.model_copy(update={**saved, "agent_version": version})
 
     async def _work(self) -> tuple[Ending, str | None]:
         working, timing = asyncio.create_task(self._act()), asyncio.create_task(self._time())
-        reasons = self.episode.stop, self.episode.faults.occurred
+        reasons = self.stop, self.faults.occurred
         halts = [asyncio.create_task(event.wait()) for event in reasons]
         tasks: Sequence[asyncio.Task[object]] = [working, timing, *halts]
         try:
@@ -107,12 +92,12 @@ class SeatRunner:
             if timing in done and timing.exception():
                 return self._ending(timing.exception())
             if (left := self.journal.left) and not self.journal.is_replaying:
-                self.seat.transcript[:] = self.episode.journal.past.transcript(self.seat.id)
+                self.seat.transcript[:] = self.episode.past.transcript(self.seat.id)
                 return left.ending, left.detail
             if working in done:
                 return self._ending(working.exception())
             if timing not in done:
-                self.episode.faults.record(Fault(STOPPED))
+                self.faults.record(Fault(STOPPED))
                 return "interrupted", None
             return self._out_of_time()
         finally:
@@ -128,7 +113,7 @@ class SeatRunner:
         """Return when the seat's time is up. Its clock stands still while it is being restored."""
         await self.journal.wait_until_restored()
         if not self.journal.left:
-            await self.clock.run_out(self.seat.experiment.limits.seconds)
+            await self.journal.clock.run_out(self.seat.experiment.limits.seconds)
 
     def _out_of_time(self) -> tuple[Ending, str | None]:
         seat, seconds = self.seat, self.seat.experiment.limits.seconds
@@ -145,12 +130,12 @@ class SeatRunner:
             reason = f"its agent ended sooner than before. {detail or ''}".strip()
             return self._ending(CannotResume(f"{self.seat.id} cannot be restored: {reason}"))
         if ending == "fault" and isinstance(error, Exception):
-            self.episode.faults.record(error)
+            self.faults.record(error)
         return ending, detail
 
     def _take_report(self, report: SelfReport) -> None:
-        self.episode.journal.close()  # it has no record of what such an agent did
-        self.episode.account.spent += report.cost or 0.0
+        self.episode.close()  # it has no record of what such an agent did
+        self.account.spent += report.cost or 0.0
         self.seat.log.add(
             events.ModelCall(
                 seat=self.seat.id,
@@ -174,7 +159,7 @@ class SeatRunner:
         patch = seat.report.patch if seat.report else await repository.diff(snapshot.tree)
         left_out = {} if seat.report else snapshot.left_out
         if self.journal.left and self.journal.lost_from_patch:  # it is too late to tell the seat
-            was_saved = self.episode.journal.past.repeated_events[seat.id, "patch_saved"]
+            was_saved = self.episode.past.repeated_events[seat.id, "patch_saved"]
             if was_saved and folder.patch_file(seat.id).exists():
                 patch = folder.patch(seat.id)
             else:

@@ -28,9 +28,9 @@ def read_work(
     episode: EpisodeDir, result: EpisodeResult | None, seats: list[str], step: int | None, by: str
 ) -> dict[str, Submission]:
     """What each of `seats` had made at its end, or when the seat `by` had taken `step` steps."""
-    # An episode that is running, or was killed, has a journal but no patches yet.
-    needs_journal = step is not None or not all(episode.patch_file(s).exists() for s in seats)
-    journal = EpisodeSteps.read(episode) if needs_journal else None
+    # An episode that is running, or was killed, has no patches, or those of an earlier stop.
+    is_saved = step is None and result and all(episode.patch_file(s).exists() for s in seats)
+    journal = None if is_saved else EpisodeSteps.read(episode)
     if step is not None:
         if journal is None:
             raise InputError(
@@ -39,9 +39,7 @@ def read_work(
             )
         journal = journal.after(by, step)
     return {
-        seat: Submission(journal.patch(seat))
-        if journal and (step is not None or not episode.patch_file(seat).exists())
-        else read_submission(episode, result, seat)
+        seat: Submission(journal.patch(seat)) if journal else read_submission(episode, result, seat)
         for seat in seats
     }
 

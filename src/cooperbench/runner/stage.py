@@ -14,11 +14,11 @@ from cooperbench.agents.helpers import Helpers
 from cooperbench.agents.journal import CannotResume, RetriedInPlace
 from cooperbench.agents.journal.episode import EpisodeJournal
 from cooperbench.agents.journal.rewind import Past, conditions_digest
-from cooperbench.agents.journal.seat import JournalledSandbox, SeatParts
+from cooperbench.agents.journal.seat import JournalledSandbox
 from cooperbench.agents.journal.snapshots import Snapshots
 from cooperbench.agents.journal.writer import Replicate
 from cooperbench.agents.models.clock import AgentClock, Delays
-from cooperbench.agents.models.meter import Meter
+from cooperbench.agents.models.meter import Meter, recount
 from cooperbench.agents.models.protocol import Model
 from cooperbench.agents.programs import mounts_for
 from cooperbench.agents.protocol import Agent, EpisodeInfo, Program, Seat, Stage
@@ -31,6 +31,7 @@ from cooperbench.core.errors import InputError, describe
 from cooperbench.core.git import Repository
 from cooperbench.dataset.tasks import Pair
 from cooperbench.dataset.testfiles import is_test
+from cooperbench.grading.rules import RULES
 from cooperbench.records import events
 from cooperbench.records.base import now
 from cooperbench.records.config import Experiment
@@ -41,7 +42,7 @@ from cooperbench.records.rundir import EpisodeDir
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.recording import write_episode
 from cooperbench.runner.runtime import RunSetup
-from cooperbench.runner.seat import EpisodeParts, Faults, SeatRunner
+from cooperbench.runner.seat import Faults, SeatRunner
 from cooperbench.runner.trees import Tree, start_from
 from cooperbench.sandbox.environments.environment import Environment, Environments
 from cooperbench.sandbox.processes import scratch_folder
@@ -60,6 +61,7 @@ class EpisodeContext:
     stop: asyncio.Event  # once set, agents are halted, and what they have made is saved
     on_seat: Callable[[Seat], None] | None = None  # is given each seat before its agent is
     resumable: bool = True  # False: its folder will be thrown away, so no step is journalled
+    replicate: Replicate | None = None  # on a worker: it is one episode's
 
     def model(self, folder: EpisodeDir, name: str | None) -> Model:
         """A model for calls that are no seat's. Without a name, it is the first seat's."""
@@ -71,29 +73,23 @@ class EpisodeContext:
         return setup.model_for(folder, "")
 
 
+@dataclass
 class StageRunner:
-    def __init__(
-        self,
-        context: EpisodeContext,
-        pair: Pair,
-        folder: EpisodeDir,
-        stage: Stage,
-        experiment: Experiment,  # the arm's, as the design has changed it for this stage
-        start: Tree | None,
-        past: Past,
-        replicate: Replicate | None,
-    ) -> None:
-        """It carries on from `past`, which the folder must hold."""
-        self._context = context
-        self._stage = stage
-        self._experiment = experiment
-        self._start = start
-        self._pair = pair
-        self._folder = folder
-        self._past = past
+    _context: EpisodeContext
+    _pair: Pair
+    _folder: EpisodeDir
+    _stage: Stage
+    _experiment: Experiment  # the arm's, as the design has changed it for this stage
+    _start: Tree | None
+    _past: Past  # from which it carries on. The folder must hold it
+
+    def __post_init__(self) -> None:
+        context, folder, past = self._context, self._folder, self._past
+        self._logged = folder.events()
+        recount(self._stage.budgets, self._logged, context.progress.account)
         self._run_id = past.started.run_id if past.started else secrets.token_hex(4)
         self._log = EventLog(folder.events_file, len(past.events), past.repeated_events)
-        self._journal = EpisodeJournal(folder, self._log, past, replicate)
+        self._journal = EpisodeJournal(folder, self._log, past, context.replicate)
         if not context.resumable:
             self._journal.close()
         self._faults = Faults(self._journal)
@@ -156,17 +152,7 @@ class StageRunner:
                 has_files=True,
             )
             await self._journal.open(started, channels, repository)
-            parts = EpisodeParts(
-                self._folder,
-                channels,
-                repository,
-                self._journal,
-                context.progress.account,
-                self._faults,
-                context.stop,
-            )
-
-            starting = [self._seat(id, environment, parts, stack) for id in ids]
+            starting = [self._seat(id, environment, stack) for id in ids]
             # Every seat is ready before any starts, so a sandbox that fails has cost nothing.
             runners = []
             for outcome in await asyncio.gather(*starting, return_exceptions=True):
@@ -182,14 +168,12 @@ class StageRunner:
             self._outcomes[runner.seat.id] = outcome
 
     async def _seat(
-        self,
-        id: str,
-        environment: Environment,
-        parts: EpisodeParts,
-        stack: contextlib.AsyncExitStack,
+        self, id: str, environment: Environment, stack: contextlib.AsyncExitStack
     ) -> SeatRunner:
         """Get one seat ready, in a sandbox that lasts as long as `stack`."""
         context, experiment, ids = self._context, self._experiment, self._folder.seats
+        channels, repository = self._journal.channels, self._journal.repository
+        account = context.progress.account
         player = experiment.player_in(id, self._folder.repeat)
         agent = (
             agent_class(player.agent)(player.agent_options) if experiment.seats else context.agent
@@ -208,17 +192,13 @@ class StageRunner:
         if agent.needs_model and context.setup.model_for:
             model = context.setup.model_for(self._folder, id)
             budget = self._stage.budgets[id]
-            meter = Meter(
-                model, id, self._log, budget, context.progress.account, clock, self._began
-            )
-        snapshots = Snapshots(sandbox, parts.repository, born, experiment.sandbox_env)
-        journal = self._journal.seat(
-            SeatParts(id, sandbox, snapshots, parts.channels, clock, context.setup.runtime.retries),
-            meter,
-        )
-        await parts.channels.connect(id, sandbox)
+            meter = Meter(model, id, self._log, budget, account, clock, self._began)
+            meter.recount(self._logged)
+        snapshots = Snapshots(sandbox, repository, born, experiment.sandbox_env)
+        journal = self._journal.seat(id, sandbox, snapshots, clock, context.setup.runtime.retries)
+        await channels.connect(id, sandbox)
         if self._start:
-            await start_from(self._start, parts.repository, sandbox)
+            await start_from(self._start, repository, sandbox)
         seat = Seat(
             id=id,
             task=self._pair.task,
@@ -227,9 +207,9 @@ class StageRunner:
             experiment=experiment,
             sandbox=JournalledSandbox(journal),
             log=self._log,
-            messages=parts.channels.messages,
+            messages=channels.messages,
             meter=meter,
-            channels=parts.channels,
+            channels=channels,
             player=player,
             episode=EpisodeInfo(
                 self._run_id, self._folder, context.inboxes, environment.backend.name
@@ -242,7 +222,7 @@ class StageRunner:
             context.on_seat(seat)
         if isinstance(agent, Program):
             await agent.prepare(seat)
-        return SeatRunner(agent, seat, journal, clock, parts)
+        return SeatRunner(agent, seat, journal, self._journal, self._faults, context.stop, account)
 
     def _open_channels(self, repository: Repository) -> Channels:
         experiment, ids = self._experiment, self._folder.seats
@@ -273,7 +253,7 @@ class StageRunner:
             models=Helpers(
                 self._log,
                 functools.partial(self._context.model, self._folder),
-                functools.partial(self._stage.budget, experiment.limits),
+                self._stage.budgets,
                 self._context.progress.account,
                 self._delays,
                 self._began,
@@ -284,6 +264,8 @@ class StageRunner:
             kit=experiment.kit_files,
             is_test=is_test,
             recorder=self._journal,
+            merges_history=RULES[experiment.rule or "standard"].merges_history
+            and (experiment.git or self._stage.has_start),
         )
         if channels.board and not self._past.entries:
             for id in ids:

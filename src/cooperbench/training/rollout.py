@@ -10,15 +10,14 @@ from cooperbench import api
 from cooperbench.agents.configfile import AgentConfig
 from cooperbench.agents.models.protocol import ChatMessage, Tool
 from cooperbench.api import keywords
-from cooperbench.api.calling import blocking, with_pairs
-from cooperbench.api.running import resolver_of, run_grading
+from cooperbench.api.calling import blocking
+from cooperbench.api.running import resolver_of, run_grading, study_given
 from cooperbench.core.errors import Fault, InputError, is_fatal
 from cooperbench.core.tasks import for_each
 from cooperbench.dataset.tasks import Pair
 from cooperbench.records.base import now
 from cooperbench.records.events import ModelCall, SeatEnded, TokenIds
 from cooperbench.records.results import Ending
-from cooperbench.records.spec.run import RunSpec
 from cooperbench.records.verdicts import Criteria
 from cooperbench.report import console
 from cooperbench.runner.designs import design_of
@@ -27,7 +26,7 @@ from cooperbench.runner.progress import Progress
 from cooperbench.runner.runtime import runtime_of
 from cooperbench.training.replies import TokenSequence, sequences_of
 from cooperbench.training.rewards import Rewarding, RewardKind, Rewards
-from cooperbench.training.run import Partner, seats_with
+from cooperbench.training.run import Partner, member_in, seats_with
 
 
 @dataclass(frozen=True)
@@ -72,13 +71,14 @@ async def arollouts(
         raise InputError("A rollout's reward needs grading. Leave out no_auto_eval.")
     if options.get("name") is None:
         options["name"] = f"rollouts-{now()[:19].replace(':', '-')}-{secrets.token_hex(3)}"
-    study = {"study", "arms", "grid"}
-    if study & options.keys() and (partners or stop_early or reward != "team"):
+    study = study_given(chosen.values(), options)
+    spec = study.shared
+    if study.from_file and (partners or stop_early or reward != "team"):
         raise InputError("partners, reward and stop_early cannot go with a study.")
-    shared = {name: value for name, value in options.items() if name not in study}
-    spec = RunSpec.of(with_pairs(shared, chosen.values()))
     rewarding.check(spec.design_name, design_of(spec.design_name, spec.design_option).shape)
     if token_ids:
+        if any(arm.agent_config != spec.agent_config for arm in study.arms.values()):
+            raise InputError("The arms differ in agent_config. Set capture_token_ids in each.")
         config = AgentConfig.of(spec.agent_config or {})
         config.model.capture_token_ids = True
         options["agent_config"] = config.model_dump(exclude_defaults=True)
@@ -88,12 +88,15 @@ async def arollouts(
         options["no_auto_eval"] = True
     run = await api.arun(chosen.values(), quiet=quiet, **options)
 
+    assert run.config
+    experiments = run.config.experiments
     place = {label: number for number, label in enumerate(chosen)}
     episodes = sorted((e for e in run.episodes if e.label in chosen), key=lambda e: place[e.label])
 
     def seats_in(episode: api.Episode) -> list[str]:
         agents = dict.fromkeys(stage.agent_in(seat) for stage, seat in episode.folder.played())
-        return [name for name in agents if name not in (partners or ())]
+        arm = experiments[episode.arm]
+        return [name for name in agents if member_in(arm, name) not in (partners or ())]
 
     rewards, lacking = {}, []
     for each in episodes:
@@ -103,13 +106,13 @@ async def arollouts(
             rewards[each.path] = known
         elif each.outcome != "error" and (known.evaluation or stop_early):
             lacking.append(each)
-    if lacking and run.config:  # what the run's verdicts do not tell is graded here
-        grading, experiments = run_grading(spec), run.config.experiments
-        resolver = resolver_of(spec)
+    if lacking:  # what the run's verdicts do not tell is graded here
+        grading = run_grading(spec)
         async with runtime_of(spec).grader(grading, lambda _: None) as grader:
 
             async def grade(each: api.Episode) -> None:
-                under = grader.under(arm_grading(grading, experiments[each.folder.arm]))
+                under = grader.under(arm_grading(grading, experiments[each.arm]))
+                resolver = resolver_of(study.arms[each.arm])
                 evaluator = Evaluator(under, Progress(), spec.retries, resolver)
                 try:
                     rewards[each.path] = await rewarding.rewards(

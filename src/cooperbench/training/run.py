@@ -7,7 +7,7 @@ import itertools
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from cooperbench.api.running import model_named, resolver_of, run_grading
 from cooperbench.core.errors import InputError, unknown
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.dataset.tasks import Pair
+from cooperbench.records.config import Experiment
 from cooperbench.records.results import EpisodeResult
 from cooperbench.records.rundir import EpisodeDir, RunDir
 from cooperbench.records.spec.run import EpisodeSpec, RunSpec, SeatSpec, StudySpec
@@ -35,20 +36,12 @@ from cooperbench.runner.players import ChosenPlayer
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.runtime import RunSetup, checked_model, runtime_of
 from cooperbench.runner.selection import pairs_of, roles_of, workload_of
-from cooperbench.runner.stage import EpisodeContext
 from cooperbench.training import recorded
 from cooperbench.training.rewards import Rewarding, Rewards
 
 POLICY = "policy"  # the model's name in the logs
 # What `--seat` takes, or else a recording: a run, an episode, or the folder of either.
 Partner = str | type | Mapping[str, Any] | api.Run | api.Episode | Path
-
-
-@dataclass(frozen=True)
-class _Open:
-    context: EpisodeContext
-    evaluator: Evaluator
-    drafts: Path  # episodes lie here until they are graded
 
 
 class TrainingRun:
@@ -95,19 +88,21 @@ class TrainingRun:
         self._design = design_of(self.experiment.setting, self.experiment.design_option)
         usual = self.experiment.shape.seats(count)
         seats = self._design.seats(usual) or usual
-        players = dict(zip(usual, self._plan.arms[0].players, strict=False))
         rewarding.check(self.experiment.setting, self.experiment.shape)
         if None in further_models(self.experiment):
             raise InputError(
                 "The policy only plays seats. Name the design's model in design_option."
             )
         self._model_named = functools.partial(model_named, study.arms)
+        players = dict(zip(usual, self._plan.arms[0].players, strict=False))
         self._partners = {
-            seat: self._partners_model(seat, players[seat]) for seat in partners or ()
+            seat: self._partners_model(member, players[member])
+            for seat in seats
+            if (member := member_in(self.experiment, seat)) in (partners or ())
         }
         self.seats = [seat for seat in seats if seat not in self._partners]  # the policy's
         self._stack = contextlib.AsyncExitStack()
-        self._open: _Open | None = None
+        self._is_open = False
 
     def _partners_model(self, seat: str, partner: ChosenPlayer) -> Model | None:
         if partner.external:
@@ -117,7 +112,7 @@ class TrainingRun:
         return checked_model(partner.model(), bool(self.experiment.limits.cost))
 
     async def open(self) -> None:
-        if self._open:
+        if self._is_open:
             return
         plan, runtime, progress = self._plan, self._runtime, Progress(console.say)
         setup = RunSetup(
@@ -139,11 +134,15 @@ class TrainingRun:
             drafts = stack.enter_context(tempfile.TemporaryDirectory(prefix=".drafts", dir=beside))
             self._stack = stack.pop_all()
         assert here.grader
-        evaluator = Evaluator(here.grader, progress, runtime.retries, self._resolver)
-        self._open = _Open(here.contexts[self.experiment.arm], evaluator, Path(drafts))
+        self._evaluator = Evaluator(here.grader, progress, runtime.retries, self._resolver)
+        self._context = replace(
+            here.contexts[self.experiment.arm], agent=self._agent, resumable=self._keeps
+        )
+        self._drafts = RunDir(Path(drafts))  # episodes lie here until they are graded
+        self._is_open = True
 
     async def aclose(self) -> None:
-        self._open = None
+        self._is_open = False
         await self._stack.aclose()
 
     def pair(self, wanted: object) -> Pair:
@@ -155,10 +154,8 @@ class TrainingRun:
 
     def draft(self, pair: Pair) -> EpisodeDir:
         """A folder for a new episode. It is the caller's to remove."""
-        assert self._open
-        drafts, task = RunDir(self._open.drafts), pair.task
-        folder = drafts.episode(self.experiment, task.repo, task.id, pair.ids)
-        return replace(folder, path=drafts.path / uuid.uuid4().hex)
+        folder = self._drafts.episode(self.experiment, pair.task.repo, pair.task.id, pair.ids)
+        return replace(folder, path=self._drafts.path / uuid.uuid4().hex)
 
     def agents_in(self, folder: EpisodeDir) -> Sequence[str]:
         return self._design.seats(folder.seats) or folder.seats
@@ -175,26 +172,15 @@ class TrainingRun:
         on_seat: Callable[[Seat], None],
     ) -> Exception | None:
         """An ordinary episode, in which the policy's seats have these models."""
-        assert self._open
         everyone = {seat: model for seat, model in self._partners.items() if model} | dict(models)
-        setup = replace(
-            self._open.context.setup, model_for=lambda at, seat: everyone[at.agent_in(seat)]
-        )
-        context = replace(
-            self._open.context,
-            agent=self._agent,
-            setup=setup,
-            on_seat=on_seat,
-            resumable=self._keeps,
-        )
+        setup = replace(self._context.setup, model_for=lambda at, seat: everyone[at.agent_in(seat)])
+        context = replace(self._context, setup=setup, on_seat=on_seat)
         return await play_episode(context, pair, folder)
 
     async def rewards(self, pair: Pair, folder: EpisodeDir) -> Rewards:
         """Grade a finished episode. If the run keeps it, it is moved there first."""
-        assert self._open
         folder = self._keep(folder) if self._keeps else folder
-        evaluator = self._open.evaluator
-        return await self._rewarding.rewards(evaluator, folder, pair, self.seats_in(folder))
+        return await self._rewarding.rewards(self._evaluator, folder, pair, self.seats_in(folder))
 
     def _keep(self, at: EpisodeDir) -> EpisodeDir:
         """Move an episode into the run, as its pair's next repeat."""
@@ -213,6 +199,11 @@ def _predates_formats(spec: EpisodeSpec) -> bool:
     config = RunDir.named(spec.log_dir, spec.name).config() if spec.name is not None else None
     arm = config.experiments.get(spec.design_name) if config else None
     return arm is not None and not arm.seats and "reply_format" not in arm.agent_options
+
+
+def member_in(experiment: Experiment, agent: str) -> str:
+    """The usual seat whose player is also this agent of a design, such as `attempt1.agent2`."""
+    return f"agent{experiment.place_of(agent.rpartition('.')[2]) + 1}"
 
 
 def seats_with(partners: Mapping[str, Partner], spec: RunSpec) -> list[SeatSpec]:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from cooperbench.agents.journal import CannotResume
 from cooperbench.agents.journal.rewind import Past
-from cooperbench.agents.journal.seat import SeatJournal, SeatParts
+from cooperbench.agents.journal.seat import SeatJournal
+from cooperbench.agents.journal.snapshots import Snapshots
 from cooperbench.agents.journal.writer import JournalWriter, Replicate, packed
-from cooperbench.agents.models.meter import Meter
+from cooperbench.agents.models.clock import AgentClock
 from cooperbench.collab.channels import Channels
 from cooperbench.collab.protocols.state import NotPlainData
 from cooperbench.collab.protocols.team import Recorder
@@ -18,7 +19,7 @@ from cooperbench.records.base import now
 from cooperbench.records.events import EpisodeResumed, EventLog
 from cooperbench.records.journal import JOURNAL_FILE, unpack
 from cooperbench.records.rundir import EpisodeDir
-from cooperbench.sandbox.protocol import Reply
+from cooperbench.sandbox.protocol import Reply, Sandbox
 
 
 class _JournalledRepository(Repository):
@@ -37,8 +38,7 @@ class EpisodeJournal(Recorder):
     def __init__(
         self, folder: EpisodeDir, log: EventLog, past: Past, replicate: Replicate | None = None
     ) -> None:
-        self.past = past
-        self._log = log
+        self.folder, self.past = folder, past
         file, events = folder.path / JOURNAL_FILE, past.entries[-1].events if past.entries else 0
         self._writer = JournalWriter(file, log, past.channel_state, events, replicate)
         self.resumed_at: str | None = None
@@ -54,11 +54,11 @@ class EpisodeJournal(Recorder):
         self, started: journal.Started, channels: Channels, repository: Repository
     ) -> None:
         """Begin the journal with `started`, or put the channels back as the journal has them."""
-        self._channels, writer = channels, self._writer
-        writer.channel_state = channels.state
+        self.channels, self.repository = channels, repository
+        self._writer.channel_state = channels.state
         if not self._started:
             self._started = started
-            writer.append(started)
+            self._writer.append(started)
             return
         channels.briefings = self._started.briefings
         if started.base_commit != self._started.base_commit:
@@ -71,20 +71,15 @@ class EpisodeJournal(Recorder):
         except NotPlainData as error:
             raise CannotResume(str(error)) from error
 
-    def seat(self, parts: SeatParts, meter: Meter | None) -> SeatJournal:
-        """A seat's journal. Its meter and its budget get back what they had counted."""
+    def seat(
+        self, id: str, sandbox: Sandbox, snapshots: Snapshots, clock: AgentClock, retries: int
+    ) -> SeatJournal:
         assert self._started
-        past = self.past.of_seat(parts.id)
-        replies = [entry for entry in past if isinstance(entry, journal.ModelReplied)]
-        if meter and replies:
-            totals = replies[-1].totals
-            meter.steps = sum(reply.purpose == "step" for reply in replies)
-            meter.usage, meter.cost = totals.usage, totals.cost
-            meter.budget.steps += meter.steps
-            meter.budget.cost = max(meter.budget.cost, totals.budget)  # a team may share it
-        seat = SeatJournal(parts, self._writer, past, self._started, self._wait_for_team)
-        self._seats[parts.id] = seat
-        return seat
+        shared = self.channels, self._writer, self._wait_for_team
+        self._seats[id] = SeatJournal(
+            id, sandbox, snapshots, clock, retries, *shared, self.past.of_seat(id), self._started
+        )
+        return self._seats[id]
 
     def close(self) -> None:
         """Add nothing more: what follows a fault is the episode's winding up, and not its play."""
@@ -107,10 +102,10 @@ class EpisodeJournal(Recorder):
             return
         if self.past.entries:
             for seat in self._seats:
-                await self._channels.refill(seat)
+                await self.channels.refill(seat)
             self.resumed_at = now()
             if not self.past.is_new_fork:
-                self._log.add(EpisodeResumed(fault=self.past.fault))
+                self._writer.log.add(EpisodeResumed(fault=self.past.fault))
         self._writer.is_open = not self._writer.is_closed
         if self.past.entries:
             self._writer.add(journal.Resumed())

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cooperbench.agents.journal import deltas
+from cooperbench.agents.models.meter import LOST
 from cooperbench.core.files import digest, write_atomically
 from cooperbench.dataset.tasks import Pair
 from cooperbench.records import journal
@@ -20,7 +21,6 @@ from cooperbench.records.rundir import EpisodeDir
 from cooperbench.records.steps import is_step
 
 FAULTS_IN_ONE_PLACE = 3  # after these, the fault is taken to come with the episode's own history
-LOST = "lost"  # the purpose of a model call that was paid for, and whose reply was not saved
 # The agent or the episode logs these again as it is replayed.
 _REPEATED = ("turn", "command", "model_refused", "seat_started", "patch_saved", "seat_ended")
 

@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import InitVar, dataclass, replace
 from typing import Any, TypeVar
 
 from cooperbench.agents.journal import CannotResume, deltas, replay
@@ -13,7 +14,7 @@ from cooperbench.agents.journal.replay import Replay
 from cooperbench.agents.journal.snapshots import Snapshots
 from cooperbench.agents.journal.writer import JournalWriter, PendingSnapshot, packed
 from cooperbench.agents.models.clock import AgentClock
-from cooperbench.agents.models.meter import Meter
+from cooperbench.agents.models.meter import Ask
 from cooperbench.agents.models.protocol import Completion
 from cooperbench.collab.channels import Channels
 from cooperbench.core.errors import FatalFault, Fault
@@ -40,29 +41,20 @@ _LAST_LOOKS = 10
 _NAMED = 20  # of the files, or the processes, that a seat has lost
 
 
-@dataclass(frozen=True)
-class SeatParts:
-    """What a seat's journal follows."""
-
-    id: str
-    sandbox: Sandbox
-    snapshots: Snapshots
-    channels: Channels
-    clock: AgentClock
-    retries: int  # of a model call that meets a fault
-
-
+@dataclass(eq=False)
 class SeatJournal:
-    def __init__(
-        self,
-        parts: SeatParts,
-        writer: JournalWriter,
-        past: Sequence[Entry],
-        started: entries.Started,
-        wait_for_team: Callable[[], Awaitable[None]],
-    ) -> None:
-        """`past` has this seat's entries. No seat goes on until all have passed `wait_for_team`."""
-        self.sandbox = parts.sandbox  # what is done here is not journalled
+    _id: str
+    sandbox: Sandbox  # what is done here is not journalled
+    _snapshots: Snapshots
+    clock: AgentClock
+    _retries: int  # of a model call that meets a fault
+    _channels: Channels
+    _writer: JournalWriter
+    _wait_for_team: Callable[[], Awaitable[None]]  # no seat goes on until all have passed it
+    past: InitVar[Sequence[Entry]]  # this seat's entries
+    started: InitVar[entries.Started]
+
+    def __post_init__(self, past: Sequence[Entry], started: entries.Started) -> None:
         self.left = next((entry for entry in past if isinstance(entry, entries.SeatLeft)), None)
         self._caught_up: asyncio.Future[CannotResume | None] = asyncio.Future()
         self.has_past = bool(past)
@@ -70,14 +62,11 @@ class SeatJournal:
         self.runs_own_tools = False  # its agent is a program inside the sandbox
         self.runs_again = not started.has_files  # only its commands can bring back their files
         self.lost_from_patch: list[str] = []  # too large for the journal, and so not restored
-        self._parts = parts
-        self._writer = writer
         self._replay = Replay(past)
         kinds = {entry.kind for entry in past}
         self._is_unsure = self.runs_again and "reply" in kinds and "told" not in kinds
-        self._wait_for_team = wait_for_team
         self._date = started.t
-        self._patience = _PATIENCE_SECONDS + 2 * parts.clock.used
+        self._patience = _PATIENCE_SECONDS + 2 * self.clock.used
         self._heard = 0
         self._given_up_on: Fault | None = None  # a model call's fault, after all its retries
         self._requests: dict[str, Any] = {}  # a program's latest, with its tools and without
@@ -95,14 +84,16 @@ class SeatJournal:
     def is_replaying(self) -> bool:
         return not self._caught_up.done() or self._caught_up.result() is not None
 
-    @property
-    def git_dates(self) -> dict[str, str]:
-        """Variables under which a command that runs again makes the same commits."""
-        return dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), f"{self._date:.0f} +0000")
+    async def run(self, command: str, *, env: Mapping[str, str] | None, **limits: Any) -> Result:
+        """Run an agent's code, without journalling it. The output has no secret of `env`."""
+        # With these, a command that runs again makes the same commits.
+        dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), f"{self._date:.0f} +0000")
+        result = await self.sandbox.run(command, env={**dates, **(env or {})}, **limits)
+        return replace(result, output=without_keys(result.output, env))
 
     def follow(self, *paths: str) -> None:
         """Also keep these files and folders, which an agent program has among the harness's own."""
-        self._parts.snapshots.followed += paths
+        self._snapshots.followed += paths
 
     def expect_conversations(self) -> None:
         """Its program may run several at once, so the sandbox cannot be corrected between steps.
@@ -116,16 +107,16 @@ class SeatJournal:
         """Call this before the agent starts."""
         self.is_following = True
         if self.has_past:  # a command that runs again may wait for a teammate's file
-            await self._parts.channels.refill(self._parts.id)
+            await self._channels.refill(self._id)
         needs_snapshots = self.has_past or not self._writer.is_closed
-        is_base = await self._parts.snapshots.open() if needs_snapshots else True
+        is_base = await self._snapshots.open() if needs_snapshots else True
         with self._noting_failure():
             await self._catch_up()
         if not is_base:
             await self.record_tree()
         if not self.is_replaying:
-            with self._parts.clock.paused():
-                await self._parts.channels.start()
+            with self.clock.paused():
+                await self._channels.start()
 
     async def wait_until_restored(self) -> None:
         """Return once every seat of the team has caught up with the journal."""
@@ -145,16 +136,14 @@ class SeatJournal:
             pass
         if entry and self.is_replaying:
             return list(entry.texts)
-        texts = entry.texts if entry else await self._parts.channels.step(self._parts.id)
+        texts = entry.texts if entry else await self._channels.step(self._id)
         texts, self._replay.untold = [*texts, *self._replay.untold], []
         if not entry:
             self.record(entries.InboxRead(key=key, texts=list(texts)))
         return texts
 
-    async def completion(
-        self, key: str, purpose: str, meter: Meter, call: Callable[[], Awaitable[Completion]]
-    ) -> Completion:
-        """`call` goes through `meter`. `key` tells this call from the seat's others."""
+    async def completion(self, key: str, purpose: str, call: Ask) -> Completion:
+        """`key` tells this call from the seat's others."""
         kinds: tuple[type[Action], ...] = entries.ModelReplied, entries.ModelFailed
         async with self.recalling(*kinds, key=key) as entry:
             pass
@@ -164,11 +153,10 @@ class SeatJournal:
             return replay.completion_of(entry)
         self._writer.check()
         try:
-            completion = await self._until_answered(call, meter)
+            completion = await self._until_answered(call)
         except replay.REPLAYED_ERRORS as error:
             self.record(replay.failure_of(error, key, purpose), with_state=False)
             raise
-        totals = entries.Totals(usage=meter.usage, cost=meter.cost, budget=meter.budget.cost)
         self.record(
             entries.ModelReplied(
                 key=key,
@@ -176,19 +164,16 @@ class SeatJournal:
                 usage=completion.usage,
                 cost=completion.cost,
                 completion=replay.packed_completion(completion),
-                totals=totals,
             )
         )
-        if self._parts.snapshots.processes:  # they may have written while the model was thinking
+        if self._snapshots.processes:  # they may have written while the model was thinking
             await self.record_tree()
         await self._writer.secure()  # so that only a call under way can be lost
         return completion
 
-    async def _until_answered(
-        self, call: Callable[[], Awaitable[Completion]], meter: Meter
-    ) -> Completion:
+    async def _until_answered(self, call: Ask) -> Completion:
         """A provider's fault has spoilt nothing here, so the call is simply made again."""
-        retries = self._parts.retries
+        retries = self._retries
         while True:
             try:
                 return await call()
@@ -198,10 +183,10 @@ class SeatJournal:
                 if (retries := retries - 1) < 0:
                     self._given_up_on = error
                     raise
-                meter.log.add(ModelRetry(seat=self._parts.id, reason=str(error), wait=0))
+                self._writer.log.add(ModelRetry(seat=self._id, reason=str(error), wait=0))
 
     def attempts_at(self, fault: Exception) -> int:
-        return self._parts.retries + 1 if fault is self._given_up_on else 0
+        return self._retries + 1 if fault is self._given_up_on else 0
 
     async def program_request(
         self, key: str, request: Any, conversation: str = "", *, main: bool
@@ -210,7 +195,7 @@ class SeatJournal:
         main |= self._has_conversations  # the program may act on any reply
         stream = "main" if main else "side"
         if main and self.runs_own_tools and self._requests.keys() <= {"side"}:
-            self._parts.snapshots.expect_program()
+            self._snapshots.expect_program()
         stream += conversation
         async with self.recalling(entries.ProgramAsked, key=key) as asked:
             if asked:
@@ -241,8 +226,8 @@ class SeatJournal:
     async def before_command(self) -> None:
         """Let the channels bring the sandbox up to date."""
         if not self.is_replaying:
-            with self._parts.clock.paused():
-                await self._parts.channels.before_command(self._parts.id)
+            with self.clock.paused():
+                await self._channels.before_command(self._id)
 
     @contextlib.asynccontextmanager
     async def command(self) -> AsyncIterator[None]:
@@ -258,7 +243,7 @@ class SeatJournal:
 
     async def end_command(self, entry: Entry) -> None:
         """Add an action that may have changed files. Its snapshot is taken during the next call."""
-        await self._parts.channels.after_command(self._parts.id)
+        await self._channels.after_command(self._id)
         self._record_with_snapshot(entry)
 
     def _record_with_snapshot(self, entry: Entry) -> None:
@@ -269,12 +254,12 @@ class SeatJournal:
     async def wait_for_snapshot(self) -> None:
         """Nothing may change the tree while it is being read."""
         if self._snapshot and not self._snapshot.done():
-            with self._parts.clock.paused():
+            with self.clock.paused():
                 await asyncio.wait([self._snapshot])
 
     async def _take_snapshot(self) -> entries.Snapshot | None:
         async with self._snapshotting:
-            return await self._parts.snapshots.take()
+            return await self._snapshots.take()
 
     async def record_tree(self) -> None:
         """Journal a change that none of the seat's own actions made."""
@@ -295,11 +280,9 @@ class SeatJournal:
 
     def record_call(self, args: Sequence[str], reply: Reply) -> None:
         is_idle = not (self._commands or self.runs_own_tools)
-        # A call from the background must not be taken for one of a command that runs again.
-        if is_idle:
+        key = digest(*args) if self._snapshots.processes else _call_key(args)
+        if is_idle:  # a call from the background must not be taken for one that runs again
             key = ""
-        else:
-            key = digest(*args) if self._parts.snapshots.processes else _call_key(args)
         stdout = pack(reply.stdout)
         entry = entries.DoorAnswered(
             key=key, exit_code=reply.exit_code, stdout=stdout, stderr=reply.stderr
@@ -341,7 +324,7 @@ class SeatJournal:
                 await self._check_conversations()
                 return
             self._replay.forget_actions()  # nothing is left to run, so its files can be put back
-        snapshots, final = self._parts.snapshots, not self._replay.remaining
+        snapshots, final = self._snapshots, not self._replay.remaining
         repeats = self.runs_own_tools or self.runs_again
         if self._replay.repeating or not (final or repeats):
             return
@@ -365,7 +348,7 @@ class SeatJournal:
         self._caught_up.set_result(None)
 
     async def _check_conversations(self) -> None:
-        snapshots, final = self._parts.snapshots, not self._replay.remaining
+        snapshots, final = self._snapshots, not self._replay.remaining
         async with self._snapshotting:
             for _ in range(_LAST_LOOKS if final else 1):  # a tool may still be running
                 if not self._unreached or await snapshots.is_at(self._unreached[0]):
@@ -386,7 +369,7 @@ class SeatJournal:
         try:
             yield
         except (CannotResume, ResourceLimit) as error:
-            failure = CannotResume(f"{self._parts.id} cannot be restored: {error}")
+            failure = CannotResume(f"{self._id} cannot be restored: {error}")
             if not self._caught_up.done():
                 self._caught_up.set_result(failure)
             raise failure from error
@@ -394,9 +377,9 @@ class SeatJournal:
     def record(
         self, entry: Entry, snapshot: PendingSnapshot | None = None, *, with_state: bool = True
     ) -> None:
-        messages, seat = self._parts.channels.messages, self._parts.id
+        messages, seat = self._channels.messages, self._id
         heard = len(messages.heard(seat)) if messages else 0
-        stamps = {"t": time.time(), "seat": seat, "clock": self._parts.clock.used, "heard": heard}
+        stamps = {"t": time.time(), "seat": seat, "clock": self.clock.used, "heard": heard}
         entry = entry.model_copy(update=stamps)
         self._writer.add(entry, snapshot, with_state=with_state)
         if isinstance(entry, Action):
@@ -443,14 +426,9 @@ class JournalledSandbox:
         output_limit: int = OUTPUT_LIMIT,
     ) -> Result:
         journal, key = self.journal, digest(command)
-
-        async def run() -> Result:
-            variables = {**journal.git_dates, **(env or {})}
-            result = await journal.sandbox.run(
-                command, timeout=timeout, env=variables, output_limit=output_limit
-            )
-            return replace(result, output=without_keys(result.output, env))
-
+        run = functools.partial(
+            journal.run, command, env=env, timeout=timeout, output_limit=output_limit
+        )
         if not journal.is_following:
             return await run()
         async with journal.recalling(entries.CommandRan, key=key) as entry:

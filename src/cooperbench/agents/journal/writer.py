@@ -30,7 +30,7 @@ class JournalWriter:
         self.is_open = False
         self.is_closed = False  # for good. It is also not open while its episode is being restored
         self._path = path
-        self._log = log
+        self.log = log
         self._state, self._events = state, events  # as of the last entry that was added
         self._events_written = events
         self._replicate = replicate
@@ -51,7 +51,7 @@ class JournalWriter:
         if with_state:
             state = self.channel_state()
             change = deltas.between(self._state, state)
-            self._state, self._events = state, self._log.count
+            self._state, self._events = state, self.log.count
         entry = entry.model_copy(update={"channels": change, "events": self._events})
         self._last_write = asyncio.create_task(self._write(self._last_write, entry, snapshot))
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cooperbench.agents.models.clock import AgentClock
@@ -23,10 +23,11 @@ from cooperbench.agents.models.queue import CallQueue, QueueState, Retries, dura
 from cooperbench.core.errors import CooperBenchError, FatalFault
 from cooperbench.records.base import total_cost
 from cooperbench.records.config import Limits
-from cooperbench.records.events import EventLog, HeldUp, ModelCall, ModelRetry
+from cooperbench.records.events import Event, EventLog, HeldUp, ModelCall, ModelRetry
 from cooperbench.records.results import Ending, Usage
 
 PATIENCE_SECONDS = 1800.0
+LOST = "lost"  # the purpose of a model call that was paid for, and whose reply was not saved
 _SLOW_SECONDS = 180.0  # a call that takes longer is mentioned
 _OUTAGE_SECONDS = 10.0  # failures that last longer are called an outage
 
@@ -179,6 +180,17 @@ class Budget:
             self.steps += 1
 
 
+def recount(budgets: Mapping[str, Budget], events: Iterable[Event], account: Account) -> None:
+    """Set the budget of each seat and helper to what its calls in a log count for."""
+    for budget in budgets.values():
+        budget.steps, budget.cost = 0, 0.0
+    for call in events:
+        if isinstance(call, ModelCall) and call.purpose not in ("failed", LOST):
+            budget = budgets[call.seat or call.helper or ""]
+            budget.steps += call.purpose == "step"
+            budget.cost += account.dearest_call if call.cost is None else call.cost
+
+
 @dataclass
 class Meter:
     model: Model
@@ -197,6 +209,14 @@ class Meter:
     def unlimited(cls, model: Model, log: EventLog, account: Account) -> "Meter":
         """For calls that are no seat's. Only the account's cap holds them."""
         return cls(model, None, log, Budget(Limits(steps=0, cost=0)), account)
+
+    def recount(self, events: Iterable[Event]) -> None:
+        """Get back what it had counted, from its seat's calls in a log."""
+        for call in events:
+            if isinstance(call, ModelCall) and call.seat == self.seat and call.purpose != LOST:
+                self.steps += call.purpose == "step"
+                self.usage += call.usage
+                self.cost = total_cost([self.cost, call.cost])
 
     async def complete(
         self, messages: Sequence[ChatMessage], tools: Sequence[Tool] = (), purpose: str = "step"

@@ -104,8 +104,7 @@ async def run(
     )
     # The journal follows the program's steps at the gateway, and not this one long command.
     seat.journal.runs_own_tools = True
-    variables = {**seat.journal.git_dates, **seat.variables, **env}
-    result = await gateway.during(seat.journal.sandbox.run(logged, env=variables))
+    result = await gateway.during(seat.journal.run(logged, env={**seat.variables, **env}))
     gateway.conclude(name, result.exit_code, result.text)
 
 

@@ -23,14 +23,17 @@ class EarlyWarning(TeamProtocol):
         super().__init__(team, options)
         self._trees: dict[str, str] = {}
         self._commits: dict[str, str] = {}  # trees, or in older journals commits
+        self._parents: dict[str, list[str]] = {}
         self._reported: dict[tuple[str, str], dict[str, list[str]]] = {}
         self._merging = asyncio.Lock()
 
     async def on_step(self, seat: str) -> None:
         repository, tree = self.team.repository, await self.team.tree(seat)
-        # A tree that cannot be read keeps its last state.
-        if tree and tree != (self._trees.get(seat) or await repository.base_tree()):
-            self._commits[seat] = tree
+        last = self._trees.get(seat) or await repository.base_tree(), self._parents.get(seat, [])
+        parents = await self.team.history(seat)
+        if tree and (tree, parents) != last:  # a tree that cannot be read keeps its last state
+            self._commits[seat], self._parents[seat] = tree, parents
+            self._trees.pop(seat, None)
             async with self._merging:
                 for other in [other for other in self._commits if other != seat]:
                     await self._compare(min(seat, other), max(seat, other))
@@ -42,7 +45,10 @@ class EarlyWarning(TeamProtocol):
 
     async def _compare(self, first: str, second: str) -> None:
         commit = self.team.repository.commit
-        ours, theirs = [await commit(f"{self._commits[each]}^{{tree}}") for each in (first, second)]
+        ours, theirs = [
+            await commit(f"{self._commits[each]}^{{tree}}", self._parents.get(each, ()))
+            for each in (first, second)
+        ]
         merged = await self.team.repository.merge(ours, theirs)
         conflicts = {}
         for path in [path for path in merged.conflicts if not self.team.is_test(path)]:

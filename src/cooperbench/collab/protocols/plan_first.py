@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,10 @@ _UNDO = """\
 [[ $(git status --porcelain) || $(git rev-parse HEAD) != "$BASE" ]] || exit 0
 git reset --quiet --hard "$BASE" && git clean --quiet -ffd && echo undone
 """
+_KEEP = """\
+git add --all && git commit --quiet -nm "Work before the plan" >/dev/null && echo kept
+git rev-parse HEAD
+"""
 
 
 class PlanFirst(TeamProtocol):
@@ -22,6 +27,7 @@ class PlanFirst(TeamProtocol):
 
     def __init__(self, team: Team, options: Mapping[str, Any]) -> None:
         super().__init__(team, options)
+        self._starts = dict.fromkeys(team.seats, team.repository.base)  # commits
         self._plan = ""
         self._accepted: set[str] = set()
         self._agreed = False
@@ -29,6 +35,15 @@ class PlanFirst(TeamProtocol):
 
     def commands(self) -> Mapping[str, Command]:
         return {"coop-plan": self._command}
+
+    async def on_start(self) -> None:
+        """What a fork or an earlier stage has put in a tree is no edit to be undone."""
+        for seat in self.team.present:
+            result = await self.team.run(seat, _KEEP)
+            if found := re.search(rb"^[0-9a-f]{40}$", result, re.MULTILINE):
+                self._starts[seat] = found[0].decode()
+            if b"kept" in result.splitlines():
+                self.team.tell(seat, "[Plan first] Your work so far is committed, and stays.")
 
     async def on_step(self, seat: str) -> None:
         async with self._turn:
@@ -90,7 +105,7 @@ class PlanFirst(TeamProtocol):
     async def _undo(self, seat: str) -> None:
         if self._agreed:
             return
-        result = await self.team.run(seat, _UNDO, BASE=self.team.repository.base)
+        result = await self.team.run(seat, _UNDO, BASE=self._starts[seat])
         if result.endswith(b"undone\n"):
             self.team.note("edit_undone", seat)
             self.team.tell(seat, "[Plan first] Your changes were undone: no plan was agreed yet.")

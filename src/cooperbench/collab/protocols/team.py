@@ -86,6 +86,7 @@ class Team:
     recorder: Recorder = field(default_factory=Recorder)
     models: ModelAccess | None = None
     shared_git: bool = False
+    merges_history: bool = False  # the seats may share commits, and grading follows those
     name: str | None = None  # of the protocol. The harness's own channels have none
 
     def __post_init__(self) -> None:
@@ -178,6 +179,15 @@ class Team:
                 return None  # a pack from a sandbox may be cut, or lack what it promised
         self._trees[seat] = tree
         return tree
+
+    async def history(self, seat: str) -> list[str]:
+        """The commits under a seat's tree that `repository` has, if its merge will follow them."""
+        if not self.merges_history:
+            return []
+        code = f"git rev-list --ignore-missing HEAD MERGE_HEAD ^{self.repository.base} --"
+        commits = b"".join(re.findall(rb"(?m)^[0-9a-f]{40}\n", await self.look(seat, code)))
+        flags = "--ignore-missing", "--no-walk", "--stdin"
+        return (await self.repository.run("rev-list", *flags, stdin=commits)).decode().split()
 
     async def set_tree(self, seat: str, tree: str) -> bool:
         """Make a seat's working tree, which `tree` has just read, another. Tells if that worked."""
