@@ -143,7 +143,7 @@ def false_costs(trials, sizes):
         for name in "ab":
             costs = numpy.exp(world.ease / 4 + world.luck(0.3))
             pairs = zip(world.arm(name), costs.tolist(), strict=True)
-            sides.append([dataclasses.replace(each, cost=cost) for each, cost in pairs])
+            sides.append([dataclasses.replace(each, attempt_cost=cost) for each, cost in pairs])
         found.append(contrasts_of([sides], ["cost"])[0].significant)
     return fmean(found)
 
@@ -158,7 +158,7 @@ def false_means(trials, sizes):
     for world in worlds(trials, sizes):
         features = world.random.binomial(2, world.chances(skill_for(0.3))) / 2
         overlap = special.expit(world.luck(0.7))
-        spent = {"cost": world.amounts(), "features_passed": features, "overlap": overlap}
+        spent = {"attempt_cost": world.amounts(), "features_passed": features, "overlap": overlap}
         arms.append(measured(world.arm("coop"), **spent))
     truths = {"cost": 1, "features": 0.2, "overlap": 0.5}
     return {n: missed([Mean.of(arm, METRICS[n]) for arm in arms], truths[n]) for n in truths}
@@ -166,7 +166,10 @@ def false_means(trials, sizes):
 
 def false_yields(trials, sizes, rate):
     skill = skill_for(0.5 - rate)
-    arms = (measured(w.arm("coop", skill=skill), cost=w.amounts()) for w in worlds(trials, sizes))
+    arms = (
+        measured(w.arm("coop", skill=skill), attempt_cost=w.amounts())
+        for w in worlds(trials, sizes)
+    )
     return missed(map(efficiency.passes_per_dollar, arms), rate)
 
 

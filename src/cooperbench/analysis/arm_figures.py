@@ -21,7 +21,7 @@ from cooperbench.records.verdicts import Criterion
 
 
 class Effort(Record):
-    """Means are for an episode that finished, all its seats together."""
+    """Means are for an episode that was no error, all its seats together."""
 
     episodes: int
     total_cost: float | None
@@ -37,15 +37,15 @@ class Effort(Record):
 
     @classmethod
     def of(cls, episodes: Sequence[Episode]) -> "Effort":
-        done = [each for each in episodes if each.finished]
-        total, paid = total_cost(e.cost for e in episodes), total_cost(e.cost for e in done)
+        done = [each for each in episodes if each.outcome != "error"]
+        paid = total_cost(each.attempt_cost for each in done)
         messages, steps = sum(e.messages_sent or 0 for e in done), sum(e.steps for e in done)
         is_measured = messages or all(each.messages_sent is not None for each in done)
-        judged = total_cost(each.cost for each in episodes if each.outcome != "ungraded")
+        judged = total_cost(each.attempt_cost for each in episodes if each.outcome != "ungraded")
         passed, seconds = tally(episodes).passed, [each.seconds for each in done]
         return cls(
             episodes=len(done),
-            total_cost=total,
+            total_cost=total_cost(each.cost for each in episodes),
             mean_cost=paid / len(done) if done and paid is not None else None,
             cost_per_pass=judged / passed if passed and judged is not None else None,
             mean_steps=steps / len(done) if done else None,
@@ -132,6 +132,10 @@ class Count(Record):
         measured = [each for each in outcomes if each is not None]
         return cls(met=sum(measured), measured=len(measured)) if measured else None
 
+    @classmethod
+    def by_mean(cls, mean: Mean | None) -> "Count | None":
+        return cls(met=round(mean.value * mean.episodes), measured=mean.episodes) if mean else None
+
 
 class Spend(Record):
     """What one stage, or anything else that was paid for, adds to the mean cost of an episode."""
@@ -144,7 +148,7 @@ class Spend(Record):
     @classmethod
     def of(cls, episodes: Sequence[Episode]) -> "list[Spend]":
         """Errors are left out, as they are of the mean cost."""
-        priced = [e.spend for e in episodes if e.outcome != "error" and e.cost is not None]
+        priced = [e.spend for e in episodes if e.outcome != "error" and e.attempt_cost is not None]
         by_part: dict[str, list[float]] = {}
         for spend in sorted(priced, key=len, reverse=True):  # so that the stages keep their order
             for part, cost in spend.items():
@@ -166,7 +170,7 @@ class Use(Record):
 
     @classmethod
     def by_mechanism(cls, episodes: Sequence[Episode]) -> "dict[str, Use]":
-        recorded = [each.uses for each in episodes if each.finished and each.uses]
+        recorded = [each.uses for each in episodes if each.outcome != "error" and each.uses]
         names = sorted({name for uses in recorded for name in uses})
         counts = {name: [uses.get(name, 0) for uses in recorded] for name in names}
         return {
@@ -232,6 +236,7 @@ class Arm(Record):
         earned = [replace(e, outcome="fail") if e.path in suspect else e for e in episodes]
         remedies = Counter(each.merge_strategy for each in passes)
         is_swap = first.source is not None and first.source.kind == "swap"
+        metrics = {name: mean for name, m in METRICS.items() if (mean := Mean.of(episodes, m))}
         return cls(
             name=first.arm,
             setting=first.setting,
@@ -253,18 +258,16 @@ class Arm(Record):
             without_errors=Rate.of(graded) if graded and success.counts.errors else None,
             one_patch_passes=sum(each.one_patch for each in episodes),
             remedied_passes={name: remedies[name] for name in ("union", "resolver")},
-            own_tests=Count.of([each.own_tests for each in graded]),
+            own_tests=Count.by_mean(metrics.get("own-tests")),
             delegated=any(each.delegated for each in episodes),
-            clean_merges=Count.of([each.clean_merge for each in graded]),
+            clean_merges=Count.by_mean(metrics.get("merge")),
             errors=error_counts(episodes),
             suspect_passes=len(suspect),
             without_suspect=Rate.of(earned) if suspect else None,
             unaudited=sum(not each.audited for each in passes),
             resumed=Count.of([None if e.resumed is None else e.resumed > 0 for e in episodes]),
             restarted=Count.of([each.restarted for each in episodes]),
-            metrics={
-                name: mean for name, each in METRICS.items() if (mean := Mean.of(episodes, each))
-            },
+            metrics=metrics,
             passes_per_dollar=passes_per_dollar(episodes),
             uses=Use.by_mechanism(episodes),
             spend=Spend.of(episodes),

@@ -32,7 +32,7 @@ class Contrast(Record):
     against: str
     endpoint: str
     paired: Estimate | None  # None: no pair has this endpoint measured in both
-    without_errors: Estimate | None = None  # for passes, if there are errors
+    without_errors: Estimate | None = None  # if there are errors, and the endpoint counts them
     adjusted_p: float | None = None  # Holm's, over all the contrasts beside this one
     # The adjusted p is under 0.05, and stays so with the same sign when errors are left out.
     significant: bool = False
@@ -50,13 +50,15 @@ def name_of(episodes: Iterable[Episode]) -> str:
 
 
 def _contrast(arm: Sequence[Episode], other: Sequence[Episode], name: str) -> Contrast:
-    match = Match.of(arm, other, METRICS[name].value)
-    graded = match.without_errors() if name == "pass" else None
+    metric = METRICS[name]
+    match = Match.of(arm, other, metric.value)
+    is_measured = match.is_measured and metric.applies_to([*arm, *other])
+    graded = match.without_errors() if metric.counts_errors else None
     return Contrast(
         arm=name_of(arm),
         against=name_of(other),
         endpoint=name,
-        paired=Estimate.of_match(match, METRICS[name].unit) if match.is_measured else None,
+        paired=Estimate.of_match(match, metric.unit) if is_measured else None,
         without_errors=Estimate.of_match(graded) if graded else None,
     )
 

@@ -13,6 +13,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Literal
 
+from pydantic import Field
+
 from cooperbench.analysis import stats
 from cooperbench.analysis.arms import differences_in_words
 from cooperbench.analysis.contrasts import name_of
@@ -303,3 +305,4 @@ class Deficit(Record):
     control: str | None = None  # another team with this baseline, whose deficit is to be won back
     won_back: Statistic | None = None  # None: the control has no deficit
     won_back_without_errors: Statistic | None = None  # if there are errors
+    won_back_has_errors: bool = Field(default=False, exclude=True)

@@ -28,9 +28,9 @@ class Statistic(Record):
 def passes_per_dollar(episodes: Sequence[Episode]) -> Statistic | None:
     """Errors are paid for, and ungraded episodes do not count. None if the cost is unknown or 0."""
     judged = [each for each in episodes if each.outcome != "ungraded"]
-    if not (total := total_cost(each.cost for each in judged)):
+    if not (total := total_cost(each.attempt_cost for each in judged)):
         return None
-    passes, costs = [e.outcome == "pass" for e in judged], [e.cost or 0.0 for e in judged]
+    passes, costs = [e.outcome == "pass" for e in judged], [e.attempt_cost or 0 for e in judged]
     interval = stats.clustered_yield(passes, costs, [each.pair[:2] for each in judged])
     return Statistic.over([each.pair for each in judged], sum(passes) / total, interval)
 

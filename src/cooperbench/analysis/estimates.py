@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import TypeVar
 
 from cooperbench.analysis import stats
-from cooperbench.analysis.metrics import Measure, Metric, passed, passed_if_graded
+from cooperbench.analysis.metrics import Measure, Metric, passed, without_errors
 from cooperbench.analysis.stats import Interval
 from cooperbench.records.base import Record
 from cooperbench.records.episodes import Episode
@@ -105,16 +105,16 @@ class Match:
     def is_measured(self) -> bool:
         """Whether some pair has more than errors on both sides. Errors alone compare nothing."""
         first, second = (
-            {each.pair for each in side if each.outcome != "error"}
+            {each.pair for each in side if without_errors(self.measure)(each) is not None}
             for side in (self.first, self.second)
         )
         return bool(first & second)
 
     def without_errors(self) -> "Match | None":
-        """The same match of passes, on graded episodes alone. None if that changes nothing."""
+        """The same match, with its errors left out. None if that changes nothing."""
         if self.pair_weights or all(e.outcome != "error" for e in (*self.first, *self.second)):
             return None
-        graded = Match.of(self.first, self.second, passed_if_graded)
+        graded = Match.of(self.first, self.second, without_errors(self.measure))
         return graded if graded.scores else None
 
 
@@ -151,7 +151,7 @@ class Mean(Record):
     @classmethod
     def of(cls, episodes: Sequence[Episode], metric: Metric) -> "Mean | None":
         measured = [(v, e.pair[:2]) for e in episodes if (v := metric.value(e)) is not None]
-        if not measured:
+        if not (measured and metric.applies_to(episodes)):
             return None
         values, tasks = zip(*measured, strict=True)
         interval = stats.clustered_share if metric.unit == "share" else stats.clustered_mean

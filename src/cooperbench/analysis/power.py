@@ -140,12 +140,19 @@ class Pilot:
         }
         return Variation(**parts)
 
-    def costs_like(self, name: str, setting: str, players: Sequence[str]) -> TaskCosts | None:
-        """For an arm, from the nearest episodes by the same agents and models, seat for seat."""
+    def costs_like(
+        self, name: str, setting: str, players: Sequence[str], agents: int
+    ) -> TaskCosts | None:
+        """For an arm, from the nearest episodes by the same agents and models, seat for seat.
+
+        `players` is its usual team. Its design may have more `agents`, as with several attempts.
+        """
         by_them = [each for each in self._priced if set(each.players) == set(players)]
         in_setting = [each for each in by_them if each.setting == setting]
-        nearest = [each for each in in_setting if each.arm == name] or in_setting or by_them
-        costs = [(e.pair[:2], (e.cost or 0) * len(players) / len(e.players)) for e in nearest]
+        of_one_stage = [each for each in by_them if not each.folder.shape.staged]
+        nearest = [each for each in in_setting if each.arm == name] or in_setting or of_one_stage
+        seats = len(players) if in_setting else agents
+        costs = [(e.pair[:2], (e.cost or 0) * seats / len(e.players)) for e in nearest]
         return TaskCosts(costs) if costs else None
 
     def pair_cost(self, task: TaskKey) -> float:

@@ -244,9 +244,13 @@ def _with_won_back(deficit: Deficit, team: Match, control: Match) -> Deficit:
     if name_of(control.first) != deficit.solo:
         return deficit
     arms = team.first, control.second, team.second
-    found = {"control": name_of(control.second), "won_back": won_back(*arms)}
-    if any(tally(arm).errors for arm in arms):
-        found["won_back_without_errors"] = won_back(*arms, passed_if_graded)
+    has_errors = any(tally(arm).errors for arm in arms)
+    found = {
+        "control": name_of(control.second),
+        "won_back": won_back(*arms),
+        "won_back_without_errors": won_back(*arms, passed_if_graded) if has_errors else None,
+        "won_back_has_errors": has_errors,
+    }
     return deficit.model_copy(update=found)
 
 

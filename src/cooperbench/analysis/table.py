@@ -22,6 +22,7 @@ from cooperbench.records.rundir import PairKey, RunDir
 
 _COLUMN_NAMES = {"outcome": "standing", "messages_sent": "messages"}  # where they are not a field's
 _COLUMNS = {_COLUMN_NAMES.get(f.name, f.name): f.name for f in fields(Episode) if f.repr}
+_TAKEN = ("steps", "seconds", "messages", "input_tokens", "output_tokens")  # a result has these
 _LANGUAGES = {
     suffix: language
     for language, suffixes in {
@@ -60,6 +61,9 @@ class Scope:
             for each in folders:
                 if not self.selects or self.selects(each.pair):
                     episode = read_episode(each, name, config, as_logged=self.as_logged)
+                    if isinstance(run, BundledRun):  # its folder is gone when this process ends
+                        place = each.path.relative_to(run.path.parent)
+                        episode = replace(episode, path=run.archive / place)
                     episodes.append(self._named(traits.added_to(episode)))
         if not episodes:
             raise InputError(f"No episode of these runs is in the selection: {self.selection}.")
@@ -101,7 +105,8 @@ def row_of(episode: Episode) -> dict[str, Any]:
         "endings": " + ".join(episode.endings),
         "pair": episode.label,
         "seats": len(episode.players),
-        **{metric.column: metric.measure(episode) for metric in METRICS.values()},
+        **{m.column: m.measure(episode) for m in METRICS.values() if m.column not in _COLUMNS},
+        **dict.fromkeys(_TAKEN if episode.error_kind == "unfinished" else ()),
     }
 
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Unpack
 
+from cooperbench.analysis.audit import audit
+from cooperbench.analysis.diagnosis.record import EpisodeRecord
 from cooperbench.analysis.table import Scope, names_of, rows_of
 from cooperbench.api import keywords, reading
 from cooperbench.api.calling import StrPath, spec_of, with_keywords
@@ -16,6 +18,7 @@ from cooperbench.core.files import write_atomically
 from cooperbench.core.text import counted
 from cooperbench.records import bundle
 from cooperbench.records.base import write_json
+from cooperbench.records.episodes import Episode
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.spec.options import option
 from cooperbench.report import spreadsheets, trajectories
@@ -88,7 +91,7 @@ def _table(spec: ExportSpec, form: str, runs: Sequence[RunDir], scope: Scope) ->
 
 def _conversations(spec: ExportSpec, runs: Sequence[RunDir], scope: Scope) -> Export:
     keep, selected = spec.keep or "passed", scope.read(runs)
-    chosen = [each for each in selected if not each.suspect]
+    chosen = [each for each in selected if not _is_suspect(each)]
     suspect = len(selected) - len(chosen)
     warnings = [f"Left out as suspect: {counted(suspect, 'episode')}."] if suspect else []
     seats: list[trajectories.SeatRows] = []
@@ -125,12 +128,18 @@ def _conversations(spec: ExportSpec, runs: Sequence[RunDir], scope: Scope) -> Ex
     return written
 
 
+def _is_suspect(episode: Episode) -> bool:
+    """It is audited now, since `diagnose` may never have read it."""
+    found = audit(EpisodeRecord(episode.folder))
+    return bool(episode.suspect or (found and found.marks))
+
+
 def _trajectories(spec: ExportSpec, runs: Sequence[RunDir], scope: Scope) -> Export:
     if not spec.output:
         raise InputError("ATIF is one file for each agent. Name a folder for them with -o.")
     chosen, roots, files = scope.read(runs), {run.name: run.path for run in runs}, []
     for episode in chosen:
-        folder = spec.output / episode.run / episode.path.relative_to(roots[episode.run])
+        folder = spec.output / episode.run / episode.folder.path.relative_to(roots[episode.run])
         for seat, document in trajectories.in_atif(episode):
             write_json(file := folder / f"{seat}.atif.json", document, durable=False)
             files.append(file)

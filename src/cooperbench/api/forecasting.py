@@ -93,7 +93,7 @@ def _arm(name: str, jobs: Sequence[Job], pilot: Pilot | None) -> ArmForecast:
     for job in jobs:
         players = job.experiment.players(len(job.folder.seats), job.folder.repeat)
         labels = tuple(player(each.agent, each.model) for each in players)
-        if like and (by_task := like(name, job.experiment.setting, labels)):
+        if like and (by_task := like(name, job.experiment.setting, labels, len(job.players))):
             cost: float | None = by_task.of((job.folder.repo, job.folder.task_id))
         else:
             cost, basis = total_cost(map(_assumed_cost, job.players)), "assumed"

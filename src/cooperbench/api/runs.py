@@ -1,13 +1,13 @@
 """A run and its episodes, as they lie on disk."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cooperbench.api.calling import StrPath, run_names
 from cooperbench.core.errors import CooperBenchError
 from cooperbench.records.config import RunConfig
-from cooperbench.records.episodes import Episode
+from cooperbench.records.episodes import Episode, read_episode
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.summary import Summary, Tally, summarize
 
@@ -27,8 +27,14 @@ class Run:
 
     @classmethod
     def of(cls, summary: Summary) -> "Run":
-        run, tallies = summary.run, summary.groups()
-        return cls(run.name, run.path, tallies, summary.cost, summary.rows, run.config(), summary)
+        """Where a seat of the reference tool's broke, a summary has the verdict as it was logged.
+
+        Here that episode is an error, as it is in a report.
+        """
+        run, config = summary.run, summary.run.config()
+        rows = [read_episode(e.folder, e.run, config) if e.error_kind else e for e in summary.rows]
+        tallies = replace(summary, rows=rows).groups()
+        return cls(run.name, run.path, tallies, summary.cost, rows, config, summary)
 
     def frame(self) -> "pandas.DataFrame":
         """A row for each episode, with its arm: the table that `export` writes."""

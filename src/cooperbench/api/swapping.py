@@ -5,7 +5,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
@@ -23,7 +23,7 @@ from cooperbench.grading.submissions import read_submissions
 from cooperbench.records.base import FORMAT, now
 from cooperbench.records.config import Experiment, RunConfig, Source, SourceEpisode
 from cooperbench.records.episodes import Episode
-from cooperbench.records.locate import with_own_dataset
+from cooperbench.records.locate import run_of, with_own_dataset
 from cooperbench.records.rundir import EpisodeDir, PairKey, RunDir
 from cooperbench.records.spec.groups import ClusterOptions, SuiteOptions
 from cooperbench.records.spec.options import option
@@ -36,19 +36,6 @@ class SwapSpec(ClusterOptions, SuiteOptions, ArmOptions):
     rule: str | None = option(
         None, "standard, strict, paper or reference (default: each arm's own)", group="test suites"
     )
-
-
-@dataclass(frozen=True, eq=False)
-class _Played:
-    """An episode whose patches are swapped."""
-
-    facts: Episode
-    folder: EpisodeDir
-    experiment: Experiment | None  # None: the log does not record it
-
-    @property
-    def origin(self) -> SourceEpisode:
-        return SourceEpisode(run=self.facts.run, arm=self.folder.arm, repeat=self.folder.repeat)
 
 
 async def aswap(*runs: StrPath, quiet: bool = False, **options: Unpack[keywords.Swap]) -> Run:
@@ -68,17 +55,9 @@ async def aswap(*runs: StrPath, quiet: bool = False, **options: Unpack[keywords.
 swap = blocking(aswap)
 
 
-def _usable(spec: SwapSpec, say: Callable[[str], None]) -> dict[str, list[list[_Played]]]:
+def _usable(spec: SwapSpec, say: Callable[[str], None]) -> dict[str, list[list[Episode]]]:
     """For each arm, the repeats of each pair that has two or more to swap between."""
     runs, scope = runs_and_scope(spec)
-    configs = {
-        name: run.config() or RunConfig() for name, run in zip(names_of(runs), runs, strict=True)
-    }
-
-    def played_as(facts: Episode) -> _Played:
-        folder = facts.folder
-        return _Played(facts, folder, configs[facts.run].experiments.get(folder.arm))
-
     arms = {}
     for name, arm in arms_of(scope.read(runs)).items():
         selected = [each for each in arm if each.is_team]
@@ -99,7 +78,7 @@ def _usable(spec: SwapSpec, say: Callable[[str], None]) -> dict[str, list[list[_
             if count:
                 say(f"{name}: {count} of {len(selected)} episodes {reason}, and are left out.")
         if repeats:
-            arms[name] = [list(map(played_as, pair)) for pair in repeats]
+            arms[name] = repeats
     if not arms:
         raise InputError(
             f"There is nothing to swap in {', '.join(names_of(runs))}. That takes a team with two "
@@ -138,7 +117,7 @@ def _has_patches(episode: EpisodeDir) -> bool:
     return True
 
 
-def _combinations(repeats: Sequence[_Played]) -> list[tuple[_Played, ...]]:
+def _combinations(repeats: Sequence[Episode]) -> list[tuple[Episode, ...]]:
     """Each team as it was, and then with each one seat taken from each other repeat."""
     seats = range(len(repeats[0].folder.seats))
     own = [(each,) * len(seats) for each in repeats]
@@ -150,30 +129,36 @@ def _combinations(repeats: Sequence[_Played]) -> list[tuple[_Played, ...]]:
     return list(dict.fromkeys(own + swapped))
 
 
+def _origin(episode: Episode) -> SourceEpisode:
+    return SourceEpisode(run=episode.run, arm=episode.folder.arm, repeat=episode.repeat)
+
+
 def _write(
-    run: RunDir, arms: Mapping[str, list[list[_Played]]], rule: str | None, dataset: Path | None
+    run: RunDir, arms: Mapping[str, list[list[Episode]]], rule: str | None, dataset: Path | None
 ) -> None:
     experiments: dict[str, Experiment] = {}
     bare_arms: dict[str, str] = {}
-    teams: dict[EpisodeDir, tuple[_Played, ...]] = {}
+    bare_rule: str | None = None
+    teams: dict[EpisodeDir, tuple[Episode, ...]] = {}
     for name, groups in arms.items():
         arm, first = re.sub(r"[^\w+-]+", "-", name).strip("-")[:100], groups[0][0]
         while arm in (*experiments, *bare_arms, "", "repeats", "attempts"):
             arm += "+"
-        if first.experiment:
-            its_rule = rule or first.facts.conditions.get("rule") or first.experiment.rule
-            changed = {"arm": arm, "rule": its_rule, "resolver": None}
-            experiments[arm] = first.experiment.model_copy(update=changed)
+        its_rule = rule or first.conditions.get("rule")
+        config = run_of(first.folder).config()
+        if experiment := config and config.experiments.get(first.folder.arm):
+            changed = {"arm": arm, "rule": its_rule or experiment.rule, "resolver": None}
+            experiments[arm] = experiment.model_copy(update=changed)
         else:
-            bare_arms[arm] = first.folder.setting
+            bare_arms[arm], bare_rule = first.setting, its_rule
         repeats = Counter[PairKey]()
         for team in (team for group in groups for team in _combinations(group)):
-            repeats[pair := team[0].facts.pair] += 1
+            repeats[pair := team[0].pair] += 1
             path = run.episode(arm, *pair, repeats[pair]).path
             teams[replace(team[0].folder, path=path, repeat=repeats[pair], arm=arm)] = team
 
-    origins = [f"{each.label} {[seat.origin for seat in team]}" for each, team in teams.items()]
-    names = list(dict.fromkeys(seat.facts.run for team in teams.values() for seat in team))
+    origins = [f"{each.label} {list(map(_origin, team))}" for each, team in teams.items()]
+    names = list(dict.fromkeys(seat.run for team in teams.values() for seat in team))
     source = Source(kind="swap", change={"runs": names, "digest": digest(*origins)})
     if run.path.exists() and (run.config() or RunConfig()).source != source and run.episodes():
         raise InputError(f"The run {run.name!r} holds other episodes. Choose another name with -n.")
@@ -184,7 +169,7 @@ def _write(
             setting=next(iter(teams)).setting,
             total_tasks=len(teams),
             started_at=now(),
-            rule=rule,
+            rule=rule or bare_rule,
             dataset_dir=str(dataset.resolve()) if dataset else None,
             experiments=experiments,
             bare_arms=bare_arms,
@@ -197,5 +182,5 @@ def _write(
                 [(played.folder, seat) for seat, played in seats.items()],
                 experiments.get(folder.arm),
                 run.name,
-                source=Source(kind="swap", seats={s: each.origin for s, each in seats.items()}),
+                source=Source(kind="swap", seats={s: _origin(e) for s, e in seats.items()}),
             )

@@ -159,6 +159,12 @@ def redact(value: _T, secrets: Collection[str] | None = None) -> _T:
     return map_strings(value, hide)
 
 
+def published(value: _T, secrets: Collection[str] | None = None) -> _T:
+    """As `redact`, and without any text that is shaped like a key: for what is to be shared."""
+    known = keys_in(dict(os.environ)) if secrets is None else secrets
+    return map_strings(redact(value, known), lambda text: KEY_SHAPE.sub(HIDDEN, text))
+
+
 def map_strings(value: _T, change: Callable[[str], str]) -> _T:
     """A copy of JSON data with `change` applied to each string value."""
     if isinstance(value, str):

@@ -311,17 +311,17 @@ class _PublicFiles:
         if self._study is not None:
             study = self._redacted(redaction.fingerprinted(_portable(self._study)))
             yield self._run.study_file, yaml_text(study).encode()
-        for episode in self._run.episodes():
+        for episode in (*self._run.episodes(), *self._run.builds()):
             for folder in dict.fromkeys([episode, *episode.stages()]):
                 yield from self._episode(folder)
 
     def _episode(self, episode: EpisodeDir) -> Iterator[tuple[Path, bytes]]:
-        finished = episode.whole.result() is not None and episode.result() is not None
-        # The log of an unfinished episode has its cost. Even an empty one shows that it was begun.
-        if not finished:
+        # The log of a build or an unfinished episode has its cost. An empty one shows a beginning.
+        needs_log = not (episode.whole.result() and episode.result() and episode.features[1:])
+        if needs_log:
             yield episode.events_file, self._log(episode.events_file)
         for file in sorted(each for each in episode.path.iterdir() if each.is_file()):
-            if file.name == JOURNAL_FILE or (file == episode.events_file and not finished):
+            if file.name == JOURNAL_FILE or (file == episode.events_file and needs_log):
                 continue
             if file.suffix in (".patch", ".pack"):
                 yield file, self._submission(file)
@@ -365,10 +365,7 @@ class _PublicFiles:
         return json.dumps(self._redacted(data), indent=1).encode() + b"\n"
 
     def _redacted(self, data: Any) -> Any:
-        data = redaction.redact(data, self._secrets)
-        return redaction.map_strings(
-            data, lambda text: redaction.KEY_SHAPE.sub(redaction.HIDDEN, text)
-        )
+        return redaction.published(data, self._secrets)
 
     def _refuse_secrets(self, file: Path, data: bytes, *, in_pieces: bool = False) -> None:
         """`in_pieces` looks for any half of a secret too, since git's deltas cut text anywhere."""

@@ -94,7 +94,8 @@ class Episode:
     features_passed: float | None = field(repr=False)  # their share, on the tree that was graded
     overlap: float | None = field(repr=False)  # the share of its working time with several seats
     audited: bool = field(repr=False)
-    spend: dict[str, float] = field(repr=False, hash=False)  # its cost by part, where it is known
+    attempt_cost: float | None = field(repr=False)  # `cost`, with whole builds and not its share
+    spend: dict[str, float] = field(repr=False, hash=False)  # that cost by part, where it is known
     uses: dict[str, int] = field(repr=False, hash=False)  # of each mechanism that its seats had
     left_out: tuple[str, ...] = field(repr=False)  # what the patches lack, a phrase for each path
     # The rest decides its arm.
@@ -181,14 +182,16 @@ def read_episode(
     diagnosis = Diagnosis.saved(folder, failed) if failed and team else None
 
     conditions = conditions_of(folder, config, result, logged)
+    source = (result and result.source) or config.source
     experiment = (result and result.experiment) or config.experiments.get(folder.arm)
     if experiment is None:
         conditions |= _logged_conditions(config, result, team)
         players = _logged_players(conditions, len(folder.seats))
     else:
-        planned = experiment.players(len(folder.seats), folder.repeat)
+        # A swap numbers its teams anew, and each is seated as the repeats of its patches were.
+        swapped = source.seats.values() if source and source.kind == "swap" else ()
+        planned = experiment.players(len(folder.seats), next(iter(swapped), folder).repeat)
         players = tuple(player(each.agent, each.model) for each in planned)
-    source = (result and result.source) or config.source
     is_study_arm = config.study and folder.arm in config.experiments
 
     ended = result or result_so_far(folder)
@@ -199,6 +202,9 @@ def read_episode(
     reasons = why_suspect(suspicions or ()), audit.why if audit else None
     suspect = "; ".join(filter(None, reasons))
     resolver_cost = logged_cost(folder.resolver_file)
+    builds = [_build_cost(each) for each in folder.builds() if not unfair]
+    played_cost = total_cost(builds) if builds else ended.total_cost
+    series = Path(run).name if source else series_of(Path(run).name)
     planned_checksum = config.task_checksums.get(f"{folder.repo}/{folder.task_id}")
     return Episode(
         run=run,
@@ -224,7 +230,7 @@ def read_episode(
         steps=ended.total_steps,
         seconds=max(0.0, (ended.duration_seconds or 0.0) - (ended.waited_seconds or 0.0)),
         messages_sent=ended.messages_sent or (None if _may_have_talked(ended, folder) else 0),
-        input_tokens=sum(each.input_tokens for each in seats),
+        input_tokens=sum(each.all_input_tokens for each in seats),
         output_tokens=sum(each.output_tokens for each in seats),
         cause=diagnosis.cause.kind if diagnosis and diagnosis.cause else None,
         gap=diagnosis.gap if diagnosis else None,
@@ -251,11 +257,12 @@ def read_episode(
         overlap=ended.overlap,
         audited=audit is not None,
         uses=ended.uses,
-        spend=_spend(ended, resolver_cost),
+        attempt_cost=total_cost([played_cost, resolver_cost]),
+        spend=_spend(ended, played_cost, resolver_cost),
         left_out=() if ended.fault else _left_out(ended),
         conditions=conditions,
         given_name=_given_name(folder, run, config, source),
-        series=None if experiment else series_of(Path(run).name),
+        series=None if experiment else series,
         arm_number=list(config.experiments).index(folder.arm) if is_study_arm else 0,
     )
 
@@ -284,9 +291,15 @@ def _may_have_talked(result: EpisodeResult, folder: EpisodeDir) -> bool:
     return folder.shape.has_lead or result.protocol != "free"
 
 
-def _spend(result: EpisodeResult, resolver_cost: float | None) -> dict[str, float]:
+def _build_cost(build: EpisodeDir) -> float | None:
+    return result.total_cost if (result := build.result()) else None
+
+
+def _spend(
+    result: EpisodeResult, played_cost: float | None, resolver_cost: float | None
+) -> dict[str, float]:
     """The cost of each stage and helper, and of the rest. They sum to the whole."""
-    if result.total_cost is None or resolver_cost is None or result.source:
+    if played_cost is None or resolver_cost is None or result.source:
         return {}
     parts = {stage.name: stage.cost or 0.0 for stage in result.stages}
     for helper in result.helpers:
@@ -294,7 +307,7 @@ def _spend(result: EpisodeResult, resolver_cost: float | None) -> dict[str, floa
         if (stage := helper.name.partition("/")[0]) != helper.name and stage in parts:
             parts[stage] -= helper.cost or 0.0
         parts[name] = parts.get(name, 0.0) + (helper.cost or 0.0)
-    rest = result.total_cost - sum(parts.values())
+    rest = played_cost - sum(parts.values())
     parts = parts | {"stages begun again": rest} if result.stages else {"seats": rest} | parts
     parts["resolver"] = resolver_cost
     return {name: cost for name, cost in parts.items() if cost > 1e-9}

@@ -64,6 +64,12 @@ class SeatResult(Usage):
     agent_version: str | None = None  # of a program that the harness installed
     team_role: str | None = unwritten(None)
 
+    @property
+    def all_input_tokens(self) -> int:
+        """The reference tool's adapters may log `input_tokens` without the cached ones."""
+        cached = self.cache_read_tokens + self.cache_write_tokens
+        return self.input_tokens + (cached if self.input_tokens < cached else 0)
+
 
 class HelperResult(Usage):
     """The model calls of a protocol, of a design, or of one of a program's conversations."""

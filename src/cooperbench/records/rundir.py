@@ -56,6 +56,11 @@ class EpisodeDir:
         """Whether its patches are those of builds, which other episodes share."""
         return self.shape.builds_once and len(self.features) > 1
 
+    def builds(self) -> list["EpisodeDir"]:
+        """The folders of those builds."""
+        alone = self.features if self.is_assembled else ()
+        return [replace(self, path=self.path.with_name(f"f{n}"), features=(n,)) for n in alone]
+
     @property
     def seats(self) -> list[str]:
         return list(self.stage_seats) or self.shape.seats(len(self.assignment or self.features))

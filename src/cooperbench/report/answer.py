@@ -86,6 +86,9 @@ def _best_team(study: Study) -> str:
     best = next((by_team[arm] for arm in ranked if arm in by_team), None)
     if best is None or best.won_back is None or best.won_back.clustered is None:
         return ""
+    graded = best.won_back_without_errors
+    if best.won_back_has_errors and not (graded and graded.clustered):
+        return ""
     won = f"{percent(best.won_back.value)}{_interval(best.won_back.clustered)}"
     return f"{best.team} wins back {won} of the deficit of {best.control}."
 

@@ -40,7 +40,6 @@ _REMEDIES = {
     "By one patch alone": "the patches did not merge, and the reference rule tested the first",
 }
 _APART = ("pass", "features", "overlap", "cost", "time")  # the metrics with a place of their own
-_OF_PATCHES = ("own-tests", "merge", "same-patch")  # a team that submits one tree has none
 _LONGEST_REASON = 120  # characters
 CAUSES = {
     "error": "A seat ended in an error",
@@ -228,7 +227,7 @@ def _mean(arm: Arm, name: str) -> str:
     """A metric's mean. A share has its counts."""
     mean, unit = arm.metrics.get(name), METRICS[name].unit
     if mean is None:
-        return "does not apply" if name in _OF_PATCHES and arm.delegated else NOT_MEASURED
+        return "does not apply" if METRICS[name].of_patches and arm.delegated else NOT_MEASURED
     if unit == "share":
         return f"{percent(mean.value)} ({mean.value * mean.episodes:g} of {mean.episodes})"
     return _with_interval(arm, name)
@@ -327,7 +326,7 @@ def _effort_table(arms: Sequence[Arm]) -> ReportTable:
         sentences(
             "For an episode, all its seats together, with messages sent as a share of steps.",
             "The total includes the errors, and the means do not.",
-            *(f"In {name}, the pairs that share a patch share its cost." for name in shared),
+            *(f"In {name}, only the total counts a shared build once." for name in shared),
             *(f"{arm.name} paid only for new steps." for arm in arms if arm.source == "fork"),
         ),
     )

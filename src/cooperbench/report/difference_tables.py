@@ -144,7 +144,7 @@ def contrast_tables(contrasts: Sequence[Contrast], against: str = "") -> Iterato
         headings += ["Holm p", "Differs", "Detectable"]
         rows = [_cells(each) for each in shown]
         errors = "Errors are left out."
-        if name == "pass":
+        if endpoint.counts_errors:
             errors = ""
             if any(each.without_errors for each in shown):
                 errors = "Errors count as failures, and a finding must also hold without them."
@@ -238,9 +238,11 @@ def won_back_table(deficits: Sequence[Deficit]) -> ReportTable:
         "Pairs": [each.won_back.pairs if each.won_back else "-" for each in teams],
         "Won back": [cell(each.won_back) for each in teams],
     }
-    if any(each.won_back_without_errors for each in teams):
-        graded = (each.won_back_without_errors for each in teams)
-        columns["Without errors"] = [cell(each) if each else "-" for each in graded]
+    if any(each.won_back_has_errors for each in teams):
+        columns["Without errors"] = [
+            cell(each.won_back_without_errors) if each.won_back_has_errors else "-"
+            for each in teams
+        ]
     return ReportTable.of(
         "Deficit won back",
         columns,

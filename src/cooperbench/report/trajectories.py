@@ -37,13 +37,11 @@ def in_atif(episode: Episode) -> Iterator[tuple[str, Json]]:
         metrics: Json = {"total_steps": len(steps)}
         if own:
             metrics |= {
-                "total_prompt_tokens": own.input_tokens,
+                "total_prompt_tokens": own.all_input_tokens,
                 "total_completion_tokens": own.output_tokens,
                 "total_cached_tokens": own.cache_read_tokens,
                 "total_cost_usd": own.cost,
             }
-            if own.input_tokens < own.cache_read_tokens:  # the reference left the cache out
-                metrics["total_prompt_tokens"] += own.cache_read_tokens + own.cache_write_tokens
         document: Json = {
             "schema_version": "ATIF-v1.8",
             "session_id": f"{episode.run}/{episode.arm}/{episode.label}/{episode.repeat}/{place}",
@@ -65,7 +63,7 @@ def in_atif(episode: Episode) -> Iterator[tuple[str, Json]]:
         }
         if (trajectory := folder.trajectory(seat)) and trajectory.tools:
             document["agent"]["tool_definitions"] = trajectory.tools
-        yield place, document
+        yield place, redaction.published(document)
 
 
 def _step(number: int, step: Step) -> Json:
@@ -138,7 +136,7 @@ def seats_of(episode: Episode, keep: Keep) -> Iterator[SeatRows]:
             is_split = bool(trajectory and trajectory.compactions)
             yield SeatRows(
                 seat,
-                [redaction.map_strings(row, encodable) for row in rows],
+                redaction.map_strings(redaction.published(rows), encodable),
                 lacks_tools=calls and not about["tools"],
                 hides_compaction=not is_split and _was_compacted(folder, seat, record.events),
             )

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from cooperbench.collab import protocols
@@ -37,15 +37,8 @@ class Job:
 
     def builds(self) -> list["Job"]:
         """What is played for it, if each of its features is built once for all pairs."""
-        folder, task = self.folder, self.pair.task
-        return [
-            Job(
-                self.experiment,
-                task.pair([number]),
-                replace(folder, path=folder.path.with_name(f"f{number}"), features=(number,)),
-            )
-            for number in (folder.features if folder.is_assembled else ())
-        ]
+        task = self.pair.task
+        return [Job(self.experiment, task.pair(b.features), b) for b in self.folder.builds()]
 
     @property
     def players(self) -> list[Player]:

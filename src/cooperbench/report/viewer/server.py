@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
+from cooperbench.core import redaction
 from cooperbench.core.errors import CooperBenchError, InputError
 from cooperbench.core.files import write_atomically
 from cooperbench.dataset.catalog import Dataset
@@ -76,23 +77,23 @@ class ViewerFiles:
         def write(name: str, content: bytes) -> None:
             write_atomically(folder / name, content, durable=False)
 
-        write("data/index.js", _script(None))  # so that an export cut short can be made again
+        def publish(name: str, data: object) -> None:
+            write(f"data/{name}.js", _script(redaction.published(data)))
+
+        publish("index", None)  # so that an export cut short can be made again
         for file in folder.glob("data/*.js"):
             if file != index_file:
                 file.unlink()
         for name, file in _STATIC.items():
             write(name, file.read_bytes())
         for entry in self.catalog.entries.values():
-            write(
-                f"data/{entry.id}.js", _script(self._detail(entry, self._commands_anywhere(entry)))
-            )
+            publish(entry.id, self._detail(entry, self._commands_anywhere(entry)))
         text_files: list[tuple[str, str]] = []
         for scope, texts in self._texts():
             name = f"text-{len(text_files)}"
-            write(f"data/{name}.js", _script(texts))
+            publish(name, texts)
             text_files.append((name, scope))
-        index = self.catalog.index() | {"live": False, "text_files": text_files}
-        write("data/index.js", _script(index))
+        publish("index", self.catalog.index() | {"live": False, "text_files": text_files})
 
     def _commands_here(self, entry: Listing) -> Commands:
         """For this machine, from any of its folders."""
