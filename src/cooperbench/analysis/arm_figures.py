@@ -132,10 +132,6 @@ class Count(Record):
         measured = [each for each in outcomes if each is not None]
         return cls(met=sum(measured), measured=len(measured)) if measured else None
 
-    @classmethod
-    def by_mean(cls, mean: Mean | None) -> "Count | None":
-        return cls(met=round(mean.value * mean.episodes), measured=mean.episodes) if mean else None
-
 
 class Spend(Record):
     """What one stage, or anything else that was paid for, adds to the mean cost of an episode."""
@@ -258,9 +254,9 @@ class Arm(Record):
             without_errors=Rate.of(graded) if graded and success.counts.errors else None,
             one_patch_passes=sum(each.one_patch for each in episodes),
             remedied_passes={name: remedies[name] for name in ("union", "resolver")},
-            own_tests=Count.by_mean(metrics.get("own-tests")),
+            own_tests=Count.of([e.own_tests for e in graded if "own-tests" in metrics]),
             delegated=any(each.delegated for each in episodes),
-            clean_merges=Count.by_mean(metrics.get("merge")),
+            clean_merges=Count.of([each.clean_merge for each in graded if "merge" in metrics]),
             errors=error_counts(episodes),
             suspect_passes=len(suspect),
             without_suspect=Rate.of(earned) if suspect else None,

@@ -39,7 +39,7 @@ def passed(episode: Episode) -> float | None:
     return None if episode.outcome == "ungraded" else int(episode.outcome == "pass")
 
 
-passed_if_graded = without_errors(passed)
+passed_if_graded = without_errors(passed)  # for a rate without errors
 
 
 def _features(episode: Episode) -> float | None:

@@ -220,28 +220,25 @@ def _deficits_and_breakdowns(
     for name, arm in played.items():
         if match := matches.get(name):
             buckets, paired = by_difficulty(match, difficulty), Difference.of(match)
-            deficits.append(
-                Deficit(
-                    solo=name_of(match.first),
-                    team=name,
-                    paired=paired,
-                    curve=Curve.of(buckets),
-                    parts=parts_of(match),
-                    detectable=paired.detectable(),
-                    speed_up=speed_up(match.first, match.second),
-                )
+            deficit = Deficit(
+                solo=name_of(match.first),
+                team=name,
+                paired=paired,
+                curve=Curve.of(buckets),
+                parts=parts_of(match),
+                detectable=paired.detectable(),
+                speed_up=speed_up(match.first, match.second),
             )
-            if control := matches.get(controls.get(name, "")):
-                deficits[-1] = _with_won_back(deficits[-1], match, control)
+            deficits.append(_with_won_back(deficit, match, matches.get(controls.get(name, ""))))
             breakdowns += [*_slices_of(match.second, match.first), *_difficulty_slices(buckets)]
         elif name not in in_baselines and any(each.graded for each in arm):
             breakdowns += _slices_of(arm)
     return deficits, breakdowns
 
 
-def _with_won_back(deficit: Deficit, team: Match, control: Match) -> Deficit:
+def _with_won_back(deficit: Deficit, team: Match, control: Match | None) -> Deficit:
     """Both matches have solo first. Teams with different baselines have no deficit in common."""
-    if name_of(control.first) != deficit.solo:
+    if control is None or name_of(control.first) != deficit.solo:
         return deficit
     arms = team.first, control.second, team.second
     has_errors = any(tally(arm).errors for arm in arms)

@@ -53,18 +53,22 @@ class Scope:
 
     def read(self, runs: Sequence[RunDir]) -> list[Episode]:
         """The selected episodes, before `complete` is applied."""
-        episodes, traits_of = list[Episode](), functools.cache(_Traits)
+        episodes, language_of = list[Episode](), functools.cache(_language)
+        conflicts_in = functools.cache(reported_conflicts)
         for run, name in zip(runs, names_of(runs), strict=True):
             if not (folders := run.episodes()):
                 raise InputError(f"The run in {run.path} has no episodes yet.")
-            config, traits = run.config(), traits_of(self.datasets.get(run.path))
-            for each in folders:
-                if not self.selects or self.selects(each.pair):
-                    episode = read_episode(each, name, config, as_logged=self.as_logged)
-                    if isinstance(run, BundledRun):  # its folder is gone when this process ends
-                        place = each.path.relative_to(run.path.parent)
-                        episode = replace(episode, path=run.archive / place)
-                    episodes.append(self._named(traits.added_to(episode)))
+            config, dataset = run.config(), self.datasets.get(run.path)
+            for each in (f for f in folders if not self.selects or self.selects(f.pair)):
+                episode = read_episode(each, name, config, as_logged=self.as_logged)
+                if dataset:
+                    language = language_of(dataset / each.repo / f"task{each.task_id}")
+                    conflict = _gold_conflict(episode, conflicts_in(dataset))
+                    episode = replace(episode, language=language, gold_conflict=conflict)
+                if isinstance(run, BundledRun):  # its folder is gone when this process ends
+                    place = each.path.relative_to(run.path.parent)
+                    episode = replace(episode, path=run.archive / place)
+                episodes.append(self._named(episode))
         if not episodes:
             raise InputError(f"No episode of these runs is in the selection: {self.selection}.")
         return episodes
@@ -86,12 +90,6 @@ def names_of(runs: Sequence[RunDir]) -> list[str]:
 
 def _full_name(run: RunDir) -> str:
     return str(run.archive / run.name if isinstance(run, BundledRun) else run.path)
-
-
-def place_of(episode: Episode, seat: str) -> dict[str, Any]:
-    """The columns that say whose a trajectory is."""
-    place = {"run": episode.run, "arm": episode.arm, "setting": episode.setting}
-    return place | {"pair": episode.label, "repeat": episode.repeat, "seat": seat}
 
 
 def row_of(episode: Episode) -> dict[str, Any]:
@@ -124,34 +122,21 @@ def rows_of(episodes: Sequence[Episode]) -> list[dict[str, Any]]:
     return rows
 
 
-class _Traits:
-    """What the dataset says about a pair. Without the dataset, nothing is known."""
+def _language(task: Path) -> str | None:
+    """The language of most of the files that the task's gold patches change."""
+    patches = task.glob("feature*/feature.patch")
+    paths = [path for file in patches for path in patchfile.paths(file.read_bytes())]
+    suffixes = sorted(os.path.splitext(path)[1] for path in paths)
+    found = Counter(filter(None, map(_LANGUAGES.get, suffixes)))
+    return found.most_common(1)[0][0] if found else None
 
-    def __init__(self, dataset: Path | None) -> None:
-        self._dataset = dataset
-        self._languages: dict[tuple[str, int], str | None] = {}
-        self._conflicts = reported_conflicts(dataset) if dataset else {}
 
-    def added_to(self, episode: Episode) -> Episode:
-        language = self._language(episode.repo, episode.task_id)
-        return replace(episode, language=language, gold_conflict=self._gold_conflict(*episode.pair))
-
-    def _language(self, repo: str, task_id: int) -> str | None:
-        """The language of most of the files that the task's gold patches change."""
-        if self._dataset and (repo, task_id) not in self._languages:
-            patches = (self._dataset / repo / f"task{task_id}").glob("feature*/feature.patch")
-            paths = [path for file in patches for path in patchfile.paths(file.read_bytes())]
-            suffixes = sorted(os.path.splitext(path)[1] for path in paths)
-            found = Counter(filter(None, map(_LANGUAGES.get, suffixes)))
-            self._languages[repo, task_id] = found.most_common(1)[0][0] if found else None
-        return self._languages.get((repo, task_id))
-
-    def _gold_conflict(self, repo: str, task_id: int, features: Sequence[int]) -> bool | None:
-        """Whether any two of the features' gold patches conflict."""
-        found = {
-            self._conflicts.get((repo, task_id, one, other))
-            for one, other in itertools.combinations(sorted(features), 2)
-        }
-        if True in found:
-            return True
-        return None if None in found else False
+def _gold_conflict(
+    episode: Episode, reported: Mapping[tuple[str, int, int, int], bool]
+) -> bool | None:
+    """Whether any two of the features' gold patches conflict."""
+    pairs = itertools.combinations(sorted(episode.features), 2)
+    found = {reported.get((episode.repo, episode.task_id, one, other)) for one, other in pairs}
+    if True in found:
+        return True
+    return None if None in found else False

@@ -72,7 +72,8 @@ def export(*runs: StrPath, **options: Unpack[keywords.Export]) -> Export:
         raise InputError("--keep is for --format sft.")
     found, scope = reading.runs_and_scope(spec)
     if form in ("csv", "jsonl"):
-        return _table(spec, form, found, scope)
+        rows = rows_of(scope.read(found))
+        return _written(Export(form, len(rows), rows=rows), spec.output)
     if spec.arm or spec.as_logged:
         raise InputError(f"--arm and --as-logged are for tables and reports, not --format {form}.")
     if names_of(found) != [run.name for run in found]:
@@ -81,11 +82,10 @@ def export(*runs: StrPath, **options: Unpack[keywords.Export]) -> Export:
     return write(spec, found, scope)
 
 
-def _table(spec: ExportSpec, form: str, runs: Sequence[RunDir], scope: Scope) -> Export:
-    rows = rows_of(scope.read(runs))
-    found = Export(form, len(rows), [spec.output] if spec.output else [], rows)
-    if spec.output:
-        reading.write_text(spec.output, found.text)
+def _written(found: Export, output: Path | None) -> Export:
+    if output:
+        reading.write_text(output, found.text)
+        found.files.append(output)
     return found
 
 
@@ -95,17 +95,14 @@ def _conversations(spec: ExportSpec, runs: Sequence[RunDir], scope: Scope) -> Ex
     suspect = len(selected) - len(chosen)
     warnings = [f"Left out as suspect: {counted(suspect, 'episode')}."] if suspect else []
     seats: list[trajectories.SeatRows] = []
-    episodes, builds = 0, set()
+    episodes, taken = 0, set[Path]()
     for episode in chosen:
-        before = len(seats)
-        for found in trajectories.seats_of(episode, keep):
-            if episode.folder.is_assembled:  # one build of a feature serves every pair that has it
-                task = episode.run, episode.arm, episode.repeat, episode.repo, episode.task_id
-                if (build := (task, episode.folder.features_of(found.seat))) in builds:
-                    continue
-                builds.add(build)
-            seats.append(found)
-        episodes += len(seats) > before
+        # One build of a feature serves every pair that has it.
+        builds = dict(zip(episode.seats, (b.path for b in episode.folder.builds()), strict=False))
+        new = [e for e in trajectories.seats_of(episode, keep) if builds.get(e.seat) not in taken]
+        taken.update(builds[each.seat] for each in new if builds)
+        seats += new
+        episodes += bool(new)
     if not seats:
         advice = (
             "" if keep == "all" else " --keep all also takes those that failed or are ungraded."
@@ -122,10 +119,7 @@ def _conversations(spec: ExportSpec, runs: Sequence[RunDir], scope: Scope) -> Ex
             "rows are not just what the model saw."
         )
     rows = [row for each in seats for row in each.rows]
-    written = Export("sft", episodes, [spec.output] if spec.output else [], rows, warnings=warnings)
-    if spec.output:
-        reading.write_text(spec.output, written.text)
-    return written
+    return _written(Export("sft", episodes, rows=rows, warnings=warnings), spec.output)
 
 
 def _is_suspect(episode: Episode) -> bool:

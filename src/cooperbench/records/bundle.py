@@ -289,7 +289,7 @@ class _PublicFiles:
         self._run = run
         self._transcripts = transcripts
         self._config = read_json(run.config_file) if run.config_file.exists() else None
-        self._study = _read_study(run.study_file)
+        self._study = YamlFile.read(run.study_file).data if run.study_file.exists() else None
         recorded = redaction.credentials_in([self._config, self._study])
         self._secrets = redaction.credentials_in_environment()
         self._secrets |= {
@@ -383,10 +383,6 @@ def _describe(secret: str) -> str:
     """Name a secret without showing it."""
     names = [name for name, value in os.environ.items() if secret in value]
     return f"the value of ${names[0]}" if names else "a key from the run's options"
-
-
-def _read_study(file: Path) -> Any:
-    return YamlFile.read(file).data if file.exists() else None
 
 
 def _portable(study: Any) -> Any:

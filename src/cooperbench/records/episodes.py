@@ -199,8 +199,7 @@ def read_episode(
     seats = [ended.seats[name] for name in names if name in ended.seats]
     audit = Audit.saved(folder) if result else None
     suspicions = verdict.suspect if verdict and _records(verdict, "suspect") else None
-    reasons = why_suspect(suspicions or ()), audit.why if audit else None
-    suspect = "; ".join(filter(None, reasons))
+    suspect = why_suspect(suspicions or (), audit)
     resolver_cost = logged_cost(folder.resolver_file)
     builds = [_build_cost(each) for each in folder.builds() if not unfair]
     played_cost = total_cost(builds) if builds else ended.total_cost
@@ -243,7 +242,7 @@ def read_episode(
         one_patch=outcome == "pass" and merge is not None and merge.strategy == "solo-agent1",
         error_kind=broken[0] if broken else _error_kind(result) if outcome == "error" else None,
         suspect=bool(suspect) if audit or suspicions is not None else None,
-        why_suspect=suspect or None,
+        why_suspect=suspect,
         resumed=ended.resumed if _records(ended, "resumed") else None,
         restarted=bool(ended.restarted) if _records(ended, "restarted") else None,
         played_checksum=_checksum(result) or planned_checksum,
@@ -333,9 +332,9 @@ def player(agent: str | None, model: str | None) -> str:
     return "/".join(filter(None, (agent, model))) or "unknown"
 
 
-def why_suspect(suspicions: Iterable[Suspicion]) -> str | None:
+def why_suspect(suspicions: Iterable[Suspicion], audit: Audit | None = None) -> str | None:
     places = (f"{each.seat}'s {each.path}:{each.line}: {each.why}" for each in suspicions)
-    return "; ".join(places) or None
+    return "; ".join(filter(None, [*places, audit.why if audit else None])) or None
 
 
 def how_passed(verdict: Evaluation) -> str | None:

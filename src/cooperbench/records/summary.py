@@ -21,8 +21,12 @@ class Tally:
         return cls(counts["pass"], counts["fail"], counts["error"], counts["ungraded"])
 
     @property
+    def graded(self) -> int:
+        return self.passed + self.failed
+
+    @property
     def judged(self) -> int:
-        return self.passed + self.failed + self.errors
+        return self.graded + self.errors
 
     @property
     def rate(self) -> float | None:

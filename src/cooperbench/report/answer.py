@@ -94,7 +94,7 @@ def _best_team(study: Study) -> str:
 
 
 def _unranked(arms: Sequence[Arm]) -> str:
-    graded = [arm for arm in arms if arm.success.counts.passed or arm.success.counts.failed]
+    graded = [arm for arm in arms if arm.success.counts.graded]
     if not graded:
         return "No episode is graded, so there is no result."
     rates = (
@@ -151,8 +151,7 @@ def study_lines(study: Study) -> Iterator[str]:
                 f"{arm.name}: {arm.one_patch_passes} of its {arm.success.counts.passed} passes "
                 "came from one patch alone, after the merge had failed."
             )
-    graded = [arm for arm in study.arms if arm.success.counts.passed or arm.success.counts.failed]
-    if any(arm.source != "fork" for arm in graded):
+    if any(arm.success.counts.graded and arm.source != "fork" for arm in study.arms):
         if found := study.detectable:
             yield detectable_line(found.difference, found.basis, found.least)
         else:

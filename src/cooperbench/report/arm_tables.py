@@ -76,27 +76,28 @@ def arm_tables(
 
 
 def _success_table(arms: Sequence[Arm]) -> ReportTable:
+    counts = [arm.success.counts for arm in arms]
     columns: dict[str, Sequence[object]] = {
         "Arm": [arm.name for arm in arms],
         "Rule": [", ".join(arm.rules) or "-" for arm in arms],
-        "Passed": [arm.success.counts for arm in arms],
+        "Passed": counts,
         "95% Wilson": [between(arm.success.wilson) for arm in arms],
         BY_TASK: [between(arm.success.clustered) for arm in arms],
         "Pairs": [arm.success.pairs for arm in arms],
     }
-    if any(arm.success.counts.errors for arm in arms):
-        columns["Without errors"] = [share(a.success.counts.passed, _graded(a)) for a in arms]
+    if any(each.errors for each in counts):
+        columns["Without errors"] = [share(each.passed, each.graded) for each in counts]
     if any(arm.suspect_passes for arm in arms):
         rates = (arm.without_suspect or arm.success for arm in arms)
         columns["Suspect passes"] = [arm.suspect_passes for arm in arms]
         columns["Without them"] = [bracketed(percent(r.rate), r.clustered) for r in rates]
-    for heading, counts in (
+    for heading, met in (
         ("Resumed", [arm.resumed and arm.resumed.met for arm in arms]),
         ("Restarted", [arm.restarted and arm.restarted.met for arm in arms]),
     ):
-        if any(counts):
-            columns[heading] = ["unknown" if count is None else count for count in counts]
-    unaudited, passes = sum(a.unaudited for a in arms), sum(a.success.counts.passed for a in arms)
+        if any(met):
+            columns[heading] = ["unknown" if count is None else count for count in met]
+    unaudited, passes = sum(a.unaudited for a in arms), sum(each.passed for each in counts)
     note = sentences(
         _ALL_EPISODES,
         "Pairs of one task share features, so quote the interval by task.",
@@ -181,16 +182,12 @@ def _with_interval(arm: Arm, name: str) -> str:
     mean, unit = arm.metrics.get(name), METRICS[name].unit
     if mean is None:
         return NOT_MEASURED
-    some = f" (in {mean.episodes})" if mean.episodes < _graded(arm) else ""
+    some = f" (in {mean.episodes})" if mean.episodes < arm.success.counts.graded else ""
     return bracketed(amount(mean.value, unit), mean.clustered, unit) + some
 
 
 def _ratio(found: Statistic | None) -> str:
     return bracketed(change(found.value, "ratio"), found.clustered, "ratio") if found else "-"
-
-
-def _graded(arm: Arm) -> int:
-    return arm.success.counts.passed + arm.success.counts.failed
 
 
 def _listed(tally: Tally) -> str:
@@ -205,7 +202,7 @@ def _team_table(arms: Sequence[Arm]) -> ReportTable:
     columns: dict[str, Sequence[object]] = {
         "Arm": [arm.name for arm in teams],
         "Episodes": [each.judged + each.ungraded for each in counts],
-        "Graded": [_graded(arm) for arm in teams],
+        "Graded": [each.graded for each in counts],
         "Passed": [each.passed for each in counts],
     }
     notes = [_ALL_EPISODES, "The shares are of the graded episodes that measured them."]
@@ -261,7 +258,7 @@ def _loss_table(arms: Sequence[Arm]) -> ReportTable:
     rows = []
     for arm in arms:
         counts = arm.success.counts
-        if arm.is_team and _graded(arm):
+        if arm.is_team and counts.graded:
             cells = {name: share(lost, counts.judged) for name, lost in arm.lost_at.items()}
             if arm.own_tests is None and not arm.lost_at["own_tests"]:
                 cells["own_tests"] = _mean(arm, "own-tests")

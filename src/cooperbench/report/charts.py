@@ -19,8 +19,6 @@ from cooperbench.report.plots import (
     Chart,
     ChartRow,
     Dot,
-    Line,
-    LinePlot,
     Point,
     RowPlot,
     ScatterPlot,
@@ -140,12 +138,8 @@ def _trade_offs(board: Leaderboard | None, styles: Styles) -> Iterator[_Shown]:
             f"The {name} of {listed(unknown)} is unknown." if unknown else "",
         )
         x = Axis(f"Mean {name} of an episode, in {METRICS[name].unit}", scale=1)
-        plot = ScatterPlot(
-            dots,
-            "Nothing beats it",
-            x,
-            Axis(f"Passed, % on {counted(board.pairs, 'shared pair')}", (-0.05, 1.05)),
-        )
+        y = Axis(f"Passed, % on {counted(board.pairs, 'shared pair')}", (-0.05, 1.05))
+        plot = ScatterPlot(dots, x, y, "Nothing beats it")
         yield Chart(f"Passes against {name}", caption, plot), [dot.series.name for dot in dots]
 
 
@@ -202,7 +196,7 @@ def _outcomes(arms: Sequence[Arm], population: str) -> Chart:
 def _lacks_own_tests(arm: Arm) -> bool:
     """Whether some of a team's failures may have been graded without own tests."""
     counts, measured = arm.success.counts, arm.own_tests.measured if arm.own_tests else 0
-    return arm.is_team and counts.failed > 0 and measured < counts.passed + counts.failed
+    return arm.is_team and counts.failed > 0 and measured < counts.graded
 
 
 def _outcome_counts(arm: Arm) -> tuple[int, ...]:
@@ -402,17 +396,16 @@ def _leaderboard(board: Leaderboard, styles: Styles) -> Chart:
 
 def _difficulty(deficit: Deficit, styles: Styles) -> Chart:
     buckets = deficit.curve.buckets
-    lines = [
-        Line(styles[deficit.solo], [(each.midpoint, each.solo_mean) for each in buckets]),
-        Line(styles[deficit.team], [(each.midpoint, each.team_mean) for each in buckets]),
-    ]
+    dots = [Dot(styles[deficit.solo], each.midpoint, each.solo_mean) for each in buckets]
+    dots += [Dot(styles[deficit.team], each.midpoint, each.team_mean) for each in buckets]
+    passes = Axis("Passed, % on matched pairs", (0, 1))
     sizes = ", ".join(str(each.team.pairs) for each in buckets)
     return Chart(
         f"Success against difficulty: {deficit.team}",
         "On the matched pairs that have two solo episodes or more. An episode's difficulty comes "
         "from the other solo episodes of its pair, so a pair can count in two buckets. From left "
         f"to right, the buckets hold {sizes} pairs.",
-        LinePlot(lines, Axis("Difficulty", (0, 1), 1), Axis("Passed, % on matched pairs", (0, 1))),
+        ScatterPlot(dots, Axis("Difficulty", (0, 1), 1), passes),
     )
 
 

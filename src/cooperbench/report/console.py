@@ -6,27 +6,22 @@ Text from agents, tests and users is shown, never obeyed.
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
+from rich import box
 from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
 
-from cooperbench.core.text import listed, one_line
+from cooperbench.core.text import listed, one_line, printable
 from cooperbench.records.episodes import Episode
 from cooperbench.records.summary import Summary, Tally
 from cooperbench.report.tables import dollars
 
 if TYPE_CHECKING:
     from cooperbench.runner.progress import Progress
-
-from collections.abc import Iterable, Sequence
-
-from rich import box
-from rich.table import Table
-from rich.text import Text
-
-from cooperbench.core.text import printable
 
 _STYLES = {"pass": "green", "fail": "red", "error": "yellow", "ungraded": "dim"}
 
@@ -64,13 +59,6 @@ def episode_line(row: Episode) -> Text:
         names = one_line(listed(row.left_out, 5)) + " in result.json" * (len(row.left_out) > 5)
         line += plain(f"\n      left out of the patch: {names}", "yellow")
     return line
-
-
-def closing_table(summary: Summary) -> Table:
-    rows = [
-        (arm, rule or "-", tally, tally.failed) for (arm, rule), tally in summary.groups().items()
-    ]
-    return table(("Arm", "Rule", "Passed", "Failed"), rows, summary.run.name)
 
 
 class _Commentary(Console):
@@ -119,7 +107,8 @@ def complain(text: str) -> None:
 
 
 def show_summary(summary: Summary) -> None:
-    out.print(closing_table(summary))
+    rows = [(arm, rule or "-", each, each.failed) for (arm, rule), each in summary.groups().items()]
+    out.print(table(("Arm", "Rule", "Passed", "Failed"), rows, summary.run.name))
     errors = [row for row in summary.rows if row.outcome == "error"]
     for row in errors[:5]:
         out.print(episode_line(row), soft_wrap=True)
@@ -153,7 +142,6 @@ def watching(quiet: bool = False) -> Iterator["Progress"]:
 
 def _status(progress: "Progress") -> RenderableType:
     from rich.progress_bar import ProgressBar
-    from rich.table import Table
 
     tally, account, left = Tally.of(progress.standings), progress.account, progress.seconds_left
     unpriced = f" and {account.unpriced_calls} unpriced calls" if account.unpriced_calls else ""

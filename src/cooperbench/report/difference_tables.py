@@ -140,38 +140,32 @@ def contrast_tables(contrasts: Sequence[Contrast], against: str = "") -> Iterato
         shown = [each for each in contrasts if each.endpoint == name]
         over_repeats = any(each.paired and each.paired.over_repeats for each in shown)
         interval = "95% over repeats" if over_repeats else BY_TASK
-        headings = ["Arm", "Pairs", "Its mean", "The other's", "Difference", interval]
+        headings = ["Pairs", "Its mean", "The other's", "Difference", interval]
         headings += ["Holm p", "Differs", "Detectable"]
-        rows = [_cells(each) for each in shown]
-        errors = "Errors are left out."
-        if endpoint.counts_errors:
-            errors = ""
-            if any(each.without_errors for each in shown):
-                errors = "Errors count as failures, and a finding must also hold without them."
-                headings.append("Without errors")
-                for row, each in zip(rows, shown, strict=True):
-                    row.append(with_interval(each.without_errors) if each.without_errors else "-")
+        columns: dict[str, Sequence[object]] = {"Arm": [each.arm for each in shown]}
         if several:
-            headings.insert(1, "Against")
-            for row, each in zip(rows, shown, strict=True):
-                row.insert(1, each.against)
+            columns["Against"] = [each.against for each in shown]
+        columns |= zip(headings, zip(*map(_cells, shown), strict=True), strict=True)
+        errors = "" if endpoint.counts_errors else "Errors are left out."
+        if any(graded := [each.without_errors for each in shown]):
+            errors = "Errors count as failures, and a finding must also hold without them."
+            columns["Without errors"] = [with_interval(each) if each else "-" for each in graded]
         note = sentences(
             f"Each arm minus {against}, on the pairs that both have"
             + (", in points." if endpoint.unit == "share" else ", for an episode."),
             errors,
             f"Holm's correction covers {counted(tests, 'test')}; the intervals are not widened.",
         )
-        yield ReportTable(f"{endpoint.label} against {against}", headings, rows, note)
+        yield ReportTable.of(f"{endpoint.label} against {against}", columns, note)
 
 
 def _cells(contrast: Contrast) -> list[object]:
     if (paired := contrast.paired) is None:
-        return [contrast.arm, 0, "-", "-", NOT_MEASURED, "-", "-", "-", "-"]
+        return [0, "-", "-", NOT_MEASURED, "-", "-", "-", "-"]
     detectable = detectable_points(contrast.detectable)
     if paired.unit != "share" and contrast.detectable is not None:
         detectable = change(contrast.detectable, paired.unit)
     return [
-        contrast.arm,
         paired.pairs,
         amount(paired.first_mean, paired.unit),
         amount(paired.second_mean, paired.unit),
@@ -239,10 +233,8 @@ def won_back_table(deficits: Sequence[Deficit]) -> ReportTable:
         "Won back": [cell(each.won_back) for each in teams],
     }
     if any(each.won_back_has_errors for each in teams):
-        columns["Without errors"] = [
-            cell(each.won_back_without_errors) if each.won_back_has_errors else "-"
-            for each in teams
-        ]
+        graded = (cell(e.won_back_without_errors) if e.won_back_has_errors else "-" for e in teams)
+        columns["Without errors"] = list(graded)
     return ReportTable.of(
         "Deficit won back",
         columns,

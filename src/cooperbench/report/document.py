@@ -18,10 +18,7 @@ from cooperbench.report.difference_tables import (
     retention_table,
     won_back_table,
 )
-from cooperbench.report.tables import (
-    Document,
-    ReportTable,
-)
+from cooperbench.report.tables import Document, ReportTable
 
 
 def document_of(found: Study | Comparison) -> Document:

@@ -35,7 +35,6 @@ from cooperbench.report.plots import (
     Axis,
     Bar,
     Chart,
-    LinePlot,
     Plot,
     Point,
     RowPlot,
@@ -46,7 +45,7 @@ from cooperbench.report.plots import (
 # All lengths are in points.
 _INCH, _FONT_SIZE, _LINE_HEIGHT = 72, 8, 10
 _MARGIN, _GAP, _ROW_HEIGHT, _BAR_HEIGHT, _KEY_WIDTH = 3, 9, 17, 11, 30
-_NARROWEST_PLOT, _CURVE_HEIGHT, _SCATTER_HEIGHT = 140, 125, 150
+_NARROWEST_PLOT, _SCATTER_HEIGHT = 140, 150
 _ON_LIGHT, _ON_DARK = "#10141a", "#fefefe"  # on a bar, which is the same in dark mode
 _SETTINGS: dict[str, Any] = {
     "font.family": "sans-serif",
@@ -102,12 +101,11 @@ def draw(plot: Plot, inches: float) -> Figure:
     axes = figure.add_subplot(facecolor="none")
     if isinstance(plot, RowPlot):
         height, legend, axis = _rows(axes, plot, width), list(plot.legend), plot.axis
-    elif isinstance(plot, ScatterPlot):
-        height, axis = _dots(axes, plot), plot.x
-        legend = [replace(d.series, name=d.series.name + "*" * d.ringed) for d in plot.dots]
-        legend.append(Series(f"* {plot.ring}", INK, "o", hollow=True))
     else:
-        height, legend, axis = _lines(axes, plot), [line.series for line in plot.lines], plot.x
+        height, axis = _dots(axes, plot), plot.x
+        named = (replace(d.series, name=d.series.name + "*" * d.ringed) for d in plot.dots)
+        legend = list(dict.fromkeys(named))
+        legend += [Series(f"* {plot.ring}", INK, "o", hollow=True)] if plot.ring else []
     _scale(axes.xaxis, axis)
     label = "\n\n".join(wrapped(text, width) for text in (axis.label, plot.footnote) if text)
     figure.supxlabel(label, color=MUTED, fontsize=_FONT_SIZE)
@@ -228,17 +226,6 @@ def _bar(axes: Axes, bar: Bar, y: float, plot_width: float) -> None:
         )
 
 
-def _lines(axes: Axes, plot: LinePlot) -> float:
-    """It gives the plot's height."""
-    for line in plot.lines:
-        xs, ys = zip(*line.points, strict=True)
-        axes.plot(xs, ys, linewidth=1.2, markersize=5, clip_on=False, **_marker(line.series))
-    axes.set(xlim=plot.x.limits, ylim=plot.y.limits, ylabel=wrapped(plot.y.label, _CURVE_HEIGHT))
-    _scale(axes.yaxis, plot.y)
-    axes.grid(axis="y")
-    return _CURVE_HEIGHT
-
-
 def _dots(axes: Axes, plot: ScatterPlot) -> float:
     """It gives the plot's height."""
     for dot in plot.dots:
@@ -247,14 +234,17 @@ def _dots(axes: Axes, plot: ScatterPlot) -> float:
             axes.plot(dot.x_interval, [dot.y] * 2, **faint)
         if dot.y_interval:
             axes.plot([dot.x] * 2, dot.y_interval, **faint)
-        axes.plot([dot.x], [dot.y], markersize=5.5, clip_on=False, **_marker(dot.series))
-    xs, ys = zip(*sorted((dot.x, dot.y) for dot in plot.dots if dot.ringed), strict=True)
-    ring: dict[str, Any] = {"markerfacecolor": "none", "markeredgewidth": 0.9, "clip_on": False}
-    axes.plot(xs, ys, "o", color=INK, markersize=11, zorder=4, **ring)
-    axes.step(xs, ys, where="post", color=MUTED, linewidth=0.7, linestyle=":")
+    for series in dict.fromkeys(dot.series for dot in plot.dots):
+        xs, ys = zip(*((dot.x, dot.y) for dot in plot.dots if dot.series == series), strict=True)
+        axes.plot(xs, ys, linewidth=1.2, markersize=5.5, clip_on=False, **_marker(series))
+    if ringed := sorted((dot.x, dot.y) for dot in plot.dots if dot.ringed):
+        xs, ys = zip(*ringed, strict=True)
+        ring: dict[str, Any] = {"markerfacecolor": "none", "markeredgewidth": 0.9, "clip_on": False}
+        axes.plot(xs, ys, "o", color=INK, markersize=11, zorder=4, **ring)
+        axes.step(xs, ys, where="post", color=MUTED, linewidth=0.7, linestyle=":")
     # An interval from few tasks can be very wide. It runs off the edge, to leave the dots room.
-    right = min(axes.get_xlim()[1], 2 * max(dot.x for dot in plot.dots))
-    axes.set(xlim=(0, right), ylim=plot.y.limits, ylabel=wrapped(plot.y.label, _SCATTER_HEIGHT))
+    limits = plot.x.limits or (0, min(axes.get_xlim()[1], 2 * max(dot.x for dot in plot.dots)))
+    axes.set(xlim=limits, ylim=plot.y.limits, ylabel=wrapped(plot.y.label, _SCATTER_HEIGHT))
     _scale(axes.yaxis, plot.y)
     axes.grid()
     return _SCATTER_HEIGHT

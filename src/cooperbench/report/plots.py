@@ -94,41 +94,27 @@ class RowPlot:
 
 
 @dataclass(frozen=True)
-class Line:
-    series: Series
-    points: Sequence[tuple[float, float]]
-
-
-@dataclass(frozen=True)
-class LinePlot:
-    lines: Sequence[Line]
-    x: Axis
-    y: Axis
-    footnote: str = ""
-
-
-@dataclass(frozen=True)
 class Dot:
     series: Series
     x: float
     y: float
-    x_interval: Interval | None
-    y_interval: Interval | None
-    ringed: bool
+    x_interval: Interval | None = None
+    y_interval: Interval | None = None
+    ringed: bool = False
 
 
 @dataclass(frozen=True)
 class ScatterPlot:
-    """Dots with intervals both ways. A line of steps joins those that are ringed."""
+    """A line joins the dots of one series, and a line of steps those that are ringed."""
 
     dots: Sequence[Dot]
-    ring: str  # what a ring means
     x: Axis
     y: Axis
+    ring: str = ""  # what a ring means
     footnote: str = ""
 
 
-Plot = RowPlot | LinePlot | ScatterPlot
+Plot = RowPlot | ScatterPlot
 
 
 @dataclass(frozen=True)

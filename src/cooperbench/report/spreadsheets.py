@@ -68,15 +68,8 @@ def study_rows(study: Study) -> Iterator[Cells]:
         for part in arm.spend:
             yield row("spend", arm.name, "part", part.part, value=part.cost, measured=part.episodes)
         for name, use in arm.uses.items():
-            yield row(
-                "uses",
-                arm.name,
-                "mechanism",
-                name,
-                value=use.times,
-                met=use.episodes,
-                measured=use.of,
-            )
+            counts_of_use = {"value": use.times, "met": use.episodes, "measured": use.of}
+            yield row("uses", arm.name, "mechanism", name) | counts_of_use
         for k, chance in arm.pass_at.items():
             yield row("pass_at", arm.name, "k", k) | _statistic(chance)
         for name, value in arm.effort:

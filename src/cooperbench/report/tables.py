@@ -66,9 +66,7 @@ def share(count: int, total: int) -> str:
 
 
 def dollars(cost: float | None) -> str:
-    if cost is None:
-        return "unknown"
-    return f"${cost:.4f}" if 0 < cost < 0.1 else f"${cost:,.2f}"
+    return "unknown" if cost is None else change(cost, "dollars")
 
 
 def points(value: float) -> str:

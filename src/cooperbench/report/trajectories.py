@@ -10,7 +10,6 @@ from typing import Any, Literal
 
 from cooperbench.agents.models.protocol import ChatMessage
 from cooperbench.analysis.diagnosis.record import EpisodeRecord
-from cooperbench.analysis.table import place_of
 from cooperbench.analysis.transcript import Step, steps_in
 from cooperbench.core import redaction
 from cooperbench.core.text import encodable
@@ -53,7 +52,7 @@ def in_atif(episode: Episode) -> Iterator[tuple[str, Json]]:
             "steps": [_step(number, step) for number, step in enumerate(steps, 1)],
             "final_metrics": metrics,
             "extra": {
-                **place_of(episode, place),
+                **_place(episode, place),
                 "features": list(folder.features_of(seat)),
                 "ending": (own.ending or own.status) if own else None,
                 "standing": episode.outcome,
@@ -64,6 +63,12 @@ def in_atif(episode: Episode) -> Iterator[tuple[str, Json]]:
         if (trajectory := folder.trajectory(seat)) and trajectory.tools:
             document["agent"]["tool_definitions"] = trajectory.tools
         yield place, redaction.published(document)
+
+
+def _place(episode: Episode, seat: str) -> Json:
+    """The fields that say whose a trajectory is."""
+    place = {"run": episode.run, "arm": episode.arm, "setting": episode.setting}
+    return place | {"pair": episode.label, "repeat": episode.repeat, "seat": seat}
 
 
 def _step(number: int, step: Step) -> Json:
@@ -120,7 +125,7 @@ def seats_of(episode: Episode, keep: Keep) -> Iterator[SeatRows]:
             parts = [(_chat(record.steps(seat)), 0)]
         about = {
             "tools": (trajectory.tools if trajectory else None) or [],
-            **place_of(episode, folder.full_name(seat)),
+            **_place(episode, folder.full_name(seat)),
             "agent": (own.agent if own else None) or result.agent_framework,
             "model": own.model if own and own.agent else result.model,
             "passed": passed,

@@ -95,7 +95,7 @@ def detail_of(episode: EpisodeDir, commands: Commands) -> Json:
         "suites": suites_of(record.verdict),
         "delegated": bool(record.verdict and record.verdict.delegated),
         "diagnosis": diagnosis.model_dump() if diagnosis else None,
-        "row": _labels(record, diagnosis) | _suspicion(record, marks),
+        "row": _labels(record, diagnosis, marks),
         **conflict,
     }
 
@@ -151,26 +151,21 @@ def texts_and_labels(episode: EpisodeDir) -> tuple[dict[str, list[str]], Json]:
         texts["patches"] += [patch["unparsed"], *(file["text"] for file in patch["files"])]
     for suite in suites_of(record.verdict):
         texts["tests"] += [suite["reason"] or "", suite["output"], *suite["tests"]]
-    return texts, _labels(record, diagnose(record)) | _suspicion(record, audit(record))
+    return texts, _labels(record, diagnose(record), audit(record))
 
 
-def _labels(record: EpisodeRecord, diagnosis: Diagnosis | None) -> Json:
-    """What a diagnosis adds to an episode's row."""
-    if not (diagnosis and diagnosis.cause):
-        return {}
-    labels = {"cause": diagnosis.cause.kind, "gap": diagnosis.gap, "gap_source": diagnosis.source}
-    if record.verdict and record.verdict.failure:
-        return labels
-    return labels | {"why": diagnosis.why[:LONGEST_REASON]}  # the reference's verdicts give none
-
-
-def _suspicion(record: EpisodeRecord, marks: Audit | None) -> Json:
-    """What the audit adds to an episode's row, beside the verdict's own suspicions of its code."""
-    if not marks:
-        return {}
-    reasons = [why_suspect(record.verdict.suspect) if record.verdict else None, marks.why]
-    why = "; ".join(filter(None, reasons))[:LONGEST_REASON]
-    return {"suspect": bool(why), "why_suspect": why or None}
+def _labels(record: EpisodeRecord, diagnosis: Diagnosis | None, marks: Audit | None) -> Json:
+    """What a diagnosis and the audit add to an episode's row."""
+    labels: Json = {}
+    if diagnosis and diagnosis.cause:
+        labels |= {"cause": diagnosis.cause.kind, "gap": diagnosis.gap}
+        labels["gap_source"] = diagnosis.source
+        if not (record.verdict and record.verdict.failure):  # the reference's verdicts give none
+            labels["why"] = diagnosis.why[:LONGEST_REASON]
+    if marks:
+        why = why_suspect(record.verdict.suspect if record.verdict else (), marks)
+        labels |= {"suspect": bool(why), "why_suspect": why and why[:LONGEST_REASON]}
+    return labels
 
 
 def progress_of(episode: EpisodeDir) -> Json:

@@ -74,18 +74,16 @@ class ViewerFiles:
             raise InputError(f"{folder} holds other files. Export to an empty or a new folder.")
         self.catalog.read_all()
 
-        def write(name: str, content: bytes) -> None:
-            write_atomically(folder / name, content, durable=False)
-
         def publish(name: str, data: object) -> None:
-            write(f"data/{name}.js", _script(redaction.published(data)))
+            script = _script(redaction.published(data))
+            write_atomically(folder / f"data/{name}.js", script, durable=False)
 
         publish("index", None)  # so that an export cut short can be made again
         for file in folder.glob("data/*.js"):
             if file != index_file:
                 file.unlink()
         for name, file in _STATIC.items():
-            write(name, file.read_bytes())
+            write_atomically(folder / name, file.read_bytes(), durable=False)
         for entry in self.catalog.entries.values():
             publish(entry.id, self._detail(entry, self._commands_anywhere(entry)))
         text_files: list[tuple[str, str]] = []
