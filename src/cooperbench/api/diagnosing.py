@@ -287,7 +287,8 @@ class Retests:
             for seat in episode.seats
         ]
         await asyncio.to_thread(lambda: record.collisions)  # parses the patches off the loop
-        collector = await self._collector(verdict, record.result and record.result.experiment)
+        arm = record.result.experiment if record.result else None
+        collector = await self._collector(verdict, arm)
         return await Retester(
             record, verdict, submissions, collector, self._resolver_for(episode.whole)
         ).run()
