@@ -14,7 +14,7 @@ from cooperbench.agents.models.access import usual_max_cost
 from cooperbench.agents.registry import agent_digest
 from cooperbench.collab import kit, protocols
 from cooperbench.collab.mcp import script_digests
-from cooperbench.core import redaction
+from cooperbench.core import plugins, redaction
 from cooperbench.core.errors import InputError
 from cooperbench.core.files import digest
 from cooperbench.dataset.catalog import Dataset
@@ -46,6 +46,7 @@ _SHORT_NAMES = {
 
 def plan_study(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> Plan:
     """It needs no key. A run whose folder was made under other conditions is refused."""
+    plugins.take_up_edits()
     shared, first_arm = study.shared, next(iter(study.arms))
     with study.about(first_arm), about("dataset_dir"):
         dataset = Dataset(shared.dataset_dir)
