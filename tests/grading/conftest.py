@@ -5,6 +5,7 @@ import pytest
 
 from cooperbench.grading import reruns
 from cooperbench.grading.collector import Grading
+from cooperbench.grading.grader import Grader
 from cooperbench.grading.submissions import Submission
 from cooperbench.runner.runtime import Runtime
 from cooperbench.sandbox.environments.environment import Recipe
@@ -28,14 +29,11 @@ def one_attempt(monkeypatch):
 
 
 @pytest.fixture
-def graders(one_attempt):
-    @contextlib.asynccontextmanager
-    async def opened(**options):
-        site = Runtime(backend="local", recipe=Recipe("host"), retries=0)
-        async with site.grader(Grading(**options), print) as grader:
-            yield grader
-
-    return opened
+async def graders(one_attempt, apart_from_the_machine):
+    """Opens a grader, which remembers no more of the last one than a new command would."""
+    site = Runtime(backend="local", recipe=Recipe("host"), retries=0)
+    async with site.environments(print) as environments:
+        yield lambda **options: contextlib.aclosing(Grader(environments, Grading(**options)))
 
 
 @pytest.fixture
