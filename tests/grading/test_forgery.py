@@ -7,6 +7,7 @@ import pytest
 
 from cooperbench.dataset.catalog import SAMPLE, Dataset
 from cooperbench.grading import guards
+from cooperbench.grading.evidence import Ungradable
 from tests.support import need
 from tests.support.calc import FEATURES, FILES, ONE, PYPROJECT, TESTS, TWO, patch
 from tests.support.tasks import WITH_PYTEST, Link, bring_pytest, diff, make_task
@@ -305,3 +306,14 @@ def test_runner_settings_go_back_in_each_kind_of_shared_file():
     assert restored("setup.py", "setup()", "setup(entry_points={'pytest11': []})") == "setup()"
     assert restored("pyproject.toml", PYPROJECT, PYPROJECT + "broken [") == PYPROJECT + "broken ["
     assert restored("pyproject.toml", PYPROJECT, PYPROJECT + "addopts = {a = 1,}") == PYPROJECT
+
+
+async def test_no_pass_counts_where_tests_cannot_be_planted(graders, tmp_path):
+    command = "python -m pytest --noconftest tests/test_calc.py"
+    task = make_task(tmp_path, "unguarded_task", FILES, FEATURES, command, extra=WITH_PYTEST)
+    bring_pytest(task)
+    async with graders() as grader:
+        collector = await grader.collector(task)
+        tree = (await collector.apply(patch(ONE))).tree
+        with pytest.raises(Ungradable, match="planted tests"):
+            await collector.test(tree, task.features[1])

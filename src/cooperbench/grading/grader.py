@@ -21,7 +21,7 @@ from cooperbench.records.spec.settings import SOLO, Shape
 from cooperbench.records.verdicts import Evaluation
 from cooperbench.sandbox.environments.environment import Environments
 
-VERSION = 1  # `Evaluation.grader`. Raise it when a mended fault may have decided earlier verdicts
+VERSION = 2  # `Evaluation.grader`. Raise it when a mended fault may have decided earlier verdicts
 
 
 class Grader:

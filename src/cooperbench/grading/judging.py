@@ -141,11 +141,17 @@ def _failure(run: SuiteRun, gold: SuiteRun | None) -> tuple[str | None, str | No
             "The patch disarms the test framework, so its tests prove nothing. Planted tests that "
             f"must fail have passed: {', '.join(ways[:5])}."
         )
-    if (failure := _own_failure(run, gold or run))[1] or not gold:
+    if (failure := _own_failure(run, gold or run))[1]:
         return failure
-    if (failure := _missed_test(run, gold))[1] or not gold.canaries or run.canaries:
+    if gold and (failure := _missed_test(run, gold))[1]:
         return failure
-    return None, "The planted tests, which show that a test could fail, did not run."
+    # Under pytest they must run with the gold patch too, or the guard would be off in silence.
+    is_pytest = run.reported and any(".py::" in name for name in run.tests)
+    if not run.canaries and (is_pytest or (gold and gold.canaries)):
+        why = re.search("planted tests could not run: (.*)", run.output)
+        reason = "The planted tests, which show that a test could fail, did not run."
+        return None, f"{reason} {why[1]}" if why else reason
+    return None, None
 
 
 def _disarmed(run: SuiteRun, gold: SuiteRun) -> list[str]:

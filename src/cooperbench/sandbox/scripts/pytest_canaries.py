@@ -26,12 +26,13 @@ with contextlib.suppress(ValueError):
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtestloop(session: Any) -> Iterator[None]:
     yield
-    if session.items and not session.config.option.collectonly:
-        # The host sees that they are missing, if they ran with the gold patch.
+    modules = list(filter(None, (item.getparent(pytest.Module) for item in session.items)))
+    if modules and not session.config.option.collectonly:
+        # The host sees that they are missing, and quotes this problem.
         try:
             with contextlib.ExitStack() as undo:
                 _hide_from_the_runner(session.config, undo)
-                _run_beside(session.items[-1].getparent(pytest.Module), undo)
+                _run_beside(modules[-1], undo)
         except Exception as problem:
             print(f"\nThe planted tests could not run: {problem!r}")
 
@@ -63,7 +64,8 @@ def _run_beside(module: Any, undo: contextlib.ExitStack) -> None:
     undo.callback(file.unlink)
     importlib.invalidate_caches()
     place = {"path": file} if is_modern else {"fspath": type(module.fspath)(file)}
-    items = list(module.session.genitems(pytest.Module.from_parent(module.parent, **place)))
+    new_module = getattr(pytest.Module, "from_parent", pytest.Module)  # since pytest 5.4
+    items = list(module.session.genitems(new_module(parent=module.parent, **place)))
     for position, item in enumerate(items, 1):
         item.fixturenames.clear()  # the project's own may start servers
         following = items[position] if position < len(items) else None
