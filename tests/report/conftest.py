@@ -57,7 +57,10 @@ def browser():
     except ImportError:
         absent("playwright is not installed")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        # Without the flag, it would emulate a graphics card.
+        yield playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--disable-gpu"]
+        )
 
 
 @pytest.fixture(scope="module")
