@@ -46,7 +46,7 @@ def litellm() -> Any:
     if "LITELLM_LOG" not in os.environ:  # it would print responses, which may echo a key
         logging.getLogger("LiteLLM").setLevel(logging.CRITICAL)
 
-    class Listener(module.CustomLogger):  # type: ignore[name-defined,misc]
+    class Listener(module.CustomLogger):  # type: ignore[misc]
         def log_post_api_call(self, kwargs: dict[str, Any], *_: object, **__: object) -> None:
             if (raw := _RAW.get(None)) and isinstance(text := kwargs.get("original_response"), str):
                 raw.text = text
