@@ -98,7 +98,7 @@ def _helpers_steps(events: Sequence[Event], seats_steps: list[Json]) -> list[tup
     own, conversations = [], defaultdict(list)
     for name, seat in dict.fromkeys((each.name, each.seat) for each in helpers_in(events)):
         paid = [e for e in events if isinstance(e, ModelCall) and e.helper == name]
-        answered = dict(enumerate((each for each in paid if each.purpose != "failed"), 1))
+        answered = dict(enumerate((e for e in paid if e.purpose not in ("failed", "lost")), 1))
         for step in _steps(name, steps_of_helper(events, name)):
             if call := answered.get(step["number"]):
                 step |= {"cost": call.cost, "tokens": call.usage.model_dump()}
