@@ -43,6 +43,12 @@ async def suites_of(episode, collector):
     return own | {(tree, feature) for tree in for_all for feature in episode.features}
 
 
+def outcomes(run):
+    """Without a failed test's teardown, which a child that it left running fails only at times."""
+    again = {f"{name} #2" for name in run.failures} & run.failures
+    return {name: outcome for name, outcome in run.tests.items() if name not in again}
+
+
 async def compare(grader, task, episodes):
     """What was compared, and each suite whose runs differ."""
     collector = await grader.collector(task)
@@ -68,8 +74,9 @@ async def compare(grader, task, episodes):
         counts.update(suites=1, tests=len(cold.tests), failed=cold.failed)
         counts["suites with planted tests"] += bool(cold.canaries)
         assert "planted tests could not run" not in cold.output
-        if any(getattr(warm, n) != getattr(cold, n) for n in ("tests", "exit_code", "canaries")):
-            differences.append((tree, feature.id, warm.tests.items() ^ cold.tests.items()))
+        differing = outcomes(warm).items() ^ outcomes(cold).items()
+        if differing or (warm.exit_code, warm.canaries) != (cold.exit_code, cold.canaries):
+            differences.append((tree, feature.id, differing))
 
     async with contextlib.aclosing(warm_suites):
         await for_each(wanted, compare_one, cores())
