@@ -72,7 +72,7 @@ async def compare(grader, task, episodes):
             return
         cold = await collector.run_cold(tree, feature)
         counts.update(suites=1, tests=len(cold.tests), failed=cold.failed)
-        counts["suites with planted tests"] += bool(cold.canaries)
+        assert cold.canaries or not cold.passed
         assert "planted tests could not run" not in cold.output
         differing = outcomes(warm).items() ^ outcomes(cold).items()
         if differing or (warm.exit_code, warm.canaries) != (cold.exit_code, cold.canaries):
@@ -94,7 +94,6 @@ async def test_warm_and_cold_agree_on_every_test(official, published):
             assert not differences
             total += counts
     assert total["episodes"] == 64 and total["suites"] > 200 and total["failed"]
-    assert total["suites with planted tests"] > 200
 
 
 @pytest.mark.parametrize(("repo", "task"), TASKS)
