@@ -180,8 +180,7 @@ def _metered(spec: AuthoringOptions, name: str) -> Iterator[Meter]:
     try:
         yield Meter.unlimited(model, EventLog(folder / "events.jsonl"), account)
     finally:
-        cost = None if account.unpriced_calls else account.spent
-        show(f"Cost: {dollars(cost)}. Logs: {folder}")
+        show(f"Cost: {dollars(account.cost)}. Logs: {folder}")
 
 
 def _show_dropped(result: Miner) -> None:

@@ -74,9 +74,8 @@ class Snapshots:
     async def open(self) -> bool:
         """Start from the base commit and a new sandbox's refs. Tells if the tree is the base's."""
         self._tree = await self._repository.base_tree()
-        base = await self._repository.run("ls-tree", "-r", "-z", self._repository.base)
-        paths = re.findall(r"\d+ blob \w+\t([^\0]+)\0", os.fsdecode(base))
-        self._files.in_tree = {f"{REPO}/{path}" for path in paths}
+        base = await self._repository.files(self._repository.base)
+        self._files.in_tree = {f"{REPO}/{path}" for path in base if base[path][0] != SUBMODULE}
         await self._install({})
         try:
             if not (probed := await self._run("probe")):
