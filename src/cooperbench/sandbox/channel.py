@@ -6,13 +6,11 @@ Every backend starts that bash in its own way, and gets all behaviour from here.
 
 import asyncio
 import contextlib
-import io
 import itertools
 import os
 import re
 import secrets
 import shlex
-import tarfile
 import time
 from asyncio.subprocess import Process
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
@@ -22,6 +20,7 @@ from typing import Any, TypeVar
 from cooperbench.core.errors import FatalFault, Fault, describe
 from cooperbench.core.tasks import cancel_all
 from cooperbench.records.config import Resources
+from cooperbench.sandbox.processes import tar_of_programs
 from cooperbench.sandbox.protocol import (
     OUTPUT_LIMIT,
     SCRATCH,
@@ -131,16 +130,11 @@ class ChannelSandbox:
 
     async def read(self, path: str, limit: int) -> bytes | None:
         status, content = await self._call("read", path, limit, expect=limit)
-        return None if status else content
+        return None if status else content[:limit]
 
     async def write(self, files: Mapping[str, bytes]) -> None:
-        buffer = io.BytesIO()
-        with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as archive:
-            for path, content in files.items():
-                entry = tarfile.TarInfo(path.lstrip("/"))
-                entry.size, entry.mode, entry.mtime = len(content), 0o755, int(time.time())
-                archive.addfile(entry, io.BytesIO(content))
-        status, stderr = await self._send(f"_cb_write {buffer.tell()}", buffer.getvalue())
+        archive = tar_of_programs(files)
+        status, stderr = await self._send(f"_cb_write {len(archive)}", archive)
         if status:
             raise Fault(f"Cannot write to a sandbox: {stderr.decode(errors='replace').strip()}")
 

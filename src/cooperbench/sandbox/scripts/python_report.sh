@@ -1,6 +1,7 @@
 #!/bin/sh
 # Stands first on PATH as `python` and `python3`, so that `-m unittest` writes a report.
-PATH=$(printf %s "$PATH" | sed 's|/run/cooperbench/python:||')
+ours=/run/cooperbench/python:
+case $PATH in *$ours*) PATH=${PATH%%$ours*}${PATH#*$ours} ;; esac
 options=
 while [ "${1#-[BbuOW]}" != "$1" ] && [ "$1" != -W ]; do
     options="$options $1"

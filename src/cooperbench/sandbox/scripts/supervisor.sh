@@ -69,16 +69,28 @@ _cb_is_of() {
     return 1
 }
 
-_cb_read() { [[ -f $1 ]] && head -c "$2" "$1"; } 2>/dev/null </dev/null
+# Print at least $2 bytes of a file, or all of it. Most are short, and take no process to read.
+_cb_read() {
+    local LC_ALL=C _cb_part _cb_round
+    [[ -f $1 ]] && {
+        for _cb_round in {1..32}; do
+            IFS= read -r -d '' -n 1024 _cb_part || { printf %s "$_cb_part"; return; }
+            printf %s "$_cb_part"
+            ((${#_cb_part} == 1024)) || printf '\0'
+        done
+        head -c "$2"
+    } <"$1"
+} 2>/dev/null
 
 # A tar archive of this many bytes follows. All of it is read even if tar fails.
 _cb_write() {
-    head -c "$1" | {
+    local _cb_status _cb_rest
+    {
         tar -xf - -C / 2>&1
         _cb_status=$?
-        cat >/dev/null
-        exit $_cb_status
-    }
+        while read -r -N 65536 _cb_rest; do :; done
+    } < <(exec head -c "$1")
+    return $_cb_status
 }
 
 _cb_answer() { echo "$2" 1<>"$_cb/$1/done"; } 2>/dev/null
