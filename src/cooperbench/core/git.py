@@ -58,6 +58,12 @@ def is_damaged(path: Path) -> bool:
     return False
 
 
+@functools.lru_cache(64)
+def _answers_about(commit: str) -> dict[tuple[str, ...], bytes]:
+    """A commit never changes, so what git has said of it holds in every repository."""
+    return {}
+
+
 class GitError(Fault):
     """A git command failed."""
 
@@ -87,7 +93,6 @@ class Repository:
     def __init__(self, path: Path, base: str) -> None:
         self.path = path
         self.base = base
-        self._base_tree: str | None = None
 
     @classmethod
     def create(cls, path: Path, base: str, borrow: Path | None = None) -> "Repository":
@@ -126,8 +131,14 @@ class Repository:
         return (await self.run(*args, stdin=stdin, env=env)).decode().strip()
 
     async def base_tree(self) -> str:
-        self._base_tree = self._base_tree or await self.line("rev-parse", f"{self.base}^{{tree}}")
-        return self._base_tree
+        return (await self._ask_once("rev-parse", f"{self.base}^{{tree}}")).decode().strip()
+
+    async def _ask_once(self, *args: str) -> bytes:
+        """Git's answer to a question about the base alone."""
+        answers = {} if self.base == "HEAD" else _answers_about(self.base)
+        if args not in answers:
+            answers[args] = await self.run(*args)
+        return answers[args]
 
     @asynccontextmanager
     async def index(self, tree: str) -> AsyncIterator[dict[str, str]]:
@@ -155,7 +166,8 @@ class Repository:
             return await self.line("write-tree", env=env)
 
     async def files(self, tree: str) -> Files:
-        listing = os.fsdecode(await self.run("ls-tree", "-r", "-z", tree))
+        ask = self._ask_once if tree == self.base else self.run
+        listing = os.fsdecode(await ask("ls-tree", "-r", "-z", tree))
         entries = re.findall(r"(\d+) \w+ (\w+)\t([^\0]+)\0", listing)
         return {path: (mode, blob) for mode, blob, path in entries}
 

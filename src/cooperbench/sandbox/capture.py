@@ -42,7 +42,7 @@ async def capture(sandbox: Sandbox, repository: Repository, *, history: bool = F
     folder = f"{SCRATCH}/snapshot-{secrets.token_hex(4)}"
 
     async def attempt(stage: str) -> Result:
-        command = f"bash {folder}/snapshot.sh {stage} {repository.base}"
+        command = f". {folder}/snapshot.sh {stage} {repository.base}"
         return await sandbox.run(command, timeout=_SECONDS, env={"COOPERBENCH_SNAPSHOT": folder})
 
     async def run(stage: str) -> str:
@@ -56,42 +56,41 @@ async def capture(sandbox: Sandbox, repository: Repository, *, history: bool = F
     async def read_paths(name: str) -> list[str]:
         return [path.removeprefix("./") for path in os.fsdecode(await read(name)).split("\0")[:-1]]
 
-    base = await repository.run("ls-tree", "-r", "-z", repository.base)
-    modes = {path: mode for mode, path in re.findall(r"(\d+) .*?\t([^\0]+)\0", os.fsdecode(base))}
-    submodules = [path for path, mode in modes.items() if mode == SUBMODULE]
-    await sandbox.write(
-        {
-            f"{folder}/snapshot.sh": script("snapshot.sh").encode(),
-            f"{folder}/base": base,
-            f"{folder}/submodules": _joined(submodules),
-            f"{folder}/git/info/attributes": await attributes(repository),
-        }
-    )
+    base = await repository.files(repository.base)
+    files = {
+        "snapshot.sh": script("snapshot.sh").encode(),
+        "base": _joined(f"{mode} {blob}\t{path}" for path, (mode, blob) in base.items()),
+        "submodules": _joined(path for path, (mode, _) in base.items() if mode == SUBMODULE),
+        **{f"git/{name}": content for name, content in (await git_folder(repository)).items()},
+    }
+    await sandbox.write({f"{folder}/{name}": content for name, content in files.items()})
     await run("list")
     sizes = dict(
         zip(await read_paths("present"), map(int, (await read("sizes")).split()), strict=True)
     )
-    oversize = await asyncio.to_thread(_oversize, sizes, modes)
+    oversize = await asyncio.to_thread(_oversize, sizes, base)
     chosen = [path for path in sizes if path not in oversize]
-    await sandbox.write({f"{folder}/chosen": _joined(chosen)})
+    if oversize:
+        await sandbox.write({f"{folder}/present": _joined(chosen)})
     tree = _ids(await run("pack"))[-1]
     await repository.unpack(await read("tree.pack"))
-    copies = await _copies_of_the_patch(repository, tree)
+    changes = await repository.changes(tree)
+    copies = await _copies_of_the_patch(repository, changes)
     tree = await repository.edit(tree, [(ABSENT, each.old, each.path) for each in copies])
 
-    kept = {change.path for change in await repository.changes(tree) if change.new_mode != ABSENT}
+    kept = {each.path for each in changes if each.new_mode != ABSENT and each not in copies}
     in_submodules = await read_paths("in-submodules")
     # A folder counts if nothing in it does: a file was removed from it.
     explained = {parent[:-1] for path in in_submodules for parent in folders_of(path)}
     reasons = {
-        **{path: "git refuses its name" for path in chosen if path not in modes},
+        **{path: "git refuses its name" for path in chosen if path not in base},
         **dict.fromkeys(await read_paths("ignored"), "ignored by git"),
         **{path: "inside a submodule" for path in in_submodules if path not in explained},
         **oversize,
         **{each.path: "a copy of the patch itself" for each in copies},
     }
     reasons = {path: reason for path, reason in reasons.items() if path not in kept}
-    left_out = await asyncio.to_thread(name_left_out, reasons, {*kept, *modes})
+    left_out = await asyncio.to_thread(name_left_out, reasons, {*kept, *base})
 
     parents = []
     if history and (result := await attempt("history")).exit_code == 0:
@@ -100,8 +99,18 @@ async def capture(sandbox: Sandbox, repository: Repository, *, history: bool = F
             parents = [each for each in _ids(result.text) if await repository.grows_from_base(each)]
         except GitError:
             pass  # the agent wrecked its history, so its tree stands on the base
-    await sandbox.run(f"rm -rf {folder}")
     return Captured(tree, left_out, parents)
+
+
+async def git_folder(repository: Repository) -> dict[str, bytes]:
+    """The files of an empty git folder of our own, with which to read a sandbox's working tree."""
+    return {
+        "HEAD": b"ref: refs/heads/main\n",
+        "config": b"",
+        "refs/.keep": b"",
+        "objects/info/alternates": b"",
+        "info/attributes": await attributes(repository),
+    }
 
 
 async def attributes(repository: Repository) -> bytes:
@@ -110,7 +119,7 @@ async def attributes(repository: Repository) -> bytes:
     The exceptions are the files that the base's own attributes converted when they were checked
     out. They are converted back, or they would count as changed on every line.
     """
-    paths = await repository.run("ls-tree", "-r", "-z", "--name-only", repository.base)
+    paths = _joined(await repository.files(repository.base))
     if b".gitattributes\0" not in paths:
         return _NO_CONVERSION
     async with repository.index(repository.base) as env:
@@ -134,12 +143,11 @@ async def attributes(repository: Repository) -> bytes:
     return b"".join(lines)
 
 
-async def _copies_of_the_patch(repository: Repository, tree: str) -> list[Change]:
+async def _copies_of_the_patch(repository: Repository, changes: list[Change]) -> list[Change]:
     """New files in the top folder that hold a diff of the tree's own changes.
 
     Agents run `git diff > patch.txt`, as other harnesses ask. Two such files always conflict.
     """
-    changes = await repository.changes(tree)
     changed, copies = {each.path for each in changes}, []
     for each in changes:
         if each.old_mode == ABSENT and re.fullmatch(r"[^/]+\.(txt|patch|diff)", each.path):

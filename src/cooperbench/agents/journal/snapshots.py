@@ -15,7 +15,7 @@ from cooperbench.agents.journal.writer import packed
 from cooperbench.core.git import ABSENT, SUBMODULE, GitError, Repository
 from cooperbench.core.redaction import keys_in, redact
 from cooperbench.records.journal import BaseFile, Snapshot, unpack
-from cooperbench.sandbox.capture import attributes
+from cooperbench.sandbox.capture import git_folder
 from cooperbench.sandbox.protocol import REPO, SCRATCH, Env, ResourceLimit, Sandbox
 
 NEW_BYTES = 8 << 20  # of the files that one command makes. Past this, bulk is left out
@@ -260,8 +260,9 @@ class Snapshots:
         return await self._run(function, gives_up=False)
 
     async def _install(self, files: dict[str, bytes]) -> None:
-        settings = await attributes(self._repository)
-        await self._write({**files, "functions": _functions(), "info/attributes": settings})
+        await self._write(
+            {**await git_folder(self._repository), **files, "functions": _functions()}
+        )
 
     async def _write(self, files: dict[str, bytes]) -> None:
         await self._sandbox.write({f"{_STORE}/{name}": data for name, data in files.items()})

@@ -4,8 +4,9 @@ set -e -o pipefail
 exec 2>/dev/null
 export GIT_CONFIG_NOSYSTEM=1 GIT_CONFIG_GLOBAL=/dev/null LC_ALL=C GIT_LITERAL_PATHSPECS=1
 cd /workspace/repo
-theirs() { git -c core.fsmonitor= -c core.hooksPath=/dev/null --git-dir=.git "$@"; }
-ours() { git -c core.excludesFile=/opt/cooperbench/exclude --git-dir="$STORE" --work-tree=. "$@"; }
+shopt -s expand_aliases # in a pipe, a function would take a second process
+alias theirs='git -c core.fsmonitor= -c core.hooksPath=/dev/null --git-dir=.git'
+alias ours='git -c core.excludesFile=/opt/cooperbench/exclude --git-dir="$STORE" --work-tree=.'
 
 not_theirs=(-path /proc -o -path /sys -o -path /dev -o -path /run/cooperbench)
 # Sockets, and what tools keep for themselves and make again unasked.
@@ -19,9 +20,12 @@ probe() {
     before=$(stat -c %z /opt/cooperbench) || true
     chmod u+r /opt/cooperbench/exclude || true
     [[ $(stat -c %z /opt/cooperbench) == "$before" ]] || skip=-prune
-    find / -maxdepth 0 -cmin +1 >/dev/null && age=minutes
-    find / -maxdepth 0 -newerct @1 >/dev/null && age=exact
-    echo "$(date +%s) $age $skip"
+    if find / -maxdepth 0 -newerct @1 >/dev/null; then
+        age=exact
+    elif find / -maxdepth 0 -cmin +1 >/dev/null; then
+        age=minutes
+    fi
+    printf '%(%s)T %s %s\n' -1 $age "$skip"
 }
 
 # Prints the time, each process, and each file that may have changed since $BORN. Then a NUL.
@@ -48,9 +52,11 @@ scan() {
     exact) old=(! -newerct "@$BORN") ;;
     minutes) old=(-cmin "+$(((now - BORN) / 60 + 2))") ;;
     esac
-    find "${roots[@]}" -xdev -mindepth 1 \( "${not_theirs[@]}" -o "${unseen[@]}" \) -prune \
-        -o "${old[@]}" $SKIP -o -print0 |
-        { printf '%s\0' "${roots[@]}" && cat; } | xargs -0 stat -c "$format" || true
+    {
+        printf '%s\0' "${roots[@]}"
+        exec find "${roots[@]}" -xdev -mindepth 1 \( "${not_theirs[@]}" -o "${unseen[@]}" \) \
+            -prune -o "${old[@]}" $SKIP -o -print0
+    } | xargs -0 stat -c "$format" || true
     printf '\0'
 }
 
@@ -89,10 +95,8 @@ put_back() {
     set -e
 }
 
-# Make the store, holding $TREE. Its objects are the agent's, unless the host has sent them all.
+# Fill the store with $TREE. Its objects are the agent's, unless the host has sent them all.
 open_store() {
-    git init --quiet --bare --template= "$STORE"
-    rm -f "$STORE/index" "$STORE/objects/info/alternates" "$STORE/tree"
     if [[ -f $STORE/pack ]]; then
         ours index-pack --stdin <"$STORE/pack" >/dev/null
         rm "$STORE/pack"
@@ -106,10 +110,10 @@ open_store() {
 
 # If the new files are too large to follow, leave out the large ones, or their folders, for good.
 leave_out_bulk() {
-    local size path total=0
-    while read -r size; do
-        ((total += size)) || true
-    done < <(printf '%s\0' "${new[@]}" | xargs -0 stat -c %s --)
+    local first size path total=0
+    for ((first = 0; first < ${#new[@]}; first += 500)); do
+        for size in $(stat -c %s -- "${new[@]:first:500}"); do ((total += size)) || true; done
+    done
     ((total > NEW_BYTES)) || return 0
     while IFS= read -r -d '' path; do
         read -r size _ < <(du -sk -- "$path") || continue
@@ -145,8 +149,8 @@ snapshot() {
     ((${#new[@]} == 0)) || leave_out_bulk
     if ((${#changed[@]} + ${#new[@]})); then
         # Naming the paths saves a second scan. It fails where a link has replaced a folder.
-        printf '%s\0' "${changed[@]}" "${new[@]}" |
-            ours update-index -z --add --remove --replace --stdin || ours add --all
+        printf '%s\0' "${changed[@]}" "${new[@]}" >"$STORE/list"
+        ours update-index -z --add --remove --replace --stdin <"$STORE/list" || ours add --all
         tree=$(ours write-tree)
         echo "$tree" >"$STORE/tree"
     fi

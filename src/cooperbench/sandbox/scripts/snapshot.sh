@@ -1,13 +1,14 @@
 # Read the working tree with a git folder of our own: the agent's may be changed, or gone.
-# `list` names what differs from the base. `pack` turns the chosen paths into objects.
+# `list` names what differs from the base. `pack` turns the `present` paths into objects.
 set -e -o pipefail
 out=$COOPERBENCH_SNAPSHOT
 exclude=/opt/cooperbench/exclude # written last in a build, so whatever is newer is the agent's
 export GIT_CONFIG_NOSYSTEM=1 GIT_CONFIG_GLOBAL=/dev/null LC_ALL=C GIT_LITERAL_PATHSPECS=1
 [[ -d /workspace/repo ]] || { rm -f /workspace/repo && mkdir -p /workspace/repo; }
 cd /workspace/repo
-theirs() { git -c core.fsmonitor= --git-dir=.git "$@" 2>/dev/null; }
-ours() { git -c core.excludesFile=$exclude --git-dir="$out/git" --work-tree=. "$@"; }
+shopt -s expand_aliases # in a pipe, a function would take a second process
+alias theirs='git -c core.fsmonitor= --git-dir=.git 2>/dev/null'
+alias ours='git -c core.excludesFile=$exclude --git-dir="$out/git" --work-tree=.'
 
 # Reads paths, and prints what has changed under them and passes the given tests of `find`.
 # What tools keep for themselves does not count.
@@ -24,13 +25,13 @@ changed_under() {
 
 case $1 in
 list)
-    git init --quiet --bare --template= "$out/git"
     ours update-index -z --index-info <"$out/base"
     {
         ours ls-files -z --modified --others --exclude-standard
         # Files that are ignored, but that the agent added all the same.
         theirs diff-index -z --cached --name-only --diff-filter=A "$2" || true
-    } | while IFS= read -r -d '' path; do
+    } >"$out/changed"
+    while IFS= read -r -d '' path; do
         if [[ -f $path || -L $path ]]; then
             printf '%s\0' "$path" >&3
         elif [[ $path == */ ]]; then # a repository inside the repository: take its files
@@ -38,29 +39,31 @@ list)
         elif [[ ! -e $path/.git ]]; then
             printf '%s\0' "$path"
         fi
-    done >"$out/gone" 3>"$out/present"
+    done <"$out/changed" >"$out/gone" 3>"$out/present"
     xargs -0 -r stat -c %s -- <"$out/present" >"$out/sizes"
-    ours ls-files -z --others --ignored --exclude-standard --directory |
-        changed_under ! -type d >"$out/ignored"
+    ours ls-files -z --others --ignored --exclude-standard --directory >"$out/unlisted"
+    changed_under ! -type d <"$out/unlisted" >"$out/ignored"
     changed_under <"$out/submodules" >"$out/in-submodules"
     ;;
 pack)
-    ours update-index -z --force-remove --stdin <"$out/gone"
-    add() { ours update-index -z --add --replace --stdin <"$out/chosen"; }
+    [[ ! -s $out/gone ]] || ours update-index -z --force-remove --stdin <"$out/gone"
+    add() { ours update-index -z --add --replace --stdin <"$out/present"; }
     # A file may no longer be in the encoding that the base gives it. Then its bytes are taken.
     add || { sed -i '/working-tree-encoding=/d' "$out/git/info/attributes" && add; }
     tree=$(ours write-tree --missing-ok)
-    (cd "$out/git/objects" && find . -type f -path './??/*' | tr -d ./) |
-        ours pack-objects -q --stdout >"$out/tree.pack"
+    for object in "$out"/git/objects/??/*; do
+        [[ ! -f $object ]] || echo "${object: -41:2}${object: -38}"
+    done >"$out/objects"
+    ours pack-objects -q --stdout <"$out/objects" >"$out/tree.pack"
     echo "$tree"
     ;;
 history)
     # A merge whose conflicts were resolved but never committed counts as made.
     for name in HEAD MERGE_HEAD; do
         theirs rev-parse --quiet --verify "$name^{commit}" || true
-    done >"$out/parents"
-    { cat "$out/parents" && echo "^$2"; } |
-        theirs pack-objects -q --revs --stdout >"$out/history.pack"
-    cat "$out/parents"
+    done >"$out/revisions"
+    echo "^$2" >>"$out/revisions"
+    theirs pack-objects -q --revs --stdout <"$out/revisions" >"$out/history.pack"
+    echo "$(<"$out/revisions")"
     ;;
 esac
