@@ -15,6 +15,7 @@ GCP_BY_RAY = (
     "with --executor ray --ray-address auto. docs/sandboxes.md has the steps."
 )
 NAMES = ("local", "docker")  # a cloud is never the default, and is reached only when it is named
+_local_works_in: set[Path] = set()  # caches. The check takes a sandbox, so a process makes it once
 
 
 async def open_backend(name: str | None, cache: Path, hidden: Iterable[Path] = ()) -> Backend:
@@ -25,7 +26,11 @@ async def open_backend(name: str | None, cache: Path, hidden: Iterable[Path] = (
     backend: Backend
     if name is None or name == "local":
         backend = LocalBackend(cache, hidden)
-    elif name == "docker":
+        if cache not in _local_works_in:
+            await backend.check()
+            _local_works_in.add(cache)
+        return backend
+    if name == "docker":
         backend = DockerBackend(cache)
     elif name == "modal":
         from cooperbench.sandbox.modal import ModalBackend  # its SDK is an extra

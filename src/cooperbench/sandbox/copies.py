@@ -47,10 +47,17 @@ _ENOUGH_FILES = 4  # in common, for a folder of another name to be a copy
 _Listing = dict[str, list[str]]
 _listings: dict[str, _Listing] = {}
 _listing_lock = threading.Lock()
+_hidden: dict[tuple[str, str], list[str]] = {}  # by image and base commit
 
 
 async def hide(image: Image, repository: Repository, cache: Path) -> Image:
     """`image` with every copy of the repository's code in its host folders hidden."""
+    if (key := (image.model_dump_json(), repository.base)) not in _hidden:
+        _hidden[key] = await _outermost_copies(image, repository, cache)
+    return image.model_copy(update={"hidden": _hidden[key]})
+
+
+async def _outermost_copies(image: Image, repository: Repository, cache: Path) -> list[str]:
     manifests = [f":(glob)**/{name}" for name in _MANIFESTS]
     declared = await repository.attempt(
         "grep", "-hoE", "-m1", _DECLARED_NAME, repository.base, "--", *manifests
@@ -61,8 +68,7 @@ async def hide(image: Image, repository: Repository, cache: Path) -> Image:
     }
     own = _by_folder(await repository.files(repository.base))
     found = await asyncio.to_thread(lambda: set(_copies(image, own, names, cache / "host")))
-    outermost = [path for path in found if found.isdisjoint(map(str, Path(path).parents))]
-    return image.model_copy(update={"hidden": sorted(outermost)})
+    return sorted(path for path in found if found.isdisjoint(map(str, Path(path).parents)))
 
 
 def _copies(image: Image, own: _Listing, names: set[str], store: Path) -> Iterator[str]:

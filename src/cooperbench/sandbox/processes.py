@@ -10,9 +10,10 @@ import shutil
 import signal
 import tarfile
 import tempfile
+import time
 import uuid
 from asyncio.subprocess import PIPE, Process
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from cooperbench.core.files import remove_tree, try_lock
@@ -42,6 +43,17 @@ def tar_of(sources: Iterable[tuple[str, Path]]) -> bytes:
     with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as archive:
         for name, source in sources:
             archive.add(source, os.path.normpath(name), filter=as_root)
+    return buffer.getvalue()
+
+
+def tar_of_programs(files: Mapping[str, bytes]) -> bytes:
+    """An archive of executable files, by their absolute paths."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as archive:
+        for path, content in files.items():
+            entry = tarfile.TarInfo(path.lstrip("/"))
+            entry.size, entry.mode, entry.mtime = len(content), 0o755, int(time.time())
+            archive.addfile(entry, io.BytesIO(content))
     return buffer.getvalue()
 
 

@@ -14,10 +14,11 @@ from pathlib import Path
 
 from cooperbench.core.errors import Fault
 from cooperbench.sandbox.environments.dockerfile import Dockerfile, Instruction
-from cooperbench.sandbox.processes import tar_of
+from cooperbench.sandbox.processes import tar_of, tar_of_programs
 from cooperbench.sandbox.protocol import Backend, Image, ProcessResult, Workshop
 
 _MOUNTS = "/mnt/cooperbench"
+_UNPACK = ("tar", "-xf", "-", "-C", "/")
 # The user's settings for reaching package registries. Builds get them, and images keep none.
 _NETWORK_SETTINGS = re.compile(
     r"(https?|no|all)_proxy|pip_(index_url|extra_index_url|trusted_host|default_timeout)"
@@ -130,9 +131,8 @@ class Builder:
         kind = Fault if by_signal or _PASSING_CAUSE.search(printed) else BuildFailed
         return kind(f"{what} failed with exit code {done.exit_code} (see {self.log}):\n{tail}")
 
-    async def write(self, path: str, content: bytes) -> None:
-        save = 'mkdir -p "${0%/*}" && cat >"$0" && chmod +x "$0"'
-        await self.run(["/bin/sh", "-c", save, path], f"Writing {path}", content)
+    async def write(self, files: Mapping[str, bytes]) -> None:
+        await self.run(_UNPACK, f"Writing {', '.join(files)}", tar_of_programs(files))
 
     async def _copy(self, dockerfile: Dockerfile, step: Instruction) -> None:
         named = step.words(self.build_env | self.env)[-1]
@@ -144,4 +144,4 @@ class Builder:
             for path in dockerfile.sources(step)
         ]
         archive = await asyncio.to_thread(tar_of, sources)
-        await self.run(["tar", "-xf", "-", "-C", "/"], step.place, archive)
+        await self.run(_UNPACK, step.place, archive)

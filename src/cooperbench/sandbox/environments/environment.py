@@ -95,8 +95,7 @@ class Environment:
             folder.mkdir(parents=True)
             log = folder.with_suffix(".log")
             async with Builder.open(self.backend, image, {}, folder, log) as builder:
-                for path, content in files.items():
-                    await builder.write(path, content)
+                await builder.write(files)
                 fetch = ["bash", "-c", _FETCH, "-", f"{timeout:f}", command, SCRATCH, *files]
                 await builder.run(fetch, f"Fetching for feature {feature.id}")
                 image = await builder.commit()

@@ -76,23 +76,24 @@ async def seal(builder: Builder, runner: str, repository: Path) -> str:
         raise BuildFailed(f"The image has no git repository at {REPO}.")
     builder.folder = REPO
     await builder.run(["bash", "-c", script("forget_future.sh")], "Pruning the history")
-    await builder.write(RUNNER, runner.encode())
-    await builder.write("/patches/rehearsal.patch", _REHEARSAL_PATCH)
-    await builder.write(f"{HOME}/installs", b"")
+    files = {RUNNER: runner.encode(), "/patches/rehearsal.patch": _REHEARSAL_PATCH}
+    await builder.write({**files, f"{HOME}/installs": b""})
     prefix = "env", f"PIP_LOG={HOME}/pip.log", "timeout", str(_REHEARSAL_SECONDS)
     hooks = "bash", "-c", _TRACE + script("runner_hooks.sh"), RUNNER
     rehearsal = await builder.attempt([*prefix, *hooks, "record", "rehearsal.patch"])
     # Tests may well fail on the base. An install that ended the runner is another matter.
-    installs = await builder.run(["cat", f"{HOME}/installs"], "Reading the installs")
-    if rehearsal.exit_code and installs and not installs.splitlines()[-1].startswith(b"0 "):
-        raise builder.failure("An install in runner.sh", rehearsal)
+    if rehearsal.exit_code:
+        installs = await builder.run(["cat", f"{HOME}/installs"], "Reading the installs")
+        if installs and not installs.splitlines()[-1].startswith(b"0 "):
+            raise builder.failure("An install in runner.sh", rehearsal)
     await builder.run(["bash", "-c", script("seal.sh")], "Sealing")
     if not (await builder.attempt(["python3", "-c", "import importlib.metadata"])).exit_code:
         forget = ["python3", "-I", "-c", script("forget_releases.py")]
         await builder.run(forget, "Removing releases of the repository's own packages")
 
-    base = (await builder.run(["git", "rev-parse", "HEAD"], "Reading the base")).decode().strip()
-    objects = await builder.run(["git", "rev-list", "--objects", "-1", base], "Listing", log=False)
+    listing = ["git", "rev-list", "--objects", "-1", "HEAD", "--"]
+    objects = await builder.run(listing, "Listing the base", log=False)
+    base = objects.partition(b"\n")[0].decode()
     packing = ["git", "pack-objects", "-q", "--stdout"]
     pack = await builder.run(packing, "Packing", objects, log=False)
     await Repository.create(repository, base).run("index-pack", "--stdin", stdin=pack)
