@@ -66,6 +66,7 @@ def apart_from_the_machine(shared, tmp_path, monkeypatch):
         "NO_GCE_CHECK": "true",
         "AWS_EC2_METADATA_DISABLED": "true",
         "COOPERBENCH_CACHE": str(shared / "cache"),
+        "LANGUAGE": "C",  # or argparse looks for translations
         "COOPERBENCH_ENGINE": "docker",
         "DOCKER_HOST": f"unix://{tmp_path}/none.sock",
         "DOCKER_CONFIG": str(tmp_path / "docker"),

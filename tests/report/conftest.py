@@ -51,7 +51,8 @@ def hostile_run(tmp_path):
 @pytest.fixture(scope="module")
 def browser():
     """For one module only: Playwright holds an event loop, which would stop other tests'."""
-    need("chromium")
+    program = "chromium-headless-shell"  # it takes half the time of the whole browser
+    need(program := program if shutil.which(program) else "chromium")
     try:
         from playwright.sync_api import sync_playwright
     except ImportError:
@@ -59,7 +60,7 @@ def browser():
     with sync_playwright() as playwright:
         # Without the flag, it would emulate a graphics card.
         yield playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=["--disable-gpu"]
+            executable_path=shutil.which(program), args=["--disable-gpu"]
         )
 
 

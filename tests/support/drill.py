@@ -1,8 +1,9 @@
 """Kill a run of teams at random moments, resume it, and compare it with a run left alone."""
 
+import contextlib
 import itertools
 import json
-import multiprocessing
+import multiprocessing.forkserver
 import os
 import random
 import re
@@ -103,6 +104,7 @@ def _running(mark):
 
 
 def _main(arguments, variables, output):
+    assert "litellm" in sys.modules, "the fork server has not done the slow imports"
     from cooperbench.cli.main import main
 
     os.environ.clear()
@@ -117,7 +119,11 @@ def start_run(flags, output, **variables):
     """`cooperbench run` in a new process, forked from one that has done the slow imports."""
     need("unshare")
     processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["tests.support.preloaded"])
+    processes.set_forkserver_preload([__name__, "tests.support.preloaded"])
+    with contextlib.chdir(
+        Path(__file__).parents[2]
+    ):  # elsewhere it finds neither, and says nothing
+        multiprocessing.forkserver.ensure_running()
     arguments = ["run", *map(str, flags)], {**os.environ, **variables}, output
     process = processes.Process(target=_main, args=arguments)
     process.start()
