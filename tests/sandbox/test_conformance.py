@@ -62,6 +62,21 @@ async def test_binary_files_go_in_and_out(sandbox):
     assert await sandbox.read("/new/none", 5) is None
 
 
+async def test_bytes_that_a_shell_treats_apart_are_read_as_they_are(sandbox):
+    """The shell reads the start of a file itself: 32 pieces, to a NUL or of 1024 bytes."""
+    chance = random.Random(2)
+    pieces = [b"\0", b"\x01", b"\x7f", b"\\", b"\n", b" ", b"%s", b"\xff", b"\xc5", "ž".encode()]
+    pieces += [b"x" * size for size in (1022, 1023, 1024, 1025)]
+    files = {
+        f"/tmp/{count}": b"".join(chance.choices(pieces, k=count)) for count in range(1, 200, 7)
+    }
+    files |= {f"/tmp/x{size}": b"x" * size for size in (1024, 32 * 1024, 32 * 1024 + 1)}
+    await sandbox.write(files)
+    for path, content in files.items():
+        limit = chance.choice([1 << 30, chance.randint(0, len(content))])
+        assert await sandbox.read(path, limit) == content[:limit], path
+
+
 async def test_the_door_carries_arguments_and_bytes(sandbox):
     async def door(args, stdin):
         if args == ["break"]:

@@ -120,9 +120,8 @@ def start_run(flags, output, **variables):
     need("unshare")
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload([__name__, "tests.support.preloaded"])
-    with contextlib.chdir(
-        Path(__file__).parents[2]
-    ):  # elsewhere it finds neither, and says nothing
+    # From any other folder it finds neither, and says nothing.
+    with contextlib.chdir(Path(__file__).parents[2]):
         multiprocessing.forkserver.ensure_running()
     arguments = ["run", *map(str, flags)], {**os.environ, **variables}, output
     process = processes.Process(target=_main, args=arguments)
