@@ -14,7 +14,7 @@ import pytest
 from cooperbench import __version__, api
 from cooperbench.core.errors import InputError
 from cooperbench.records import bundle
-from cooperbench.records.events import EventLog, ModelCall, TokenIds
+from cooperbench.records.events import EpisodeEnded, EventLog, ModelCall, TokenIds
 from cooperbench.records.results import Usage
 from tests.support.runs import DISCOUNT, SHIPPING, add_episode, new_run, small_study
 from tests.support.studies import MODELS, model_study
@@ -114,6 +114,20 @@ def test_no_secret_goes_in(tmp_path):
     for secret in (*secrets, "short", "never-known-to-us", str(tmp_path)):
         assert secret not in everything
     assert "[key] [key] [key] [key]" in everything and "name: r" in everything
+
+
+def test_no_fault_names_a_folder_of_the_author(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/author")
+    episode = add_episode(new_run(tmp_path / "logs/r"))
+    cache = os.environ["COOPERBENCH_CACHE"]
+    fault = f"See {cache}/build.log, /home/author/mine.py and {episode.path.parents[3]}/x."
+    edit_json(episode.result_file, fault=fault)
+    edit_json(episode.eval_file, error=fault)
+    EventLog(episode.events_file).add(EpisodeEnded(fault=fault))
+    api.export("r", format="bundle", transcripts=True)
+    packed = b"".join(contents().values()).decode()
+    assert packed.count("See [cache]/build.log, ~/mine.py and [logs]/r/x.") == 3
+    assert "/home/author" not in packed and str(tmp_path) not in packed
 
 
 def test_a_patch_that_holds_a_key_stops_the_export(cli, tmp_path):

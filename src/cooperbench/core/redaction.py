@@ -149,14 +149,19 @@ def credentials_in_environment() -> set[str]:
 def redact(value: _T, secrets: Collection[str] | None = None) -> _T:
     """A copy of text or of JSON data without `secrets`: by default, the environment's."""
     known = credentials_in_environment() if secrets is None else secrets
-    longest_first = sorted(known, key=len, reverse=True)
+    return replaced(value, dict.fromkeys(known, HIDDEN))
 
-    def hide(text: str) -> str:
-        for secret in longest_first:
-            text = text.replace(secret, HIDDEN)
+
+def replaced(value: _T, replacements: Mapping[str, str]) -> _T:
+    """A copy of JSON data with these texts replaced, the longest first."""
+    longest_first = sorted(replacements, key=len, reverse=True)
+
+    def change(text: str) -> str:
+        for old in longest_first:
+            text = text.replace(old, replacements[old])
         return text
 
-    return map_strings(value, hide)
+    return map_strings(value, change)
 
 
 def published(value: _T, secrets: Collection[str] | None = None) -> _T:

@@ -23,7 +23,7 @@ from typing import Any
 import cooperbench
 from cooperbench.core import redaction
 from cooperbench.core.errors import InputError
-from cooperbench.core.files import code_digest
+from cooperbench.core.files import cache_dir, code_digest
 from cooperbench.core.yamlfile import YamlFile, yaml_text
 from cooperbench.records.base import FORMAT, Record, read_json, read_log
 from cooperbench.records.config import Experiment, RunConfig
@@ -183,6 +183,7 @@ _RECORDS = (
 # Fields of those records that repeat what agents said, or what their code printed.
 _TRANSCRIPT_FIELDS: dict[str, Any] = {"test_output": "", "diff": "", "quotes": [], "quote": ""}
 _LOCAL_OPTIONS = ("log_dir", "dataset_dir", "base_url", "api_base")  # of the author's machine
+_OF_FAULTS = ("fault", "error", "detail", "restarted", "fallback")  # they may name its folders
 _SHORTEST_KEY = 12  # a shorter value in a run's own options could be any word of a patch
 
 
@@ -290,6 +291,12 @@ class _PublicFiles:
         self._transcripts = transcripts
         self._config = read_json(run.config_file) if run.config_file.exists() else None
         self._study = YamlFile.read(run.study_file).data if run.study_file.exists() else None
+        dataset = (run.config() or RunConfig()).dataset_dir
+        folders = {"~": Path.home(), ".": Path.cwd(), "[cache]": cache_dir()}
+        folders |= {"[logs]": run.path.absolute().parent, "[dataset]": Path(dataset or ".")}
+        self._folders = {
+            f"{path}/": f"{name}/" for name, path in folders.items() if path.root and path.name
+        }
         recorded = redaction.credentials_in([self._config, self._study])
         self._secrets = redaction.credentials_in_environment()
         self._secrets |= {
@@ -365,7 +372,19 @@ class _PublicFiles:
         return json.dumps(self._redacted(data), indent=1).encode() + b"\n"
 
     def _redacted(self, data: Any) -> Any:
-        return redaction.published(data, self._secrets)
+        return redaction.published(self._without_folders(data), self._secrets)
+
+    def _without_folders(self, data: Any) -> Any:
+        if isinstance(data, list):
+            return [self._without_folders(each) for each in data]
+        if not isinstance(data, dict):
+            return data
+        return {
+            name: redaction.replaced(value, self._folders)
+            if name in _OF_FAULTS
+            else self._without_folders(value)
+            for name, value in data.items()
+        }
 
     def _refuse_secrets(self, file: Path, data: bytes, *, in_pieces: bool = False) -> None:
         """`in_pieces` looks for any half of a secret too, since git's deltas cut text anywhere."""
