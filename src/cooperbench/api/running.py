@@ -27,9 +27,9 @@ from cooperbench.report import console
 from cooperbench.runner import scheduler
 from cooperbench.runner.plan import Plan, further_models
 from cooperbench.runner.planning import plan_study
-from cooperbench.runner.players import ChosenPlayer
+from cooperbench.runner.players import ChosenPlayer, NamedModels
 from cooperbench.runner.progress import Progress
-from cooperbench.runner.runtime import Runtime, checked_model, model_of, price_of, runtime_of
+from cooperbench.runner.runtime import Runtime, checked_model, runtime_of
 from cooperbench.sandbox.backends import open_backend
 
 _SHOW_MOUNTS = (None, "local", "docker")
@@ -45,6 +45,7 @@ class ReadyRun:
     runtime: Runtime
     models: _Models
     resolvers: Mapping[str, ProviderModel]  # by arm
+    named_models: Mapping[str, NamedModels]  # by arm
 
     async def play(self, progress: Progress, stop: asyncio.Event) -> scheduler.Ended:
         plan, shared = self.plan, self.study.shared
@@ -61,7 +62,7 @@ class ReadyRun:
                 progress,
                 grading=None if shared.no_auto_eval else run_grading(shared),
                 model_for=functools.partial(_model_for, experiments, self.models),
-                model_named=functools.partial(model_named, self.study.arms),
+                named_models=self.named_models,
                 resolvers=self.resolvers,
                 stop=stop,
             )
@@ -107,6 +108,7 @@ async def play(ready: ReadyRun, quiet: bool) -> Run:
 def prepare_run(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> ReadyRun:
     """This blocks: checking a model takes seconds."""
     plan, models, resolvers = plan_study(study, new_plan), {}, {}
+    named = {arm: NamedModels(spec) for arm, spec in study.arms.items()}
     for experiment, players in ((each.experiment, each.players) for each in plan.arms):
         spec = study.arms[arm := experiment.arm]
         with study.about(arm):
@@ -115,7 +117,7 @@ def prepare_run(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> Ready
                 models[arm] = [checked_model(player.model(), limited) for player in players]
             with about("design_option"):
                 for name in further_models(experiment):
-                    model = model_named(study.arms, arm, name) if name else models[arm][0]
+                    model = named[arm](name) if name else models[arm][0]
                     if not checked_model(model, limited):
                         raise InputError("It calls a model, and its first seat has none. Name one.")
             with about("resolver"):
@@ -129,7 +131,7 @@ def prepare_run(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> Ready
         if offers_mcp and any(isinstance(player.agent, Program) for player in players):
             need_extra("agents", "mcp", "Without --team-no-mcp, a team of agent programs")
     runtime = replace(runtime_of(study.shared), provider_wait=study.shared.provider_wait)
-    return ReadyRun(study, plan, runtime, models, resolvers)
+    return ReadyRun(study, plan, runtime, models, resolvers, named)
 
 
 def run_grading(spec: RunSpec) -> Grading:
@@ -140,13 +142,7 @@ def run_grading(spec: RunSpec) -> Grading:
 
 
 def resolver_of(spec: RunSpec) -> ProviderModel | None:
-    return model_named({"": spec}, "", spec.resolver) if spec.resolver else None
-
-
-def model_named(arms: Mapping[str, RunSpec], arm: str, name: str) -> ProviderModel:
-    """--price is for the agents' model, and so for another only if it is that."""
-    spec = arms[arm]
-    return model_of(spec, name, price_of(spec) if name == spec.model else None)
+    return NamedModels(spec)(spec.resolver) if spec.resolver else None
 
 
 def _model_for(

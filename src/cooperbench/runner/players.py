@@ -38,6 +38,30 @@ class ChosenPlayer:
         return model_of(self.provider, player.model, player.price, options)
 
 
+class NamedModels:
+    """An arm's models by name, for its design, its protocols and its resolver.
+
+    One that a seat has is reached and priced as there. No other gets the key of an agent's config.
+    Each is made once, so one that was checked before the run goes to a worker as it is.
+    """
+
+    def __init__(self, spec: RunSpec) -> None:
+        self._spec = spec
+        self._made: dict[str, ProviderModel] = {}
+        self._seated = {
+            each.player.model: (each.provider, each.player.price, each.access)
+            for each in reversed(players_of(spec)[0])  # the first seat with that model counts
+            if not each.external
+        }
+
+    def __call__(self, name: str) -> ProviderModel:
+        if name not in self._made:
+            price = price_of(self._spec) if name == self._spec.model else None
+            provider, price, access = self._seated.get(name, (self._spec, price, {}))
+            self._made[name] = model_of(provider, name, price, access)
+        return self._made[name]
+
+
 def players_of(spec: RunSpec) -> tuple[list[ChosenPlayer], AgentConfig]:
     """One player for each --seat, or else one that fills every seat. Then what they share."""
     seats = spec.seat or (SeatSpec(),)

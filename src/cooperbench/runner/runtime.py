@@ -30,7 +30,7 @@ from cooperbench.sandbox.backends import open_backend
 from cooperbench.sandbox.environments.environment import Environments, Recipe
 
 ModelFor = Callable[[EpisodeDir, str], Model]  # for an episode and a seat in it
-ModelNamed = Callable[[str, str], Model]  # for an arm and a LiteLLM name
+ModelsByArm = Mapping[str, Callable[[str], Model]]  # each gives the model of a LiteLLM name
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class RunSetup:
     experiments: Sequence[Experiment] = ()
     model_for: ModelFor | None = None
     redis_url: str | None = None
-    model_named: ModelNamed | None = None
+    named_models: ModelsByArm | None = None
 
 
 def runtime_of(spec: SandboxOptions, usual_env: str | None = None) -> Runtime:

@@ -22,7 +22,7 @@ from cooperbench.runner.executor import LOSSES, Executor, Slot, WorkerLost
 from cooperbench.runner.plan import Job, Plan
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.recording import write_episode
-from cooperbench.runner.runtime import ModelFor, ModelNamed, RunSetup, Runtime
+from cooperbench.runner.runtime import ModelFor, ModelsByArm, RunSetup, Runtime
 from cooperbench.runner.stage import attempt
 
 INTERRUPTED = "It was interrupted."
@@ -48,14 +48,14 @@ async def run(
     *,
     grading: Grading | None,
     model_for: ModelFor | None = None,
-    model_named: ModelNamed | None = None,
+    named_models: ModelsByArm | None = None,
     resolvers: Mapping[str, Model] | None = None,  # by arm
     stop: asyncio.Event | None = None,
 ) -> Ended:
     """Play what is unfinished, and grade it unless `grading` is None. Setting `stop` ends it."""
     stop = stop or asyncio.Event()
     setup = RunSetup(
-        runtime, grading, plan.run.name, plan.experiments, model_for, plan.redis_url, model_named
+        runtime, grading, plan.run.name, plan.experiments, model_for, plan.redis_url, named_models
     )
     async with contextlib.AsyncExitStack() as stack:
         at_once = min(plan.concurrency, len(plan.jobs()))

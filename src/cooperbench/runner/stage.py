@@ -66,8 +66,8 @@ class EpisodeContext:
     def model(self, folder: EpisodeDir, name: str | None) -> Model:
         """A model for calls that are no seat's. Without a name, it is the first seat's."""
         setup = self.setup
-        if name and setup.model_named:
-            return setup.model_named(folder.arm, name)
+        if name and setup.named_models:
+            return setup.named_models[folder.arm](name)
         if name or not (setup.model_for and self.experiment.players(1, folder.repeat)[0].model):
             raise InputError(f"There is no model {name or 'in the first seat'} to call here.")
         return setup.model_for(folder, "")

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import itertools
 import tempfile
 import uuid
@@ -17,7 +16,7 @@ from cooperbench.agents.configfile import AgentConfig
 from cooperbench.agents.models.protocol import Model
 from cooperbench.agents.protocol import Seat
 from cooperbench.api.calling import prepare_process, with_pairs
-from cooperbench.api.running import model_named, resolver_of, run_grading
+from cooperbench.api.running import resolver_of, run_grading
 from cooperbench.core.errors import InputError, unknown
 from cooperbench.dataset.catalog import Dataset
 from cooperbench.dataset.tasks import Pair
@@ -32,7 +31,7 @@ from cooperbench.runner.evaluation import Evaluator, arm_grading
 from cooperbench.runner.executor import InProcess
 from cooperbench.runner.plan import further_models
 from cooperbench.runner.planning import plan_study
-from cooperbench.runner.players import ChosenPlayer
+from cooperbench.runner.players import ChosenPlayer, NamedModels
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.runtime import RunSetup, checked_model, runtime_of
 from cooperbench.runner.selection import pairs_of, roles_of, workload_of
@@ -93,7 +92,7 @@ class TrainingRun:
             raise InputError(
                 "The policy only plays seats. Name the design's model in design_option."
             )
-        self._model_named = functools.partial(model_named, study.arms)
+        self._named_models = {self.experiment.arm: NamedModels(spec)}
         players = dict(zip(usual, self._plan.arms[0].players, strict=False))
         self._partners = {
             seat: self._partners_model(member, players[member])
@@ -122,7 +121,7 @@ class TrainingRun:
             plan.experiments,
             None,
             plan.redis_url,
-            self._model_named,
+            self._named_models,
         )
         async with contextlib.AsyncExitStack() as stack:
             here = await stack.enter_async_context(InProcess.open(setup, progress, asyncio.Event()))

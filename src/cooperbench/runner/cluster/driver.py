@@ -39,7 +39,7 @@ from cooperbench.runner.cluster.worker import (
     portable,
 )
 from cooperbench.runner.executor import LOSSES, Slot, WorkerLost
-from cooperbench.runner.plan import Job
+from cooperbench.runner.plan import Job, further_models
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.runtime import RunSetup
 
@@ -282,7 +282,8 @@ class WorkerPool:
     def _variables(self) -> dict[str, str]:
         if unset := [name for name in self._cluster.forward_env if name not in os.environ]:
             raise InputError(f"{unset[0]} is not set, so it cannot be sent to the workers.")
-        calls_models = any(each.model or each.seats for each in self._setup.experiments)
+        arms = self._setup.experiments
+        calls_models = any(each.model or each.seats or further_models(each) for each in arms)
         keys = filter(_PROVIDERS.match, os.environ) if calls_models else ()
         return {name: os.environ[name] for name in (*keys, *self._cluster.forward_env)}
 
