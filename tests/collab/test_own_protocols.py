@@ -179,3 +179,43 @@ async def test_a_shared_tree_takes_both_seats_changes(seat):
     seen = await table.say(2, "tr -d '\\0' <bin; cat f | xargs; ls new shop/*.py")
     assert seen == "la12 late c d e f kept\nnew\nshop/cart.py\n"
     assert table.notes() == ["shared tree"] * 2
+
+
+KEEPS_KEYS = """
+import os
+from pydantic import BaseModel
+from cooperbench.collab.protocols import TeamProtocol
+
+class Keeper(TeamProtocol):
+    class Options(BaseModel):
+        api_key: str
+
+    def __init__(self, team, options):
+        super().__init__(team, options)
+        self.session = {"header": f"Bearer {self.options.api_key}", "steps": 0}
+        self.token = os.environ["SERVICE_TOKEN"].encode()
+
+    async def on_step(self, seat):
+        self.session["steps"] += 1
+
+    async def on_end(self):
+        with open("ended", "w") as file:
+            print(self.session["header"], self.token.decode(), self.session["steps"], file=file)
+"""
+
+
+def test_a_key_in_a_protocols_attribute_is_not_saved_and_comes_back(play, monkeypatch):
+    Path("keeper.py").write_text(KEEPS_KEYS)
+    key, token = "the-key-of-the-option", "the-token-that-is-revoked"
+    flags = "--protocol", "keeper.py:Keeper", "--protocol-option", f"api_key={key}"
+    monkeypatch.setenv("SERVICE_TOKEN", token)
+    episode = play(*flags, "--no-auto-eval", agent1=["true"], agent2=[])
+    entries = read_journal(episode.path / JOURNAL_FILE)
+    saved = "".join(each.model_dump_json() for each in entries)
+    assert "Bearer" in saved and not any(e in saved for e in (key, token, token.encode().hex()))
+    assert Path("ended").read_text() == f"Bearer {key} {token} 3\n"
+
+    cut_at(episode, next(n for n, each in enumerate(entries, 1) if each.kind == "reply"))
+    monkeypatch.setenv("SERVICE_TOKEN", "the-token-that-replaces-it")
+    assert play(*flags, "--no-auto-eval").result().resumed == 1
+    assert Path("ended").read_text() == f"Bearer {key} the-token-that-replaces-it 3\n"

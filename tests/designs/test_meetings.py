@@ -173,3 +173,30 @@ def test_rollouts_with_token_ids_keep_a_study_files_agent_config(access, server)
     assert [(r.get("temperature"), r["return_token_ids"]) for r in server.requests] == [
         (0.25, True)
     ]
+
+
+@pytest.mark.parametrize("where", ["agent_config", "seat"])
+def test_a_model_that_is_named_again_has_its_seats_server_key_and_price(server, where):
+    server.respond, name = Workers(), "hosted_vllm/ours"
+    reached = {"api_base": server.url, "api_key": "sk-dummy-of-the-config"}
+    config = {"model": {"model_kwargs": reached, "price": {"input": 2.5, "output": 10}}}
+    given = config if where == "agent_config" else [{"model": name, "agent_config": config}] * 2
+    options = {where: given, "model": name, "design": "supervised", "max_cost": 5, **LOCAL}
+    run = api.run([PAIR], design_option={"model": name, "every": 1}, resolver=name, **options)
+    (helper,) = run.episodes[0].result().helpers
+    assert helper.calls and helper.cost == pytest.approx(helper.calls * CALL_COST)
+    assert server.keys == {"Bearer sk-dummy-of-the-config"}
+
+    with pytest.raises(api.InputError, match="OPENAI_API_KEY"):  # another gets none of them
+        api.run([PAIR], design_option={"model": "gpt-4o"}, **options | {"name": "other"})
+
+
+def test_a_fork_to_another_protocol_leaves_the_supervisor_its_memory(access, server):
+    server.play(agent1=[f"echo {number}" for number in range(5)], agent2=[])
+    options = {"design": "supervised", "design_option": {"every": 1}, "protocol": "early-warning"}
+    (source,) = api.run([PAIR], model="gpt-4o", **options, **access).episodes
+    server.requests.clear()
+    api.fork(source.path, step=3, seat="agent1", **access | {"name": "f", "protocol": "claims"})
+    first_look = next(each["messages"] for each in server.requests if not each.get("tools"))
+    assert "assistant" in [each["role"] for each in first_look]
+    assert json.dumps(first_look).count("## agent1, step 1") == 1

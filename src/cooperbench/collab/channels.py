@@ -5,7 +5,15 @@ import contextlib
 import functools
 import json
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +30,7 @@ from cooperbench.collab.remote import Remote
 from cooperbench.collab.scratchpad import TASKS, Scratchpad
 from cooperbench.core.errors import CooperBenchError, Fault, InputError, describe
 from cooperbench.core.git import Repository
+from cooperbench.core.redaction import replaced
 from cooperbench.records.config import TeamFeatures
 from cooperbench.records.events import Event, EventLog, HelperCall, Notified, ProtocolNote
 from cooperbench.records.spec.conditions import FREE, short_name
@@ -67,6 +76,7 @@ class Channels:
         shared_git: bool,  # without it, each seat still has an `origin`, which is its own alone
         team_features: TeamFeatures | None = None,  # None: the setting is not `team`
         protocols: Mapping[str, Mapping[str, Any]] | None = None,  # the options of each, by name
+        of_design: Collection[str] = (),  # those of them that no fork changes. They come last
         models: ModelAccess | None = None,
         servers: Mapping[str, McpServer] | None = None,
         command_seconds: float = 0,
@@ -109,6 +119,8 @@ class Channels:
             str(each.team.name): each for each in self._protocols if isinstance(each, Channel)
         }
         self._plain = [each for each in self._protocols if not isinstance(each, Channel)]
+        self._of_design = {short_name(name) for name in of_design}
+        self._stand_ins = protocol_state.stand_ins(protocols or {}) if self._plain else {}
         self._services: dict[str, dict[str, Command]] = {seat: {} for seat in seats}
         self._just_shared: set[str] = set()
         self._wound_up: list[str] = []
@@ -155,11 +167,11 @@ class Channels:
             "remotes": {seat: remote.state() for seat, remote in self._remotes.items()},
             "messages": self.messages and self.messages.state(),
             **{name: each.state() for name, each in self._channels.items()},
-            "protocol": [protocol_state.saved(each) for each in self._plain],
+            "protocol": replaced([*map(protocol_state.saved, self._plain)], self._stand_ins),
         }
 
     async def restore(self, state: dict[str, Any], saved_at: float) -> None:
-        """If `state` has no protocols, as in a fork that changes them, these start afresh."""
+        """If `state` has no protocols, as in a fork that changes them, the arm's start afresh."""
         self.team.restore(state["team"])
         self._wound_up, self._is_counted = list(state["wound_up"]), state.get("is_counted", False)
         for seat, remote in self._remotes.items():
@@ -168,15 +180,20 @@ class Channels:
             await self.messages.restore(state["messages"], saved_at)
         for name, channel in self._channels.items():
             channel.restore(state[name])
-        if (saved := state["protocol"]) is None:
+        protocols, saved = self._plain, state["protocol"]
+        self._done = list(state.get("done", ()))
+        if saved is None:
             for seat in self.team.present:
                 rules = self._prompts(seat) or "Work together as you like."
                 self.team.tell(seat, f"[The team's rules have changed] From now on:\n{rules}")
-            return
-        self._done = list(state.get("done", ()))
+            kept = self._of_design if "before_fork" in state else ()
+            protocols = [each for each in protocols if each.team.name in kept]
+            saved = state["before_fork"][-len(protocols) :] if protocols else []
+            self._done = [label for label in self._done if label.partition(": ")[2] in kept]
         states = saved if isinstance(saved, list) else [saved]  # older journals have just one
+        states = replaced(states, {stand_in: key for key, stand_in in self._stand_ins.items()})
         try:
-            for protocol, own in zip(self._plain, states, strict=False):
+            for protocol, own in zip(protocols, states, strict=False):
                 protocol_state.restore(protocol, own)
         except NotPlainData as error:
             raise NotPlainData(f"its protocol cannot be restored: {error}") from None

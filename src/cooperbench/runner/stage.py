@@ -250,6 +250,7 @@ class StageRunner:
                 **split(experiment.protocol, experiment.protocol_options),
                 **self._stage.protocols,
             },
+            of_design=self._stage.protocols,
             models=Helpers(
                 self._log,
                 functools.partial(self._context.model, self._folder),

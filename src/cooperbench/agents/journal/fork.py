@@ -53,8 +53,8 @@ def forked(whole: Past, seat: str, step: int, changes: Changes, source: Source) 
     for to, text in changes.notes.items():
         state["team"]["notices"][to].append(text)
         events.append(fields_of(Notified(seat=to, text=text)))
-    if changes.new_protocol:
-        state["protocol"] = None
+    if changes.new_protocol and state["protocol"] is not None:
+        state["protocol"], state["before_fork"] = None, state["protocol"]
 
     change = deltas.between(kept.channel_state, state)
     return Past([*entries, Forked(source=source, channels=change, events=len(events))], events)

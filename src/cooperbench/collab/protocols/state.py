@@ -5,14 +5,17 @@ This is not `pickle`, because opening somebody else's run must not run their cod
 
 import asyncio
 import dataclasses
+import os
 import re
 from collections import Counter, defaultdict, deque
+from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
 from pydantic import BaseModel
 
 from cooperbench.collab.protocols import TeamProtocol
+from cooperbench.core.redaction import keys_in
 
 # What `__init__` makes again as it was, and so need not be saved.
 _STATELESS = (asyncio.Lock, asyncio.Condition, asyncio.Semaphore, re.Pattern, PurePath)
@@ -22,6 +25,19 @@ _FACTORIES = {kind.__name__: kind for kind in (list, set, dict, int, float, str,
 
 class NotPlainData(Exception):
     """An attribute holds something that cannot be saved."""
+
+
+def stand_ins(options: Mapping[str, Any]) -> dict[str, str]:
+    """What the journal has in place of each key that a protocol could copy into an attribute.
+
+    It names the option or the variable, so a resume puts back the key that is given then.
+    """
+    return {
+        spelling: f"\0[key {name} {number} {form}]\0"
+        for name, value in {**os.environ, **options}.items()
+        for number, key in enumerate(sorted(keys_in({name: value})))
+        for form, spelling in {"text": key, "bytes": os.fsencode(key).hex()}.items()
+    }
 
 
 def saved(protocol: TeamProtocol) -> dict[str, Any]:
