@@ -30,7 +30,7 @@ probe() {
 
 # Prints the time, each process, and each file that may have changed since $BORN. Then a NUL.
 scan() {
-    local now roots=(/ $FOLLOWED) old=(-name '') place options line word words
+    local now roots=(/ $FOLLOWED) old=(-name '') mounts place line word words
     local format='//%f %s %Y %u %g %i %Z %z %n'
     printf -v now '%(%s)T' -1
     echo "$now"
@@ -41,13 +41,15 @@ scan() {
         line=${line##*) ? }
         [[ ! $words ]] || echo "${place#/proc/} ${line%% *}${words//$'\n'/ }"
     done
-    while read -r _ place _ options _; do
+    mapfile -t mounts </proc/mounts # `read` would have the kernel list them anew for each line
+    for line in "${mounts[@]}"; do
+        line=${line#* } place=${line%% *}
         case $place in
         /dev/shm) roots+=("$place") ;;
         / | /proc | /proc/* | /sys | /sys/* | /dev | /dev/*) ;;
-        *) [[ $options != rw* ]] || roots+=("$place") ;;
+        *) [[ ${line#* * } != rw* ]] || roots+=("$place") ;;
         esac
-    done </proc/mounts
+    done
     case $AGE in
     exact) old=(! -newerct "@$BORN") ;;
     minutes) old=(-cmin "+$(((now - BORN) / 60 + 2))") ;;
