@@ -133,7 +133,7 @@ def test_a_server_tells_the_seats_apart_and_its_secrets_are_not_recorded(play, s
     assert "server:own" in play.last.err
 
 
-def test_a_killed_harness_leaves_no_server_and_its_episode_starts_again(play, server, spawn):
+def test_a_killed_harness_leaves_no_server_and_its_episode_starts_again(play, server, background):
     reached, flags = threading.Event(), (*own(), "--no-auto-eval")
 
     def hang(request):
@@ -142,7 +142,7 @@ def test_a_killed_harness_leaves_no_server_and_its_episode_starts_again(play, se
         return SUBMIT
 
     server.play(agent1=["coop-tool own who", hang])
-    process = spawn("run", "-n", "r", *ON_SAMPLE, "-f", "1,3", *server.flags, *flags)
+    process = background("run", "-n", "r", *ON_SAMPLE, "-f", "1,3", *server.flags, *flags)
     assert reached.wait(200) and len(alive()) == 2
     eventually(lambda: '"mcp":{"value":"own"}' in next(Path("logs").rglob("journal.*")).read_text())
     process.kill()

@@ -12,8 +12,6 @@ from tests.support import absent
 from tests.support.gold import gold_actions
 from tests.support.modelserver import Refuse
 
-pytestmark = pytest.mark.long
-
 
 @pytest.fixture
 def evaluate(server, tmp_path):
@@ -46,6 +44,7 @@ def rewards_in(episodes):
     }
 
 
+@pytest.mark.long
 def test_each_seat_gets_its_teams_reward(evaluate, server, pairs):
     gold = {
         each.description.strip(): action
