@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from cooperbench.core.text import shortened
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.tasks import Feature
 from cooperbench.grading import judging, testreports
@@ -255,7 +256,6 @@ def _read_run(
     else:
         passed, failed, skipped = testreports.summary_counts(output)
     needs_network = mode in ("full", "bare") and bool(result.exit_code and _OFFLINE.search(output))
-    half = _OUTPUT_KEPT // 2
     return SuiteRun(
         exit_code=result.exit_code,
         stopped=stopped,
@@ -274,5 +274,5 @@ def _read_run(
         starved=bool(result.exit_code and _OUT_OF_ROOM.search(output)),
         cut=len(reports) >= OUTPUT_LIMIT or (result.truncated and not reported),
         needs_network=needs_network and not passed,
-        output=f"{output[:half]}\n[…]\n{output[-half:]}" if output[_OUTPUT_KEPT:] else output,
+        output=shortened(output, _OUTPUT_KEPT),
     )
