@@ -33,6 +33,10 @@ def test_seats_are_graded_with_every_other_repeats_partner(cli, server, shop):
         for each in run.episodes
     }
     assert found == {("a", "a"): "pass", ("b", "b"): "pass", ("a", "b"): "fail", ("b", "a"): "fail"}
+    assert {arm: tally.rate for (arm, _), tally in run.tallies.items()} == {
+        "coop-step-limit-100, own partners": 1,
+        "coop-step-limit-100, swapped partners": 0,
+    }
     assert run.cost == 0 and len(server.requests) == calls
     assert "keep their verdicts" in cli("swap", "a", "b", "broken", "other", *flags).err
     assert "holds other episodes" in cli("swap", "a", "b", *flags[2:], "-n", "a").err

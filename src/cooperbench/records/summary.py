@@ -63,12 +63,18 @@ class Summary:
     def groups(self) -> dict[tuple[str, str], Tally]:
         """A tally for each arm and rule. Rows without a verdict count under every rule."""
         tallies = {}
-        for arm in dict.fromkeys(row.arm for row in self.rows):
-            rows = [row for row in self.rows if row.arm == arm]
+        for arm in dict.fromkeys(map(_arm_of, self.rows)):
+            rows = [row for row in self.rows if _arm_of(row) == arm]
             for rule in sorted({row.rule for row in rows if row.rule}) or [""]:
                 standings = [row.outcome for row in rows if row.rule in (rule, None)]
                 tallies[arm, rule] = Tally.of(standings)
         return tallies
+
+
+def _arm_of(row: Episode) -> str:
+    """A swap's own and swapped partners share a folder, and a rate of both would mean nothing."""
+    is_swapped = row.source and row.source.kind == "swap"
+    return row.given_name if is_swapped and row.given_name else row.arm
 
 
 def summarize(run: RunDir) -> Summary:
@@ -90,7 +96,7 @@ def write_summaries(run: RunDir) -> Summary:
         "skipped": tally.ungraded,
         "pass_rate": tally.rate,
     }
-    settings = {row.arm: row.setting for row in rows}
+    settings = {_arm_of(row): row.setting for row in rows}
     groups = [
         {"arm": arm, "setting": settings[arm], "rule": rule, **vars(group), "pass_rate": group.rate}
         for (arm, rule), group in summary.groups().items()
