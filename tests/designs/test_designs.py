@@ -41,6 +41,7 @@ def test_a_relay_hands_on_its_tree_and_its_note(play, server):
     assert "I built [1]." in second and "git merges" not in second
     assert TASK.features[1].description.strip() not in second
     assert episode.cost == pytest.approx(len(server.requests) * CALL_COST)
+    assert episode.input_tokens == 10 * episode.output_tokens == 1000 * len(server.requests)
     assert [each.name for each in episode.result().stages] == ["agent1", "agent2"]
     assert episode.evaluation().setting == "coop" and episode.steps == len(server.requests)
 
@@ -128,6 +129,7 @@ def test_best_of_submits_the_chosen_attempt_and_costs_them_all(play, server, cho
     episode = play(design="best-of", design_option=options)
     assert wrote and episode.outcome == "pass" and len(episode.result().stages) == 2
     assert episode.cost == pytest.approx(len(server.requests) * CALL_COST)
+    assert episode.input_tokens == 10 * episode.output_tokens == 1000 * len(server.requests)
 
 
 def test_a_fault_in_a_later_stage_pays_for_no_earlier_one_again(play, server):
@@ -154,6 +156,7 @@ def test_a_stage_is_forked_and_later_ones_are_played_again(play, server):
         assert (fork.outcome, fork.source.change["stage"], fork.resumed) == ("pass", stage, 0)
         assert len(server.requests) - before == paid
         assert fork.cost == pytest.approx(paid * CALL_COST)
+        assert fork.attempt_cost == pytest.approx(fork.input_tokens / 1000 * CALL_COST)
         assert sum(each.cost for each in fork.result().stages) == pytest.approx(fork.cost)
 
 

@@ -73,6 +73,9 @@ def test_a_fork_pays_only_for_what_follows_and_leaves_its_source_alone(fork):
     result = episode.result()
     assert result.total_cost == pytest.approx(len(fork.requests) * CALL_COST)
     assert (result.total_steps, result.resumed) == (7, 0)
+    (arm,) = api.report("f").arms  # an earlier cut must not make a change look dearer
+    assert arm.effort.mean_cost == pytest.approx(7 * CALL_COST)
+    assert arm.effort.total_cost == api.load("f").cost == result.total_cost
     assert result.source == RunDir(Path("logs/f")).config().source
     assert (
         result.source.change["edit"] == {"1": "Right."} and result.source.seats["agent1"].run == "r"

@@ -15,9 +15,9 @@ from cooperbench.core.files import digest
 from cooperbench.records.base import total_cost
 from cooperbench.records.config import RunConfig, Source
 from cooperbench.records.diagnosis import Audit, CauseKind, Diagnosis, Gap
-from cooperbench.records.events import Event
+from cooperbench.records.events import Event, ModelCall, read_events
 from cooperbench.records.identity import Identity, conditions_of
-from cooperbench.records.results import EpisodeResult, Said
+from cooperbench.records.results import EpisodeResult, Said, Usage
 from cooperbench.records.rundir import EpisodeDir, PairKey, logged_cost, pair_label
 from cooperbench.records.verdicts import Criterion, Evaluation, Suspicion
 
@@ -94,7 +94,8 @@ class Episode:
     features_passed: float | None = field(repr=False)  # their share, on the tree that was graded
     overlap: float | None = field(repr=False)  # the share of its working time with several seats
     audited: bool = field(repr=False)
-    attempt_cost: float | None = field(repr=False)  # `cost`, with whole builds and not its share
+    # `cost`, with whole builds and not its share of them, and with the calls that a fork kept.
+    attempt_cost: float | None = field(repr=False)
     spend: dict[str, float] = field(repr=False, hash=False)  # that cost by part, where it is known
     uses: dict[str, int] = field(repr=False, hash=False)  # of each mechanism that its seats had
     left_out: tuple[str, ...] = field(repr=False)  # what the patches lack, a phrase for each path
@@ -201,8 +202,13 @@ def read_episode(
     suspicions = verdict.suspect if verdict and _records(verdict, "suspect") else None
     suspect = why_suspect(suspicions or (), audit)
     resolver_cost = logged_cost(folder.resolver_file)
+    helpers = [each for each in ended.helpers if not each.seat]  # a seat's figures hold its own
+    resolver_calls = (e for e in read_events(folder.resolver_file) if isinstance(e, ModelCall))
+    beside_seats = sum([*helpers, *(call.usage for call in resolver_calls)], Usage())
     builds = [_build_cost(each) for each in folder.builds() if not unfair]
     played_cost = total_cost(builds) if builds else ended.total_cost
+    if source and source.kind == "fork":
+        played_cost = total_cost([*(e.cost for e in seats), *(e.cost for e in helpers)])
     series = Path(run).name if source else series_of(Path(run).name)
     planned_checksum = config.task_checksums.get(f"{folder.repo}/{folder.task_id}")
     return Episode(
@@ -229,8 +235,8 @@ def read_episode(
         steps=ended.total_steps,
         seconds=max(0.0, (ended.duration_seconds or 0.0) - (ended.waited_seconds or 0.0)),
         messages_sent=ended.messages_sent or (None if _may_have_talked(ended, folder) else 0),
-        input_tokens=sum(each.all_input_tokens for each in seats),
-        output_tokens=sum(each.output_tokens for each in seats),
+        input_tokens=sum(each.all_input_tokens for each in seats) + beside_seats.input_tokens,
+        output_tokens=sum(each.output_tokens for each in seats) + beside_seats.output_tokens,
         cause=diagnosis.cause.kind if diagnosis and diagnosis.cause else None,
         gap=diagnosis.gap if diagnosis else None,
         gap_source=diagnosis.source if diagnosis else None,

@@ -44,7 +44,8 @@ class Usage(Record):
     cache_write_tokens: int = 0
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(**{name: getattr(self, name) + count for name, count in other})
+        counts = {name: getattr(self, name) + getattr(other, name) for name in Usage.model_fields}
+        return Usage(**counts)
 
 
 class SeatResult(Usage):
