@@ -15,7 +15,7 @@ import tempfile
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -372,19 +372,10 @@ class _PublicFiles:
         return json.dumps(self._redacted(data), indent=1).encode() + b"\n"
 
     def _redacted(self, data: Any) -> Any:
-        return redaction.published(self._without_folders(data), self._secrets)
-
-    def _without_folders(self, data: Any) -> Any:
-        if isinstance(data, list):
-            return [self._without_folders(each) for each in data]
-        if not isinstance(data, dict):
-            return data
-        return {
-            name: redaction.replaced(value, self._folders)
-            if name in _OF_FAULTS
-            else self._without_folders(value)
-            for name, value in data.items()
-        }
+        data = _with_changed_fields(
+            data, _OF_FAULTS, lambda _, text: redaction.replaced(text, self._folders)
+        )
+        return redaction.published(data, self._secrets)
 
     def _refuse_secrets(self, file: Path, data: bytes, *, in_pieces: bool = False) -> None:
         """`in_pieces` looks for any half of a secret too, since git's deltas cut text anywhere."""
@@ -414,12 +405,20 @@ def _portable(study: Any) -> Any:
 
 
 def _without_transcript(data: Any) -> Any:
+    # `tests` stays whole, since a test may have the name of such a field.
+    return _with_changed_fields(data, ("tests", *_TRANSCRIPT_FIELDS), _TRANSCRIPT_FIELDS.get)
+
+
+def _with_changed_fields(
+    data: Any, names: Collection[str], change: Callable[[str, Any], Any]
+) -> Any:
+    """A copy of JSON data in which each field of these names holds `change(name, value)`."""
     if isinstance(data, list):
-        return [_without_transcript(each) for each in data]
+        return [_with_changed_fields(each, names, change) for each in data]
     if not isinstance(data, dict):
         return data
     return {
-        name: value if name == "tests" else _TRANSCRIPT_FIELDS.get(name, _without_transcript(value))
+        name: change(name, value) if name in names else _with_changed_fields(value, names, change)
         for name, value in data.items()
     }
 
