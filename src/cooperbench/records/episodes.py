@@ -15,10 +15,10 @@ from cooperbench.core.files import digest
 from cooperbench.records.base import total_cost
 from cooperbench.records.config import RunConfig, Source
 from cooperbench.records.diagnosis import Audit, CauseKind, Diagnosis, Gap
-from cooperbench.records.events import Event, ModelCall, read_events
+from cooperbench.records.events import Event
 from cooperbench.records.identity import Identity, conditions_of
 from cooperbench.records.results import EpisodeResult, Said, Usage
-from cooperbench.records.rundir import EpisodeDir, PairKey, logged_cost, pair_label
+from cooperbench.records.rundir import EpisodeDir, PairKey, logged_cost, paid_calls, pair_label
 from cooperbench.records.verdicts import Criterion, Evaluation, Suspicion
 
 Standing = Literal["pass", "fail", "error", "ungraded"]
@@ -201,9 +201,9 @@ def read_episode(
     audit = Audit.saved(folder) if result else None
     suspicions = verdict.suspect if verdict and _records(verdict, "suspect") else None
     suspect = why_suspect(suspicions or (), audit)
-    resolver_cost = logged_cost(folder.resolver_file)
+    resolver_calls = paid_calls(folder.resolver_file)
+    resolver_cost = total_cost(call.cost for call in resolver_calls)
     helpers = [each for each in ended.helpers if not each.seat]  # a seat's figures hold its own
-    resolver_calls = (e for e in read_events(folder.resolver_file) if isinstance(e, ModelCall))
     beside_seats = sum([*helpers, *(call.usage for call in resolver_calls)], Usage())
     builds = [_build_cost(each) for each in folder.builds() if not unfair]
     played_cost = total_cost(builds) if builds else ended.total_cost

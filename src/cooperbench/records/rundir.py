@@ -313,10 +313,13 @@ def set_aside(folder: Path, attempts: Path) -> None:
         folder.rename(attempts / str(max(taken, default=0) + 1))
 
 
+def paid_calls(events_file: Path) -> list[ModelCall]:
+    """The calls in a log, without those that a fork kept."""
+    return [e for e in read_events(events_file) if isinstance(e, ModelCall) and not e.kept]
+
+
 def logged_cost(events_file: Path) -> float | None:
-    """What was paid for the calls in a log. A fork did not pay for those that it kept."""
-    calls = (event for event in read_events(events_file) if isinstance(event, ModelCall))
-    return total_cost(call.cost for call in calls if not call.kept)
+    return total_cost(call.cost for call in paid_calls(events_file))
 
 
 def _pairs_in(root: Path) -> Iterator[tuple[Path, PairKey]]:
