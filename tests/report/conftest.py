@@ -51,8 +51,9 @@ def hostile_run(tmp_path):
 @pytest.fixture(scope="module")
 def browser():
     """For one module only: Playwright holds an event loop, which would stop other tests'."""
-    program = "chromium-headless-shell"  # it takes half the time of the whole browser
-    need(program := program if shutil.which(program) else "chromium")
+    shell = "chromium-headless-shell"  # it is lighter than the whole browser
+    program = shell if shutil.which(shell) else "chromium"
+    need(program)
     try:
         from playwright.sync_api import sync_playwright
     except ImportError:
