@@ -1,5 +1,6 @@
 """The `cooperbench` command."""
 
+import atexit
 import errno
 import gc
 import io
@@ -21,7 +22,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # no character may end a run by being printed
         sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(50_000)  # at the usual 700, a third of LiteLLM's import is spent collecting
-    argv = sys.argv[1:] if argv is None else argv
+    if argv is None:
+        argv = sys.argv[1:]
+        atexit.register(_collect_for_the_last_time)
     args = build_parser(argv).parse_args(argv)
 
     from cooperbench.api.calling import prepare_process
@@ -49,3 +52,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         console.complain("Interrupted.")
         return INTERRUPTED
     return status
+
+
+def _collect_for_the_last_time() -> None:
+    """Python would collect several times as it ends, which takes seconds once LiteLLM is loaded."""
+    gc.collect()
+    gc.freeze()

@@ -19,7 +19,7 @@ _turn = threading.Lock()
 os.chdir(os.environ["HOME"])
 os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_MODE="PRODUCTION")
 
-gc.set_threshold(50_000)  # at the usual 700, a third of the imports' time is spent collecting
+gc.disable()  # or half of a short run is spent looking through what its program imports
 job = json.loads(sys.stdin.readline())
 KEY = secrets.token_hex(16)  # keeps this machine's other users away from the port
 PATIENCE = 7 * 24 * 3600  # the gateway does the waiting and the retrying
@@ -52,6 +52,9 @@ class _Relay(BaseHTTPRequestHandler):
 
 
 def gateway_url():
+    """A driver calls this once it has imported its program."""
+    gc.freeze()
+    gc.enable()
     if job["own_network"]:
         with socket.socket() as probe:  # SIOCSIFFLAGS: bring the loopback device up
             fcntl.ioctl(probe, 0x8914, struct.pack("16sh22x", b"lo", 0x41))
