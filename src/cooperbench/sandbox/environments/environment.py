@@ -258,8 +258,7 @@ class Environments:
                 await builder.replay(dockerfile, progress)
             progress("sealing")
             base_commit = await sealing.seal(builder, task.runner, folder / "base.git")
-            modules, import_roots = await sealing.importable(builder)
-            versions = await sealing.installed(builder)
+            modules, import_roots, versions = await sealing.installed(builder)
             image = await builder.commit()
         built = BuildRecord(
             id=_new_id(),  # two builds of one recipe may install different versions

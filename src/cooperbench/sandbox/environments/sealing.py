@@ -7,6 +7,7 @@ installs stays, but for the repository's releases.
 
 import json
 from pathlib import Path
+from typing import NamedTuple
 
 from cooperbench.core.git import Repository
 from cooperbench.sandbox.environments.build import Builder, BuildFailed
@@ -33,20 +34,20 @@ new file mode 100644
 @@ -0,0 +1 @@
 +This stands in for a feature's tests.
 """
-_PYTHON_IMPORTS = f"""\
+_ASK_PYTHON = f"""\
 import json, pkgutil, sys
 ours = [path for path in sys.path if (path + "/").startswith("{REPO}/")]
 theirs = [path for path in sys.path if path and path not in ours]
 names = {{found[1] for found in pkgutil.iter_modules(theirs)}}
 names.update(sys.builtin_module_names, getattr(sys, "stdlib_module_names", ()))
-print(json.dumps([sorted(names), [path[len("{REPO}/"):] for path in ours]]))
-"""
-_PYTHON_VERSIONS = """\
-import json, importlib.metadata as m
-print(json.dumps({"pypi:%s" % d.metadata["Name"]: d.version for d in m.distributions()}))
+roots = [path[len("{REPO}/"):] for path in ours]
+print(json.dumps(dict(modules=sorted(names), import_roots=roots)))
+import importlib.metadata as m  # an old Python ends here
+versions = dict(("pypi:%s" % d.metadata["Name"], d.version) for d in m.distributions())
+print(json.dumps(dict(packages=versions)))
 """
 # The project's direct dependencies, and the global tools. Its lock file holds the rest.
-_NODE_VERSIONS = """\
+_ASK_NODE = """\
 const fs = require("fs"), own = require("./package.json"), tools = process.argv[1], found = {};
 const note = (root, name) => {
   const file = `${root}/${name}/package.json`;
@@ -54,9 +55,20 @@ const note = (root, name) => {
 };
 for (const name in { ...own.dependencies, ...own.devDependencies }) note("node_modules", name);
 if (fs.existsSync(tools)) for (const name of fs.readdirSync(tools)) note(tools, name);
-console.log(JSON.stringify(found));
+console.log(JSON.stringify({ packages: found }));
 """
 _ASK_BOTH = 'python3 -c "$1"; [ -f package.json ] && node -e "$2" "$(npm root -g)"'
+_PACK_BASE = """\
+set -e -o pipefail
+git rev-parse HEAD
+git rev-list --objects -1 HEAD -- | git pack-objects -q --stdout
+"""
+
+
+class Installed(NamedTuple):
+    modules: list[str]  # what Python can import from outside the repository
+    import_roots: list[str]  # the repository's folders that are on Python's path
+    packages: dict[str, str]  # the version of each, by names such as `pypi:click`
 
 
 async def limit_to(day: str, builder: Builder, recipe: str) -> None:
@@ -87,15 +99,14 @@ async def seal(builder: Builder, runner: str, repository: Path) -> str:
         if installs and not installs.splitlines()[-1].startswith(b"0 "):
             raise builder.failure("An install in runner.sh", rehearsal)
     await builder.run(["bash", "-c", script("seal.sh")], "Sealing")
-    if not (await builder.attempt(["python3", "-c", "import importlib.metadata"])).exit_code:
-        forget = ["python3", "-I", "-c", script("forget_releases.py")]
-        await builder.run(forget, "Removing releases of the repository's own packages")
+    forgot = await builder.attempt(["python3", "-I", "-c", script("forget_releases.py")])
+    has_python = ["python3", "-c", "import importlib.metadata"]
+    if forgot.exit_code and not (await builder.attempt(has_python)).exit_code:
+        raise builder.failure("Removing releases of the repository's own packages", forgot)
 
-    listing = ["git", "rev-list", "--objects", "-1", "HEAD", "--"]
-    objects = await builder.run(listing, "Listing the base", log=False)
-    base = objects.partition(b"\n")[0].decode()
-    packing = ["git", "pack-objects", "-q", "--stdout"]
-    pack = await builder.run(packing, "Packing", objects, log=False)
+    packed = await builder.run(["bash", "-c", _PACK_BASE], "Packing the base", log=False)
+    commit, _, pack = packed.partition(b"\n")
+    base = commit.decode()
     await Repository.create(repository, base).run("index-pack", "--stdin", stdin=pack)
 
     wheels = f"{HOME}/wheels {builder.env.get('PIP_FIND_LINKS', '')}".strip()
@@ -103,16 +114,12 @@ async def seal(builder: Builder, runner: str, repository: Path) -> str:
     return base
 
 
-async def importable(builder: Builder) -> tuple[list[str], list[str]]:
-    """What Python can import from outside the repository, and the folders in it on its path."""
-    python = await builder.attempt(["python3", "-c", _PYTHON_IMPORTS], log=False)
-    modules, roots = ([], []) if python.exit_code else json.loads(python.stdout.splitlines()[-1])
-    return modules, roots
-
-
-async def installed(builder: Builder) -> dict[str, str]:
-    """The version of each Python and Node package, by names such as `pypi:click`."""
-    ask = ["sh", "-c", _ASK_BOTH, "-", _PYTHON_VERSIONS, _NODE_VERSIONS]
-    lines = (await builder.attempt(ask, log=False)).stdout.splitlines()
-    answers = [json.loads(line) for line in lines if line.startswith(b"{")]
-    return dict(sorted((name, str(version)) for each in answers for name, version in each.items()))
+async def installed(builder: Builder) -> Installed:
+    """What the image's Python and Node say that they have."""
+    asked = await builder.attempt(["sh", "-c", _ASK_BOTH, "-", _ASK_PYTHON, _ASK_NODE], log=False)
+    modules, roots, packages = [], [], dict[str, str]()
+    for answer in (json.loads(line) for line in asked.stdout.splitlines() if line.startswith(b"{")):
+        modules += answer.get("modules", [])
+        roots += answer.get("import_roots", [])
+        packages |= {name: str(version) for name, version in answer.get("packages", {}).items()}
+    return Installed(modules, roots, dict(sorted(packages.items())))
