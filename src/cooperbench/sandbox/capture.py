@@ -43,7 +43,8 @@ async def capture(sandbox: Sandbox, repository: Repository, *, history: bool = F
 
     async def attempt(stage: str) -> Result:
         command = f". {folder}/snapshot.sh {stage} {repository.base}"
-        return await sandbox.run(command, timeout=_SECONDS, env={"COOPERBENCH_SNAPSHOT": folder})
+        env = {"LC_ALL": "C", "COOPERBENCH_SNAPSHOT": folder}
+        return await sandbox.run(command, timeout=_SECONDS, env=env)
 
     async def run(stage: str) -> str:
         if (result := await attempt(stage)).exit_code != 0:

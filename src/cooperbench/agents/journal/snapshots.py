@@ -273,7 +273,7 @@ class Snapshots:
         variables |= {**self._scan, "FOLLOWED": " ".join(self.followed)}
         result = await self._sandbox.run(
             f"set -e; . $STORE/functions; {code}",
-            env={"STORE": _STORE, "TREE": self._tree or "", **limits, **variables},
+            env={"LC_ALL": "C", "STORE": _STORE, "TREE": self._tree or "", **limits, **variables},
             timeout=_SECONDS,
             output_limit=DIFF_LIMIT,
         )

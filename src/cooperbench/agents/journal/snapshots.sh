@@ -2,7 +2,7 @@
 # whose index lasts between calls, so a call reads only the files that have changed.
 set -e -o pipefail
 exec 2>/dev/null
-export GIT_CONFIG_NOSYSTEM=1 GIT_CONFIG_GLOBAL=/dev/null LC_ALL=C GIT_LITERAL_PATHSPECS=1
+export GIT_CONFIG_NOSYSTEM=1 GIT_CONFIG_GLOBAL=/dev/null GIT_LITERAL_PATHSPECS=1
 cd /workspace/repo
 shopt -s expand_aliases # in a pipe, a function would take a second process
 alias theirs='git -c core.fsmonitor= -c core.hooksPath=/dev/null --git-dir=.git'

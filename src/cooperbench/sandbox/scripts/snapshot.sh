@@ -3,7 +3,7 @@
 set -e -o pipefail
 out=$COOPERBENCH_SNAPSHOT
 exclude=/opt/cooperbench/exclude # written last in a build, so whatever is newer is the agent's
-export GIT_CONFIG_NOSYSTEM=1 GIT_CONFIG_GLOBAL=/dev/null LC_ALL=C GIT_LITERAL_PATHSPECS=1
+export GIT_CONFIG_NOSYSTEM=1 GIT_CONFIG_GLOBAL=/dev/null GIT_LITERAL_PATHSPECS=1
 [[ -d /workspace/repo ]] || { rm -f /workspace/repo && mkdir -p /workspace/repo; }
 cd /workspace/repo
 shopt -s expand_aliases # in a pipe, a function would take a second process

@@ -3,6 +3,7 @@
 # The host calls these functions over standard input, one at a time, and reads each answer from
 # standard output. Standard error carries one-line notices, which need no request:
 # "exit JOB CODE", "closed JOB" and "knock CALL". Names start with _cb to stay out of the way.
+# Helper programs get LC_ALL=C, since loading a locale is much of what they would do.
 
 set -m # each job gets its own process group, and no signal is ignored on its behalf
 ulimit -c 0
@@ -24,7 +25,7 @@ _cb_start() {
         # Past the cap, output is thrown away for a while, and then the pipe breaks: `yes` ends.
         exec 3> >(
             ulimit -f "$2"
-            cat >"$_cb_job.out" || head -c 1073741824 >/dev/null
+            LC_ALL=C cat >"$_cb_job.out" || head -c 1073741824 >/dev/null
             echo "closed $1" >&2
         )
         (
@@ -84,7 +85,7 @@ _cb_read() {
 
 # A tar archive of this many bytes follows. All of it is read even if tar fails.
 _cb_write() {
-    local _cb_status _cb_rest
+    local -x LC_ALL=C _cb_status _cb_rest
     {
         tar -xf - -C / 2>&1
         _cb_status=$?
