@@ -12,6 +12,7 @@ import pytest
 
 from cooperbench.cli.main import main
 from cooperbench.dataset.catalog import SAMPLE, Dataset
+from cooperbench.grading import reruns
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.spec.run import RunSpec
 from cooperbench.runner.runtime import Runtime
@@ -218,6 +219,13 @@ def session_engine():
 def engine(session_engine, apart_from_the_machine):
     os.environ["DOCKER_HOST"] = session_engine.host
     return session_engine
+
+
+@pytest.fixture
+def one_attempt(monkeypatch):
+    """Where suites are steady, a failure needs no confirming. test_reruns.py tests that."""
+    monkeypatch.setattr(reruns, "_GOLD_RUNS", 1)
+    monkeypatch.setattr(reruns, "_ATTEMPTS", 1)
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ def repo(tmp_path):
 
 
 @pytest.fixture
-def make(cli, repo, shared):
+def make(cli, repo, shared, one_attempt):
     """Run `task new` or `task mine` on the repository.
 
     Most histories begin alike. Under one URL, tests share the builds and the suites of the commits

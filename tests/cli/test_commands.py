@@ -80,6 +80,7 @@ def test_a_run_stays_in_its_log_folder(cli, name):
 def test_a_terminal_gets_the_live_display():
     reader, terminal = pty.openpty()
     command = [sys.executable, "-m", "cooperbench", "run", *map(str, ON_SAMPLE), "-a", "noop"]
+    command += ["--setting", "solo"]
     env = {**os.environ, "TERM": "xterm", "COLUMNS": "120"}
     with subprocess.Popen(command, stdout=terminal, stderr=terminal, env=env):
         os.close(terminal)

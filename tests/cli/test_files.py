@@ -11,7 +11,7 @@ import pytest
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.records.rundir import RunDir
 from tests.conftest import ON_SAMPLE
-from tests.support import eventually
+from tests.support import eventually, sleeper
 
 
 def test_a_dotenv_is_read_as_any_text_file_is(cli):
@@ -48,9 +48,8 @@ def test_work_is_kept_beside_bulk_and_what_is_left_out_is_named(play, shop):
 
 
 @pytest.mark.parametrize("through", ["", "| cat"])
-def test_a_closed_terminal_saves_the_patches_and_exits_with_130(server, through):
-    server.play(solo=["echo x >>shop/cart.py", "sleep 600"])
-    run = ["run", "-n", "r", *ON_SAMPLE, "-f", "1,3", "--setting", "solo", *server.flags]
+def test_a_closed_terminal_saves_the_patches_and_exits_with_130(through):
+    run = ["run", "-n", "r", *ON_SAMPLE, "-f", "1,3", *sleeper.FLAGS]
     # As a login shell does, this passes the hang-up on to its job.
     login = f'trap "trap : HUP; kill -HUP 0" HUP; {{ trap : HUP; "$@"; echo $? >status; }} {through} & wait; wait'
     command = ["bash", "-c", login, "-", sys.executable, "-m", "cooperbench", *map(str, run)]
@@ -63,14 +62,14 @@ def test_a_closed_terminal_saves_the_patches_and_exits_with_130(server, through)
         def asleep():
             with open(master, "rb", buffering=0, closefd=False) as screen:
                 screen.read()
-            return len(server.requests) == 2
+            return sleeper.ASLEEP.exists()
 
         try:
             eventually(asleep)
         finally:
             os.close(master)
         assert eventually(lambda: Path("status").exists() and Path("status").read_text()) == "130\n"
-    assert b"+x" in next(Path("logs").rglob("solo.patch")).read_bytes()
+    assert b"+# mine" in next(Path("logs").rglob("solo.patch")).read_bytes()
 
 
 def test_a_patch_that_lost_lines_after_its_episode_is_an_error(cli):

@@ -8,7 +8,7 @@ and the scripted server answers for every OpenAI model.
   that defines the class in a `file.py:Class` of its page.
 - Each `cooperbench …` line of a shell block must parse. It is then run, with the sample in place of
   its tasks and the scripted server in place of its model, unless `_needs` finds that it cannot be.
-  Nothing is repeated more than twice.
+  A command is repeated at most twice, and a study once.
 - `<!-- not run: why -->` before a block leaves it at compiling or parsing.
 """
 
@@ -62,7 +62,7 @@ def test_the_examples_work(page, reader, server):
         shutil.copytree("dataset/shop_task/task1/feature3", "dataset/shop_task/task1/feature4")
     for block in found:
         if block.file:
-            Path(block.file).write_text(re.sub(r"(?m)^repeats: \d+", "repeats: 2", block.code))
+            Path(block.file).write_text(re.sub(r"(?m)^repeats: \d+", "repeats: 1", block.code))
         for file, name in re.findall(r"([\w-]+\.py):(\w+)", text):
             if re.search(rf"^class {name}\b", block.code, re.M):
                 Path(file).write_text(block.code)

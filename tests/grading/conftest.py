@@ -3,7 +3,6 @@ import functools
 
 import pytest
 
-from cooperbench.grading import reruns
 from cooperbench.grading.collector import Grading
 from cooperbench.grading.grader import Grader
 from cooperbench.grading.submissions import Submission
@@ -19,13 +18,6 @@ def calc(tmp_path_factory):
     command = "python -m pytest tests/test_calc.py -v"
     root = tmp_path_factory.mktemp("dataset")
     return bring_pytest(make_task(root, "calc_task", FILES, FEATURES, command, extra=WITH_PYTEST))
-
-
-@pytest.fixture
-def one_attempt(monkeypatch):
-    """These suites are steady, so a failure needs no confirming. test_reruns.py tests that."""
-    monkeypatch.setattr(reruns, "_GOLD_RUNS", 1)
-    monkeypatch.setattr(reruns, "_ATTEMPTS", 1)
 
 
 @pytest.fixture

@@ -168,24 +168,21 @@ def test_seats_start_together_and_one_that_fails_costs_nothing(play, server, mon
     assert not list(own_folder(cache_dir(), "local").iterdir())
 
 
-def test_one_command_runs_both_settings_and_reports_the_deficit(cli):
-    assert "33.3" in cli("run", *ON_SAMPLE, "-a", "oracle", "--setting", "both").out
-
-
 def test_a_team_budget_is_shared(play, server):
     episode = play("--budget", "team", "--step-limit", 5, agent1=["true"] * 9, agent2=["true"] * 9)
     assert episode.result().total_steps == len(server.requests) == 5
 
 
 @pytest.mark.parametrize(
-    ("flags", "rate"),
+    ("flags", "episodes", "shown"),
     [
-        (["-a", "oracle", "--setting", "solo"], "100.0% (3 of 3)"),
-        (["-a", "oracle"], "66.7% (2 of 3)"),
-        (["-a", "noop"], "0.0% (0 of 3)"),
+        (["-a", "oracle", "--setting", "both"], 6, ["100.0% (3 of 3)", "66.7% (2 of 3)", "33.3"]),
+        (["-a", "noop", "-f", "1,3"], 1, ["0.0% (0 of 1)"]),
     ],
 )
-def test_oracle_and_noop_need_no_model(cli, flags, rate):
+def test_oracle_and_noop_need_no_model_and_both_settings_give_a_deficit(
+    cli, flags, episodes, shown
+):
     ran = cli("run", *ON_SAMPLE, *flags)
-    assert ran.status == 0 and rate in ran.out
-    assert "[3/3]" in ran.err and "\x1b" not in ran.err + ran.out
+    assert ran.status == 0 and all(each in ran.out for each in shown)
+    assert f"[{episodes}/{episodes}]" in ran.err and "\x1b" not in ran.err + ran.out

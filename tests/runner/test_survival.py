@@ -15,7 +15,7 @@ import pytest
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.records.rundir import RunDir
 from tests.conftest import ON_SAMPLE
-from tests.support import eventually
+from tests.support import eventually, sleeper
 from tests.support.drill import drill
 from tests.support.images import busybox_layer
 from tests.support.modelserver import CALL_COST, SUBMIT, Refuse, bash, step_of
@@ -116,10 +116,9 @@ def test_the_first_interrupt_saves_patches(background, server, solo):
     assert summary()["total_cost"] == pytest.approx(4 * CALL_COST)
 
 
-def test_an_interrupt_that_also_ends_the_reader_of_the_output_saves_patches(spawn, server, solo):
-    server.play(solo=[EDIT, "sleep 600"])
-    process = spawn(*solo, "-f", "1,2")
-    eventually(lambda: len(server.requests) == 2)
+def test_an_interrupt_that_also_ends_the_reader_of_the_output_saves_patches(spawn):
+    process = spawn("run", "-n", "r", *ON_SAMPLE, "-f", "1,2", *sleeper.FLAGS)
+    eventually(sleeper.ASLEEP.exists)
     process.stdout.close()  # as `tee` does
     process.send_signal(signal.SIGINT)
     process.wait()

@@ -5,10 +5,13 @@ import shutil
 import socket
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
 from cooperbench.core.files import cache_dir
+
+UNCOLLECTED = {"PYTHONPATH": str(Path(__file__).with_name("uncollected"))}
 
 
 def absent(reason):

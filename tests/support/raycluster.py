@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from cooperbench.core.files import remove_tree
-from tests.support import need
+from tests.support import UNCOLLECTED, need
 
 _INSIDE = "COOPERBENCH_RAY_CONFINED"
 _OWN_PROCESSES = ["--pid", "--fork", "--kill-child", "--mount-proc"]
@@ -42,7 +42,7 @@ def confined(command, **options):
     env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
     env.pop("PYTEST_XDIST_WORKER", None)
     env.pop("RAY_ADDRESS", None)
-    env |= {
+    env |= UNCOLLECTED | {
         _INSIDE: "1",
         "HOME": str(home),
         "RAY_TMPDIR": str(home),

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from cooperbench import api
-from tests.support import absent
+from tests.support import UNCOLLECTED, absent
 from tests.support.gold import gold_actions
 from tests.support.modelserver import Refuse
 
@@ -26,7 +26,7 @@ def evaluate(server, tmp_path):
             *("--env.taskset.dataset-dir", api.SAMPLE, "--env.taskset.repo", "shop_task"),
             *("--env.options", json.dumps({"backend": "local", **options}), *flags),
         ]
-        env = os.environ | {"KEY": "sk-dummy-key", "HOME": str(tmp_path)}
+        env = os.environ | UNCOLLECTED | {"KEY": "sk-dummy-key", "HOME": str(tmp_path)}
         done = subprocess.run(command, env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         (file,) = Path("outputs").glob("*/traces.jsonl")
