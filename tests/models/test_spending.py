@@ -38,6 +38,20 @@ def test_a_model_without_a_price_is_refused_before_any_call(play, server):
     assert "no known price" in play.last.err and not server.requests
 
 
+@pytest.mark.parametrize(
+    ("command", "remedy"),
+    [
+        (["run", *ON_SAMPLE], "--cost-limit 0"),
+        (["run", *ON_SAMPLE, "--max-cost", 1], "--cost-limit 0 --max-cost 0"),
+        (["run", *ON_SAMPLE, "--max-cost", 1, "--cost-limit", 0], "--max-cost 0"),
+        (["task", "new", ".", "--pr", 1, "--max-cost", 1], "--max-cost 0"),
+    ],
+)
+def test_that_refusal_names_just_the_limits_that_are_set(cli, server, command, remedy):
+    ran = cli(*command, *server.flags[2:], "-m", "hosted_vllm/acme/brand-new")
+    assert f"set no limit: {remedy}." in " ".join(ran.err.split())
+
+
 def test_a_first_reply_of_unknown_cost_is_kept_though_the_run_stops(play, server):
     first = Say(bash("echo mine >new").message, usage=None)
     play("--no-auto-eval", solo=[first], status=1)

@@ -111,17 +111,17 @@ def prepare_run(study: StudySpec, new_plan: Callable[..., Plan] = Plan) -> Ready
     named = {arm: NamedModels(spec) for arm, spec in study.arms.items()}
     for experiment, players in ((each.experiment, each.players) for each in plan.arms):
         spec = study.arms[arm := experiment.arm]
+        limits = {"cost_limit": experiment.limits.cost, "max_cost": plan.max_cost}
         with study.about(arm):
             with about("seat" if spec.seat else "model"):
-                limited = bool(experiment.limits.cost or plan.max_cost)
-                models[arm] = [checked_model(player.model(), limited) for player in players]
+                models[arm] = [checked_model(player.model(), **limits) for player in players]
             with about("design_option"):
                 for name in further_models(experiment):
                     model = named[arm](name) if name else models[arm][0]
-                    if not checked_model(model, limited):
+                    if not checked_model(model, **limits):
                         raise InputError("It calls a model, and its first seat has none. Name one.")
             with about("resolver"):
-                resolver = checked_model(resolver_of(spec), bool(plan.max_cost))
+                resolver = checked_model(resolver_of(spec), max_cost=plan.max_cost)
         if resolver:
             resolvers[arm] = resolver
         if experiment.mcp:
@@ -142,6 +142,7 @@ def run_grading(spec: RunSpec) -> Grading:
 
 
 def resolver_of(spec: RunSpec) -> ProviderModel | None:
+    """It is none of the arm's named models, which go to Ray workers with their keys."""
     return NamedModels(spec)(spec.resolver) if spec.resolver else None
 
 

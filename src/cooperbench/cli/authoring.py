@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cooperbench.agents.models.meter import Account, Meter
+from cooperbench.agents.models.protocol import Model
 from cooperbench.authoring.composing import compose
 from cooperbench.authoring.context import AuthoringContext
 from cooperbench.authoring.describing import NONE_HIDDEN
@@ -30,7 +31,7 @@ from cooperbench.grading.grader import Grader
 from cooperbench.records.events import EventLog
 from cooperbench.report.console import complain, out, say, show, table
 from cooperbench.report.tables import dollars
-from cooperbench.runner.runtime import grading_of, model_of, price_of, runtime_of
+from cooperbench.runner.runtime import grading_of, helper_model, runtime_of
 from cooperbench.sandbox.processes import scratch_folder
 
 _REPOSITORIES_AT_ONCE = 4  # their builds and suites wait for a core as ever
@@ -160,7 +161,8 @@ async def _equipment(
 ) -> AsyncIterator[tuple[Grader, Path, Meter | None]]:
     """A grader, a scratch folder and the model's meter, which all repositories share."""
     runtime = runtime_of(spec, usual_env)
-    with _metered(spec, model) if model else contextlib.nullcontext() as meter:
+    chosen = helper_model(spec, model, spec.max_cost)
+    with _metered(spec, chosen) if chosen else contextlib.nullcontext() as meter:
         async with (
             scratch_folder(runtime.cache, "local") as scratch,  # outlives the suites that read it
             runtime.grader(grading_of(spec), say) as grader,
@@ -169,11 +171,8 @@ async def _equipment(
 
 
 @contextlib.contextmanager
-def _metered(spec: AuthoringOptions, name: str) -> Iterator[Meter]:
-    """Meter the model `name`. What it was asked and what it cost are kept however the work ends."""
-    model = model_of(spec, name, price_of(spec))
-    if spec.max_cost and not model.priced:
-        raise InputError(f"{name} has no known price, which --max-cost needs. Give --price.")
+def _metered(spec: AuthoringOptions, model: Model) -> Iterator[Meter]:
+    """What the model was asked and what it cost are kept however the work ends."""
     folder = spec.log_dir / "authoring" / f"{datetime.now():%Y%m%d-%H%M%S-%f}"
     folder.mkdir(parents=True)
     account = Account(cap=spec.max_cost or None)

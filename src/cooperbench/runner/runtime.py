@@ -26,6 +26,7 @@ from cooperbench.records.spec.groups import (
     SandboxOptions,
     SuiteOptions,
 )
+from cooperbench.records.spec.options import flag
 from cooperbench.sandbox.backends import open_backend
 from cooperbench.sandbox.environments.environment import Environments, Recipe
 
@@ -132,14 +133,16 @@ def helper_model(
     spec: ProviderOptions, name: str | None, max_cost: float | None = None
 ) -> ProviderModel | None:
     """A command's one model, such as its judge or its resolver, if it names one."""
-    return checked_model(model_of(spec, name, price_of(spec)), bool(max_cost)) if name else None
+    return checked_model(model_of(spec, name, price_of(spec)), max_cost=max_cost) if name else None
 
 
-def checked_model(model: ProviderModel | None, has_cost_limit: bool) -> ProviderModel | None:
-    if model and has_cost_limit and not model.priced:
+def checked_model(model: ProviderModel | None, **limits: float | None) -> ProviderModel | None:
+    """The model, if it has the price that these limits need. Each is named by its option."""
+    lifted = [f"{flag(option)} 0" for option, dollars in limits.items() if dollars]
+    if model and lifted and not model.priced:
         raise InputError(
             f"{model.name} has no known price, so a cost limit cannot be held. Give --price IN,OUT "
-            "in dollars for a million tokens, or set no limit: --cost-limit 0, and no --max-cost."
+            f"in dollars for a million tokens, or set no limit: {' '.join(lifted)}."
         )
     return model
 

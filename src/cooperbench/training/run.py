@@ -108,7 +108,7 @@ class TrainingRun:
             raise InputError(f"{seat}'s agent makes its own sandbox, so it cannot be a partner.")
         if partner.player.model == POLICY:
             raise InputError(f"{seat} needs a model, as in '{partner.player.agent},MODEL'.")
-        return checked_model(partner.model(), bool(self.experiment.limits.cost))
+        return checked_model(partner.model(), cost_limit=self.experiment.limits.cost)
 
     async def open(self) -> None:
         if self._is_open:
