@@ -140,7 +140,8 @@ def main_thread_seconds(devtools):
 def main(folder, sources):
     os.environ["COOPERBENCH_CACHE"] = str(folder / "cache")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        program = shutil.which("chromium") or shutil.which("chromium-headless-shell")
+        browser = playwright.chromium.launch(executable_path=program)
         time_scrolling(browser, folder)
         run = large_run(folder / "large", sources)
         time_served(browser, "first view", run)

@@ -190,6 +190,29 @@ async def test_stages_reach_the_driver_as_they_go_and_resume_from_there(site):
     assert episode.cost == 4 and episode.patches()["agent2"].endswith(b"+work\n+work\n")
 
 
+ASKS = """\
+import os
+from cooperbench.api import Design
+
+class Asks(Design):
+    def models(self):
+        return ["helper"]
+
+    async def run(self, episode):
+        raise ValueError(f"The worker has {os.environ.get('XAI_REGION')}.")
+"""
+
+
+async def test_a_providers_settings_reach_workers_where_only_a_helper_calls_it(site):
+    (file := Path.home() / "asks.py").write_text(ASKS)
+    os.environ["XAI_REGION"] = "the driver's setting"
+    pair = Dataset(site.dataset_dir).task("shop_task", 1).pair([1, 2])
+    arm = Experiment(arm="asks", setting=f"{file}:Asks", shape=Design.shape, agent="noop")
+    plan = Plan(RunDir(site.log_dir / "asks"), [ArmPlan(arm, [pair])])
+    (row,) = (await scheduler.run(plan, site, Progress(), grading=None)).summary.rows
+    assert "The worker has the driver's setting." in row.why
+
+
 async def test_workers_wait_out_an_outage_together_and_then_give_up(site):
     gate, said = Path.home() / "provider-is-back", []
 

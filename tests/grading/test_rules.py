@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from cooperbench import api
 from cooperbench.grading import rules, suites
 from cooperbench.grading.evidence import Applied, Evidence, Missing
 from cooperbench.records.events import read_events
@@ -151,6 +152,8 @@ def test_the_resolver_is_logged_billed_and_tested(
     assert json.loads(Path("logs/r/summary.json").read_text())["total_cost"] == pytest.approx(
         CALL_COST
     )
+    exported = api.export("r").rows[0]  # the oracle itself uses no tokens
+    assert (exported["input_tokens"], exported["output_tokens"]) == (1000, 100)
 
     cli("eval", "-n", "r", *ON_SAMPLE, *flags, "--force")
     assert len(server.requests) == 1
