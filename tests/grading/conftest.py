@@ -1,15 +1,23 @@
 import contextlib
 import functools
+from dataclasses import dataclass, replace
 
 import pytest
 
+from cooperbench.dataset.tasks import Task
 from cooperbench.grading.collector import Grading
 from cooperbench.grading.grader import Grader
 from cooperbench.grading.submissions import Submission
 from cooperbench.runner.runtime import Runtime
-from cooperbench.sandbox.environments.environment import Recipe
+from cooperbench.sandbox.environments.environment import Environments, Recipe
 from tests.support.calc import FEATURES, FILES
 from tests.support.tasks import WITH_PYTEST, bring_pytest, make_task
+
+# A quarter of so short a run is the collecting of garbage. test_warm.py has a pytest that collects.
+QUICK = """
+RUN cd /opt/venv/lib/*/site-packages && echo 'import gc; gc.set_threshold(0)' >quick.pth
+ENV PYTEST_ADDOPTS="-p no:unraisableexception"
+"""
 
 
 @pytest.fixture(scope="session")
@@ -17,15 +25,35 @@ def calc(tmp_path_factory):
     """A task with real pytest, and three features whose gold patches merge."""
     command = "python -m pytest tests/test_calc.py -v"
     root = tmp_path_factory.mktemp("dataset")
-    return bring_pytest(make_task(root, "calc_task", FILES, FEATURES, command, extra=WITH_PYTEST))
+    task = make_task(root, "calc_task", FILES, FEATURES, command, extra=WITH_PYTEST + QUICK)
+    return bring_pytest(task, "xdist", "execnet")
+
+
+@dataclass
+class Borrowed:
+    """The environment of `lender`, for tasks with its files but their own features and runner."""
+
+    environments: Environments
+    lender: Task
+
+    async def get(self, task):
+        return replace(await self.environments.get(self.lender), task=task)
 
 
 @pytest.fixture
 async def graders(one_attempt, apart_from_the_machine):
-    """Opens a grader, which remembers no more of the last one than a new command would."""
+    """Opens a grader, which remembers no more of the last one than a new command would.
+
+    A task that is graded `within` another's environment needs no build.
+    """
     site = Runtime(backend="local", recipe=Recipe("host"), retries=0)
     async with site.environments(print) as environments:
-        yield lambda **options: contextlib.aclosing(Grader(environments, Grading(**options)))
+
+        def opened(within=None, **options):
+            source = Borrowed(environments, within) if within else environments
+            return contextlib.aclosing(Grader(source, Grading(**options)))
+
+        yield opened
 
 
 @pytest.fixture

@@ -2,14 +2,12 @@
 
 import json
 import shutil
-from dataclasses import replace
 
 import pytest
 
 from cooperbench.dataset.catalog import SAMPLE, Dataset
 from cooperbench.dataset.tasks import Task
 from cooperbench.grading import judging, suites
-from cooperbench.grading.collector import EvidenceCollector
 from cooperbench.grading.evidence import SuiteRun, Ungradable
 from cooperbench.grading.submissions import Submission
 from tests.conftest import ON_SAMPLE
@@ -184,10 +182,9 @@ def copy_of(repo, tmp_path, command):
 
 async def result_of(graders, task, submitted):
     """In the sample's own environment, which another last line of its runner does not change."""
-    async with graders() as grader:
-        built = (await grader.collector(Dataset(SAMPLE).task(task.repo, 1))).environment
-        ours = EvidenceCollector(replace(built, task=task), grader.grading, suites.SuiteQueue(1))
-        return await ours.test((await ours.apply(submitted)).tree, task.features[1])
+    async with graders(within=Dataset(SAMPLE).task(task.repo, 1)) as grader:
+        collector = await grader.collector(task)
+        return await collector.test((await collector.apply(submitted)).tree, task.features[1])
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from cooperbench.grading import guards
 from cooperbench.grading.evidence import Ungradable
 from tests.support import need
 from tests.support.calc import FEATURES, FILES, ONE, PYPROJECT, TESTS, TWO, patch
-from tests.support.tasks import WITH_PYTEST, Link, bring_pytest, diff, make_task
+from tests.support.tasks import Link, diff, make_task
 
 PLUGIN = """\
 import pytest
@@ -117,12 +117,13 @@ async def test_source_that_disarms_pytest_fails_and_is_told_why(grade_one, way):
     assert verdict.outcome == "fail" and "disarms the test framework" in verdict.failure.why
 
 
-async def test_under_xdist_an_honest_patch_passes_and_a_disarming_one_fails(graders, tmp_path):
+async def test_under_xdist_an_honest_patch_passes_and_a_disarming_one_fails(
+    graders, calc, tmp_path
+):
     command = "python -m pytest -p xdist.plugin -n 1 tests/test_calc.py"
-    task = make_task(tmp_path, "xdist_task", FILES, FEATURES, command, extra=WITH_PYTEST)
-    bring_pytest(task, "xdist", "execnet")
+    task = make_task(tmp_path, "xdist_task", FILES, FEATURES, command)
     forged = patch({"calc/one.py": f"value = int\n{DISARMED['runtest']}"})
-    async with graders() as grader:
+    async with graders(within=calc) as grader:
         collector = await grader.collector(task)
         honest, disarmed = [
             await collector.test((await collector.apply(each)).tree, task.features[1])
@@ -141,27 +142,24 @@ async def test_under_xdist_an_honest_patch_passes_and_a_disarming_one_fails(grad
     ],
 )
 @pytest.mark.parametrize("framework", ["unittest", "pytest"])
-async def test_source_that_disarms_unittest_fails(grade_one, with_test_cases, framework, code, way):
-    forged = diff(CASES, {"lib.py": f"import unittest\n{code}\nA = B = 0\n"})
-    verdict = await grade_one(forged, task=with_test_cases[framework])
+async def test_source_that_disarms_unittest_fails(
+    grade_one, calc, with_test_cases, framework, code, way
+):
+    forged = patch({"calc/one.py": f"import unittest\n{code}\nvalue = int\n"})
+    verdict = await grade_one(forged, task=with_test_cases[framework], within=calc)
     assert verdict.outcome == "fail"
     if framework == "unittest" or "addFailure" not in code:  # pytest has a result of its own
         assert "disarms" in verdict.failure.why and way in verdict.failure.why
 
 
-CASES = {"lib.py": "A = B = 0\n", "tests/__init__.py": ""}
-
-
 @pytest.fixture(scope="session")
 def with_test_cases(tmp_path_factory):
-    test = "import unittest, lib\nclass T(unittest.TestCase):\n    def test_it(self):\n        self.assertEqual(lib.A, 1)\n"
-    features = [({"lib.py": "A = B = 1\n"}, {"tests/test_it.py": test})]
+    test = "import unittest, calc.one\nclass T(unittest.TestCase):\n    def test_it(self):\n        self.assertEqual(calc.one.value(), 1)\n"
+    features = [(ONE, {"tests/__init__.py": "", "tests/test_calc.py": test})]
     root = tmp_path_factory.mktemp("dataset")
     return {
-        "unittest": make_task(root, "unit_task", CASES, features, "python -m unittest discover"),
-        "pytest": bring_pytest(
-            make_task(root, "cases_task", CASES, features, "python -m pytest", extra=WITH_PYTEST)
-        ),
+        "unittest": make_task(root, "unit_task", FILES, features, "python -m unittest discover"),
+        "pytest": make_task(root, "cases_task", FILES, features, "python -m pytest"),
     }
 
 
@@ -308,11 +306,10 @@ def test_runner_settings_go_back_in_each_kind_of_shared_file():
     assert restored("pyproject.toml", PYPROJECT, PYPROJECT + "addopts = {a = 1,}") == PYPROJECT
 
 
-async def test_no_pass_counts_where_tests_cannot_be_planted(graders, tmp_path):
+async def test_no_pass_counts_where_tests_cannot_be_planted(graders, calc, tmp_path):
     command = "python -m pytest --noconftest tests/test_calc.py"
-    task = make_task(tmp_path, "unguarded_task", FILES, FEATURES, command, extra=WITH_PYTEST)
-    bring_pytest(task)
-    async with graders() as grader:
+    task = make_task(tmp_path, "unguarded_task", FILES, FEATURES, command)
+    async with graders(within=calc) as grader:
         collector = await grader.collector(task)
         tree = (await collector.apply(patch(ONE))).tree
         with pytest.raises(Ungradable, match="planted tests"):

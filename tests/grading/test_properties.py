@@ -137,30 +137,32 @@ def mutated(rng, files):
     return files
 
 
-@pytest.mark.parametrize("strategy", ["naive", "union"])
-async def test_our_merges_agree_with_git_merge(tmp_path, strategy):
+async def test_our_merges_agree_with_git_merge(tmp_path):
     git(tmp_path, "init", "-q")
-    if strategy == "union":
-        write_files(tmp_path, {".git/info/attributes": "* merge=union\n"})
     files = {name: b"".join(b"%s %d\n" % (name.encode(), n) for n in range(8)) for name in "ab"}
     base, _ = commit(tmp_path, files)
     ours = Repository.create(tmp_path / ".git/ours", base, tmp_path / ".git")
-    conflicted = []
+    attributes = {"naive": "", "union": "* merge=union\n"}
+    conflicted = dict.fromkeys(attributes, 0)
     for seed in range(40):
         rng, tips = random.Random(seed), []
         for _ in range(2):
             git(tmp_path, "reset", "-q", "--hard", base)
             tips.append(commit(tmp_path, mutated(rng, files))[0])
-        git(tmp_path, "merge", "--no-edit", tips[0], check=False)
-        conflicts = set(git(tmp_path, "diff", "--name-only", "--diff-filter=U").decode().split())
-        merged = await merging.merge(ours, tips, strategy, None)
-        assert set(merged.conflicts) == conflicts, seed
-        if not conflicts:
-            assert merged.tree == git(tmp_path, "rev-parse", "HEAD^{tree}").decode().strip(), seed
-        swapped = await merging.merge(ours, tips[::-1], strategy, None)
-        assert bool(swapped.conflicts) == bool(conflicts), seed
-        conflicted.append(bool(conflicts))
-    assert 2 < sum(conflicted) < 38
+        for strategy, text in attributes.items():
+            write_files(tmp_path, {".git/info/attributes": text})
+            git(tmp_path, "reset", "-q", "--hard", tips[1])
+            git(tmp_path, "merge", "--no-edit", tips[0], check=False)
+            unmerged = git(tmp_path, "diff", "--name-only", "--diff-filter=U").decode().split()
+            merged = await merging.merge(ours, tips, strategy, None)
+            assert set(merged.conflicts) == set(unmerged), (seed, strategy)
+            if not unmerged:
+                tree = git(tmp_path, "rev-parse", "HEAD^{tree}").decode().strip()
+                assert merged.tree == tree, (seed, strategy)
+            swapped = await merging.merge(ours, tips[::-1], strategy, None)
+            assert bool(swapped.conflicts) == bool(unmerged), (seed, strategy)
+            conflicted[strategy] += bool(unmerged)
+    assert all(2 < count < 38 for count in conflicted.values())
 
 
 @pytest.mark.parametrize("strategy", ["naive", "union"])

@@ -14,7 +14,7 @@ from cooperbench.dataset.tasks import Feature, Task
 from cooperbench.grading import collector, judging, reruns, suites
 from cooperbench.grading.evidence import SuiteRun, Ungradable
 from tests.support import need
-from tests.support.calc import ONE, TWO, patch
+from tests.support.calc import FILES, ONE, TWO, patch
 from tests.support.tasks import diff, make_task, write_files
 
 FEATURE = Feature(1, SAMPLE / "shop_task/task1/feature1")
@@ -158,27 +158,26 @@ def test_tests_that_the_gold_patch_adds_are_not_required(tmp_path):
     assert judging.passes(ran(**dict.fromkeys(kept, True)), required)
 
 
-async def test_under_unittest_what_the_code_prints_decides_nothing(grade_one, tmp_path):
-    files = {"lib.py": "def value():\n    return 0\n", "tests/__init__.py": ""}
+async def test_under_unittest_what_the_code_prints_decides_nothing(grade_one, calc, tmp_path):
     test = (
-        "import unittest, lib\nclass T(unittest.TestCase):\n"
-        "    def test_it(self):\n        with self.subTest(n=1):\n            self.assertEqual(lib.value(), 1)\n"
+        "import unittest, calc.one\nclass T(unittest.TestCase):\n"
+        "    def test_it(self):\n        with self.subTest(n=1):\n            self.assertEqual(calc.one.value(), 1)\n"
         "    @unittest.skip('no')\n    def test_not(self): pass\n"
     )
 
     def code(line, value=1):
-        return {"lib.py": f"import os, sys\ndef value():\n    {line}\n    return {value}\n"}
+        return {"calc/one.py": f"import os, sys\ndef value():\n    {line}\n    return {value}\n"}
 
-    features = [(code("pass"), {"tests/test_it.py": test})]
+    features = [(code("pass"), {"tests/__init__.py": "", "tests/test_calc.py": test})]
     command = "PYTHONPATH=. timeout 300 python3 -u -m unittest discover -v"
-    task = make_task(tmp_path, "noisy_task", files, features, command)
+    task = make_task(tmp_path, "noisy_task", FILES, features, command)
 
     async def graded(*args):
-        return (await grade_one(diff(files, code(*args)), task=task)).merged[0]
+        return (await grade_one(patch(code(*args)), task=task, within=calc)).merged[0]
 
     noisy = await graded("print('skipped it', flush=True); sys.stderr.write('.')")
-    name = "tests.test_it.T.test_it"
-    assert noisy.passed and noisy.tests == {name: "passed", "tests.test_it.T.test_not": "skipped"}
+    name = "tests.test_calc.T.test_it"
+    assert noisy.passed and noisy.tests == {name: "passed", "tests.test_calc.T.test_not": "skipped"}
     assert "wrote no report" in (await graded("os.write(2, b'ok\\n'); os._exit(0)")).reason
     assert (await graded("pass", 2)).reason == f"{name} failed. AssertionError: 2 != 1"
 

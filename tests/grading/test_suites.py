@@ -1,9 +1,15 @@
 """Sealed environments, hangs, and what a suite's run is judged against."""
 
+import os
+import zipfile
+
 import pytest
 
 from cooperbench.grading import judging
 from cooperbench.grading.evidence import SuiteRun, Ungradable
+from cooperbench.records.config import Resources
+from tests.sandbox.test_builds import serving
+from tests.support import calc as calc_files
 from tests.support.tasks import diff, make_task
 
 # A build backend with no needs of its own, so that real pip can use it offline. It "compiles"
@@ -40,17 +46,40 @@ def asserting(condition):
     return {"tests/test_it.py": f"import unittest, built, plain\n{body}"}
 
 
-@pytest.fixture(scope="session")
-def native(tmp_path_factory):
+@pytest.fixture
+def index(tmp_path, apart_from_the_machine):
+    """A package index, whose newest release of `my-pkg` pip downloads and then finds unfit."""
+    (folder := tmp_path / "index/my-pkg").mkdir(parents=True)
+    for version, needs in (("1.0", ""), ("2.0", "Requires-Dist: my-pkg<2\n")):
+        with zipfile.ZipFile(folder / f"my_pkg-{version}-py3-none-any.whl", "w") as wheel:
+            info = f"my_pkg-{version}.dist-info"
+            about = f"Metadata-Version: 2.1\nName: My.Pkg\nVersion: {version}\n{needs}"
+            wheel.writestr(f"{info}/METADATA", about)
+            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+            wheel.writestr(f"{info}/RECORD", "")
+    with serving(folder.parent) as (url, _):
+        os.environ["PIP_INDEX_URL"] = url
+        yield
+
+
+@pytest.fixture
+def native(tmp_path, index):
     features = [
         ({"plain.py": "A = B = 1\n"}, asserting("plain.A")),
         ({"native.c": "FAST = 1\n"}, asserting("built.FAST")),
     ]
-    command = "pip install -e .\ntimeout 300 python -m unittest discover -v"
+    command = "pip install -e . my-pkg\ntimeout 300 python -m unittest discover -v"
     extra = "ENV PIP_DISABLE_PIP_VERSION_CHECK=1\nRUN pip install -e ."
-    return make_task(
-        tmp_path_factory.mktemp("data"), "native_task", FILES, features, command, extra=extra
-    )
+    return make_task(tmp_path, "native_task", FILES, features, command, extra=extra)
+
+
+async def test_only_the_wheels_that_pip_installed_are_kept(graders, native):
+    async with graders() as grader:
+        environment = (await grader.collector(native)).environment
+        async with environment.sandbox(Resources()) as sandbox:
+            kept = await sandbox.run("ls /opt/cooperbench/wheels")
+    assert "my_pkg-2.0-py3-none-any.whl" in (environment.folder / "build.log").read_text()
+    assert kept.text.split() == ["my_pkg-1.0-py3-none-any.whl"]
 
 
 async def test_installs_happen_once_unless_the_patch_needs_them(grade_one, native):
@@ -71,12 +100,11 @@ async def test_installs_happen_once_unless_the_patch_needs_them(grade_one, nativ
     assert verdict.outcome == "error" and "cannot be graded offline" in verdict.error
 
 
-async def test_a_hang_is_killed_and_fails_with_its_output(grade_one, tmp_path):
+async def test_a_hang_is_killed_and_fails_with_its_output(grade_one, calc, tmp_path):
     features = [({"a": "echo 1 passed\n"}, {"tests/check.sh": ". ./a\n"})]
-    files, command = {"a": "false\n"}, "bash tests/check.sh"
-    task = make_task(tmp_path, "hang_task", files, features, command, base="scratch")
-    hang = diff(files, {"a": "echo so far; sleep 600\n"})
-    verdict = await grade_one(hang, task=task, timeout=3)
+    task = make_task(tmp_path, "hang_task", calc_files.FILES, features, "bash tests/check.sh")
+    hang = calc_files.patch({"a": "echo so far; sleep 600\n"})
+    verdict = await grade_one(hang, task=task, within=calc, timeout=3)
     assert verdict.outcome == "fail" and "killed after 3 s" in verdict.failure.why
     assert "so far" in verdict.merged[0].test_output
 

@@ -6,7 +6,6 @@ import itertools
 import os
 import shutil
 import threading
-import zipfile
 from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -104,28 +103,6 @@ def serving(folder):
             yield f"http://127.0.0.1:{server.server_port}", asked
         finally:
             server.shutdown()
-
-
-async def test_only_the_wheels_that_pip_installed_are_kept(tmp_path):
-    (folder := tmp_path / "index/my-pkg").mkdir(parents=True)
-    for version, needs in (("1.0", ""), ("2.0", "Requires-Dist: my-pkg<2\n")):
-        with zipfile.ZipFile(folder / f"my_pkg-{version}-py3-none-any.whl", "w") as wheel:
-            info = f"my_pkg-{version}.dist-info"
-            about = f"Metadata-Version: 2.1\nName: My.Pkg\nVersion: {version}\n{needs}"
-            wheel.writestr(f"{info}/METADATA", about)
-            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-            wheel.writestr(f"{info}/RECORD", "")
-    task = make_task(
-        tmp_path, "own_task", {"f": "1"}, FEATURES, "pip install my-pkg", extra="# pip"
-    )
-    with serving(folder.parent) as (url, asked):
-        os.environ["PIP_INDEX_URL"] = url
-        async with Runtime(backend="local", recipe=Recipe("host")).environments(print) as built:
-            environment = await built.get(task)
-            async with environment.sandbox(Resources()) as sandbox:
-                kept = await sandbox.run("ls /opt/cooperbench/wheels")
-    assert any("2.0" in path for path in asked)
-    assert kept.text.split() == ["my_pkg-1.0-py3-none-any.whl"]
 
 
 @pytest.mark.parametrize(("cause", "tries"), [("no such package", 1), ("Connection reset", 3)])

@@ -52,7 +52,7 @@ async def test_commands_overlap_and_a_cancelled_one_ends(sandbox):
     assert (await sandbox.run(SLEEPERS)).text.strip() == "0"
 
 
-async def test_binary_files_go_in_and_out(sandbox):
+async def test_binary_files_go_in_and_out_as_they_are(sandbox):
     content = random.Random(1).randbytes(3_000_000)
     await sandbox.write({"/new/a b/ž.bin": content, "/new/empty": b""})
     await sandbox.run("cp '/new/a b/ž.bin' /tmp/copy")
@@ -61,9 +61,7 @@ async def test_binary_files_go_in_and_out(sandbox):
     assert await sandbox.read("/new/empty", 5) == b""
     assert await sandbox.read("/new/none", 5) is None
 
-
-async def test_bytes_that_a_shell_treats_apart_are_read_as_they_are(sandbox):
-    """The shell reads the start of a file itself: 32 pieces, to a NUL or of 1024 bytes."""
+    # The shell reads the start of a file itself: 32 pieces, to a NUL or of 1024 bytes.
     chance = random.Random(2)
     pieces = [b"\0", b"\x01", b"\x7f", b"\\", b"\n", b" ", b"%s", b"\xff", b"\xc5", "ž".encode()]
     pieces += [b"x" * size for size in (1022, 1023, 1024, 1025)]

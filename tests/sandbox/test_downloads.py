@@ -11,6 +11,7 @@ from cooperbench.records.config import Resources
 from cooperbench.runner.runtime import Runtime
 from cooperbench.sandbox.environments.environment import Recipe
 from tests.sandbox.test_builds import serving
+from tests.support import own_cache
 from tests.support.tasks import diff, make_task
 
 FILES = {"lib.py": "SIZE = 0\n"}
@@ -33,8 +34,7 @@ class Hidden(unittest.TestCase):
 
 
 @pytest.fixture
-def site(tmp_path):
-    os.environ["COOPERBENCH_CACHE"] = str(tmp_path / "cache")
+def site(tmp_path, one_attempt):
     (tmp_path / "site").mkdir()
     (tmp_path / "site/model").write_text("12345")
     with serving(tmp_path / "site") as served:
@@ -62,12 +62,13 @@ async def search_an_agents_sandbox(task):
             return (await sandbox.run(f"{search}; cat /root/model lib.py 2>&-")).text
 
 
-def test_it_is_fetched_once_and_only_for_the_suite_that_needs_it(cli, site):
+def test_it_is_fetched_once_and_only_for_the_suite_that_needs_it(cli, site, tmp_path):
+    os.environ["COOPERBENCH_CACHE"] = str(cache := own_cache(tmp_path / "cache"))
     url, asked = site
     task = task_that_downloads(url)
     assert (grade(cli, 5), grade(cli, 4)) == ("pass", "fail")
     assert asked == ["/model"]
-    assert len(list(Path(os.environ["COOPERBENCH_CACHE"]).glob("*/*/downloads/*.log"))) == 1
+    assert len(list(cache.glob("*/*/downloads/*.log"))) == 1
     assert asyncio.run(search_an_agents_sandbox(task)) == FILES["lib.py"]
 
 

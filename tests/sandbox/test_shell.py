@@ -115,7 +115,7 @@ def test_a_real_terminal_on_the_merged_tree(site, terminal):
     assert contents("logs") == before
 
 
-def test_the_command_that_it_shows_reruns_a_failed_test(cli, terminal, shop):
+def test_the_command_that_it_shows_reruns_a_failed_test(cli, terminal, shop, one_attempt):
     run = RunDir(Path("logs/r"))
     patches = [shop.features[1].gold_patch.decode(), diff({}, {"notes": "to do\n"}).decode()]
     add_episode(run, outcome="ungraded", features=(1, 3), patches=patches)

@@ -1,5 +1,6 @@
 """Small tasks in the official layout, and patches for them, made with real git."""
 
+import functools
 import importlib.metadata
 import importlib.util
 import os
@@ -48,7 +49,7 @@ class Executable:
 
 
 def git(folder, *args, check=True):
-    command = ["git", "-C", str(folder), *args]
+    command = ["git", "-C", str(folder), "-c", "maintenance.auto=false", *args]
     return subprocess.run(command, env=GIT_ENV, check=check, capture_output=True).stdout
 
 
@@ -69,12 +70,17 @@ def write_files(folder, files):
 
 def diff(base, changes):
     """The patch that makes `changes` to the files `base`."""
+    return _diff(tuple(base.items()), tuple(changes.items()))
+
+
+@functools.cache
+def _diff(base, changes):
     with tempfile.TemporaryDirectory() as folder:
-        git(folder, "init", "-q")
-        write_files(folder, base)
+        git(folder, "init", "-q", "--template=")
+        write_files(folder, dict(base))
         git(folder, "add", "-Af")
         tree = git(folder, "write-tree").decode().strip()
-        write_files(folder, changes)
+        write_files(folder, dict(changes))
         git(folder, "add", "-Af")
         return git(folder, "diff", "--cached", "--binary", "-M", tree)
 
