@@ -11,6 +11,8 @@ from cooperbench.dataset.catalog import SAMPLE
 from tests.conftest import ON_SAMPLE
 from tests.support import free_port
 
+pytestmark = pytest.mark.usefixtures("one_attempt")
+
 
 def test_grade_takes_patch_files_in_the_order_of_the_features(cli, shop):
     one, three = (shop.features[n].path / "feature.patch" for n in (1, 3))

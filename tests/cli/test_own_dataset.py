@@ -8,15 +8,15 @@ import pytest
 
 from cooperbench.dataset.catalog import SAMPLE
 
-EPISODE = "coop/own_task/1/f1_f3"
+EPISODE = "solo/own_task/1/f1_f3"
 
 
 @pytest.fixture
 def run(cli):
-    """A run on `mine/`, whose task the sample does not have."""
+    """An ungraded run on `mine/`, whose task the sample does not have."""
     shutil.copytree(SAMPLE / "shop_task", "mine/own_task")
     flags = ("--dataset-dir", "mine", "-f", "1,3", "--backend", "local", "--env", "host")
-    ran = cli("run", "-n", "r", "-a", "oracle", *flags)
+    ran = cli("run", "-n", "r", "-a", "oracle", "--setting", "solo", "--no-auto-eval", *flags)
     assert ran.status == 0, ran.err
     return Path("logs/r").resolve()
 

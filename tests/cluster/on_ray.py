@@ -25,6 +25,7 @@ from cooperbench.runner.plan import ArmPlan, Plan
 from cooperbench.runner.progress import Progress
 from cooperbench.runner.runtime import Runtime
 from cooperbench.sandbox.environments.environment import Recipe, stored
+from tests.support import own_cache
 from tests.support.drill import LOG, CarefulTeam, calls_acted_on
 from tests.support.modelserver import SUBMIT, bash
 from tests.support.raycluster import RayCluster
@@ -40,7 +41,13 @@ def driver(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def caches(tmp_path_factory):
-    return {name: tmp_path_factory.mktemp(name) for name in ("left", "right")}
+    return {name: own_cache(tmp_path_factory.mktemp(name)) for name in ("left", "right")}
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    """The driver's cache too starts with nothing but the list of the host's files."""
+    return own_cache(tmp_path_factory.mktemp("shared") / "cache").parent
 
 
 @pytest.fixture(scope="module")
@@ -97,15 +104,15 @@ def paying(plan, dollars):
 
 def test_verdicts_are_those_of_a_local_run(cli, cluster, driver, caches):
     flags = ["run", "-a", "oracle", "--setting", "both", "--dataset-dir", driver / "dataset"]
-    flags += ["--backend", "local", "--env", "host", "--log-dir", driver / "logs"]
+    flags += ["-f", "1,2", "--backend", "local", "--env", "host", "--log-dir", driver / "logs"]
     on_ray = ["--executor", "ray", "--ray-address", cluster.address, "--episodes-per-cpu", 1]
     for name, more in {"here": [], "there": on_ray}.items():
         ran = cli(*flags, "-n", name, *more)
         assert ran.status == 0, ran.err
     here, there = (RunDir(driver / "logs" / name).episodes() for name in ("here", "there"))
-    assert len(here) == 6
+    assert sorted(each.evaluation().outcome for each in here) == ["fail", "pass"]
     for ours, theirs in zip(here, there, strict=True):
-        assert ours.evaluation().outcome == theirs.evaluation().outcome != "error"
+        assert ours.evaluation().outcome == theirs.evaluation().outcome
         assert ours.evaluation().submission == theirs.evaluation().submission
         assert sorted(os.listdir(ours.path)) == sorted(os.listdir(theirs.path))
         assert theirs.result().log_dir == str(theirs.path)

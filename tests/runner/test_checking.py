@@ -15,6 +15,9 @@ from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.grading.claims import disputes
 from cooperbench.records.rundir import RunDir
 from cooperbench.records.verdicts import Criteria, Evaluation, Failure, FeatureResult, MergeResult
+from tests.support import own_cache
+
+pytestmark = pytest.mark.usefixtures("one_attempt")
 
 HERE = {"dataset_dir": SAMPLE, "backend": "local"}
 FLAGS = ("--dataset-dir", SAMPLE, "--backend", "local")
@@ -52,7 +55,7 @@ def test_a_bundle_checks_clean_with_an_empty_cache_and_an_edited_verdict_is_name
         (made_by,) = json.loads(packed.read("bundle.json"))["runs"]
         assert made_by["harness_versions"] and list(made_by["task_checksums"]) == ["shop_task/1"]
         assert b"agent: oracle" in packed.read("r/study.yaml")
-    os.environ["COOPERBENCH_CACHE"] = str(Path("empty").resolve())
+    os.environ["COOPERBENCH_CACHE"] = str(own_cache(Path("empty").resolve()))
     ran = cli("eval", "--check", "-n", "r.zip", *FLAGS)
     assert ran.status == 0 and "Verdicts that hold: 2 of 2." in ran.out, ran
 
@@ -78,7 +81,7 @@ def test_a_run_is_left_as_it_was_and_a_removed_verdict_is_named(run, cli):
 
 def test_cached_evidence_is_not_believed(run):
     """Every merge in the cache is made to say that it conflicts."""
-    os.environ["COOPERBENCH_CACHE"] = str(cache := Path("cache").resolve())
+    os.environ["COOPERBENCH_CACHE"] = str(cache := own_cache(Path("cache").resolve()))
     options = {"features": [1, 3], "quiet": True, **HERE}
     api.evaluate("r", force=True, **options)
     api.export("r", format="bundle")

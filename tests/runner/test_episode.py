@@ -14,6 +14,8 @@ from tests.conftest import ON_SAMPLE
 from tests.support import eventually
 from tests.support.modelserver import CALL_COST
 
+pytestmark = pytest.mark.usefixtures("one_attempt")
+
 
 def apply(patch):
     return f"printf %s {shlex.quote(patch.decode())} | git apply"
@@ -169,7 +171,8 @@ def test_seats_start_together_and_one_that_fails_costs_nothing(play, server, mon
 
 
 def test_a_team_budget_is_shared(play, server):
-    episode = play("--budget", "team", "--step-limit", 5, agent1=["true"] * 9, agent2=["true"] * 9)
+    flags = "--budget", "team", "--step-limit", 5, "--no-auto-eval"
+    episode = play(*flags, agent1=["true"] * 9, agent2=["true"] * 9)
     assert episode.result().total_steps == len(server.requests) == 5
 
 

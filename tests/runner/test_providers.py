@@ -30,6 +30,8 @@ from tests.support.modelserver import (
 )
 from tests.support.tasks import make_task
 
+pytestmark = pytest.mark.usefixtures("one_attempt")
+
 RUN = RunDir(Path("logs/r"))
 EDIT = "echo '# mine' >>shop/cart.py"
 USAGE = {"prompt_tokens": 1000, "completion_tokens": 100, "total_tokens": 1100}

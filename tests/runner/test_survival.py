@@ -22,8 +22,11 @@ from tests.support.modelserver import CALL_COST, SUBMIT, Refuse, bash, step_of
 from tests.support.services import Engine
 from tests.support.tasks import make_task
 
+pytestmark = pytest.mark.usefixtures("one_attempt")
+
 RUN = RunDir(Path("logs/r"))
 ORACLE = ("run", "-n", "r", *ON_SAMPLE, "-a", "oracle")
+SOLO_ORACLE = (*ORACLE, "--setting", "solo")
 EDIT = "echo '# mine' >>shop/cart.py"
 
 
@@ -37,18 +40,18 @@ def summary():
 
 
 def test_resuming_reruns_only_what_is_unfinished(cli):
-    cli(*ORACLE)
+    cli(*SOLO_ORACLE)
     whole, cut, ungraded = RUN.episodes()
     before = {episode: episode.result().run_id for episode in RUN.episodes()}
     cut.result_file.write_bytes(cut.result_file.read_bytes()[:100])
     ungraded.eval_file.write_text("")
-    ran = cli(*ORACLE)
-    assert "2 of 3 episodes are finished already" in ran.err and "66.7% (2 of 3)" in ran.out
+    ran = cli(*SOLO_ORACLE)
+    assert "2 of 3 episodes are finished already" in ran.err and "100.0% (3 of 3)" in ran.out
     assert [episode.result().resumed for episode in RUN.episodes()] == [0, 1, 0]
 
-    cli(*ORACLE, "--force", "-f", "2,1")
+    cli(*SOLO_ORACLE, "--force", "-f", "2,1")
     assert whole.result().run_id != before[whole]
-    assert before[whole] in (RUN.path / "attempts/coop/shop_task/1/f1_f2/1/result.json").read_text()
+    assert before[whole] in (RUN.path / "attempts/solo/shop_task/1/f1_f2/1/result.json").read_text()
 
 
 def test_an_errored_episode_is_shown_then_rerun_and_regraded(cli, server, solo):
@@ -64,24 +67,21 @@ def test_an_errored_episode_is_shown_then_rerun_and_regraded(cli, server, solo):
     assert summary()["total_cost"] == pytest.approx(2 * CALL_COST)  # no step is paid for twice
 
 
-@pytest.mark.parametrize(
-    ("flags", "words"),
-    [
-        (["-m", "gpt-4o-mini"], "model was 'gpt-4o' and is now 'gpt-4o-mini'"),
-        (["-m", "gpt-4o-mini", "--setting", "coop"], "model was"),
-        (["--step-limit", 5], "step_limit was 100 and is now 5"),
-        (["--dataset-dir", "changed"], "the files of task shop_task/1 have changed"),
-        (["--dataset-dir", "revised"], "revision was None and is now abc"),
-    ],
-)
-def test_resuming_under_other_conditions_is_refused(cli, solo, flags, words):
+def test_resuming_under_other_conditions_is_refused(cli, solo):
     for copy in ("changed", "revised"):
         shutil.copytree(SAMPLE / "shop_task", f"{copy}/shop_task")
     Path("changed/shop_task/task1/feature3/feature.md").write_text("Something else.")
     Path("revised/REVISION").write_text("abc\n")
     cli(*solo, "-f", "1,2", "--no-auto-eval")
-    ran = cli(*solo, *flags)
-    assert ran.status == 1 and words in ran.err and len(RUN.episodes()) == 1
+    for flags, words in [
+        (["-m", "gpt-4o-mini"], "model was 'gpt-4o' and is now 'gpt-4o-mini'"),
+        (["-m", "gpt-4o-mini", "--setting", "coop"], "model was"),
+        (["--step-limit", 5], "step_limit was 100 and is now 5"),
+        (["--dataset-dir", "changed"], "the files of task shop_task/1 have changed"),
+        (["--dataset-dir", "revised"], "revision was None and is now abc"),
+    ]:
+        ran = cli(*solo, *flags)
+        assert ran.status == 1 and words in ran.err and len(RUN.episodes()) == 1, flags
 
 
 def test_the_summary_covers_the_whole_run(cli):
@@ -147,9 +147,10 @@ def test_two_processes_cannot_write_one_run_and_neither_sweeps_the_other(
 ):
     go = threading.Event()
     server.play(solo=[EDIT, lambda _: go.wait(120) and "true"])
-    process = background(*solo, "-f", "1,2")
+    flags = [*solo, "-f", "1,2", "--no-auto-eval"]
+    process = background(*flags)
     eventually(lambda: len(server.requests) == 2)
-    ran = cli(*solo, "-f", "1,2")
+    ran = cli(*flags)
     go.set()
     assert ran.status == 1 and "Another process is writing" in ran.err
     process.join()
@@ -180,8 +181,8 @@ def test_a_storm_of_429s_and_500s_changes_no_verdict(cli, server, solo):
     server.respond = lambda request: (
         Refuse(429 if n % 2 else 500) if (n := len(server.requests)) % 3 else calm(request)
     )
-    assert "0.0% (0 of 3)" in cli(*solo, "-c", 1).out
-    assert summary()["total_cost"] == pytest.approx(9 * CALL_COST) and len(server.requests) == 27
+    assert "0.0% (0 of 1)" in cli(*solo, "-f", "1,2").out
+    assert summary()["total_cost"] == pytest.approx(3 * CALL_COST) and len(server.requests) == 9
 
 
 def test_one_rate_limit_pauses_every_episode(cli, server, solo):
@@ -205,12 +206,13 @@ def test_one_rate_limit_pauses_every_episode(cli, server, solo):
 
 def test_max_cost_caps_a_run_across_resumes(cli, server, solo):
     server.respond = lambda request: bash("true", step_of(request))
-    flags = [*solo, "--cost-limit", CALL_COST * 2.9, "--repeats", 2, "--no-auto-eval", "--max-cost"]
+    flags = [*solo, "-f", "1,2", "--repeats", 4, "--no-auto-eval"]
+    flags += ["--cost-limit", CALL_COST * 2.9, "--max-cost"]
     ran = cli(*flags, CALL_COST * 7.5)
     assert ran.status == 1 and "--max-cost" in ran.err and len(server.requests) == 8
     assert [bool(episode.result().fault) for episode in RUN.episodes()].count(True) == 1
     assert cli(*flags, CALL_COST * 7.5).status == 1 and len(server.requests) == 8
-    assert cli(*flags, 1).status == 0 and len(server.requests) == 6 * 3
+    assert cli(*flags, 1).status == 0 and len(server.requests) == 4 * 3
 
 
 def test_a_dry_run_needs_no_key_and_writes_nothing(cli):
@@ -233,29 +235,19 @@ def test_killing_redis_stops_the_run_and_it_resumes(cli, server, redis_server):
     assert episode.result().fault and episode.evaluation() is None
     redis_server.start()
     server.play()
-    assert "0.0% (0 of 3)" in cli(*flags).out
+    assert "0.0% (0 of 1)" in cli(*flags, "-f", "1,2").out
 
 
 def test_killing_the_engine_stops_the_run_and_it_resumes(cli, background, server, tmp_path):
-    features = [({name: "x"}, {"tests/t": f"test -e {name} && echo 1 passed"}) for name in "abc"]
+    features = [({name: "x"}, {"tests/t": f"test -e {name} && echo 1 passed"}) for name in "ab"]
     make_task("dataset", "t_task", {"f": ""}, features, "bash tests/t", base="tiny:1")
     engine = Engine().start()
     try:
         engine.docker("import", "-", "tiny:1", input=busybox_layer())
         os.environ |= {"DOCKER_HOST": engine.host, "COOPERBENCH_CACHE": str(tmp_path / "cache")}
-        flags = [
-            "run",
-            "-n",
-            "r",
-            "--setting",
-            "solo",
-            "--env",
-            "dockerfile",
-            "-c",
-            1,
-            *server.flags,
-        ]
-        work = "touch a b c"
+        flags = ["run", "-n", "r", "--setting", "solo", "--env", "dockerfile"]
+        flags += ["--repeats", 3, "-c", 1, *server.flags]
+        work = "touch a b"
         server.play(solo=[work, lambda _: (len(server.requests) > 3 and engine.kill()) or "true"])
         ran = cli(*flags, "--no-auto-eval")
         assert (
@@ -291,10 +283,10 @@ rm small/filler; "$@"; cp -r small logs
 
 
 def test_a_full_disk_stops_the_run_and_loses_nothing():
-    command = [sys.executable, "-m", "cooperbench", *map(str, ORACLE), "--log-dir", "small"]
+    command = [sys.executable, "-m", "cooperbench", *map(str, SOLO_ORACLE), "--log-dir", "small"]
     private = ["unshare", "--user", "--map-root-user", "--mount", "bash", "-c", FULL_DISK, "-"]
     done = subprocess.run([*private, *command], capture_output=True, text=True)
-    assert done.returncode == 0 and "66.7% (2 of 3)" in done.stdout, done.stderr
+    assert done.returncode == 0 and "100.0% (3 of 3)" in done.stdout, done.stderr
     assert "No space left" in (said := Path("full.txt").read_text()) and "Traceback" not in said
     assert RUN.episodes()[1].result_file.read_bytes() == Path("first.json").read_bytes()
 

@@ -24,6 +24,9 @@ _PATIENCE = {
     "RAY_worker_register_timeout_seconds": "300",
     "RAY_health_check_timeout_ms": "60000",
 }
+# Each would be a Python process that nothing here uses.
+_NO_SPARE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+_BARE_HEAD = {"include_dashboard": False, "include_log_monitor": False, "no_monitor": True}
 
 
 def is_confined():
@@ -130,11 +133,11 @@ def _add_node(cluster, **options):
 
 def _keep():
     """Ray's own harness for several nodes on one machine. Each line names a new node's cache."""
-    os.environ |= _PATIENCE
+    os.environ |= _PATIENCE | _NO_SPARE_WORKERS
     from ray.cluster_utils import Cluster
 
     cluster = Cluster()
-    _add_node(cluster, num_cpus=0, include_dashboard=False)
+    _add_node(cluster, num_cpus=0, **_BARE_HEAD)
     print("answer", cluster.address, flush=True)
     for line in sys.stdin:
         os.environ["COOPERBENCH_CACHE"] = line.strip()
