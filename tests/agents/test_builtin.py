@@ -26,6 +26,7 @@ def test_awkward_commands_come_back(play):
     episode = play(
         "--command-timeout",
         8,
+        "--no-auto-eval",
         solo=[*commands, "echo begun; sleep 600", f"{SUBMIT}; false", "echo more"],
     )
     cat, yes, binary, background, own, nul, slow, _, more, _ = map(observed, outputs(episode))
@@ -45,7 +46,7 @@ def test_bad_replies_get_a_reminder_and_are_billed(play, server):
         bash("", 2, arguments='{"command": '),
         bash("", 3, arguments='["ls"]'),
     ]
-    episode = play(solo=[*bad, "true"])
+    episode = play("--no-auto-eval", solo=[*bad, "true"])
     seat = episode.result().agent
     assert (seat.ending, seat.steps) == ("submitted", 6) and seat.cost == pytest.approx(
         6 * CALL_COST
@@ -58,7 +59,7 @@ def test_bad_replies_get_a_reminder_and_are_billed(play, server):
             assert isinstance(json.loads(call["function"]["arguments"]), dict)
 
 
-def test_endless_bad_replies_are_the_agents_failure(play, server):
+def test_endless_bad_replies_are_the_agents_failure(play, server, one_attempt):
     episode = play(
         solo=["echo x >>shop/cart.py", *[Say({"role": "assistant", "content": "Hm."})] * 50]
     )
@@ -76,7 +77,7 @@ def test_compaction_keeps_the_task_and_the_teammates_words(play, server):
         return reply
 
     episode = play(
-        "--agent-config", "agent.yaml",
+        "--agent-config", "agent.yaml", "--no-auto-eval",
         agent1=["send_message --wait agent2 early", "echo a", "echo b", "echo c", big, "echo d"],
         agent2=["send_message agent1 'keep off total()'"],
     )  # fmt: skip
@@ -92,7 +93,7 @@ def test_compaction_keeps_the_task_and_the_teammates_words(play, server):
     assert seat.steps == 7 and seat.cost == pytest.approx(8 * CALL_COST + 5000 * 2.5e-6)
 
 
-def test_a_history_that_cannot_fit_is_graded_as_it_stands(play, server):
+def test_a_history_that_cannot_fit_is_graded_as_it_stands(play, server, one_attempt):
     full = Refuse(
         400, "This model's maximum context length is 8 tokens.", code="context_length_exceeded"
     )
@@ -117,7 +118,7 @@ def test_the_prompt_names_only_the_channels_that_are_on(play, server, flags, has
 
 
 def test_solo_is_told_both_features_and_of_no_team(play, server):
-    play("--git", solo=[])
+    play("--git", "--no-auto-eval", solo=[])
     prompt = server.seen_by("solo")[1]["content"]
     assert "## Feature 1" in prompt and "\n---\n" in prompt and "## Feature 3" in prompt
     assert not any(word in prompt for word in ("send_message", "origin", "team"))
@@ -125,7 +126,7 @@ def test_solo_is_told_both_features_and_of_no_team(play, server):
 
 def test_outages_and_rate_limits_are_retried_within_the_episode(play, server):
     trouble = iter([Refuse(429), Refuse(500), Refuse(503)])
-    episode = play(solo=[lambda _: next(trouble, "true")])
+    episode = play("--no-auto-eval", solo=[lambda _: next(trouble, "true")])
     assert len(kinds(episode, "model_retry")) == 3
     assert episode.result().agent.steps == 2 and len(server.requests) == 5
 
@@ -133,7 +134,7 @@ def test_outages_and_rate_limits_are_retried_within_the_episode(play, server):
 def test_cached_tokens_are_counted_and_priced(play):
     reply = bash(SUBMIT)
     reply.usage |= {"prompt_tokens_details": {"cached_tokens": 800}}
-    seat = play(solo=[reply]).result().agent
+    seat = play("--no-auto-eval", solo=[reply]).result().agent
     assert (seat.input_tokens, seat.cache_read_tokens, seat.output_tokens) == (1000, 800, 100)
     assert seat.cost == pytest.approx(200 * 2.5e-6 + 800 * 1.25e-6 + 100 * 10e-6)
 
@@ -148,7 +149,7 @@ def test_an_unknown_price_is_unknown_and_not_zero(play, server):
 
 
 def test_a_given_price_is_used(play):
-    episode = play("-m", "openai/mine", "--price", "1,20", solo=[])
+    episode = play("-m", "openai/mine", "--price", "1,20", "--no-auto-eval", solo=[])
     assert episode.result().total_cost == pytest.approx(0.003)
 
 

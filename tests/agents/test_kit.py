@@ -77,16 +77,43 @@ def test_claude_code_and_codex_take_them_as_their_own(cli, provider, kit):
     assert counts.items() <= episode.result().uses.items()
 
 
-def test_openhands_takes_skills_and_calls_tools_with_a_command(cli, provider, kit):
+def test_openhands_takes_skills_calls_tools_and_edits_in_the_sandbox_and_not_on_the_host(
+    cli, provider, kit, tmp_path
+):
     need_program("openhands_sdk")
-    provider.scripts["solo"] = [Call("invoke_skill", {"name": "tidy"}), "coop-tool own who"]
+    (secret := tmp_path / "secret.txt").write_text("of the host")
+    cart = "/workspace/repo/shop/cart.py"
+
+    def edit(command, path, **more):
+        return Call("file_editor", {"command": command, "path": str(path), **more})
+
+    provider.scripts["solo"] = [
+        edit("view", secret),
+        edit("create", f"/..{tmp_path}/made.txt", file_text="x"),
+        edit("insert", cart, insert_line=0, new_str="# first"),
+        edit("str_replace", cart, old_str="# first", new_str="# žluť"),
+        edit("view", "/workspace/repo"),
+        "cd shop && export KEPT=yes",
+        "echo $PWD $KEPT",
+        Call("invoke_skill", {"name": "tidy"}),
+        "coop-tool own who",
+    ]
     flags = "-a", "openhands_sdk", "-m", "gpt-4o", "--design", "program", "--no-auto-eval"
     ran = cli("run", "-n", "r", *ON_SAMPLE, "-f", "1,3", *flags, *kit, *own(), *provider.flags)
     assert ran.status == 0, ran.err
-    seen = provider.last("solo")
-    assert "Always say please." in seen and "`own who`" in seen and "program None []" in seen
-    assert "The way to tidy" in seen and "/run/cooperbench/kit/skills/tidy" in seen
-    assert RunDir(Path("logs/r")).episodes()[0].result().uses["skill:tidy"] == 1
+    (episode,) = RunDir(Path("logs/r")).episodes()
+
+    sent = provider.last("solo")
+    assert "Always say please." in sent and "`own who`" in sent and "program None []" in sent
+    assert "The way to tidy" in sent and "/run/cooperbench/kit/skills/tidy" in sent
+    assert episode.result().uses["skill:tidy"] == 1
+
+    seen = [m["content"] for m in episode.trajectory("program").messages if m["role"] == "tool"]
+    assert "does not exist" in seen[0] and not (tmp_path / "made.txt").exists()
+    assert cart in seen[3] and "mirror" not in seen[3] and cart in seen[4]
+    assert "/workspace/repo/shop yes" in seen[6]
+    patch = episode.patch("program")
+    assert "+# žluť".encode() in patch and b"mode" not in patch
 
 
 def test_they_are_conditions_by_their_content(cli, kit):

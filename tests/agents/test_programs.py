@@ -23,6 +23,9 @@ def episodes():
 def test_a_program_edits_talks_meets_its_limit_and_is_graded(cli, provider, shop, name):
     need_program(name)
     check_adapter(cli, provider, name, shop, (1, 3), "--backend", "local")
+    if name == "openhands_sdk":
+        offered = {tool["function"]["name"] for tool in provider.requests[0]["tools"]}
+        assert offered == {"terminal", "file_editor", "task_tracker", "finish", "think"}
 
 
 def test_claude_code_and_codex_are_one_team_in_both_orders(cli, provider, shop):
@@ -70,35 +73,6 @@ def test_claude_code_and_codex_are_one_team_in_both_orders(cli, provider, shop):
         assert not {"Agent", "WebSearch", "WebFetch", "multi_agent_v1"} & {
             tool.get("name") for tool in request["tools"]
         }
-
-
-def test_openhands_edits_files_in_the_sandbox_and_not_on_the_host(cli, provider, tmp_path):
-    need_program("openhands_sdk")
-    (secret := tmp_path / "secret.txt").write_text("of the host")
-    cart = "/workspace/repo/shop/cart.py"
-
-    def edit(command, path, **more):
-        return Call("file_editor", {"command": command, "path": str(path), **more})
-
-    provider.scripts["solo"] = [
-        edit("view", secret),
-        edit("create", f"/..{tmp_path}/made.txt", file_text="x"),
-        edit("insert", cart, insert_line=0, new_str="# first"),
-        edit("str_replace", cart, old_str="# first", new_str="# žluť"),
-        edit("view", "/workspace/repo"),
-        "cd shop && export KEPT=yes",
-        "echo $PWD $KEPT",
-    ]
-    flags = "-f", "1,3", "--setting", "solo", "-a", "openhands_sdk", "-m", "gpt-4o"
-    assert cli("run", "-n", "r", *ON_SAMPLE, *flags, *provider.flags, "--no-auto-eval").status == 0
-    (episode,) = episodes()
-    seen = [m["content"] for m in episode.trajectory("solo").messages if m["role"] == "tool"]
-    assert "does not exist" in seen[0] and not (tmp_path / "made.txt").exists()
-    assert cart in seen[3] and "mirror" not in seen[3] and cart in seen[4]
-    assert "/workspace/repo/shop yes" in seen[6]
-    offered = {tool["function"]["name"] for tool in provider.requests[0]["tools"]}
-    assert offered == {"terminal", "file_editor", "task_tracker", "finish", "think"}
-    assert "+# žluť".encode() in episode.patch("solo") and b"mode" not in episode.patch("solo")
 
 
 @pytest.mark.parametrize("name", ["claude_code", "codex"])

@@ -109,7 +109,7 @@ def test_the_reference_tools_limit_variables(cli):
     assert "--step-limit" in cli("run", *ON_SAMPLE, "--dry-run").err
 
 
-def test_a_report_breaks_a_mixed_team_down_by_pairing(cli):
+def test_a_report_breaks_a_mixed_team_down_by_pairing(cli, one_attempt):
     seats = "--seat", "oracle", "--seat", "noop", "--both-orders"
     assert cli("run", "-n", "r", *ON_SAMPLE, "-f", "1,3", *seats).status == 0
     report = cli("report", "r", "--format", "markdown").out

@@ -44,7 +44,7 @@ def test_each_example_that_takes_text_is_safe_for_code(play, server):
         asked = "until coop-pending | grep -q r1; do sleep .05; done"
         return f"set -e; {asked}; touch new\n{script}\ngit log -1 --format=%B"
 
-    ask = "coop-request agent1 question why; coop-recv --wait; until coop-plan show | grep -q foo"
+    ask = "coop-request agent1 question why; coop-recv --wait; until coop-plan wait | grep -q foo"
     episode = play(
         *("--setting", "team", "--git", "--protocol", "plan-first", "--no-auto-eval"),
         agent1=[examples],

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import shlex
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import pytest
@@ -24,11 +25,11 @@ SEATS = ("agent1", "agent2")
 @dataclass
 class Team:
     messages: Messages
-    sandboxes: dict
+    sandbox_of: Callable
     log: EventLog
 
     async def run(self, seat, command):
-        return await self.sandboxes[seat].run(command, timeout=120)
+        return await (await self.sandbox_of(seat)).run(command, timeout=120)
 
     def events(self, kind):
         return [event for event in read_events(self.log.path) if event.kind == kind]
@@ -56,10 +57,16 @@ async def team(bus, shop_environment, tmp_path):
         repository = shop_environment.repository(tmp_path / "git")
         channels = Channels(SEATS, repository, log, messages=messages, shared_git=False)
         sandboxes = {}
-        for seat in SEATS:
-            sandboxes[seat] = await stack.enter_async_context(shop_environment.sandbox(Resources()))
-            await channels.connect(seat, sandboxes[seat])
-        yield Team(messages, sandboxes, log)
+
+        async def sandbox_of(seat):
+            """It starts with the seat's first command."""
+            if seat not in sandboxes:
+                sandbox = shop_environment.sandbox(Resources())
+                sandboxes[seat] = await stack.enter_async_context(sandbox)
+                await channels.connect(seat, sandboxes[seat])
+            return sandboxes[seat]
+
+        yield Team(messages, sandbox_of, log)
 
 
 async def test_text_arrives_byte_for_byte(team):
@@ -137,6 +144,8 @@ async def test_a_wait_ends_when_the_teammate_leaves(team):
 
 
 async def test_two_waits_at_once_answer_each_other(team):
+    for seat in SEATS:
+        await team.sandbox_of(seat)
     first, second = await asyncio.gather(
         team.run("agent1", "send_message --wait agent2 one"),
         team.run("agent2", "send_message --wait agent1 two"),

@@ -50,7 +50,8 @@ def test_a_lead_and_a_member_finish_through_the_board_and_the_scratchpad(play, c
 
 def test_a_part_that_is_switched_off_is_neither_there_nor_mentioned(play, server):
     off = [f"--team-no-{part}" for part in ("task-list", "scratchpad", "mcp", "protocol")]
-    play("--setting", "team", *off, agent1=["type coop-task-list coop-request; ls /workspace"])
+    look = "type coop-task-list coop-request; ls /workspace"
+    play("--setting", "team", *off, "--no-auto-eval", agent1=[look])
     prompt, *_, output = (m.get("content") for m in server.seen_by("agent1")[1:4])
     assert "You are the lead" in prompt and "coop-" not in prompt and "/shared" not in prompt
     assert output.count("not found") == 2 and "shared" not in output

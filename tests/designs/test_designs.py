@@ -10,7 +10,7 @@ import pytest
 from cooperbench import api, training
 from cooperbench.records.bundle import read_bundle
 from cooperbench.report.document import document_of
-from tests.support.designs import ARMS, EDITS, TASK, Workers
+from tests.support.designs import ARMS, EDITS, TASK, QuickWorkers, Workers
 from tests.support.modelserver import CALL_COST, SUBMIT, Refuse, Say
 
 CONFLICTING, CLEAN = TASK.pair([1, 2]), TASK.pair([1, 3])
@@ -19,7 +19,7 @@ LOCAL = {"backend": "local", "quiet": True}
 
 @pytest.fixture
 def play(server):
-    server.respond = Workers()
+    server.respond = QuickWorkers()
     access = {"model": "gpt-4o", "base_url": server.url, "auth_token": "sk-dummy-key"}
 
     def play(pair=CONFLICTING, **options):
@@ -33,13 +33,15 @@ def task_of(episode, seat):
     return "\n".join(each["content"] for each in episode.messages()[seat][:2])
 
 
-def test_a_relay_hands_on_its_tree_and_its_note(play, server):
-    episode = play(design="sequential")
+def test_a_relay_hands_on_its_tree_its_note_and_the_steps_that_are_left(play, server):
+    episode = play(design="sequential", budget="team", step_limit=9)
     assert (episode.outcome, episode.is_team, episode.setting) == ("pass", True, "sequential")
     assert list(episode.patches()) == ["agent2"] and b"discount" in episode.patches()["agent2"]
     second = task_of(episode, "agent2/agent2")
     assert "I built [1]." in second and "git merges" not in second
     assert TASK.features[1].description.strip() not in second
+    assert "Your team has at most 9 replies in all" in task_of(episode, "agent1/agent1")
+    assert "Your team has at most 7 replies in all" in second
     assert episode.cost == pytest.approx(len(server.requests) * CALL_COST)
     assert episode.input_tokens == 10 * episode.output_tokens == 1000 * len(server.requests)
     assert [each.name for each in episode.result().stages] == ["agent1", "agent2"]
@@ -64,7 +66,8 @@ def test_an_integrator_is_called_only_for_a_conflict(play):
     assert "lost its stage" in api.evaluate("r", force=True, **LOCAL).episodes[0].why
 
 
-def test_a_plan_is_remembered_and_its_edits_are_not_kept(play):
+def test_a_plan_is_remembered_and_its_edits_are_not_kept(play, server):
+    server.respond = Workers()
     episode = play(
         CLEAN, design="planned", design_option={"steps": 2, "silent": True}, step_limit=5
     )
@@ -77,21 +80,17 @@ def test_a_plan_is_remembered_and_its_edits_are_not_kept(play):
 
 
 def test_a_teams_budget_covers_every_stage_and_the_chooser(play, server):
-    episode = play(design="best-of", design_option={"n": 2}, budget="team", step_limit=7)
+    server.respond = Workers()
+    options = {"design": "best-of", "design_option": {"n": 2}, "budget": "team", "step_limit": 7}
+    episode = play(**options, no_auto_eval=True)
     assert episode.steps == len(server.requests) == 7
     assert "Your team has at most 7 replies in all" in task_of(episode, "attempt1.work/agent1")
     episode.folder.result_file.unlink()  # as if it had been killed just before it chose
     lines = episode.folder.events_file.read_text().splitlines(keepends=True)
     episode.folder.events_file.write_text("".join(lines[:-2]))
-    episode = play(design="best-of", design_option={"n": 2}, budget="team", step_limit=7)
+    episode = play(**options, no_auto_eval=True)
     notes = [each.name for each in episode.events() if each.kind == "protocol"]
     assert notes == ["not asked", "no choice", "chosen"] and len(server.requests) == 7
-
-
-def test_a_relays_seats_are_told_that_they_share_their_steps(play):
-    episode = play(design="sequential", budget="team", step_limit=9)
-    assert "Your team has at most 9 replies in all" in task_of(episode, "agent1/agent1")
-    assert "Your team has at most 5 replies in all" in task_of(episode, "agent2/agent2")
 
 
 def test_a_forecast_counts_every_agent_of_a_design():
@@ -106,7 +105,7 @@ def test_a_forecast_counts_every_agent_of_a_design():
 
 @pytest.mark.parametrize("chooser", ["model", "command", "function"])
 def test_best_of_submits_the_chosen_attempt_and_costs_them_all(play, server, chooser):
-    workers, wrote = Workers(), []
+    workers, wrote = QuickWorkers(), []
 
     def respond(request):  # the first attempt to edit spoils its work
         reply = workers(request)
@@ -133,7 +132,7 @@ def test_best_of_submits_the_chosen_attempt_and_costs_them_all(play, server, cho
 
 
 def test_a_fault_in_a_later_stage_pays_for_no_earlier_one_again(play, server):
-    workers = Workers()
+    workers = QuickWorkers()
     server.respond = lambda r: Refuse(401) if "handover note" in json.dumps(r) else workers(r)
     with pytest.raises(api.RunStopped):
         play(design="sequential")
@@ -145,12 +144,12 @@ def test_a_fault_in_a_later_stage_pays_for_no_earlier_one_again(play, server):
         play(design="sequential", step_limit=3)
 
 
-def test_a_stage_is_forked_and_later_ones_are_played_again(play, server):
+def test_a_fork_names_its_own_stage_and_plays_later_ones_again(play, server):
     source = play(design="sequential")
     access = {"base_url": server.url, "auth_token": "sk-dummy-key", "quiet": True}
     with pytest.raises(api.InputError, match="one of its stages"):
         api.fork(source, step=1, name="none", **access)
-    for stage, paid in (("agent1", 7), ("agent2", 3)):
+    for stage, paid in (("agent1", 3), ("agent2", 1)):
         before = len(server.requests)
         (fork,) = api.fork(source.path / "stages" / stage, step=1, name=stage, **access).episodes
         assert (fork.outcome, fork.source.change["stage"], fork.resumed) == ("pass", stage, 0)
@@ -158,6 +157,10 @@ def test_a_stage_is_forked_and_later_ones_are_played_again(play, server):
         assert fork.cost == pytest.approx(paid * CALL_COST)
         assert fork.attempt_cost == pytest.approx(fork.input_tokens / 1000 * CALL_COST)
         assert sum(each.cost for each in fork.result().stages) == pytest.approx(fork.cost)
+
+    (first,) = api.load("agent1").episodes
+    (again,) = api.fork(first.path / "stages/agent2", step=0, name="again", **access).episodes
+    assert again.result().source.change["stage"] == "agent2"
 
 
 class Apart(api.Design):
@@ -270,7 +273,7 @@ def test_a_setting_is_the_same_arm_as_its_design():
 
 async def test_a_policy_plays_every_stage():
     env = training.AsyncEnv([CONFLICTING], design="integrator", backend="local", prefetch=False)
-    workers, scripts = Workers(), {}
+    workers, scripts = QuickWorkers(), {}
     observations, infos = await env.reset()
     assert env.agents == ["agent1", "agent2", "integrator"] and not infos["integrator"]["acting"]
     while env.agents:
@@ -291,7 +294,7 @@ def test_rollouts_have_each_agents_stages(play, server):
 
 
 def test_one_study_runs_solo_coop_and_every_design(cli, server):
-    server.respond = Workers()
+    server.respond = QuickWorkers()
     arms = {"solo": {"setting": "solo"}, "coop": {}, **ARMS}
     study = {
         "dataset_dir": str(api.SAMPLE),

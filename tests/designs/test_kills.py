@@ -43,19 +43,18 @@ def work_of(episode):
 
 
 @pytest.mark.parametrize("design", DESIGNS)
-def test_kills_change_nothing_but_the_calls_under_way(design, server):
+def test_kills_change_nothing_but_the_calls_under_way(design, cli, server):
     server.respond, rng = Workers(), random.Random(design)
     shared = {"dataset_dir": str(api.SAMPLE), "backend": "local", "pairs": ["shop_task/1/1,2"]}
     Path("study.yaml").write_text(json.dumps({**shared, "arms": {design: ARMS[design]}}))
 
-    def start(name, repeats):
-        flags = ["--study", Path("study.yaml").resolve(), "--log-dir", Path("logs").resolve()]
-        flags += ["-n", name, "-c", 1, "--repeats", repeats, *server.flags]
-        return start_run(flags, Path(f"{name}.txt").resolve())
+    def flags(name, repeats):
+        where = ["--study", Path("study.yaml").resolve(), "--log-dir", Path("logs").resolve()]
+        return [*where, "-n", name, "-c", 1, "--repeats", repeats, *server.flags]
 
     def finish(name, repeats):
-        (process := start(name, repeats)).join()
-        assert process.exitcode == 0, Path(f"{name}.txt").read_text()
+        ran = cli("run", *flags(name, repeats))
+        assert ran.status == 0, ran.err
         return api.load(name)
 
     (calm,) = finish("calm", 1).episodes
@@ -64,7 +63,7 @@ def test_kills_change_nothing_but_the_calls_under_way(design, server):
     server.requests.clear()
     for _ in range(KILLS):
         calls = len(server.requests) + rng.randint(1, steps // 2)
-        process = start("killed", KILLS)
+        process = start_run(flags("killed", KILLS), Path("killed.txt").resolve())
         eventually(lambda n=calls, p=process: len(server.requests) >= n or not p.is_alive(), 600)
         time.sleep(rng.uniform(0, 0.2))  # in a model call, a command, a merge or between stages
         assert process.is_alive(), Path("killed.txt").read_text()

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from cooperbench import api, training
-from tests.support.designs import TASK, Workers
+from tests.support.designs import TASK, QuickWorkers
 from tests.support.modelserver import CALL_COST, SUBMIT, Raw, Refuse, bash
 
 PAIR = TASK.pair([1, 3])
@@ -15,7 +15,6 @@ LOCAL = {"name": "r", "backend": "local", "no_auto_eval": True, "quiet": True}
 
 @pytest.fixture
 def access(server):
-    server.respond = Workers()
     return {"base_url": server.url, "auth_token": "sk-dummy-key", **LOCAL}
 
 
@@ -112,14 +111,6 @@ def test_a_fork_does_not_go_on_under_other_conditions(access, server):
         api.fork(source, price=(2, 2), repeats=2, **options)
 
 
-def test_a_fork_of_a_stage_names_its_own_change(access, server):
-    server.play()
-    (source,) = api.run([PAIR], model="gpt-4o", design="sequential", **access).episodes
-    (first,) = api.fork(source.path / "stages/agent1", step=0, **access | {"name": "f"}).episodes
-    (second,) = api.fork(first.path / "stages/agent2", step=0, **access | {"name": "g"}).episodes
-    assert second.result().source.change["stage"] == "agent2"
-
-
 def test_a_fork_of_a_stage_that_is_asked_for_differently_is_an_error(access, server):
     server.play()
     (source,) = api.run([PAIR], model="gpt-4o", design="sequential", **access).episodes
@@ -177,7 +168,7 @@ def test_rollouts_with_token_ids_keep_a_study_files_agent_config(access, server)
 
 @pytest.mark.parametrize("where", ["agent_config", "seat"])
 def test_a_model_that_is_named_again_has_its_seats_server_key_and_price(server, where):
-    server.respond, name = Workers(), "hosted_vllm/ours"
+    server.respond, name = QuickWorkers(), "hosted_vllm/ours"
     reached = {"api_base": server.url, "api_key": "sk-dummy-of-the-config"}
     config = {"model": {"model_kwargs": reached, "price": {"input": 2.5, "output": 10}}}
     given = config if where == "agent_config" else [{"model": name, "agent_config": config}] * 2

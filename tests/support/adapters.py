@@ -1,5 +1,6 @@
 """The one check that every agent program must pass, on any task."""
 
+import functools
 import json
 from pathlib import Path
 
@@ -19,8 +20,12 @@ SEARCH = (
 def after(provider, words, step):
     """A step that the model takes only once some request has held these words."""
 
+    @functools.cache
+    def holds(number):
+        return words in json.dumps(provider.requests[number])
+
     def wait(request):
-        eventually(lambda: any(words in json.dumps(each) for each in list(provider.requests)), 200)
+        eventually(lambda: any(map(holds, range(len(provider.requests)))), 200)
         return step
 
     return wait

@@ -75,3 +75,10 @@ class Workers:
         ]
         steps = [f"{EDITS[number]}; echo edited >>{number}.log" for number in own]
         return ["ls", *steps, f"echo 'I built {json.dumps(own)}.' >/workspace/note.md"]
+
+
+class QuickWorkers(Workers):
+    """Each seat does all its work in one step."""
+
+    def script(self, task):
+        return ["; ".join(super().script(task))]
