@@ -260,8 +260,10 @@ def _submits(command: str, result: Result) -> bool:
     """Whether the agent printed the word. Its shell may have printed a warning before it."""
     if command.startswith(f"{TOOL_COMMAND} ") and command.endswith("\nEND"):
         return False  # a tool may give back what a teammate wrote
+    if result.exit_code != 0 or SUBMIT.encode() not in result.output:
+        return False  # splitting millions of lines would hold up every episode
     lines = [line.strip() for line in result.text.strip().splitlines()]
-    return result.exit_code == 0 and SUBMIT in (lines if SUBMIT in command else lines[:1])
+    return SUBMIT in (lines if SUBMIT in command else lines[:1])
 
 
 def _observation(result: Result) -> str:
