@@ -36,7 +36,13 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: not item.get_closest_marker("long"))
+    items.sort(key=lambda item: (not item.get_closest_marker("long"), not _needs_a_daemon(item)))
+
+
+def _needs_a_daemon(item):
+    """Each worker would start its own fork server and engine. Side by side, these share one."""
+    on_docker = "site" in item.fixturenames and "[docker" in item.name
+    return on_docker or not {"fork_server", "engine"}.isdisjoint(item.fixturenames)
 
 
 def pytest_collection_finish():
@@ -138,7 +144,12 @@ def spawn():
 
 
 @pytest.fixture
-def background(tmp_path):
+def fork_server():
+    """A test that calls `start_run` or `drill` asks for this, for the order of the tests."""
+
+
+@pytest.fixture
+def background(tmp_path, fork_server):
     """As `spawn`, for `run`, without the seconds of imports. What it prints goes to `said.txt`."""
     started = []
 

@@ -43,7 +43,7 @@ def work_of(episode):
 
 
 @pytest.mark.parametrize("design", DESIGNS)
-def test_kills_change_nothing_but_the_calls_under_way(design, cli, server):
+def test_kills_change_nothing_but_the_calls_under_way(design, cli, server, fork_server):
     server.respond, rng = Workers(), random.Random(design)
     shared = {"dataset_dir": str(api.SAMPLE), "backend": "local", "pairs": ["shop_task/1/1,2"]}
     Path("study.yaml").write_text(json.dumps({**shared, "arms": {design: ARMS[design]}}))

@@ -291,6 +291,6 @@ def test_a_full_disk_stops_the_run_and_loses_nothing():
     assert RUN.episodes()[1].result_file.read_bytes() == Path("first.json").read_bytes()
 
 
-def test_a_short_drill_of_kill_9(tmp_path):
+def test_a_short_drill_of_kill_9(tmp_path, fork_server):
     report = drill(tmp_path, kills=2, seed=0, flags=["-f", "1,3"])
     assert report.resumed >= 1 and report.problems == []
