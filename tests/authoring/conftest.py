@@ -5,9 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import own_cache
-from tests.support.histories import OFFLINE, Repo
-
-URL = "file:///histories/text"
+from tests.support.histories import OFFLINE, URL, Repo
 
 
 @pytest.fixture
@@ -20,7 +18,8 @@ def make(cli, repo, shared, one_attempt):
     """Run `task new` or `task mine` on the repository.
 
     Most histories begin alike. Under one URL, tests share the builds and the suites of the commits
-    that they have in common. Only the clone of that URL is each test's own.
+    that they have in common. Only the clone of that URL is each test's own. A build is also
+    named by its task's id, so a test that may choose the id takes 7.
     """
     cache = Path(tempfile.mkdtemp(prefix="cache-", dir=shared))  # a build's layers are named by it
     os.environ |= {

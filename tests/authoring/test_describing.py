@@ -21,7 +21,7 @@ TESTS = suite(
 @pytest.fixture
 def description(make):
     def of(*flags):
-        make("new", "--commits", "HEAD", "--no-split", *flags)
+        make("new", "--commits", "HEAD", "--no-split", "--id", 7, *flags)
         (file,) = Path("dataset").rglob("feature.md")
         return file.read_text()
 

@@ -31,9 +31,9 @@ def feature(source=DASHES, tests=TESTS, description=DESCRIPTION, file="text.py")
 @pytest.fixture
 def task(make, repo):
     tests = suite(lower="text.clean('A') == 'a'")
-    repo.commit("Fold case (#1)", {"text.py": LOWER, "tests/test_lower.py": tests})
-    make("new", "--pr", "1")
-    return Dataset(Path("dataset")).task("text_mined_task", 1)
+    repo.commit("Fold case (#7)", {"text.py": LOWER, "tests/test_lower.py": tests})
+    make("new", "--pr", "7")
+    return Dataset(Path("dataset")).task("text_mined_task", 7)
 
 
 @pytest.fixture
@@ -53,9 +53,9 @@ def grow(cli, server):
 def test_a_sound_feature_joins_the_pool(task, grow, cli, server):
     old = task.combined_patch
     ran = grow(feature())
-    assert "Added feature 2 to text_mined_task/1. It conflicts with 1 of the other 1." in ran.out
+    assert "Added feature 2 to text_mined_task/7. It conflicts with 1 of the other 1." in ran.out
     assert "Fold case" in server.requests[0]["messages"][1]["content"]
-    new = Dataset(Path("dataset")).task(task.repo, 1).features[2]
+    new = Dataset(Path("dataset")).task(task.repo, 7).features[2]
     source = source_of(new)
     assert (source.written_by, source.model, source.conflicts_with) == ("model", "gpt-4o", [1])
     assert new.description == DESCRIPTION

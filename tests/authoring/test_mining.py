@@ -9,7 +9,7 @@ from cooperbench.authoring.layout import TaskSource, source_of
 from cooperbench.dataset import patchfile
 from cooperbench.dataset.catalog import Dataset, Selection
 from cooperbench.dataset.patchfile import added_lines
-from tests.support.histories import OFFLINE, TEXT, Repo, function, step, suite
+from tests.support.histories import OFFLINE, TEXT, URL, Repo, function, step, suite
 
 FOLDER = Path("dataset/text_mined_task")
 
@@ -111,14 +111,15 @@ def test_a_dry_run_ranks_by_conflicts_and_heeds_dates(make, planted, repo):
     assert not Path("dataset").exists()
 
 
-def test_several_repositories_are_mined_past_one_that_fails(cli, repo):
+def test_several_repositories_are_mined_past_one_that_fails(make, cli, repo):
     # Kept side by side, the first `return` hides the second.
-    for name, change, check in [
-        ("case", ("return text\n", "return text.lower()\n"), "text.clean('A')[-1] == 'a'"),
-        ("pad", ("return text.", "return '>' + text."), "text.clean('a') == '>a'"),
+    for number, name, change, check in [
+        (7, "case", ("return text\n", "return text.lower()\n"), "text.clean('A')[-1] == 'a'"),
+        (8, "pad", ("return text.", "return '>' + text."), "text.clean('a') == '>a'"),
     ]:
-        repo.commit(name, {"text.py": change, f"tests/test_{name}.py": twice(name, check)})
-    ran = cli("task", "mine", "nowhere", repo.path, *OFFLINE)
+        files = {"text.py": change, f"tests/test_{name}.py": twice(name, check)}
+        repo.commit(f"{name} (#{number})", files)
+    ran = cli("task", "mine", "nowhere", URL, *OFFLINE)
     assert ran.status == 1 and "nowhere failed: nowhere is neither" in ran.err
     assert "In 1 the gold patches fail when merged" in ran.out
     assert cli("subset", "new", "hard", "--pairs", 1, "--needs-coordination").status == 0
@@ -137,13 +138,13 @@ def replacing(letter):
 
 def test_past_three_features_a_task_takes_only_those_that_collide(make, repo):
     apart = "shout", function("shout", "text.upper()"), "text.shout('a') == 'A'"
-    add_features(repo, apart, *map(replacing, "abcd"))
+    add_features(repo, *map(replacing, "abcd"), apart)
     assert "Pairs: 6, of which 6 conflict." in make("mine", "--max-tasks", 1).out
 
 
 def test_a_feature_that_clashes_with_one_task_can_join_another(make, repo):
-    undoing = "undo", step("text.replace('A', 'z')"), "text.clean('A') == 'z'"
-    add_features(repo, *map(replacing, "cba"), undoing)
+    undoing = "undo", step("text.replace('C', 'z')"), "text.clean('C') == 'z'"
+    add_features(repo, *map(replacing, "abc"), undoing)
     ran = make("mine", "--max-features", 2)
     assert "combined.patch fails" in ran.err
     assert "New tasks: 2." in ran.out
@@ -179,8 +180,8 @@ def test_a_search_can_ask_for_hard_conflicts(make, repo):
 
 def test_a_test_that_never_ends_on_the_base_is_cut(make, repo, monkeypatch):
     monkeypatch.setattr(staging, "_LEAST_SECONDS", 2)
-    hangs = "text.clean('a') == 'A' or __import__('signal').pause()"
-    add_features(repo, (*replacing("a")[:2], hangs), replacing("b"))
+    hangs = "text.clean('b') == 'B' or __import__('signal').pause()"
+    add_features(repo, replacing("a"), (*replacing("b")[:2], hangs))
     ran = make("mine", "--allow-shown-tests")
     assert "New tasks: 1. Pairs: 1" in ran.out
     (seconds,) = re.findall(r"had not ended on the base after (\d+) s", " ".join(ran.err.split()))
@@ -217,9 +218,7 @@ def test_a_search_that_the_rule_leaves_empty_names_the_remedy(make, repo):
 
 
 def test_a_second_try_at_one_fix_is_no_second_feature(make, repo):
-    for name, code in (("one", "text.lower()"), ("two", "text.casefold()")):
-        tests = twice(name, "text.clean('A') == 'a'")
-        repo.commit(name, {"text.py": step(code), f"tests/test_{name}.py": tests})
+    add_features(repo, replacing("a"), ("upper", step("text.upper()"), "text.clean('a') == 'A'"))
     assert "It overlaps another" in make("mine", status=1).err
     assert not list(FOLDER.glob("task*"))
 

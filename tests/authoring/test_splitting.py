@@ -27,7 +27,7 @@ def solutions():
 
 def test_a_pull_request_is_split_by_its_commits(make, repo):
     repo.pull_request(
-        12,
+        7,
         "Several things",
         ("Reword", {"text.py": ('"""Text."""', '"""All about text."""')}),
         (
@@ -47,7 +47,7 @@ def test_a_pull_request_is_split_by_its_commits(make, repo):
             },
         ),
     )
-    ran = make("new", "--pr", "12")
+    ran = make("new", "--pr", "7")
     assert solutions() == [SHOUT, FLIP]
     assert "Add both does not stand alone" in ran.err
     sources = [source_of(feature) for feature in features()]
@@ -55,9 +55,9 @@ def test_a_pull_request_is_split_by_its_commits(make, repo):
         ["Add shout"],
         ["Add flip", "Test flip"],
     ]
-    assert {(each.split, each.pull_request) for each in sources} == {("commits", 12)}
+    assert {(each.split, each.pull_request) for each in sources} == {("commits", 7)}
 
-    make("new", "--range", f"{repo.root}..pr12", "--no-split", "--id", "3", "--name", "whole")
+    make("new", "--range", f"{repo.root}..pr7", "--no-split", "--id", "3", "--name", "whole")
     whole = Dataset(Path("dataset")).task("whole_task", 3)
     assert len(whole.features) == 1
     assert whole.features[1].gold_patch == whole.combined_patch
@@ -67,11 +67,11 @@ def test_a_pull_request_is_split_by_its_commits(make, repo):
 def squashed(repo):
     """Two features in one hunk, and their tests in one file."""
     both = "", function("shout", "text.upper()")[1] + function("flip", "text[::-1]")[1]
-    repo.commit("Add things (#5)", {"text.py": both, "tests/test_text.py": suite(**CHECKS)})
+    repo.commit("Add things (#7)", {"text.py": both, "tests/test_text.py": suite(**CHECKS)})
 
 
 def test_one_commit_is_split_by_its_independent_tests(make, squashed):
-    assert "Pairs: 1, of which 1 conflict." in make("new", "--pr", "5").out
+    assert "Pairs: 1, of which 1 conflict." in make("new", "--pr", "7").out
     assert solutions() == [SHOUT, FLIP]
     shout, flip = features()
     assert b"flip" not in shout.tests_patch
@@ -83,7 +83,7 @@ def test_one_commit_is_split_by_its_independent_tests(make, squashed):
 def test_tests_that_need_the_same_source_are_one_feature(make, repo):
     code = "", function("shout", "text.upper()")[1] + function("yell", "shout(text) + '!'")[1]
     tests = suite(shout=CHECKS["shout"], yell="text.yell('a') == 'A!'")
-    repo.commit("Be loud", {"text.py": code, "tests/test_text.py": tests})
+    repo.commit("Be loud (#7)", {"text.py": code, "tests/test_text.py": tests})
     assert "One feature makes no pair" in make("new", "--commits", "HEAD").out
     assert len(features()) == 1
 
@@ -92,11 +92,12 @@ def test_features_that_contradict_each_other_do_not_share_a_task(make, repo):
     commits = [
         repo.commit(name, {"text.py": step(f"text.{name}()"), f"tests/test_{name}.py": tests})
         for name, tests in (
-            ("lower", suite(lower="text.clean('Ab') == 'ab'")),
-            ("upper", suite(upper="text.clean('Ab') == 'AB'")),
+            ("lower", suite(lower="text.clean('A') == 'a'")),
+            ("upper", suite(upper="text.clean('a') == 'A'")),
         )
     ]
-    assert "upper: combined.patch fails feature 1" in make("new", "--commits", *commits).err
+    ran = make("new", "--commits", *commits, "--id", 7)
+    assert "upper: combined.patch fails feature 1" in ran.err
     assert solutions() == [["    text = text.lower()"]]
 
 
@@ -127,7 +128,7 @@ def test_a_model_splits_and_describes_and_is_told_its_mistakes(make, squashed, s
         good,
         *(None, "", "No."),
     )
-    ran = make("new", "--pr", "5", *server.flags)
+    ran = make("new", "--pr", "7", *server.flags)
     assert not left
     assert solutions() == [SHOUT, FLIP]
     expected = ["fails by itself", "passes the tests of", "holds a line of the solution"]
@@ -147,7 +148,7 @@ def test_a_model_splits_and_describes_and_is_told_its_mistakes(make, squashed, s
 
 def test_without_a_usable_proposal_the_tests_split(make, squashed, server):
     answer_with(server, "Two, I think.", split(("A", [9], [1])), split(("A", [], [1])), *[""] * 6)
-    make("new", "--pr", "5", *server.flags)
+    make("new", "--pr", "7", *server.flags)
     assert "not JSON of that form" in complaints(server)[0]
     assert "There is no source edit 9" in complaints(server)[1]
     assert [source_of(feature).split for feature in features()] == ["tests", "tests"]
@@ -155,5 +156,5 @@ def test_without_a_usable_proposal_the_tests_split(make, squashed, server):
 
 def test_a_refused_key_writes_no_task(make, squashed, server):
     server.respond = lambda _: Refuse(401, "bad key")
-    assert "bad key" in make("new", "--pr", "5", *server.flags, status=1).err
+    assert "bad key" in make("new", "--pr", "7", *server.flags, status=1).err
     assert not Path("dataset").exists()

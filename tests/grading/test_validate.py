@@ -58,7 +58,7 @@ def test_each_defect_is_found_and_the_sound_pairs_are_written(cli, tmp_path, one
 def test_runs_that_disagree_are_a_defect(cli):
     flaky = check("test -e c && ((PYTHONHASHSEED % 2)) && echo 1 passed")
     features = [({"c": "1\n"}, flaky), ({"d": "1\n"}, flaky)]
-    make_task("dataset", "flaky_task", FILES, features, "bash tests/check.sh", base="scratch")
+    make_task("dataset", "bad_task", FILES, features, "bash tests/check.sh", base="scratch")
     ran = cli("validate", "--env", "host", "-f", "1", "--repeats", 2)
     assert ran.status == 1 and "do not agree" in " ".join(ran.out.split())
 

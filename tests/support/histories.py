@@ -4,6 +4,7 @@ import os
 import subprocess
 from datetime import UTC, datetime, timedelta
 
+URL = "file:///histories/text"  # where the fixture `make` puts the repository
 # No package is installed, so these tasks build without a registry.
 OFFLINE = (
     *("--env", "host", "--retries", "0", "--install", "true"),
@@ -52,7 +53,8 @@ class Repo:
         for role in ("AUTHOR", "COMMITTER"):
             who = {"NAME": "test", "EMAIL": "test@localhost", "DATE": self.day.isoformat()}
             env |= {f"GIT_{role}_{field}": value for field, value in who.items()}
-        done = subprocess.run(["git", *args], cwd=self.path, env=env, capture_output=True)
+        command = ["git", "-c", "maintenance.auto=false", *args]
+        done = subprocess.run(command, cwd=self.path, env=env, capture_output=True)
         assert not done.returncode, done.stderr
         return done.stdout.decode().strip()
 
