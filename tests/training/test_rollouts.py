@@ -14,7 +14,7 @@ def options_for(server):
     return {"model": "openai/policy", "base_url": server.url, "cost_limit": 0, "backend": "local"}
 
 
-def test_rollouts_hold_messages_rewards_and_token_ids(server, pairs, tmp_path):
+def test_rollouts_hold_messages_rewards_and_token_ids(server, pairs, tmp_path, one_attempt):
     server.play(**{seat: [action] for seat, action in gold_actions(pairs[1, 3]).items()})
     scripted = server.respond
     server.respond = lambda r: replace(scripted(r), token_ids=([7, step_of(r)], [9]))
@@ -33,7 +33,7 @@ def test_rollouts_hold_messages_rewards_and_token_ids(server, pairs, tmp_path):
     assert {request["temperature"] for request in server.requests} == {0.7}
 
 
-def test_each_call_is_played_anew_and_a_fault_has_no_reward(server, pairs):
+def test_each_call_is_played_anew_and_a_fault_has_no_reward(server, pairs, one_attempt):
     (first,) = training.rollouts([pairs[1, 3]], **options_for(server))
     assert first.reward == 0 and first.seats["agent1"].token_ids == [None]
     server.respond = lambda _: Refuse(400)
