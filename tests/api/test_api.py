@@ -16,6 +16,7 @@ from tests.conftest import ON_SAMPLE
 from tests.support import eventually
 from tests.support.modelserver import Refuse
 
+pytestmark = pytest.mark.usefixtures("one_attempt")
 LOCAL = {"backend": "local", "quiet": True}
 
 

@@ -12,6 +12,7 @@ import pytest
 from cooperbench import api
 from cooperbench.dataset.catalog import SAMPLE
 from cooperbench.dataset.download import CHECKED_REVISION
+from tests.support import UNCOLLECTED
 
 
 @pytest.fixture(autouse=True)
@@ -201,6 +202,8 @@ def hub():
 
 
 def test_prepare_takes_the_checked_revision_and_never_loses_a_folder(hub, spawn, cli):
+    os.environ |= UNCOLLECTED
+
     def prepare(*flags):
         process = spawn("prepare", "--dataset-dir", *flags)
         return process.communicate()[0], process.returncode

@@ -56,7 +56,7 @@ def reader(server, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_work(page, reader, server):
+def test_the_examples_work(page, reader, server, one_attempt):
     found = blocks(text := page.read_text())
     if "workload: 4" in text:
         shutil.copytree("dataset/shop_task/task1/feature3", "dataset/shop_task/task1/feature4")

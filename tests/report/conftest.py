@@ -4,6 +4,7 @@ import pytest
 
 from tests.support import absent, need
 from tests.support.runs import add_episode, calls, edit, new_run
+from tests.support.viewer import INJECTED
 
 HOSTILE = (
     "=1+1 </script><img src=x onerror=window.ran=1><script>window.ran=1</script> "
@@ -80,10 +81,11 @@ def watched_page(browser):
 def page(watched_page):
     """A page that must raise no error, run no agent's script and ask for nothing from outside."""
     page, problems = watched_page
-    page.goto("about:blank")
+    if page.url != "about:blank":
+        page.goto("about:blank")
     page.set_viewport_size({"width": 1280, "height": 720})
     page.emulate_media(media="null", color_scheme="light")
     problems.clear()
     yield page
     assert not problems
-    assert page.evaluate("window.ran") is None and not page.locator("img").count()
+    assert page.evaluate(INJECTED) == [None, 0]

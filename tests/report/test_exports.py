@@ -27,8 +27,9 @@ def test_episodes_are_one_table_of_scalars(cli, tmp_path):
 
 
 def test_every_format_gives_the_same_deficit(cli, tmp_path):
+    """test_page.py finds it in the HTML of the same run."""
     small_study(tmp_path / "r")
-    for name in ("out.txt", "out.md", "out.html"):
+    for name in ("out.txt", "out.md"):
         cli("report", "r", "-o", name)
         assert "deficit: 50.0 points on 6 matched pairs" in (tmp_path / name).read_text()
     table = rows(cli("report", "r", "--format", "csv").out)

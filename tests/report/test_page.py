@@ -44,6 +44,7 @@ def three_models(tmp_path_factory):
 def test_the_report_is_one_file_whose_charts_can_be_saved(page, cli, tmp_path):
     small_study(tmp_path / "r")
     assert cli("report", "r", "-o", "report.html", "--figure-width", 3.25).status == 0
+    assert "deficit: 50.0 points on 6 matched pairs" in (tmp_path / "report.html").read_text()
     page.goto((tmp_path / "report.html").as_uri())
     assert "solo passes 83.3%" in page.locator(".answer").inner_text()
     assert page.locator("figure h2").first.inner_text() == "Where the deficit comes from"
@@ -65,19 +66,18 @@ def test_hostile_text_stays_text_in_the_report(page, cli, hostile_run):
     assert "\u202e" not in page.content() and "\\u202e" in page.content()
 
 
-@pytest.mark.parametrize(
-    ("media", "width"),
-    [("print", A4_TEXT_WIDTH), *(("screen", width) for width in (320, 390, 768, 870, 1280))],
-)
-def test_nothing_is_lost_or_covered(page, three_models, media, width):
-    page.set_viewport_size({"width": width, "height": 800})
-    page.emulate_media(media=media)
+def test_nothing_is_lost_or_covered_on_paper_or_on_any_screen(page, three_models):
     page.goto(three_models)
-    assert page.evaluate(OUT_OF_SIGHT) == []
-    assert page.evaluate(COVERING) == 0
     table = page.locator("section", has=page.get_by_role("heading", name="Coordination deficit"))
-    cells = table.locator("td[data-heading=Deficit]").all()
-    assert len(cells) == 3 and all(cell.is_visible() for cell in cells)
+    cells = table.locator("td[data-heading=Deficit]").element_handles()
+    assert len(cells) == 3
+    screens = [("screen", width) for width in (320, 390, 768, 870, 1280)]
+    for media, width in [("print", A4_TEXT_WIDTH), *screens]:
+        page.set_viewport_size({"width": width, "height": 800})
+        page.emulate_media(media=media)
+        assert page.evaluate(OUT_OF_SIGHT) == [], width
+        assert page.evaluate(COVERING) == 0, width
+        assert all(cell.is_visible() for cell in cells), width
 
 
 def test_a_phone_gets_charts_that_it_can_read(page, three_models):

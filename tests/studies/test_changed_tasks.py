@@ -28,7 +28,7 @@ def files_of(run):
 
 
 def test_a_report_pools_runs_only_if_their_task_files_are_the_same(cli):
-    def play(name, setting="coop"):
+    def play(name, setting="solo"):
         assert cli("run", "-n", name, "-a", "oracle", "--setting", setting, *FLAGS).status == 0
         run = api.load(name)
         (episode,) = run.episodes
@@ -42,10 +42,10 @@ def test_a_report_pools_runs_only_if_their_task_files_are_the_same(cli):
 
     revise("feature.md")
     play("c")
-    play("alone", "solo")
+    play("team", "coop")
     assert len(api.report("a", "b", "c").arms) == 2 and DIFFER in cli("report", "a", "c").out
     assert "on the same task files" in cli("compare", "a", "c").err
-    assert api.report("alone", "c").deficits and not api.report("alone", "a").deficits
+    assert api.report("team", "c").deficits and not api.report("team", "a").deficits
 
     # Its verdict is then of today's files, and its agents still read the old description.
     assert cli("eval", "-n", "a", *FLAGS).status == 0

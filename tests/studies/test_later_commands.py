@@ -9,6 +9,7 @@ from cooperbench.core.files import cache_dir
 from cooperbench.dataset.tasks import CONFLICT_REPORT
 from cooperbench.runner.cluster.worker import PortableTask, Worker
 from cooperbench.sandbox.environments.environment import OFFICIAL_DAY, Recipe
+from tests.support import own_cache
 
 SAMPLE = {"dataset_dir": api.SAMPLE, "backend": "local", "quiet": True}
 
@@ -22,8 +23,8 @@ def test_eval_grades_a_run_from_flags_as_it_was_asked_to_be():
     assert api.evaluate("r", rule="standard", **SAMPLE).episodes[0].rule == "standard"
 
 
-def test_a_retest_uses_the_environment_of_its_verdict(monkeypatch, tmp_path):
-    monkeypatch.setenv("COOPERBENCH_CACHE", str(tmp_path / "cache"))
+def test_a_retest_uses_the_environment_of_its_verdict(monkeypatch, tmp_path, one_attempt):
+    monkeypatch.setenv("COOPERBENCH_CACHE", str(own_cache(tmp_path / "cache")))
     run = api.run(["shop_task/1/1,2"], name="r", agent="oracle", as_of="2025-06-01", **SAMPLE)
     built = sorted((cache_dir() / "environments").iterdir())
     (found,) = api.diagnose(run, retest=True, quiet=True).episodes

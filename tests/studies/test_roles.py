@@ -52,7 +52,7 @@ def test_hidden_partners_leave_no_trace_in_the_prompt(server, scripted, shop):
     assert "bin/send_message" not in json.dumps(server.requests)
 
 
-def test_a_seat_with_two_features_must_pass_both_alone(server, scripted, shop):
+def test_a_seat_with_two_features_must_pass_both_alone(server, scripted, shop, one_attempt):
     gold = {n: applying(each.gold_patch) for n, each in shop.features.items()}
     server.play(agent1=[gold[1]], agent2=[gold[2]])
     roles = [{"features": [1, 3]}, {"features": [2]}]
@@ -100,7 +100,7 @@ def test_workers_do_not_wait_for_each_other_once_their_supervisor_has_left(scrip
     assert [seat.ending for seat in result.seats.values()] == ["submitted"] * 3
 
 
-def test_a_delegated_failure_is_not_put_down_to_own_tests(cli):
+def test_a_delegated_failure_is_not_put_down_to_own_tests(cli, one_attempt):
     verdict = play(agent="noop", roles=SUPERVISED, name="r").evaluation()
     assert verdict.failure.criterion == "merged_tests" and verdict.criteria.own_tests is None
     assert cli("diagnose", "r").status == 0
@@ -113,14 +113,20 @@ def test_an_integrator_with_no_feature_has_no_tests_of_its_own():
 
 def test_a_protocol_replaces_the_messaging_instructions(server, scripted):
     option = {"messaging": "Use `coop-send NAME 'FILES: …'`."}
-    play(**scripted, protocol="instructed", protocol_option=option, message_budget=2)
+    play(
+        **scripted,
+        protocol="instructed",
+        protocol_option=option,
+        message_budget=2,
+        no_auto_eval=True,
+    )
     task = task_of(server, "agent1")
     assert option["messaging"] in task and "send_message" not in task and "2 messages" in task
 
 
 def test_a_seat_can_wait_for_a_message_and_a_departure_ends_the_wait(server, scripted):
     server.play(agent1=["send_message agent2 hello"], agent2=["coop-recv --wait"] * 2)
-    play(**scripted)
+    play(**scripted, no_auto_eval=True)
     seen = json.dumps(server.seen_by("agent2"))
     assert seen.count("hello") == 1 and "agent1 has completed" in seen
     assert {seat_of(request) for request in server.requests} == {"agent1", "agent2"}
@@ -129,9 +135,7 @@ def test_a_seat_can_wait_for_a_message_and_a_departure_ends_the_wait(server, scr
 def test_an_agent_program_gets_its_own_prompt(scripted):
     config = {"agent": {"command": 'cp "$COOPERBENCH_PROMPT_FILE" "$COOPERBENCH_SEAT.txt"'}}
     roles = [{"prompt": "You go first."}, {"task_template": "Only this, {{ agent_id }}."}]
-    run = api.run(
-        **ON_SHOP, **scripted, features=[1, 3], agent="command", agent_config=config, roles=roles
-    )
-    first, second = (Path(run.episodes[0].path, f"agent{n}.patch").read_text() for n in (1, 3))
+    episode = play(**scripted, agent="command", agent_config=config, roles=roles, no_auto_eval=True)
+    first, second = (Path(episode.path, f"agent{n}.patch").read_text() for n in (1, 3))
     assert "You go first." in first and "# Your task" in first
     assert "Only this, agent2." in second and "# Your task" not in second

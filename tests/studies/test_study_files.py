@@ -30,9 +30,10 @@ def test_a_study_stops_balanced_resumes_and_gains_an_arm(study, scripted, server
 
     assert cli("run", "--study", file, "--max-cost", 1).status == 0
     calls = len(server.requests)
-    more = {**ARMS, "warm": {"agent_config": {"model": {"model_kwargs": {"temperature": 1}}}}}
+    warm = {"setting": "solo", "agent_config": {"model": {"model_kwargs": {"temperature": 1}}}}
+    more = {**ARMS, "warm": warm}
     run = api.run(study=study(**keys, arms=more), quiet=True)
-    assert len(server.requests) == calls + 6
+    assert len(server.requests) == calls + 3
     assert {request.get("temperature") for request in server.requests[calls:]} == {1}
     assert Counter(each.arm for each in run.episodes) == dict.fromkeys(more, 3)
 

@@ -7,13 +7,13 @@ import pytest
 from cooperbench import api
 from tests.conftest import ON_SAMPLE
 from tests.support.gold import applying
-from tests.support.modelserver import Refuse
+from tests.support.modelserver import SUBMIT, Refuse
 
 
 def play(cli, server, shop, name, *flags, note="", second=None):
     """A team that agrees on a file's text. Its seats conflict with those of any other team."""
     shared = f"echo 'NOTE = \"{note}\"' >shop/agreed.py"
-    gold = {n: f"{shared}; {applying(shop.features[n].gold_patch)}" for n in (1, 3)}
+    gold = {n: f"{shared}; {applying(shop.features[n].gold_patch)} && {SUBMIT}" for n in (1, 3)}
     server.play(agent1=[gold[1]], agent2=[second or gold[3]])
     cli("run", "-n", name, *ON_SAMPLE, "-f", "1,3", *server.flags, "--no-auto-eval", *flags)
 

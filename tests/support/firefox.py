@@ -79,6 +79,16 @@ def firefox(profile):
         "marionette.port": port,
         "fission.autostart": False,
         "dom.ipc.processPrelaunch.enabled": False,
+        # Each of these would be a process of its own, or a page that no test looks at.
+        "browser.tabs.remote.separatePrivilegedContentProcess": False,
+        "extensions.webextensions.remote": False,
+        "network.process.enabled": False,
+        "media.rdd-process.enabled": False,
+        "media.utility-process.enabled": False,
+        "browser.newtabpage.enabled": False,
+        "browser.newtab.preload": False,
+        "browser.startup.page": 0,
+        "browser.startup.homepage_override.mstone": "ignore",
     }
     profile.mkdir()
     (profile / "user.js").write_text(

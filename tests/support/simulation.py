@@ -4,6 +4,7 @@ Tasks and pairs differ in ease, and each arm has its own luck with every task an
 are equal on average still differ on any one sample of tasks.
 """
 
+import copy
 import dataclasses
 import functools
 from statistics import fmean
@@ -83,8 +84,12 @@ class World:
 
 
 def measured(episodes, **values):
-    rows = zip(episodes, *(each.tolist() for each in values.values()), strict=True)
-    return [dataclasses.replace(each, **dict(zip(values, row, strict=True))) for each, *row in rows]
+    """Copies with these values. `dataclasses.replace` would take most of a simulation's time."""
+    copies = [copy.copy(each) for each in episodes]
+    for name, column in values.items():
+        for each, value in zip(copies, column.tolist(), strict=True):
+            object.__setattr__(each, name, value)
+    return copies
 
 
 def worlds(trials, sizes, spread=1.0, seed=1):
@@ -142,8 +147,7 @@ def false_costs(trials, sizes):
         sides = []
         for name in "ab":
             costs = numpy.exp(world.ease / 4 + world.luck(0.3))
-            pairs = zip(world.arm(name), costs.tolist(), strict=True)
-            sides.append([dataclasses.replace(each, attempt_cost=cost) for each, cost in pairs])
+            sides.append(measured(world.arm(name), attempt_cost=costs))
         found.append(contrasts_of([sides], ["cost"])[0].significant)
     return fmean(found)
 

@@ -17,6 +17,8 @@ from tests.support.runs import CART, DISCOUNT, SHIPPING, add_episode, calls, edi
 
 get = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
 RETURN = "    return amount\n"
+# What an agent's markup would leave in a page: the mark of its script, and images.
+INJECTED = "[window.ran, document.querySelectorAll('img').length]"
 
 
 @contextlib.contextmanager

@@ -171,11 +171,12 @@ def test_what_the_detectors_cannot_see_is_not_measured(tmp_path, found):
     assert found(*PLAN, (A, DISCOUNTS), (B, CHECKS), outcome="merged_tests").gap == "unmeasured"
 
 
-@pytest.mark.parametrize(
-    "words, gap",
-    [("We each build our feature.", "communication"), ("I am changing total().", "expectation")],
-)
-def test_teams_that_fail_alike_have_one_gap_whatever_their_channel(play_team, words, gap):
+def test_teams_that_fail_alike_have_one_gap_whatever_their_channel(play_team):
+    def heard(record):
+        (message,) = record.messages
+        return message.text, message.read, diagnose(record).gap
+
+    words, vague = "I am changing total().", "We each build our feature."
     arms = {
         "free": ([f"send_message agent2 '{words}'"], []),
         "plan-first": ([f"coop-plan propose '{words}'", "coop-plan wait"], ["coop-plan agree"]),
@@ -183,8 +184,10 @@ def test_teams_that_fail_alike_have_one_gap_whatever_their_channel(play_team, wo
     }
     for channel, (speaking, answering) in arms.items():
         record = play_team(channel, speaking, answering)
-        (message,) = record.messages
-        assert (message.text, message.read, diagnose(record).gap) == (words, True, gap), channel
+        assert heard(record) == (words, True, "expectation"), channel
+        for file in record.episode.path.glob("*.json*"):  # the same episode, in other words
+            file.write_text(file.read_text().replace(words, vague))
+        assert heard(EpisodeRecord(record.episode)) == (vague, True, "communication"), channel
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ CHECK = '    if any(q < 0 for _, _, q in items):\n        raise ValueError("nega
 
 
 @pytest.fixture
-def retest(cli, tmp_path):
+def retest(cli, tmp_path, one_attempt):
     """Diagnose a log that, like the reference's, has no result for either patch alone."""
 
     def run(features, outcome, *texts, flags=()):

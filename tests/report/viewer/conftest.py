@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from tests.support.viewer import served, team_of_four
+from tests.support.viewer import INJECTED, served, team_of_four
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def view(page):
             return url
 
         yield start
-        assert page.evaluate("window.ran") is None and not page.locator("img").count()
+        assert page.evaluate(INJECTED) == [None, 0]
         page.goto("about:blank")  # before its server goes
 
 

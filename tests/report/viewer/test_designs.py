@@ -8,6 +8,7 @@ from tests.support.designs import ARMS, EDITS, TASK, Workers
 from tests.support.modelserver import CALL_COST, ModelServer
 
 expect = pytest.importorskip("playwright.sync_api").expect
+pytestmark = pytest.mark.usefixtures("one_attempt")
 
 
 class Careless(Workers):

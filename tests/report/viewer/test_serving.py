@@ -22,6 +22,7 @@ from cooperbench.report.viewer.search import EpisodeText
 from cooperbench.report.viewer.timeline import markdown_tree
 from tests.conftest import ON_SAMPLE
 from tests.support import eventually
+from tests.support.modelserver import SUBMIT
 from tests.support.runs import DISCOUNT, SHIPPING, add_episode, amend, new_run, small_study
 from tests.support.viewer import data, get, offered, reference_episode, served, take_step
 
@@ -101,7 +102,7 @@ def test_a_played_conflict_names_a_step_whose_command_opens_its_tree(cli, demo, 
 
 @pytest.mark.parametrize("made", ["demo", "own dataset", "stages"])
 def test_every_command_that_is_offered_works_as_it_is_copied(
-    cli, server, monkeypatch, request, made
+    cli, server, monkeypatch, request, one_attempt, made
 ):
     if made == "demo":
         request.getfixturevalue("demo")
@@ -111,7 +112,7 @@ def test_every_command_that_is_offered_works_as_it_is_copied(
         assert cli("run", "-n", "r", *flags, *server.flags).status == 0
     else:
         shutil.copytree(SAMPLE / "shop_task", "my tasks/own_task")
-        server.play(agent1=["echo 1 >>shop/cart.py"], agent2=["echo 2 >>shop/cart.py"])
+        server.play(agent1=["echo 1 >>shop/cart.py"], agent2=[f"echo 2 >>shop/cart.py; {SUBMIT}"])
         flags = "--dataset-dir", "my tasks", "-f", "1,3", "--backend", "local", "--env", "host"
         assert cli("run", "-n", "my run", *flags, *server.flags).status == 0
     monkeypatch.setenv("OPENAI_API_KEY", "sk-dummy-key")

@@ -225,7 +225,9 @@ def test_the_reason_is_readable_and_nothing_overflows(page, view, four, width, l
     page.keyboard.press("e")
     expect(page.locator(".head:visible")).to_have_count(4)
     assert not page.evaluate(overflow)
-    boxes = [item.bounding_box() for item in page.locator(".item").all()]
+    boxes = page.locator(".item").evaluate_all(
+        "all => all.map(e => e.getBoundingClientRect().toJSON())"
+    )
     assert min(box["width"] for box in boxes) >= 200
     for column in {box["x"] for box in boxes}:
         own = [box for box in boxes if box["x"] == column]
