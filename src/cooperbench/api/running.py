@@ -142,7 +142,7 @@ def run_grading(spec: RunSpec) -> Grading:
 
 
 def resolver_of(spec: RunSpec) -> ProviderModel | None:
-    """It is none of the arm's named models, which go to Ray workers with their keys."""
+    """Made apart from the arm's named models, which go to Ray workers with their keys."""
     return NamedModels(spec)(spec.resolver) if spec.resolver else None
 
 
