@@ -3,7 +3,7 @@
 # The host calls these functions over standard input, one at a time, and reads each answer from
 # standard output. Standard error carries one-line notices, which need no request:
 # "exit JOB CODE", "closed JOB" and "knock CALL". Names start with _cb to stay out of the way.
-# Helper programs get LC_ALL=C, since loading a locale is much of what they would do.
+# Helper programs get LC_ALL=C, with which they start sooner.
 
 set -m # each job gets its own process group, and no signal is ignored on its behalf
 ulimit -c 0
