@@ -13,8 +13,6 @@ from cooperbench import api
 from cooperbench.records.rundir import RunDir
 from tests.conftest import ON_SAMPLE
 
-pytestmark = pytest.mark.usefixtures("one_attempt")
-
 RELEASE = Path(__file__).with_name("0.1.0")
 OUTCOMES = {
     "both": [("coop", 1, "pass"), ("solo", 1, "fail")],

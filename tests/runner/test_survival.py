@@ -26,7 +26,6 @@ pytestmark = pytest.mark.usefixtures("one_attempt")
 
 RUN = RunDir(Path("logs/r"))
 ORACLE = ("run", "-n", "r", *ON_SAMPLE, "-a", "oracle")
-SOLO_ORACLE = (*ORACLE, "--setting", "solo")
 EDIT = "echo '# mine' >>shop/cart.py"
 
 
@@ -40,18 +39,18 @@ def summary():
 
 
 def test_resuming_reruns_only_what_is_unfinished(cli):
-    cli(*SOLO_ORACLE)
+    cli(*ORACLE)
     whole, cut, ungraded = RUN.episodes()
     before = {episode: episode.result().run_id for episode in RUN.episodes()}
     cut.result_file.write_bytes(cut.result_file.read_bytes()[:100])
     ungraded.eval_file.write_text("")
-    ran = cli(*SOLO_ORACLE)
-    assert "2 of 3 episodes are finished already" in ran.err and "100.0% (3 of 3)" in ran.out
+    ran = cli(*ORACLE)
+    assert "2 of 3 episodes are finished already" in ran.err and "66.7% (2 of 3)" in ran.out
     assert [episode.result().resumed for episode in RUN.episodes()] == [0, 1, 0]
 
-    cli(*SOLO_ORACLE, "--force", "-f", "2,1")
+    cli(*ORACLE, "--force", "-f", "2,1")
     assert whole.result().run_id != before[whole]
-    assert before[whole] in (RUN.path / "attempts/solo/shop_task/1/f1_f2/1/result.json").read_text()
+    assert before[whole] in (RUN.path / "attempts/coop/shop_task/1/f1_f2/1/result.json").read_text()
 
 
 def test_an_errored_episode_is_shown_then_rerun_and_regraded(cli, server, solo):
@@ -283,10 +282,10 @@ rm small/filler; "$@"; cp -r small logs
 
 
 def test_a_full_disk_stops_the_run_and_loses_nothing():
-    command = [sys.executable, "-m", "cooperbench", *map(str, SOLO_ORACLE), "--log-dir", "small"]
+    command = [sys.executable, "-m", "cooperbench", *map(str, ORACLE), "--log-dir", "small"]
     private = ["unshare", "--user", "--map-root-user", "--mount", "bash", "-c", FULL_DISK, "-"]
     done = subprocess.run([*private, *command], capture_output=True, text=True)
-    assert done.returncode == 0 and "100.0% (3 of 3)" in done.stdout, done.stderr
+    assert done.returncode == 0 and "66.7% (2 of 3)" in done.stdout, done.stderr
     assert "No space left" in (said := Path("full.txt").read_text()) and "Traceback" not in said
     assert RUN.episodes()[1].result_file.read_bytes() == Path("first.json").read_bytes()
 
